@@ -1,0 +1,1 @@
+"""Improve a classifier prompt and say whether it got better."""

@@ -1,0 +1,1 @@
+"""Private: commands that parse, call and print."""

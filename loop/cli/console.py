@@ -1,0 +1,27 @@
+"""Results go to stdout, and progress and warnings to stderr. Text is never read as markup."""
+
+import json
+import re
+from typing import Any
+
+from rich.console import Console
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def plain(text: str) -> str:
+    """Users' and models' text, without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def say(text: str = "") -> None:
+    out.print(plain(text))
+
+
+def warn(text: str) -> None:
+    err.print(plain(text))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False, allow_nan=False, indent=2))

@@ -1,0 +1,31 @@
+"""The `loop` command."""
+
+import io
+import sys
+
+import typer
+
+from loop.cli import evals, report
+from loop.cli.console import warn
+from loop.errors import LoopError
+
+app = typer.Typer(
+    help="Improve a classifier's prompt, and learn whether it really got better.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (report, evals):
+    app.add_typer(group.commands)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(prog_name="loop")
+    except (LoopError, OSError) as error:
+        warn(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,18 @@
+"""Expected failures. A command prints one as a short message, never as a traceback."""
+
+from pydantic import ValidationError
+
+
+class LoopError(Exception):
+    """Bad input, or a fault outside the program. The message names the cause."""
+
+
+def explain(error: ValidationError) -> str:
+    """The keys that failed validation, each with its cause, on one line."""
+    wording = {"extra_forbidden": "unknown key", "missing": "missing"}
+    problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: ".removeprefix(": ")
+        + wording.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        for problem in problems[:3]
+    )

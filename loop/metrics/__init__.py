@@ -1,0 +1,1 @@
+"""Private: the one implementation of every score, interval and test."""

@@ -1,0 +1,1 @@
+"""Private: providers, and the cache, budget and retries around them."""

@@ -1,0 +1,1 @@
+"""Private: the search for a better prompt."""

@@ -1,0 +1,18 @@
+"""Build on a prompt that leads on some label of B, drawn by the number of labels it leads."""
+
+import hashlib
+from collections.abc import Sequence
+
+from loop.optimize.standing import Standing
+
+
+def choose_parent(history: Sequence[Standing], seed: int) -> int:
+    leaders = [_leader(history, label) for label in sorted(history[0].b_per_class_f1)]
+    # A hash, since `verify` must repeat the draw under any version of Python.
+    draw = int.from_bytes(hashlib.sha256(f"{seed}:{len(history)}".encode()).digest())
+    return leaders[draw % len(leaders)]
+
+
+def _leader(history: Sequence[Standing], label: str) -> int:
+    # Macro-F1 breaks ties, so a dominated prompt never leads.
+    return max(history, key=lambda s: (s.b_per_class_f1[label], s.b_macro_f1)).iteration

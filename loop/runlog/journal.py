@@ -1,0 +1,66 @@
+"""The append-only file under a log: one writer, and each record synced."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from loop.errors import LoopError
+from loop.runlog.records import AnyRecord
+
+
+class Journal:
+    """Holds the log's lock from construction until `close`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        real = path.resolve()
+        self._lock = FileLock(real.with_name(f".{real.name}.lock"), blocking=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise LoopError(f"another process is writing {path}") from None
+        except OSError as error:
+            raise LoopError(f"cannot write {path}: {error.strerror}") from None
+
+    def create(self, first: AnyRecord) -> None:
+        """Starts the log. It appears with its first record whole, or not at all."""
+        if self.path.exists():
+            raise LoopError(f"{self.path} already exists; choose another name for the log")
+        draft = self.path.with_name(f".{self.path.name}.new")
+        self._write(draft, "wb", _line(first))
+        draft.rename(self.path)
+
+    def append(self, record: AnyRecord) -> None:
+        self._write(self.path, "ab", _line(record))
+
+    def repair(self, whole_bytes: int) -> None:
+        """Cuts off a torn last line, and ends a whole one that lost only its newline."""
+        with self.path.open("r+b") as file:
+            file.truncate(whole_bytes)
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _write(self, path: Path, mode: str, line: bytes) -> None:
+        try:
+            with path.open(mode) as file:
+                file.write(line)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
+
+
+def _line(record: AnyRecord) -> bytes:
+    return record.model_dump_json().encode() + b"\n"

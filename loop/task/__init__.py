@@ -1,0 +1,1 @@
+"""Private: task files, tables and splits."""

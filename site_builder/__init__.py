@@ -1,0 +1,1 @@
+"""Private: turns run logs into pages. Use the `loop-site` command."""

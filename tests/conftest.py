@@ -1,0 +1,74 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+# Nothing listens on the discard port, so a test that forgets its own server reaches nobody.
+NOWHERE = "http://127.0.0.1:9"
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def made_up_credentials(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for provider in ("ANTHROPIC", "OPENAI"):
+            patch.setenv(f"{provider}_API_KEY", "made-up-key-0123456789")
+            patch.setenv(f"{provider}_BASE_URL", NOWHERE)
+        for name in ("ANTHROPIC_AUTH_TOKEN", "LOOP_DATA_DIR", "LOOP_PRICES"):
+            patch.delenv(name, raising=False)
+        patch.setenv("LOOP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("LOOP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    if not path:
+        pytest.skip("Chromium is not on PATH, and CHROMIUM is not set")
+    return path
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `loop` as a user would, in the test's own folder."""
+
+    def run(*arguments, cwd=tmp_path, **environment):
+        return subprocess.run(
+            [sys.executable, "-m", "loop", *map(str, arguments)],
+            cwd=cwd,
+            env=os.environ | environment,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=240,
+        )
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI. {report.longrepr[2]}"
+    return report
