@@ -1,0 +1,91 @@
+"""95% intervals and paired tests. docs/verdict.md gives the method and its measured error rates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import comb, sqrt
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+Z_95 = NormalDist().inv_cdf(0.975)
+# One less than a multiple of 20, so that 5% of the draws plus the observation is a whole number.
+DRAWS = 3999
+_CELLS_AT_ONCE = 2_000_000
+
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
+# Both arguments have a row per draw and a column per kind of pair: how many pairs of that kind
+# keep their sides, and how many have before and after swapped.
+Statistic = Callable[[Counts, Counts], Floats]
+
+
+@dataclass(frozen=True)
+class PairedChange:
+    delta: float
+    low: float
+    high: float
+    standard_error: float
+
+
+def wilson(right: int, n: int) -> tuple[float, float]:
+    """The score interval of a proportion."""
+    if n == 0:
+        return 0.0, 1.0
+    centre = (right + Z_95**2 / 2) / (n + Z_95**2)
+    reach = Z_95 * sqrt(right * (n - right) / n + Z_95**2 / 4) / (n + Z_95**2)
+    return (centre - reach if right else 0.0), (centre + reach if right < n else 1.0)
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The exact two-sided p-value that a changed row is as likely to be fixed as broken."""
+    changed = fixed + broken
+    term = tail = comb(changed, min(fixed, broken))
+    for count in range(min(fixed, broken), 0, -1):
+        term = term * count // (changed - count + 1)
+        tail += term
+    return min(1.0, 2 * tail / (1 << changed))
+
+
+def paired_mean_interval(differences: Sequence[float], seed: int = 0) -> tuple[float, float]:
+    """The interval of a mean of paired differences, no wider than the largest of them."""
+    if len(differences) == 0:
+        raise ValueError("an interval needs at least one difference")
+    values, counts = np.unique(np.asarray(differences, dtype=np.float64), return_counts=True)
+    change = paired_change(
+        counts, lambda kept, swapped: (kept - swapped) @ values / len(differences), seed
+    )
+    largest = float(np.abs(values).max())
+    return max(change.low, -largest) + 0.0, min(change.high, largest)
+
+
+def paired_change(counts: Counts, statistic: Statistic, seed: int) -> PairedChange:
+    """Spans both the bootstrap interval and the reach of chance under random swaps.
+
+    The bootstrap alone is too narrow when few pairs differ. With the swaps, the interval leaves
+    out zero only where a permutation test rejects at 5%.
+    """
+    random = np.random.default_rng(seed)
+    total = int(counts.sum())
+    delta = float(statistic(counts[None], np.zeros_like(counts)[None])[0])
+    resampled, chance = np.empty(DRAWS), np.empty(DRAWS)
+    batch = max(1, _CELLS_AT_ONCE // len(counts))
+    for start in range(0, DRAWS, batch):
+        size = min(batch, DRAWS - start)
+        drawn = random.multinomial(total, counts / total, size=size)
+        resampled[start : start + size] = statistic(drawn, np.zeros_like(drawn))
+        swapped = random.binomial(counts, 0.5, size=(size, len(counts)))
+        chance[start : start + size] = statistic(counts - swapped, swapped)
+    reach = float(np.sort(np.abs(chance))[(DRAWS + 1) * 19 // 20 - 1])
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    return PairedChange(
+        delta=_tidy(delta),
+        low=_tidy(min(low, delta - reach)),
+        high=_tidy(max(high, delta + reach)),
+        standard_error=_tidy(max(resampled.std(), chance.std())),
+    )
+
+
+def _tidy(value: float) -> float:
+    # An end that equals zero must not pass it by a rounding error.
+    return round(float(value), 12) + 0.0
