@@ -1,0 +1,99 @@
+"""What a prompt says about each label: its definition, the rules that name it, its examples."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from loop.runlog.prompt_text import text_key, words
+
+Labels = Mapping[str, Sequence[str]]
+
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
+_HEAD_END = re.compile(r"[:：=]|\s[-–—]\s|$")
+_ARROW = re.compile(r"->|=>|→")
+_LEAD_IN = re.compile(r"^\s*also:")
+
+
+@dataclass
+class LabelCues:
+    cues: list[str] = field(default_factory=list)
+    last_line: int | None = None
+    """Where the label's last definition ends, counted from 0."""
+    indent: str = ""
+
+
+def read_cues(prompt: str, labels: Labels) -> dict[str, dict[str, LabelCues]]:
+    """Axis -> label -> cues. A label's own name is its first cue."""
+    reader = _Reader(labels)
+    for number, line in enumerate(prompt.split("\n")):
+        reader.read(number, line)
+    return reader.found
+
+
+class _Reader:
+    def __init__(self, labels: Labels) -> None:
+        self.found = {
+            axis: {label: LabelCues([_spoken(label) or label]) for label in names}
+            for axis, names in labels.items()
+        }
+        self._by_key = {
+            axis: {text_key(label): cues for label, cues in by_label.items()}
+            for axis, by_label in self.found.items()
+        }
+        self._section: str | None = None
+        self._defining: list[LabelCues] = []
+
+    def read(self, number: int, line: str) -> None:
+        text = _BULLET.sub("", line).strip()
+        indent = line[: len(line) - len(line.lstrip())]
+        defined, definition = self._definition(text)
+        if defined:
+            self._defining = defined
+            for label in defined:
+                label.indent = indent
+            self._define(number, definition)
+        elif text and self._defining and len(indent) > len(self._defining[0].indent):
+            self._define(number, _LEAD_IN.sub("", text))
+        else:
+            self._defining = []
+            self._read_other(text)
+
+    def _definition(self, text: str) -> tuple[list[LabelCues], str]:
+        # From the right, since a label may hold a colon and start with another label.
+        for end in reversed(list(_HEAD_END.finditer(text))):
+            head = text_key(text[: end.start()])
+            for key in (head, head.strip("*`\"'")):
+                matches = {axis: keys[key] for axis, keys in self._by_key.items() if key in keys}
+                if self._section in matches:
+                    return [matches[self._section]], text[end.end() :]
+                if matches:
+                    return list(matches.values()), text[end.end() :]
+        return [], ""
+
+    def _define(self, number: int, definition: str) -> None:
+        parts = [part.strip(" .") for part in definition.split(";") if words(part)]
+        for label in self._defining:
+            label.cues += [part for part in parts if part not in label.cues]
+            label.last_line = number
+
+    def _read_other(self, text: str) -> None:
+        if text.endswith(":"):
+            axes = [axis for axis in self.found if _mentions(_spoken(text), _spoken(axis))]
+            self._section = axes[0] if len(axes) == 1 else None
+            return
+        *example, verdict = _ARROW.split(text)
+        cue = " ".join(example).strip(' "') if example else text
+        spoken = _spoken(verdict)
+        for by_label in self.found.values():
+            named = [label for label in by_label.values() if _mentions(spoken, label.cues[0])]
+            # A line that names two labels of one axis does not say which of them it is about.
+            if len(named) == 1 and words(cue):
+                named[0].cues.append(cue)
+
+
+def _spoken(text: str) -> str:
+    return " ".join(words(text))
+
+
+def _mentions(spoken: str, name: str) -> bool:
+    return f" {name} " in f" {spoken} "

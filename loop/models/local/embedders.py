@@ -1,0 +1,107 @@
+"""Texts to unit vectors. A text's vector never depends on the texts beside it."""
+
+import logging
+import os
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loop.errors import LoopError
+from loop.runlog.prompt_text import words
+
+Vectors = NDArray[np.float32]
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_TOKENS = 256
+
+FUNCTION_WORDS = frozenset(
+    """a about after also am an and any are as at be been being but by can could did do does for
+    from had has have he her his i i'd i'll i'm i've if in into is it it's its me my of on or our
+    over said she should so some than that the their them then there these they this those to
+    under was we were which while who will with would you your""".split()  # noqa: SIM905
+)
+
+
+class Embedder(Protocol):
+    def embed(self, texts: Sequence[str]) -> Vectors: ...
+
+
+def unit(vectors: Vectors) -> Vectors:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-9), dtype=np.float32)
+
+
+class WordEmbedder:
+    """Hashed word stems, with nothing to download."""
+
+    DIMENSIONS = 4096
+    STEM_LETTERS = 5
+
+    def __init__(self) -> None:
+        self._slots: dict[str, list[int]] = {}
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        vectors = np.zeros((len(texts), self.DIMENSIONS), dtype=np.float32)
+        for vector, text in zip(vectors, texts, strict=True):
+            if text not in self._slots:
+                kept = (word for word in words(text) if word not in FUNCTION_WORDS)
+                stems = {word.removesuffix("s")[: self.STEM_LETTERS] for word in kept}
+                self._slots[text] = list({zlib.crc32(s.encode()) % self.DIMENSIONS for s in stems})
+            if slots := self._slots[text]:
+                vector[slots] = len(slots) ** -0.5
+        return vectors
+
+
+class MiniLmEmbedder:
+    """The mean of MiniLM's token vectors."""
+
+    def __init__(self) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        tokenizer = Tokenizer.from_file(_model_file("tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(MINILM_TOKENS)
+        self._tokenizer = tokenizer.compile()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(
+            _model_file("onnx/model_quantized.onnx"), options, providers=["CPUExecutionProvider"]
+        )
+        self._vectors: dict[str, Vectors] = {}
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
+            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+                self._vectors.update(zip(new, pool.map(self._embed_one, new), strict=True))
+        return np.array([self._vectors[text] for text in texts], dtype=np.float32)
+
+    def _embed_one(self, text: str) -> Vectors:
+        # One text a pass: the quantized model scales by the whole batch, so neighbours would leak.
+        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
+        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        return unit(self._session.run(None, inputs)[0][0].mean(axis=0))
+
+
+def _model_file(name: str) -> str:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(path := try_to_load_from_cache(MINILM, name), str):
+        return path
+    logging.getLogger("loop").warning("Downloading %s of %s, once.", name, MINILM)
+    try:
+        return hf_hub_download(MINILM, name)
+    except Exception as error:  # The hub's client lets its HTTP library's errors through.
+        raise LoopError(
+            f"cannot download {MINILM} ({type(error).__name__}). The model local:words needs no "
+            "download: pass --model local:words, or MODEL=local:words to make"
+        ) from None
+
+
+@cache
+def load_embedder(model: str) -> Embedder:
+    return WordEmbedder() if model == "local:words" else MiniLmEmbedder()

@@ -1,0 +1,53 @@
+"""The price table, the user's overrides, and the cost of a call."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from loop.errors import LoopError, explain
+from loop.models.registry import is_local
+from loop.runlog.records import Price, Usage
+
+BATCH_DISCOUNT = 0.5
+FREE = Price(input=0, output=0, cache_read=0, cache_write=0)
+
+_BUNDLED = Path(__file__).with_name("prices.toml")
+
+
+def prices_date() -> str:
+    return str(_table(_BUNDLED)["as_of"])
+
+
+def price_of(model: str) -> Price | None:
+    if is_local(model):
+        return FREE
+    for path in filter(None, (os.environ.get("LOOP_PRICES"), _BUNDLED)):
+        if isinstance(entry := _table(Path(path)).get(model), dict):
+            uncached = dict.fromkeys(("cache_read", "cache_write"), entry.get("input"))
+            try:
+                return Price.model_validate(uncached | entry, extra="forbid")
+            except ValidationError as error:
+                raise LoopError(f"{path}, {model}: {explain(error)}") from None
+    return None
+
+
+def cost_of(usage: Usage, price: Price | None, *, batched: bool = False) -> float | None:
+    if price is None:
+        return None
+    dollars = (
+        usage.input_tokens * price.input
+        + usage.output_tokens * price.output
+        + usage.cache_read_tokens * price.cache_read
+        + usage.cache_write_tokens * price.cache_write
+    ) / 1e6
+    return dollars * BATCH_DISCOUNT if batched else dollars
+
+
+def _table(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise LoopError(f"cannot read the prices in {path}: {error}") from None
