@@ -1,0 +1,159 @@
+"""Reads and writes the protocol's files. A value that was read remembers where it stood."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from loop.errors import LoopError
+from loop.evals import syntax
+from loop.evals.digest import digest_rows, digest_value
+from loop.evals.problems import InvalidFile, Keys, Problem, refuse, shown_path
+
+MAX_JSON_BYTES = 256 * 2**20
+MAX_YAML_BYTES = 2 * 2**20
+YAML_SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".jsonl", ".json", *YAML_SUFFIXES)
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_NOT_A_MAPPING = "must be a mapping of keys to values"
+_WORDING = {
+    "extra_forbidden": "unknown key",
+    "missing": "missing",
+    "model_type": _NOT_A_MAPPING,
+    "dict_type": _NOT_A_MAPPING,
+    "string_type": "must be text",
+    "float_type": "must be a number",
+    "int_type": "must be a whole number",
+    "too_short": "must not be empty",
+    "string_too_short": "must not be empty",
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    """A whole JSON or YAML file, one line of a JSONL file, or a part of either."""
+
+    path: Path
+    value: Any
+    text: str = ""
+    line: int | None = None
+    """Set for a line of a JSONL file."""
+    keys: Keys = ()
+
+    def part(self, *keys: str | int) -> "Document":
+        value = self.value
+        for key in keys:
+            value = value[key]
+        return replace(self, value=value, keys=(*self.keys, *keys))
+
+    def problem(self, cause: str, *keys: str | int) -> Problem:
+        place = (*self.keys, *keys)
+        return Problem(self.path, self.line or syntax.line_of(self._outline, place), place, cause)
+
+    def error(self, cause: str, *keys: str | int) -> InvalidFile:
+        return InvalidFile([self.problem(cause, *keys)])
+
+    def parse(self, model: type[Model]) -> Model:
+        try:
+            return model.model_validate(self.value)
+        except ValidationError as error:
+            raise InvalidFile(
+                [
+                    self.problem(
+                        _WORDING.get(fault["type"], fault["msg"].removeprefix("Value error, ")),
+                        *fault["loc"],
+                    )
+                    for fault in error.errors()
+                ]
+            ) from None
+
+    @cached_property
+    def _outline(self) -> yaml.Node | None:
+        return syntax.outline(self.text) if len(self.text) <= MAX_YAML_BYTES else None
+
+
+def read_text(path: Path, limit: int) -> str:
+    if not path.is_file():
+        raise LoopError(f"{shown_path(path)}: {'not a file' if path.exists() else 'no such file'}")
+    if path.stat().st_size > limit:
+        raise InvalidFile([Problem(path, 1, (), f"over the limit of {limit // 2**20} MiB")])
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidFile([Problem(path, line, (), "not UTF-8; save it as UTF-8")]) from None
+
+
+def read_document(path: Path) -> Document:
+    is_yaml = path.suffix.lower() in YAML_SUFFIXES
+    text = read_text(path, MAX_YAML_BYTES if is_yaml else MAX_JSON_BYTES)
+    try:
+        return Document(path, (syntax.parse_yaml if is_yaml else syntax.parse_json)(text), text)
+    except syntax.BadSyntax as bad:
+        raise Document(path, None, text, bad.line).error(bad.cause, *bad.keys) from None
+
+
+def read_rows(path: Path) -> list[Document]:
+    rows, problems = [], []
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path, MAX_JSON_BYTES)), 1):
+        try:
+            if line.strip():
+                rows.append(Document(path, syntax.parse_json(line), line=number))
+        except syntax.BadSyntax as bad:
+            problems.append(Problem(path, number, bad.keys, bad.cause))
+    refuse(problems)
+    return rows
+
+
+def parse_all(documents: Iterable[Document], model: type[Model]) -> list[Model]:
+    """Reports the problems of all the documents together."""
+    parsed: list[Model] = []
+    problems: list[Problem] = []
+    for document in documents:
+        try:
+            parsed.append(document.parse(model))
+        except InvalidFile as error:
+            problems += error.problems
+    refuse(problems)
+    return parsed
+
+
+def digest_file(path: Path) -> str:
+    if path.suffix.lower() not in SUFFIXES:
+        raise LoopError(f"{path}: a digest needs a {', '.join(SUFFIXES)} file")
+    if path.suffix.lower() == ".jsonl":
+        return digest_rows(row.value for row in read_rows(path))
+    return digest_value(read_document(path).value)
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=2) + "\n"
+
+
+def to_jsonl(rows: Iterable[Any]) -> str:
+    return "".join(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n" for row in rows)
+
+
+def write_new(path: Path, text: str) -> None:
+    """Fails if the file exists."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8", newline="\n") as file:
+        file.write(text)
+
+
+def write_all_new(files: dict[Path, str]) -> None:
+    """Writes nothing if any of the files exists."""
+    for path in files:
+        if path.exists() or path.is_symlink():
+            raise LoopError(f"{shown_path(path)} already exists, so nothing was written")
+    for path, text in files.items():
+        write_new(path, text)

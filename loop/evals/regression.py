@@ -1,0 +1,142 @@
+"""A candidate against a baseline, under a policy, model by model and case by case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from loop.errors import LoopError
+from loop.evals.request import RunRequest
+from loop.evals.results import CaseResult, Status, graded_metrics, meets
+from loop.evals.specs import Direction, Policy, Rule
+from loop.metrics.intervals import paired_mean_interval
+
+Pairs = Sequence[tuple[CaseResult, CaseResult]]
+
+
+@dataclass(frozen=True)
+class Change:
+    """Of a metric's mean over the same cases."""
+
+    before: float
+    after: float
+    delta: float
+    interval: tuple[float, float]
+    """95%, paired by case. It informs the reader and decides nothing."""
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    model: str
+    metric: str
+    direction: Direction
+    severity: str
+    floor: float | None
+    allowed_delta: float | None
+    change: Change
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Flip:
+    model: str
+    case_id: str
+    worse: bool
+    """On at least one metric. Otherwise the case got better."""
+    scores: dict[str, tuple[float, float]]
+    """The baseline's mean and the candidate's, for the metrics that changed."""
+    before: str
+    after: str
+    """The outputs of the first trial that scored differently."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    baseline: str
+    """Its name."""
+    rules: list[RuleResult]
+    flips: list[Flip]
+    """Those that got worse come first."""
+
+    @property
+    def status(self) -> Status:
+        broken = {rule.severity for rule in self.rules if not rule.passed}
+        return "fail" if "blocker" in broken else "warning" if broken else "pass"
+
+
+def check_comparable(candidate: RunRequest, baseline: RunRequest) -> None:
+    ours, theirs = _conditions(candidate), _conditions(baseline)
+    if differing := [name for name in ours if ours[name] != theirs[name]]:
+        raise LoopError(
+            f"the run and the baseline differ in {', '.join(differing)}, so they cannot be "
+            "compared; set a new baseline from a run with these inputs"
+        )
+
+
+def paired_change(pairs: Pairs, metric: str) -> Change:
+    before, after = ([pair[side].means[metric] for pair in pairs] for side in (0, 1))
+    differences = [new - old for old, new in zip(before, after, strict=True)]
+    return Change(
+        fmean(before), fmean(after), fmean(differences), paired_mean_interval(differences)
+    )
+
+
+def apply_policy(policy: Policy, request: RunRequest, baseline: str, pairs: Pairs) -> Regression:
+    """Each pair is one case on one model: in the baseline, then in the candidate."""
+    for rule in policy.rules:
+        definition = request.required_metrics.get(rule.metric)
+        if definition is None:
+            raise LoopError(
+                f"the policy has a rule on {rule.metric}, which the run did not measure"
+            )
+        if definition.direction != rule.direction:
+            raise LoopError(
+                f"the policy says {rule.direction} for {rule.metric}, "
+                f"but its evaluator says {definition.direction}"
+            )
+    rules = [
+        _apply_rule(rule, model, [pair for pair in pairs if pair[1].model == model])
+        for model in request.model_matrix
+        for rule in policy.rules
+    ]
+    graded = graded_metrics(request, [case for pair in pairs for case in pair])
+    directions = {rule.metric: rule.direction for rule in policy.rules if rule.metric in graded}
+    flips = [flip for before, after in pairs if (flip := _flip(before, after, directions))]
+    return Regression(baseline, rules, sorted(flips, key=lambda flip: not flip.worse))
+
+
+def _conditions(request: RunRequest) -> dict[str, object]:
+    return {
+        "suite id": request.suite.id,
+        "dataset": request.dataset_digest,
+        "evaluators": request.evaluator_digest,
+        "models": request.model_matrix,
+        "sampling": request.suite.sampling_config,
+        "trials": request.suite.trials,
+    }
+
+
+def _apply_rule(rule: Rule, model: str, pairs: Pairs) -> RuleResult:
+    change = paired_change(pairs, rule.metric)
+    limits = [] if rule.floor is None else [rule.floor]
+    if rule.allowed_delta is not None:
+        sign = 1 if rule.direction == "higher_is_better" else -1
+        limits.append(change.before - sign * rule.allowed_delta)
+    passed = all(meets(change.after, limit, rule.direction) for limit in limits)
+    return RuleResult(model=model, change=change, passed=passed, **dict(rule))
+
+
+def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction]) -> Flip | None:
+    scores = {
+        metric: (before.means[metric], after.means[metric])
+        for metric in directions
+        if before.means[metric] != after.means[metric]
+    }
+    if not scores:
+        return None
+    worse = any(not meets(new, old, directions[metric]) for metric, (old, new) in scores.items())
+    outputs = next(
+        (old.output, new.output)
+        for old, new in zip(before.trials, after.trials, strict=True)
+        if any(old.scores[metric] != new.scores[metric] for metric in scores)
+    )
+    return Flip(after.model, after.case_id, worse, scores, *outputs)
