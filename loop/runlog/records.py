@@ -118,6 +118,8 @@ class RunMetadata(Budgets):
     proposer: str | None = None
     model_note: str | None = None
     """What a reader must know about the classifier and the proposer."""
+    mock: bool = False
+    """The answers were made up, so nothing in the log is a measurement."""
     test_note: str | None = None
     """Who wrote and labelled C."""
     credit: str | None = None
