@@ -1,13 +1,16 @@
 """Reads a log. A torn last line is tolerated; damage before it is an error."""
 
 import json
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
+from loop.runlog.dialects import FORMAT_1, Dialect, dialect_of
 from loop.runlog.records import (
     FORMAT_VERSION,
     AnyRecord,
@@ -17,8 +20,10 @@ from loop.runlog.records import (
     RunResumed,
     RunSummary,
 )
+from loop.runlog.shape import check_shape
 
 MAX_LOG_BYTES = 2**30
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 _RECORD_TYPES: dict[str, type[AnyRecord]] = {
     "run_metadata": RunMetadata,
@@ -37,8 +42,9 @@ class RunLog:
     torn_line: int | None
     whole_bytes: int
     """The length of the file without a torn last line."""
+    dialect: Dialect = FORMAT_1
 
-    @property
+    @cached_property
     def iterations(self) -> list[Iteration]:
         return [record for record in self.records.values() if isinstance(record, Iteration)]
 
@@ -53,44 +59,85 @@ class RunLog:
         """The limits in force at the end of the log."""
         return next(r for r in reversed(self.records.values()) if isinstance(r, Budgets))
 
+    @property
+    def is_mock(self) -> bool:
+        """Unversioned logs do not declare it, so a dry run is known by its traces."""
+        if self.metadata.mock or self.dialect is FORMAT_1:
+            return self.metadata.mock
+        steps = self.iterations
+        if any((step.agent_rationale or "").startswith("[dry-run]") for step in steps):
+            return True
+        # Only a baseline of settings is scored without a language model.
+        paid = steps if self.dialect.subject == "prompt" else steps[1:]
+        return bool(paid) and all(step.tokens_spent == 0 for step in paid)
+
+    @property
+    def has_predictions(self) -> bool:
+        return bool(self.iterations) and all(step.predictions for step in self.iterations)
+
 
 def read_log(path: Path) -> RunLog:
-    records: dict[int, AnyRecord] = {}
-    torn_line, whole_bytes = None, 0
     try:
         if path.stat().st_size > MAX_LOG_BYTES:
             raise LoopError(f"{path} is over the limit of {MAX_LOG_BYTES // 2**20:,} MiB for a log")
         with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    text = line.decode("utf-8-sig").strip()
-                    record = _parse(json.loads(text)) if text else None
-                except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
-                    if file.read().strip() or not records:
-                        raise LoopError(f"{path}, line {number}: not JSON in UTF-8") from None
-                    torn_line = number
-                    break
-                except ValueError as error:
-                    cause = explain(error) if isinstance(error, ValidationError) else error
-                    raise LoopError(f"{path}, line {number}: {cause}") from None
-                whole_bytes += len(line)
-                if record:
-                    records[number] = record
+            return _read(path, file)
     except OSError as error:
         raise LoopError(f"cannot read {path}: {error.strerror}") from None
-    metadata = next(iter(records.values()), None)
-    if not isinstance(metadata, RunMetadata):
-        raise LoopError(f"{path} is not a run log: it does not start with a run_metadata record")
-    return RunLog(path, metadata, records, torn_line, whole_bytes)
 
 
-def _parse(fields: Any) -> AnyRecord | None:
+def _read(path: Path, file: BinaryIO) -> RunLog:
+    records: dict[int, AnyRecord] = {}
+    metadata, dialect, torn_line = None, FORMAT_1, None
+    whole_bytes = iterations = 0
+    for number, line in enumerate(file, 1):
+        try:
+            if fields := _decode(line):
+                dialect = dialect if metadata else dialect_of(fields)
+                if record := _parse(fields, dialect):
+                    check_shape(record, metadata, iterations)
+                    records[number] = record
+                    metadata = record if isinstance(record, RunMetadata) else metadata
+                    iterations += isinstance(record, Iteration)
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            # A line without its newline ends the file, even if a writer has added more since.
+            if not metadata or (line.endswith(b"\n") and file.read().strip()):
+                raise LoopError(f"{path}, line {number}: not JSON in UTF-8") from None
+            torn_line = number
+            break
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise LoopError(f"{path}, line {number}: {cause}") from None
+        whole_bytes += len(line)
+    if metadata is None:
+        raise LoopError(f"{path}, line 1: not a run log, which starts with a run_metadata record")
+    return RunLog(path, metadata, records, torn_line, whole_bytes, dialect)
+
+
+def _decode(line: bytes) -> dict[str, Any]:
+    text = line.decode("utf-8-sig").strip()
+    fields = json.loads(text) if text else {}
     if not isinstance(fields, dict):
         raise ValueError("not a JSON object")
+    if _ESCAPED_SURROGATE.search(text):
+        try:
+            json.dumps(fields, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ValueError("a string holds half of a surrogate pair") from None
+    return fields
+
+
+def _parse(fields: dict[str, Any], dialect: Dialect) -> AnyRecord | None:
     version = fields.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(
             f"format_version {version} is newer than {FORMAT_VERSION}; upgrade loop-replay"
         )
+    try:
+        fields = dialect.translate(fields)
+    except KeyError as error:
+        raise ValueError(f"{error.args[0]}: missing") from None
+    except (AttributeError, TypeError):
+        raise ValueError(f"the fields do not have the types of {dialect.name}") from None
     record_type = _RECORD_TYPES.get(str(fields.get("type")))
     return record_type.model_validate(fields) if record_type else None

@@ -1,0 +1,54 @@
+"""What each edit did to the rows, against the prompt that it was made from."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from loop.analysis.answers import AnswerSheet, compared_with
+from loop.runlog.derived import confusion_stats
+from loop.runlog.records import Iteration, Split
+
+
+@dataclass(frozen=True)
+class Effect:
+    fixed: list[str]
+    """Row ids."""
+    broken: list[str]
+    confusion_change: dict[str, int]
+    """Keyed `truth->answer`, the largest change first. A fall is good."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    iteration: int
+    parent: int
+    summary: str | None
+    splits: dict[Split, Effect]
+    """Empty for a log without predictions."""
+    failures_read: int
+    failures_fixed: int | None
+
+
+def edit_of(step: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Edit:
+    parent = compared_with(step)
+    effects = {split: _effect(sheet, parent, step.iteration) for split, sheet in sheets.items()}
+    read = {failure.id for failure in step.failures_read}
+    return Edit(
+        iteration=step.iteration,
+        parent=parent,
+        summary=step.edit_summary,
+        splits=effects,
+        failures_read=len(step.failures_read),
+        failures_fixed=len(read.intersection(effects["A"].fixed)) if effects else None,
+    )
+
+
+def _effect(sheet: AnswerSheet, before: int, after: int) -> Effect:
+    change = Counter(confusion_stats(sheet.truth, sheet.answers[after]))
+    change.subtract(confusion_stats(sheet.truth, sheet.answers[before]))
+    ranked = sorted(change.items(), key=lambda item: (-abs(item[1]), item[0]))
+    return Effect(
+        fixed=[sheet.rows[index].id for index in sheet.fixed(before, after)],
+        broken=[sheet.rows[index].id for index in sheet.fixed(after, before)],
+        confusion_change={pair: count for pair, count in ranked if count},
+    )
