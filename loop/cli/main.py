@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from loop.cli import evals, report
+from loop.cli import evals, report, run, task
 from loop.cli.console import warn
 from loop.errors import LoopError
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (report, evals):
+for group in (run, task, report, evals):
     app.add_typer(group.commands)
 
 

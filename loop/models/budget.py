@@ -24,7 +24,9 @@ class Amount:
 
 
 class BudgetReached(LoopError):
-    def __init__(self, signal: Literal["budget_tokens", "budget_cost"], needed: float, left: float):
+    def __init__(
+        self, signal: Literal["budget_tokens", "budget_cost"], needed: float, left: float
+    ) -> None:
         if signal == "budget_tokens":
             detail = f"token budget has {left:,.0f} left, and the next step needs {needed:,.0f}"
         else:

@@ -77,7 +77,7 @@ def _reply(completion: openai.types.chat.ChatCompletion) -> Reply:
         raise LoopError("the server reports no token usage, so no budget could be kept")
     details = usage.prompt_tokens_details
     read = (details and details.cached_tokens) or 0
-    written = (details and getattr(details, "cache_write_tokens", 0)) or 0
+    written = getattr(details, "cache_write_tokens", None) or 0
     finish = _FINISHES.get(choice.finish_reason, "complete")
     return Reply(
         text=redact(choice.message.content or ""),

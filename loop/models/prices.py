@@ -24,7 +24,7 @@ def prices_date() -> str:
 def price_of(model: str) -> Price | None:
     if is_local(model):
         return FREE
-    for path in filter(None, (os.environ.get("LOOP_PRICES"), _BUNDLED)):
+    for path in filter(None, [os.environ.get("LOOP_PRICES"), str(_BUNDLED)]):
         if isinstance(entry := _table(Path(path)).get(model), dict):
             uncached = dict.fromkeys(("cache_read", "cache_write"), entry.get("input"))
             try:

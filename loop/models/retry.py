@@ -48,7 +48,7 @@ class Retrier:
             reraise=True,
         )
         try:
-            return retrying(self._in_turn, attempt)
+            return retrying(lambda: self._in_turn(attempt))
         except PassingFault as fault:
             raise Outage(f"the provider is unavailable: {fault}") from None
 

@@ -1,0 +1,116 @@
+"""One round's search for the next prompt: propose, check, merge, race. It sees only A."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Literal
+
+from loop.metrics.classification import Answers
+from loop.optimize.feedback import Feedback, sample_failures
+from loop.optimize.guards import Guards
+from loop.optimize.heats import first_sample
+from loop.optimize.merge import merge_edits
+from loop.optimize.proposers import NoProposal, Proposal, Proposer
+from loop.optimize.proposers.instructions import render_request
+from loop.optimize.race import Race
+from loop.runlog.records import Failure, Rejection
+
+
+@dataclass(frozen=True)
+class Candidate:
+    proposal: Proposal
+    failures_read: list[Failure]
+    request: str
+
+
+@dataclass
+class Search:
+    proposer: Proposer
+    guards: Guards
+    race: Race
+    briefing: Feedback
+    """What every proposal of the round is told. Each gets its own sample of failures."""
+    parent_answers: Answers
+    tried: set[str]
+    feedback_rows: int
+    rejections: list[Rejection] = field(default_factory=list)
+    _pending: dict[str, Candidate] = field(default_factory=dict)
+
+    def run(self, candidates: int, attempts: int, salt: str) -> Candidate | None:
+        for attempt in range(attempts):
+            if not self._pending:
+                self._propose([f"{salt}:{attempt}:{number}" for number in range(candidates)])
+        if not self._pending:
+            return None
+        if len(self._pending) > 1:
+            self._try_merge()
+        winner, losers = self.race.run(list(self._pending))
+        for prompt, candidate in self._pending.items():
+            if prompt != winner:
+                self._reject(candidate, "race", losers[prompt])
+        return self._pending[winner]
+
+    def _propose(self, salts: Sequence[str]) -> None:
+        feedbacks = [self._feedback(salt) for salt in salts]
+        for feedback, outcome in zip(feedbacks, self.proposer.propose(feedbacks), strict=True):
+            request = render_request(feedback)
+            if isinstance(outcome, NoProposal):
+                rejection = Rejection(
+                    reason=outcome.reason, stage="reply", proposer_request=request
+                )
+                self.rejections.append(rejection)
+            else:
+                self._admit(Candidate(outcome, feedback.failures, request))
+
+    def _feedback(self, salt: str) -> Feedback:
+        draw = int.from_bytes(hashlib.sha256(salt.encode()).digest()[:6])
+        failures = sample_failures(
+            self.race.a_rows, self.race.axis, self.parent_answers, self.feedback_rows, draw
+        )
+        reasons = list(dict.fromkeys(rejection.reason for rejection in self.rejections))
+        return replace(self.briefing, failures=failures, rejections=reasons, draw=draw)
+
+    def _admit(self, candidate: Candidate) -> None:
+        prompt = candidate.proposal.prompt
+        tried = self.tried | self._pending.keys()
+        if reason := self.guards.violation(self.briefing.prompt, prompt, tried):
+            self._reject(candidate, "guard", reason)
+        else:
+            self._pending[prompt] = candidate
+
+    def _try_merge(self) -> None:
+        """Enters the best pair of edits that help different labels and do not collide."""
+        ranked = self.race.ranked(list(self._pending), first_sample(len(self.race.a_rows)))
+        helped = {prompt: self.race.labels_helped(prompt, self.parent_answers) for prompt in ranked}
+        for first, second in combinations(ranked, 2):
+            if helped[first] - helped[second] and helped[second] - helped[first]:
+                merged = merge_edits(self.briefing.prompt, first, second)
+                if merged and len(merged) <= self.briefing.constraints.max_chars:
+                    self._admit(_merged(merged, self._pending[first], self._pending[second]))
+                    return
+
+    def _reject(self, candidate: Candidate, stage: Literal["guard", "race"], reason: str) -> None:
+        self.rejections.append(
+            Rejection(
+                reason=reason,
+                stage=stage,
+                prompt=candidate.proposal.prompt,
+                edit_summary=candidate.proposal.summary,
+                proposer_request=candidate.request,
+            )
+        )
+
+
+def _merged(prompt: str, first: Candidate, second: Candidate) -> Candidate:
+    one, other = first.proposal, second.proposal
+    rationale = (
+        "This merges two edits that helped different labels on a sample of A.\n\n"
+        f"The first: {one.rationale}\n\nThe second: {other.rationale}"
+    )
+    failures = {failure.id: failure for failure in first.failures_read + second.failures_read}
+    return Candidate(
+        Proposal(prompt, rationale, f"Merged: {one.summary} + {other.summary}"),
+        list(failures.values()),
+        f"{first.request}\n\n{second.request}",
+    )

@@ -1,0 +1,96 @@
+"""Finds the text, label and id columns of a table that comes with no configuration."""
+
+from collections import Counter
+from collections.abc import Iterable
+from statistics import fmean
+
+from loop.errors import LoopError
+from loop.runlog.prompt_text import text_key, words
+from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
+from loop.task.table import Table, column_key
+
+TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")
+LABEL_NAMES = ("label", "category", "class", "intent", "topic")
+
+_SAMPLE_ROWS = 2000
+
+
+def text_column(table: Table) -> int:
+    if (named := table.find("text")) is not None:
+        return named
+    candidates = [at for at in _named_columns(table) if _reads_as_prose(_values(table, at))]
+    return _only(table, candidates, "text", "--text COL")
+
+
+def label_column(table: Table, text_at: int) -> int:
+    if (named := table.find("label")) is not None:
+        return named
+    candidates = [
+        at
+        for at in _named_columns(table)
+        if at != text_at
+        and (column_key(table.header[at]) in LABEL_NAMES or _reads_as_labels(_values(table, at)))
+    ]
+    return _only(table, candidates, "label", "--label COL (repeat it for several axes)")
+
+
+def id_column(table: Table, taken: list[int]) -> int | None:
+    for at in _named_columns(table):
+        if at not in taken and column_key(table.header[at]).split()[-1:] == ["id"]:
+            values = _values(table, at)
+            if len(set(values)) == len(table.rows):
+                return at
+    return None
+
+
+def collect_labels(tables: Iterable[Table], column: str) -> list[str]:
+    """Each label in its most common spelling."""
+    spellings: dict[str, Counter[str]] = {}
+    for table in tables:
+        if (at := table.find(column)) is None:
+            continue
+        for number, cells in table.rows:
+            if len(cells[at]) > MAX_LABEL_CHARS:
+                raise LoopError(
+                    f"{table.path}, row {number}: a label is over {MAX_LABEL_CHARS} characters"
+                )
+            if key := text_key(cells[at]):
+                spellings.setdefault(key, Counter())[" ".join(cells[at].split())] += 1
+    if not 2 <= len(spellings) <= MAX_LABELS:
+        raise LoopError(
+            f"the column {column!r} holds {len(spellings):,} different labels; "
+            f"an axis needs from 2 to {MAX_LABELS:,}"
+        )
+    return [max(sorted(counts), key=counts.__getitem__) for _, counts in sorted(spellings.items())]
+
+
+def _named_columns(table: Table) -> list[int]:
+    return [at for at, name in enumerate(table.header) if name]
+
+
+def _values(table: Table, at: int) -> list[str]:
+    return [cells[at] for _, cells in table.rows if cells[at]]
+
+
+def _reads_as_prose(values: list[str]) -> bool:
+    if not values or len(set(values)) <= len(values) / 2:
+        return False
+    sample = values[:: 1 + len(values) // _SAMPLE_ROWS]
+    # An address or a date has several words too, but neither spaces nor another script.
+    wordy = (value[:500] if " " in value or not value.isascii() else "" for value in sample)
+    return fmean(sum(word.isalpha() for word in words(value)) for value in wordy) > 2.5
+
+
+def _reads_as_labels(values: list[str]) -> bool:
+    distinct = len(set(map(text_key, values)))
+    return 2 <= distinct <= min(MAX_LABELS, len(values) / 2)
+
+
+def _only(table: Table, candidates: list[int], what: str, flag: str) -> int:
+    if len(candidates) == 1:
+        return candidates[0]
+    names = ", ".join(repr(table.header[at][:40]) for at in candidates or _named_columns(table))
+    raise LoopError(
+        f"{table.path}: cannot tell which column holds the {what}. "
+        f"The candidates are {names}; choose with {flag}"
+    )

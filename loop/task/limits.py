@@ -1,0 +1,9 @@
+"""The most that a task may hold. Anything larger is refused before it is worked on."""
+
+MAX_FILE_BYTES = 200 * 2**20
+MAX_UNPACKED_BYTES = 2**30
+MAX_ROWS = 500_000
+MAX_CELL_CHARS = 1_000_000
+MAX_LABELS = 1_000
+MAX_LABEL_CHARS = 200
+MAX_PROMPT_CHARS = 500_000
