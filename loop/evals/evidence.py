@@ -46,8 +46,8 @@ class Manifest(Closed):
     sampling_config: dict[str, Any]
     environment: dict[str, Any]
     total_cost: Annotated[float, Field(ge=0)] | None = None
-    provenance: dict[str, Any] = {}
-    extensions: dict[str, Any] = {}
+    provenance: dict[str, Any] | None = None
+    extensions: dict[str, Any] | None = None
 
 
 class TrialRecord(Open):

@@ -115,7 +115,8 @@ def admit_run(folder: Path) -> EvalRun:
     stored.parse(Open)
     recomputed = _evaluation(run, invoked.value)
     # apastra 2 applies thresholds to all models pooled. Its runs open, with our stricter verdict.
-    if stored.value.get("failed_criteria") == (pooled := _failed_when_pooled(run.evidence)):
+    pooled = _failed_when_pooled(run.evidence)
+    if _unordered(stored.value.get("failed_criteria")) == _unordered(pooled):
         recomputed |= {"status": _status(run.evidence, pooled), "failed_criteria": pooled}
     for key, value in recomputed.items():
         if _unordered(stored.value.get(key)) != _unordered(value):

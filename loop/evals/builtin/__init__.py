@@ -1,0 +1,1 @@
+"""The builtin adapter: `python -m loop.evals.builtin REQUEST FOLDER`."""

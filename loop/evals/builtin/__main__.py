@@ -1,0 +1,107 @@
+"""Reads a run request, and writes the four files of evidence."""
+
+import argparse
+import platform
+import sys
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from loop.errors import LoopError
+from loop.evals import evidence
+from loop.evals.adapter import BUILTIN_SPEC
+from loop.evals.builtin.execute import Attempt, Execution
+from loop.evals.builtin.plan import Plan, make_plan
+from loop.evals.digest import digest_bytes
+from loop.evals.documents import read_document, to_json, to_jsonl, write_new
+from loop.evals.request import RunRequest, check_request
+from loop.models.client import DEFAULT_CONCURRENCY
+
+BODIES_FILE = "requests.jsonl"
+
+
+def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool) -> None:
+    started, asked = _now(), read_document(request_path)
+    plan = make_plan(check_request(asked))
+    execution = Execution(plan, concurrency)
+    records: list[dict[str, Any]] = [
+        {
+            "case_id": case_id,
+            "model_id": model,
+            "per_trial_outputs": [_trial(plan, attempt) for attempt in attempts],
+        }
+        for (model, case_id), attempts in groupby(
+            execution.run(), lambda attempt: (attempt.model, attempt.case.case_id)
+        )
+    ]
+    scores = [t["evaluator_outputs"] for record in records for t in record["per_trial_outputs"]]
+    scorecard = {
+        "normalized_metrics": {name: fmean(row[name] for row in scores) for name in plan.scorers},
+        "metric_definitions": asked.value["required_metrics"],
+    }
+    references = {}
+    if keep_requests:
+        write_new(folder / BODIES_FILE, to_jsonl(execution.bodies))
+        references["requests"] = {"uri": BODIES_FILE, "digest": digest_bytes(folder / BODIES_FILE)}
+    write_new(folder / evidence.CASES_FILE, to_jsonl(records))
+    write_new(folder / evidence.SCORECARD_FILE, to_json(scorecard))
+    write_new(folder / evidence.ARTIFACTS_FILE, to_json({"references": references}))
+    manifest = _manifest(plan.request, started, execution.total_cost)
+    write_new(folder / evidence.MANIFEST_FILE, to_json(manifest))
+
+
+def _trial(plan: Plan, attempt: Attempt) -> dict[str, Any]:
+    sample = attempt.sample
+    known = {
+        "latency_ms": sample.latency,
+        "cost": sample.cost,
+        "judgements": attempt.judgements or None,
+    }
+    return {
+        "trial_id": attempt.trial,
+        "output": sample.output,
+        "evaluator_outputs": plan.score(attempt.case, sample),
+        "finish": attempt.finish,
+        **{key: value for key, value in known.items() if value is not None},
+    }
+
+
+def _manifest(request: RunRequest, started: str, cost: float | None) -> dict[str, Any]:
+    suite = request.suite
+    return evidence.Manifest(
+        execution_mode="measured",
+        status="completed",
+        input_refs=suite.model_dump(include={"prompt", "datasets", "evaluators"}),
+        resolved_digests=request.digests,
+        timestamps=evidence.Timestamps(started_at=started, completed_at=_now()),
+        harness_identifier=BUILTIN_SPEC.id,
+        harness_version=BUILTIN_SPEC.version,
+        model_ids=request.model_matrix,
+        sampling_config=suite.sampling_config,
+        environment={"loop-replay": version("loop-replay"), "python": platform.python_version()},
+        total_cost=cost,
+    ).model_dump(exclude_none=True)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m loop.evals.builtin", description=__doc__)
+    parser.add_argument("request", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--concurrency", type=int, default=DEFAULT_CONCURRENCY)
+    parser.add_argument("--keep-requests", action="store_true")
+    given = parser.parse_args()
+    try:
+        run(given.request, given.folder, max(1, given.concurrency), given.keep_requests)
+    except (LoopError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

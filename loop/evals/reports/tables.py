@@ -1,0 +1,189 @@
+"""What a reader is told about a run, a gate and a comparison."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from loop.evals.assertions import Sample, evaluate
+from loop.evals.compare import Entry
+from loop.evals.problems import shown_path
+from loop.evals.regression import Change, Flip, Regression, RuleResult
+from loop.evals.reports.layout import Report, Table
+from loop.evals.results import CaseResult, MetricScore, meets
+from loop.evals.stored import EvalRun
+
+ROWS_SHOWN = 20
+_EXCERPT_CHARS = 80
+
+Item = TypeVar("Item")
+
+
+def run_report(run: EvalRun) -> Report:
+    scorecard = Table(
+        "Scorecard",
+        ("model", "metric", "mean", "95% interval", "threshold", "result"),
+        [_score_row(score) for score in run.scorecard],
+    )
+    details = _regression_tables(run.regression) if run.regression else [_missed_cases(run)]
+    flaky = _capped(
+        "Flaky cases",
+        ("model", "case", "scores by trial"),
+        run.flaky,
+        lambda case: (
+            case.model,
+            case.case_id,
+            "; ".join(f"{name} {' '.join(map(number, by))}" for name, by in case.scores.items()),
+        ),
+    )
+    return Report(run.verdict, run.suite_id, _facts(run), [scorecard, *details, flaky])
+
+
+def comparison_table(entries: Sequence[Entry]) -> Table:
+    metrics = dict.fromkeys(metric for entry in entries for metric in entry.means)
+    rows = [["model", *(e.model for e in entries)], ["thresholds", *(e.status for e in entries)]]
+    for metric in metrics:
+        means = (number(e.means[metric]) if metric in e.means else "not measured" for e in entries)
+        changes = (
+            f"{signed(e.changes[metric].delta)} ({interval(e.changes[metric])})"
+            if e.changes
+            else "other cases or evaluators"
+            for e in entries[1:]
+        )
+        rows += [[metric, *means], *([["change", "", *changes]] if entries[1:] else [])]
+    title = "Changes are from the first column, with 95% intervals paired by case."
+    return Table(title, ["run", *(entry.run for entry in entries)], rows)
+
+
+def number(value: float) -> str:
+    return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def signed(value: float) -> str:
+    return ("+" if value > 0 else "") + number(round(value, 12) + 0.0)
+
+
+def interval(change: Change) -> str:
+    return " to ".join(map(signed, change.interval))
+
+
+def threshold(score: MetricScore) -> str:
+    return "" if score.threshold is None else _bound(score.direction, score.threshold)
+
+
+def limits(rule: RuleResult) -> str:
+    move = "drop" if rule.direction == "higher_is_better" else "rise"
+    floor = [] if rule.floor is None else [_bound(rule.direction, rule.floor)]
+    delta = [] if rule.allowed_delta is None else [f"{move} at most {rule.allowed_delta:g}"]
+    return ", ".join(floor + delta)
+
+
+def flip_scores(flip: Flip) -> str:
+    return "; ".join(f"{m} {number(old)} to {number(new)}" for m, (old, new) in flip.scores.items())
+
+
+def _bound(direction: str, limit: float) -> str:
+    return f"{'at least' if direction == 'higher_is_better' else 'at most'} {limit:g}"
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _facts(run: EvalRun) -> list[str]:
+    cases = _count(len(run.cases) // len(run.models), "case")
+    cost = "not measured" if run.total_cost is None else f"{run.total_cost:.4f} USD"
+    budget = "" if run.cost_budget is None else f", budget {run.cost_budget:g} USD"
+    over = ", over budget" if "cost_budget" in run.failed_criteria else ""
+    facts = [
+        f"Run: {shown_path(run.folder)}",
+        f"Adapter: {run.adapter_id} {run.adapter_version}",
+        f"{cases}, {_count(run.trials, 'trial')} each; cost {cost}{budget}{over}",
+    ]
+    if run.status == "not_evaluated":
+        facts.append("The suite has no thresholds, so the run cannot pass.")
+    if regression := run.regression:
+        worse = sum(flip.worse for flip in regression.flips)
+        better = len(regression.flips) - worse
+        facts.append(
+            f"Baseline {regression.baseline}: {_count(worse, 'case')} worse, {better:,} better"
+        )
+    return facts
+
+
+def _score_row(score: MetricScore) -> list[str]:
+    span = " to ".join(f"{end:.2f}" for end in score.interval or ())
+    result = {True: "pass", False: "FAIL", None: ""}[score.passed]
+    return [score.model, score.metric, number(score.mean), span, threshold(score), result]
+
+
+def _regression_tables(regression: Regression) -> list[Table]:
+    rules = Table(
+        "Rules",
+        ("model", "metric", "baseline", "now", "change", "95% paired interval", "rule", "result"),
+        [
+            (
+                rule.model,
+                rule.metric,
+                number(rule.change.before),
+                number(rule.change.after),
+                signed(rule.change.delta),
+                interval(rule.change),
+                limits(rule),
+                "pass" if rule.passed else "FAIL" if rule.severity == "blocker" else "WARNING",
+            )
+            for rule in regression.rules
+        ],
+    )
+    header = ("model", "case", "scores", "output before", "output now")
+
+    def row(flip: Flip) -> Sequence[str]:
+        return (
+            flip.model,
+            flip.case_id,
+            flip_scores(flip),
+            *map(_excerpt, (flip.before, flip.after)),
+        )
+
+    worse, better = ([f for f in regression.flips if f.worse is side] for side in (True, False))
+    return [
+        rules,
+        _capped("Cases that got worse", header, worse, row),
+        _capped("Cases that got better", header, better, row),
+    ]
+
+
+def _missed_cases(run: EvalRun) -> Table:
+    missed = [
+        (case, score)
+        for score in run.scorecard
+        if score.threshold is not None and not score.passed
+        for case in run.cases
+        if case.model == score.model
+        if not meets(case.means[score.metric], score.threshold, score.direction)
+    ]
+    assertions = {case.case_id: case.assertions for case in run.evidence.request.cases}
+
+    def row(item: tuple[CaseResult, MetricScore]) -> Sequence[str]:
+        case, score = item
+        worst = min if score.direction == "higher_is_better" else max
+        output = worst(case.trials, key=lambda trial: trial.scores[score.metric]).output
+        failed = [
+            check.type
+            for check in assertions[case.case_id]
+            if evaluate(check.model_dump(exclude_unset=True), Sample(output)).passed is False
+        ]
+        mean = f"{score.metric} {number(case.means[score.metric])}"
+        return case.model, case.case_id, ", ".join([mean, *failed]), _excerpt(output)
+
+    return _capped(
+        "Cases that missed a threshold", ("model", "case", "failed", "output"), missed, row
+    )
+
+
+def _capped(
+    title: str, header: Sequence[str], items: Sequence[Item], row: Callable[[Item], Sequence[str]]
+) -> Table:
+    return Table(title, header, [*map(row, items[:ROWS_SHOWN])], max(0, len(items) - ROWS_SHOWN))
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT_CHARS else text[:_EXCERPT_CHARS] + "…"

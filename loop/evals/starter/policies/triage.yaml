@@ -1,0 +1,6 @@
+baseline: first
+rules:
+  - metric: accuracy
+    direction: higher_is_better
+    severity: blocker
+    allowed_delta: 0.05

@@ -1,0 +1,22 @@
+"""`{{name}}` placeholders in a prompt's template."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from loop.evals.results import as_text
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([^\s{}]+)\s*\}\}")
+
+
+def placeholders(template: Any) -> set[str]:
+    """Those whose names are identifiers. Other double braces are taken to be plain text."""
+    if isinstance(template, str):
+        return {name for name in _PLACEHOLDER.findall(template) if name.isidentifier()}
+    parts = template.values() if isinstance(template, dict) else template
+    return set().union(*map(placeholders, parts)) if isinstance(template, dict | list) else set()
+
+
+def render(text: str, inputs: Mapping[str, Any]) -> str:
+    """In one pass, so that a placeholder inside an input stays as it is."""
+    return _PLACEHOLDER.sub(lambda found: as_text(inputs.get(found[1], found[0])), text)
