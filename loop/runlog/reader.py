@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -44,7 +43,7 @@ class RunLog:
     """The length of the file without a torn last line."""
     dialect: Dialect = FORMAT_1
 
-    @cached_property
+    @property
     def iterations(self) -> list[Iteration]:
         return [record for record in self.records.values() if isinstance(record, Iteration)]
 

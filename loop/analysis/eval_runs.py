@@ -1,0 +1,48 @@
+"""Stored eval runs, as the site sees them."""
+
+from loop.analysis.wording import count
+from loop.evals.results import CaseResult, as_text, meets
+from loop.evals.stored import EvalRun, is_run_folder, load_run
+
+__all__ = [
+    "CaseResult",
+    "EvalRun",
+    "as_text",
+    "eval_headline",
+    "is_run_folder",
+    "is_weak",
+    "load_run",
+]
+
+_OPENINGS = {
+    "pass": "The eval passed",
+    "fail": "The eval failed",
+    "warning": "The eval ended in a warning",
+    "not_evaluated": "The eval has no verdict",
+}
+
+
+def eval_headline(run: EvalRun) -> str:
+    checks = [score.passed for score in run.scorecard if score.passed is not None]
+    findings = [_tally(checks, "threshold") if checks else "the suite sets no threshold"]
+    if "cost_budget" in run.failed_criteria:
+        findings.append("it went over its cost budget")
+    if run.regression and run.regression.rules:
+        rules = _tally([rule.passed for rule in run.regression.rules], "rule")
+        findings.append(f"{rules} against the baseline")
+    cases = count(len({case.case_id for case in run.cases}), "case")
+    return f"{_OPENINGS[run.verdict]} on {cases}: {' and '.join(findings)}."
+
+
+def is_weak(run: EvalRun, case: CaseResult) -> bool:
+    """Whether this case, taken alone, misses one of the suite's thresholds."""
+    return any(
+        not meets(case.means[score.metric], score.threshold, score.direction)
+        for score in run.scorecard
+        if score.model == case.model and score.threshold is not None
+    )
+
+
+def _tally(passed: list[bool], noun: str) -> str:
+    verb, number = ("met", len(passed)) if all(passed) else ("missed", passed.count(False))
+    return f"it {verb} {number} of {count(len(passed), noun)}"

@@ -1,0 +1,148 @@
+"""Charts as Plotly figures. Colours are CSS variables, which the page resolves for its theme."""
+
+import html
+import textwrap
+from typing import Any
+
+import plotly.graph_objects as go
+
+from site_builder.charts import Chart, Series
+
+# The static SVG has the same margins, so nothing moves when Plotly takes its place.
+MARGIN = {"l": 48, "r": 8, "t": 22, "b": 24}
+_MARKS = {"a": ("circle", "2px,3px"), "b": ("square", "6px,4px"), "c": ("diamond", "solid")}
+_LINE: dict[str, Any] = {"mode": "lines", "hoverinfo": "skip"}
+
+
+def figure(chart: Chart) -> go.Figure:
+    timeline, scale = chart.timeline, chart.scale
+    axis = {"fixedrange": True, "zeroline": False, "automargin": False, "ticklabelstandoff": 6}
+    return go.Figure(
+        data=[
+            *(_band(chart) if chart.band else []),
+            *(line for series in chart.series for line in _lines(chart, series)),
+            *(_points(chart, series) for series in chart.series),
+        ],
+        layout={
+            "template": {},
+            "margin": MARGIN,
+            "showlegend": False,
+            "dragmode": False,
+            "hovermode": "closest",
+            "hoverdistance": 40,
+            "hoverlabel": {
+                "bgcolor": "var(--card)",
+                "bordercolor": "var(--rule)",
+                "font": {"color": "var(--ink)"},
+                "align": "left",
+            },
+            "font": {"color": "var(--soft)", "size": 12},
+            "paper_bgcolor": "rgba(0,0,0,0)",
+            "plot_bgcolor": "rgba(0,0,0,0)",
+            "xaxis": axis
+            | {"range": timeline.extent, "tickvals": list(timeline.ticks), "showgrid": False},
+            "yaxis": axis
+            | {
+                "range": [scale.low, scale.high],
+                "tickvals": list(scale.ticks),
+                "ticktext": list(scale.ticks.values()),
+                "gridcolor": "var(--grid)",
+            },
+            "shapes": _shapes(chart),
+            "annotations": _annotations(chart) if chart.stop else [],
+        },
+    )
+
+
+def _text(text: str) -> str:
+    return html.escape(text, quote=False)
+
+
+def _band(chart: Chart) -> list[go.Scatter]:
+    lows, highs = zip(*chart.band.values(), strict=True)
+    outline = {"x": [*chart.band, *reversed(chart.band)], "y": [*highs, *reversed(lows)]}
+    fill = {"fill": "toself", "fillcolor": "var(--band)", "line": {"width": 0}}
+    return [go.Scatter(name="95% interval of C", **outline, **fill, **_LINE)]
+
+
+def _lines(chart: Chart, series: Series) -> list[go.Scatter]:
+    timeline = chart.timeline
+    branches = [at for end in timeline.discarded for at in (timeline.parents[end], end, None)]
+    look = {"color": f"var(--{series.style})", "dash": _MARKS[series.style][1]}
+    return [
+        go.Scatter(
+            name=f"{_text(series.name)}, {name}",
+            x=path,
+            y=[None if at is None else series.values[at] for at in path],
+            line=look | {"width": width},
+            opacity=opacity,
+            **_LINE,
+        )
+        for name, path, width, opacity in (
+            ("discarded", branches, 1, 0.45),
+            ("kept", timeline.kept, 2, 1),
+        )
+        if path
+    ]
+
+
+def _points(chart: Chart, series: Series) -> go.Scatter:
+    timeline, colour = chart.timeline, f"var(--{series.style})"
+    iterations = range(len(series.values))
+    return go.Scatter(
+        name=_text(series.name),
+        x=list(iterations),
+        y=list(series.values),
+        mode="markers",
+        marker={
+            "symbol": _MARKS[series.style][0],
+            "size": 7 if chart.stop else 5,
+            "color": [colour if at in timeline.kept else "var(--paper)" for at in iterations],
+            "line": {"color": colour, "width": 1.5},
+        },
+        text=[_hover(chart, series, at) for at in iterations],
+        hovertemplate="%{text}<extra></extra>",
+    )
+
+
+def _hover(chart: Chart, series: Series, at: int) -> str:
+    value = series.values[at]
+    shown = "not measured" if value is None else format(value, chart.number_format)
+    lines = [f"Iteration {at}, {series.name}: {shown}"]
+    if chart.stop:
+        lines += textwrap.wrap(chart.timeline.summaries[at], 40, max_lines=3, placeholder=" …")
+    return "<br>".join(map(_text, lines))
+
+
+def _shapes(chart: Chart) -> list[dict[str, Any]]:
+    across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "layer": "between"}
+    upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    thin = {"color": "var(--soft)", "width": 1}
+    shapes: list[dict[str, Any]] = []
+    if chart.plateau:
+        window = {"type": "rect", "x0": chart.plateau[0], "x1": chart.plateau[1], "name": "plateau"}
+        shapes.append(upright | window | {"fillcolor": "var(--window)", "line": {"width": 0}})
+    if chart.shows_target:
+        level = {"y0": chart.target, "y1": chart.target, "name": "target"}
+        shapes.append(across | level | {"line": {"color": "var(--b)", "width": 1}})
+    if chart.reference is not None:
+        level = {"y0": chart.reference, "y1": chart.reference, "opacity": 0.6}
+        shapes.append(across | level | {"line": thin})
+    best = {"x0": chart.timeline.best, "x1": chart.timeline.best, "name": "best", "opacity": 0.6}
+    return [*shapes, upright | best | {"line": thin}]
+
+
+def _annotations(chart: Chart) -> list[dict[str, Any]]:
+    timeline = chart.timeline
+    side = "right" if timeline.percent(timeline.best) > 85 else "center"
+    notes: list[dict[str, Any]] = [
+        {"text": "best on B", "x": timeline.best, "y": 1, "xanchor": side},
+        {"text": _text(f"{chart.stop} ↓"), "x": timeline.last, "y": 0, "xanchor": "right"},
+    ]
+    if chart.shows_target:
+        place = {"xref": "paper", "x": 0, "yref": "y", "y": chart.target, "xanchor": "left"}
+        notes.append(place | {"text": f"target {chart.target:g}", "font": {"color": "var(--b)"}})
+    if chart.watermark:
+        place = {"xref": "paper", "x": 0.5, "y": 0.5, "font": {"size": 22}}
+        notes.append(place | {"text": chart.watermark})
+    return [{"showarrow": False, "yref": "paper", "yanchor": "bottom"} | note for note in notes]

@@ -1,0 +1,48 @@
+"""Finds the logs and eval runs that a build was given, and names a page for each."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from loop.analysis.eval_runs import is_run_folder
+
+
+def find_sources(given: Sequence[Path]) -> dict[str, Path]:
+    """By page name. A name depends on the other sources only when two would share it."""
+    unique = {path.resolve(): path for source in given for path in _expand(source)}
+    paths = [unique[real] for real in sorted(unique)]
+    uses = Counter(_folded(_name(path)) for path in paths)
+    taken = {name for name, count in uses.items() if count == 1}
+    named = {}
+    for path in paths:
+        name = _name(path)
+        if uses[_folded(name)] > 1:
+            name = stem = f"{_name(path.resolve().parent)}-{name}"
+            number = 1
+            while _folded(name) in taken:
+                name = f"{stem}-{(number := number + 1)}"
+            taken.add(_folded(name))
+        named[name] = path
+    return named
+
+
+def _expand(source: Path) -> Iterator[Path]:
+    if not source.is_dir() or is_run_folder(source):
+        yield source
+        return
+    for path in sorted(source.iterdir()):
+        is_log = path.suffix.lower() == ".jsonl" and not path.is_dir()
+        if not path.name.startswith(".") and (is_log or is_run_folder(path)):
+            yield path
+
+
+def _name(path: Path) -> str:
+    name = path.resolve().name if path.is_dir() else path.stem
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _folded(name: str) -> str:
+    # Some file systems and hosts tell neither letter case nor Unicode form apart.
+    return unicodedata.normalize("NFC", name).casefold()
