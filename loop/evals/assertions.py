@@ -14,7 +14,8 @@ from jsonschema.protocols import Validator
 from loop.errors import LoopError
 from loop.evals.bounded import brief, cpu_limit, schema_validator
 
-MAX_OUTPUT_BYTES = 4 * 2**20
+# `re` looks at the time limit less often the longer its text is.
+MAX_OUTPUT_BYTES = 2**20
 JUDGED = ("similar", "llm-rubric", "factuality", "answer-relevance")
 MEASURED = ("latency", "cost")
 DEFAULT_JUDGE_THRESHOLD = 0.8

@@ -65,14 +65,14 @@ def set_baseline(run: EvalRun, name: str, project: Project) -> Path:
 def open_baseline(given: str, suite_id: str, project: Project) -> Baseline:
     """By name, by the path of its record, or by the path of a run folder."""
     folder = project.root / BASELINES
-    named = [folder / f"{name}.json" for name in (_baseline_id(suite_id, given), given)]
-    records = [path for path in (*named, Path(given), Path(f"{given}.json")) if path.is_file()]
-    if is_run_folder(Path(given)) and not Path(f"{given}.json").is_file() and not named[0].exists():
+    by_id = {path.stem: path for path in sorted(folder.glob("*.json"))}
+    record = by_id.get(_baseline_id(suite_id, given)) or by_id.get(given) or Path(given)
+    if record.is_file():
+        baseline = _open_record(record, project)
+    elif is_run_folder(Path(given)):
         baseline = Baseline(Path(given).resolve().name, admit_run(Path(given)))
-    elif records:
-        baseline = _open_record(records[0], project)
     else:
-        known = ", ".join(sorted(path.stem for path in folder.glob("*.json"))) or "none"
+        known = ", ".join(by_id) or "none"
         raise LoopError(
             f"{given} is neither a run folder nor a baseline of {suite_id} "
             f"({shown_path(folder)} has {known}); set one with `loop baseline NAME RUN`"

@@ -27,6 +27,11 @@ def cpu_limit() -> Iterator[None]:
     signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS, CPU_SECONDS)
     try:
         yield
+    except BaseException as error:
+        # jsonschema's Rust maps panic, past `except Exception`, where Python's stack runs out.
+        if type(error).__name__ == "PanicException":
+            raise RecursionError from None
+        raise
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)

@@ -1,0 +1,97 @@
+import shlex
+from dataclasses import replace
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from loop.classify import classification_requests
+from loop.errors import LoopError
+from loop.evals.bridge import export_promptops
+from loop.evals.builtin.prompts import language_request, read_sampling
+from loop.evals.project import Project
+from loop.evals.resolve import Overrides, resolve_suite
+from loop.evals.specs import Case, Prompt
+from loop.evals.stored import load_run
+from loop.runlog.reader import RunLog, read_log
+from loop.runlog.records import Axis, Iteration, Row, RunMetadata, SplitScore
+
+LABELS = {"topic": ["no", "中文"], "place": ["here", "there"]}
+
+
+def made_up_log(path, prompt="best", text="row", **changes):
+    axes = {
+        "topic": Axis(role="primary", labels=LABELS["topic"]),
+        "place": Axis(role="guardrail", labels=LABELS["place"]),
+    }
+    labels = {"topic": "no", "place": "here"}
+    rows = {split: [Row(id=f"{split}1", text=f"{text} {split}", labels=labels)] for split in "ABC"}
+    metadata = RunMetadata(model="anthropic", task="../t", start_prompt="", axes=axes, rows=rows)
+    metadata = metadata.model_copy(update=changes)
+    steps = [
+        Iteration(
+            iteration=number,
+            prompt=words,
+            scores={"B": SplitScore(macro_f1=b, accuracy=b), "C": SplitScore(macro_f1=1 - b)},
+        )
+        for number, (words, b) in enumerate([("first", 0), (prompt, 1), ("last", 0.5)])
+    ]
+    return RunLog(path, metadata, dict(enumerate([metadata, *steps])), None, 0)
+
+
+def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(cli, empty, monkeypatch):
+    assert cli("run", "--model", "local:words", "--out", "log.jsonl").returncode == 0
+    log = read_log(empty.root / "log.jsonl")
+    exported = cli("export", "log.jsonl", "--format", "promptops", "--out", "my app")
+    lines = [shlex.split(line) for line in exported.stdout.split("Next\n")[1].splitlines()]
+    enter, evaluate, baseline, _, evaluate_again, gate = (line[1:] for line in lines)
+    empty.root /= enter[0]
+    monkeypatch.chdir(empty.root)
+    assert [empty.loop(*words).code for words in (["validate"], evaluate, baseline)] == [0, 0, 0]
+
+    first = load_run(empty.root / evaluate[-1])
+    best = log.iterations[log.summary.best_iteration]
+    assert first.scorecard[0].mean == pytest.approx(best.scores["B"].accuracy)
+    assert [case.case_id for case in first.cases] == [row.id for row in log.metadata.rows["B"]]
+    assert empty.loop("gate", evaluate[-1], *gate[2:]).code == 0
+
+    prompt = "promptops/prompts/defense-news.yaml"
+    system, user = empty.read(prompt)["template"]
+    empty.edit(prompt, template=[system | {"content": "Classify the article."}, user])
+    empty.loop(*evaluate_again)
+    ended = cli(*gate, cwd=empty.root)
+    assert ended.returncode == 2
+    assert "Cases that got worse" in ended.stdout
+    assert not any(rule.passed for rule in load_run(empty.root / gate[1]).regression.rules)
+
+
+@given(prompt=st.text(min_size=1), text=st.text())
+@example(prompt='Use {{text}} and {{ text_2 }}: {"a": {"b": 1}} \r\n  \x85\n', text="{{text}} {{x}")
+def test_the_best_prompt_on_b_is_sent_just_as_the_loop_sent_it(tmp_path_factory, prompt, text):
+    out = tmp_path_factory.mktemp("out")
+    export_promptops(made_up_log(out, prompt, text), out)
+    snapshot = resolve_suite(out / "promptops/suites/t.yaml", Project.find(out), Overrides())
+    ((case,),) = snapshot.datasets
+    sampling = read_sampling(snapshot.suite["sampling_config"])
+    sent = language_request(Prompt(**snapshot.prompt), Case(**case), sampling, trial=1)
+    assert [replace(sent, sample=0)] == classification_requests(prompt, [f"{text} B"], LABELS)
+
+
+def test_nothing_of_a_c_or_the_guardrail_is_a_case(empty):
+    export_promptops(made_up_log(empty.root), empty.root / "promptops")
+    assert empty.read("promptops/datasets/t.jsonl") == [
+        {"case_id": "B1", "inputs": {"text": "row B"}, "expected_outputs": {"topic": "no"}}
+    ]
+
+
+def test_an_export_overwrites_nothing(empty):
+    mine = empty.write("promptops/policies/t.yaml", "mine")
+    with pytest.raises(LoopError, match="already exists"):
+        export_promptops(made_up_log(empty.root), empty.root)
+    assert [path for path in empty.root.rglob("*") if path.is_file()] == [mine]
+
+
+def test_a_log_without_rows_is_refused_and_an_unknown_model_is_left_open(empty):
+    with pytest.raises(LoopError, match="does not hold the rows of B"):
+        export_promptops(made_up_log(empty.root, rows=None), empty.root)
+    assert "--models" in export_promptops(made_up_log(empty.root, model="mine"), empty.root)

@@ -1,0 +1,109 @@
+"""A small promptops/ project, and `loop` run in this process for speed."""
+
+import json
+import shlex
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+from loop.cli.main import main
+
+RATIO = {"version": "1", "unit": "ratio", "direction": "higher_is_better"}
+MILLISECONDS = {"version": "1", "unit": "ms", "direction": "lower_is_better"}
+CASE_IDS = [f"c{number}" for number in range(10)]
+
+
+@dataclass
+class Ended:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Workspace:
+    def __init__(self, root, monkeypatch, capsys):
+        self.root, self._monkeypatch, self._capsys = root, monkeypatch, capsys
+        monkeypatch.chdir(root)
+
+    def loop(self, *arguments):
+        self._monkeypatch.setattr(sys, "argv", ["loop", *map(str, arguments)])
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+        with pytest.raises(SystemExit) as ending:
+            main()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        return Ended(ending.value.code or 0, *self._capsys.readouterr())
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".jsonl" and isinstance(content, list):
+            content = "".join(json.dumps(row) + "\n" for row in content)
+        elif not isinstance(content, str):
+            content = json.dumps(content) if path.suffix == ".json" else yaml.safe_dump(content)
+        path.write_text(content, encoding="utf-8", newline="")
+        return path
+
+    def read(self, name):
+        text = (self.root / name).read_text(encoding="utf-8")
+        if name.endswith(".jsonl"):
+            return [json.loads(line) for line in text.split("\n") if line]
+        return json.loads(text) if name.endswith(".json") else yaml.safe_load(text)
+
+    def edit(self, name, **changes):
+        """A change to `None` removes the key."""
+        merged = self.read(name) | changes
+        self.write(name, {key: value for key, value in merged.items() if value is not None})
+
+    def fill(self):
+        self.prompt("Say {{text}}")
+        self.cases(CASE_IDS)
+        self.metrics(right=RATIO)
+        self.adapter()
+        self.policy(allowed_delta=0.1)
+        lists = {"datasets": ["d"], "evaluators": ["e"], "model_matrix": ["m"]}
+        suite = {"id": "s", "name": "S", "prompt": "p", "thresholds": {"right": 0.5}, **lists}
+        self.write("promptops/suites/s.yaml", suite)
+        return self
+
+    def suite(self, **changes):
+        self.edit("promptops/suites/s.yaml", **changes)
+
+    def prompt(self, template, **more):
+        spec = {"id": "p", "variables": {"text": {"type": "string"}}, "template": template}
+        self.write("promptops/prompts/p.yaml", spec | more)
+
+    def cases(self, ids, **more):
+        rows = [{"case_id": name, "inputs": {"text": f"text of {name}"}, **more} for name in ids]
+        self.write("promptops/datasets/d.jsonl", rows)
+
+    def metrics(self, kind="deterministic", config=None, **definitions):
+        evaluator = {"id": "e", "type": kind, "metrics": [*definitions], "config": config or {}}
+        self.write("promptops/evaluators/e.yaml", evaluator | {"metric_definitions": definitions})
+
+    def policy(self, **rule):
+        default = {"metric": "right", "direction": "higher_is_better", "severity": "blocker"}
+        self.write("promptops/policies/strict.yaml", {"baseline": "v1", "rules": [default | rule]})
+
+    def adapter(self, fault="none", name="echo"):
+        script = Path(__file__).with_name("echo_adapter.py")
+        spec = {
+            "id": "echo",
+            "type": "harness_adapter",
+            "version": "1.0.0",
+            "execution_mode": "measured",
+            "capabilities": ["run_suite"],
+            "entrypoint": shlex.join([sys.executable, "-S", str(script), fault]),
+        }
+        self.write(f"promptops/harnesses/{name}.yaml", spec)
+
+    def eval(self, folder="run", *more, adapter="echo"):
+        return self.loop("eval", "s", "--adapter", adapter, "--output-dir", folder, *more)
