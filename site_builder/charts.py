@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import ceil, floor, log10
 
 from loop.analysis.answers import AnswerSheet, compared_with, lineage
@@ -87,6 +88,18 @@ class Chart:
     watermark: str | None = None
 
     @property
+    def gap_labels(self) -> dict[float, str]:
+        """By height: the gaps between neighbouring series at the best iteration, where one fits."""
+        points = [(s.name, s.values[self.timeline.best] or 0) for s in self.series]
+        room = (self.scale.high - self.scale.low) * 0.1
+        labels: dict[float, str] = {}
+        for (upper, high), (lower, low) in pairwise(points):
+            middle = round((high + low) / 2, 6)
+            if abs(high - low) > room and all(abs(middle - other) > room / 2 for other in labels):
+                labels[middle] = f"{upper} − {lower}: {high - low:+.2f}"
+        return labels
+
+    @property
     def shows_target(self) -> bool:
         return self.target is not None and self.scale.low <= self.target <= self.scale.high
 
@@ -134,7 +147,10 @@ def small_charts(log: RunLog, timeline: Timeline) -> list[Chart]:
     steps = log.iterations
     gaps = [gaps_of(step) for step in steps]
     memorizing, shift = [gap.a_minus_b for gap in gaps], [gap.b_minus_c for gap in gaps]
-    both = [Series("A − B", "a", memorizing, "memorizing"), Series("B − C", "b", shift, "shift")]
+    both = [
+        Series("A − B", "a", memorizing, "memorizing"),
+        Series("B − C", "b", shift, "domain shift"),
+    ]
     scale = _fit([0, *memorizing, *shift], 3, 0.04)
     charts = [Chart("gaps", "The two gaps", timeline, both, scale, "+.3f", reference=0)]
     axes = list(dict.fromkeys(axis for step in steps for axis in step.guardrails))

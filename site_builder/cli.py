@@ -113,11 +113,10 @@ def _build(options: Options, writeup: Path | None) -> bool:
 
 
 def _read_text(path: Path) -> str:
-    from charset_normalizer import from_path
-
-    if (text := from_path(path).best()) is None:
-        raise LoopError(f"{path} is not a text file")
-    return str(text)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise LoopError(f"{path} is not UTF-8; save it as UTF-8") from None
 
 
 def _plain(text: str) -> str:

@@ -115,7 +115,7 @@ def _hover(chart: Chart, series: Series, at: int) -> str:
 
 
 def _shapes(chart: Chart) -> list[dict[str, Any]]:
-    across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "layer": "between"}
+    across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "layer": "above"}
     upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     thin = {"color": "var(--soft)", "width": 1}
     shapes: list[dict[str, Any]] = []
@@ -142,6 +142,12 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
     if chart.shows_target:
         place = {"xref": "paper", "x": 0, "yref": "y", "y": chart.target, "xanchor": "left"}
         notes.append(place | {"text": f"target {chart.target:g}", "font": {"color": "var(--b)"}})
+    for level, text in chart.gap_labels.items():
+        place = {"x": timeline.best, "yref": "y", "y": level, "yanchor": "middle", "text": text}
+        is_left = timeline.percent(timeline.best) > 65
+        notes.append(
+            place | {"xanchor": "right" if is_left else "left", "xshift": -4 if is_left else 4}
+        )
     if chart.watermark:
         place = {"xref": "paper", "x": 0.5, "y": 0.5, "font": {"size": 22}}
         notes.append(place | {"text": chart.watermark})

@@ -24,14 +24,13 @@ _OPENINGS = {
 
 def eval_headline(run: EvalRun) -> str:
     checks = [score.passed for score in run.scorecard if score.passed is not None]
-    findings = [_tally(checks, "threshold") if checks else "the suite sets no threshold"]
+    findings = [_tally(checks, "threshold") if checks else "has no threshold"]
     if "cost_budget" in run.failed_criteria:
-        findings.append("it went over its cost budget")
+        findings.append("went over its cost budget")
     if run.regression and run.regression.rules:
         rules = _tally([rule.passed for rule in run.regression.rules], "rule")
         findings.append(f"{rules} against the baseline")
-    cases = count(len({case.case_id for case in run.cases}), "case")
-    return f"{_OPENINGS[run.verdict]} on {cases}: {' and '.join(findings)}."
+    return f"{_OPENINGS[run.verdict]}: it {', and '.join(findings)}."
 
 
 def is_weak(run: EvalRun, case: CaseResult) -> bool:
@@ -44,5 +43,7 @@ def is_weak(run: EvalRun, case: CaseResult) -> bool:
 
 
 def _tally(passed: list[bool], noun: str) -> str:
-    verb, number = ("met", len(passed)) if all(passed) else ("missed", passed.count(False))
-    return f"it {verb} {number} of {count(len(passed), noun)}"
+    if len(passed) == 1:
+        return f"{'met' if passed[0] else 'missed'} its {noun}"
+    total = count(len(passed), noun)
+    return f"met all {total}" if all(passed) else f"missed {passed.count(False)} of {total}"

@@ -80,11 +80,13 @@ def why_it_stopped(log: RunLog, best: int) -> str:
     reason = {
         "threshold": f"{reached}, which met the target{target}.",
         "plateau": f"{since} in a row did not beat iteration {best} on B.",
-        "budget_iterations": f"It used all {count(last.iteration, 'edit')} that it was allowed.",
+        "budget_iterations": f"It reached its limit of {count(last.iteration, 'edit')}.",
         "budget_tokens": f"The token budget{tokens} had no room for more.",
         "budget_cost": f"The cost budget{cost} had no room for more.",
         "proposer_failed": "The proposer gave no usable edit.",
     }
+    if not summary.rejected_proposals and any(s.scores["A"].macro_f1 == 1 for s in log.iterations):
+        reason["proposer_failed"] = "A had no failures left for the proposer to read."
     return reason.get(summary.done_signal, f"The log gives the reason as {summary.done_signal}.")
 
 

@@ -21,25 +21,32 @@ if (byId("grid")) {
   const bold = (text) => element("b", {}, text);
 
   function movedRow(row, before, after) {
-    const [className, word] = isRight(row, after) ? ["up", "fixed"] : ["down", "broken"];
     const answers = `, answered ${spoken(row.answers[before])} → ${spoken(row.answers[after])}`;
-    const meta = [element("span", { className }, word), ` · ${row.id} · labelled `, bold(row.label), answers];
-    return element("li", {}, element("p", { className: "meta" }, ...meta), row.text);
+    const meta = element("p", { className: "meta" }, `${row.id} · labelled `, bold(row.label), answers);
+    return element("li", {}, meta, row.text);
+  }
+
+  function movedColumn(title, rows, before, after) {
+    const list = element("ul", { className: "row-list" });
+    const more = element("button", { type: "button", className: "quiet" }, "Show more");
+    function extend(count) {
+      list.append(...rows.splice(0, count).map((row) => movedRow(row, before, after)));
+      more.hidden = !rows.length;
+    }
+    more.addEventListener("click", () => extend(2 * PAGE));
+    const heading = element("p", {}, bold(rows.length ? title : `${title}: none`));
+    extend(3);
+    return element("div", {}, heading, list, more);
   }
 
   async function listMoved(holder) {
     const { moved: split, before, after } = holder.dataset;
-    const rows = (await allRows())
-      .filter((row) => row.split === split && isRight(row, before) !== isRight(row, after))
-      .sort((one, other) => isRight(one, after) - isRight(other, after));
-    const list = element("ul", { className: "row-list" });
-    const more = element("button", { type: "button", onclick: extend }, "Show more");
-    function extend() {
-      list.append(...rows.splice(0, 2 * PAGE).map((row) => movedRow(row, before, after)));
-      more.hidden = !rows.length;
-    }
-    extend();
-    holder.append(list, more);
+    const rows = (await allRows()).filter((row) => row.split === split);
+    const gained = (from, to) => rows.filter((row) => !isRight(row, from) && isRight(row, to));
+    holder.append(
+      movedColumn("Fixed", gained(before, after), before, after),
+      movedColumn("Broken", gained(after, before), before, after),
+    );
   }
 
   for (const holder of document.querySelectorAll("[data-moved]")) {

@@ -1,0 +1,25 @@
+"""The JSON Schema of a log's line. `python -m loop.runlog.schema` prints it."""
+
+import json
+
+from pydantic import TypeAdapter
+
+from loop.runlog.records import FORMAT_VERSION, AnyRecord
+
+
+def schema_text() -> str:
+    schema = TypeAdapter(AnyRecord).json_schema()
+    # The records default these fields for their writer's sake, but a line must state them.
+    for definition in schema["$defs"].values():
+        for field in ("format_version", "type"):
+            if field in definition["properties"]:
+                definition.setdefault("required", []).insert(0, field)
+    heading = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"One line of a loop-replay run log, format {FORMAT_VERSION}",
+    }
+    return json.dumps(heading | schema, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    print(schema_text(), end="")

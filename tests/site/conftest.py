@@ -1,0 +1,56 @@
+import pytest
+from playwright.sync_api import sync_playwright
+
+from site_builder.build import build_site
+from site_builder.options import Options
+
+
+@pytest.fixture(scope="session")
+def idle_plotly(tmp_path_factory):
+    """A bundle that never draws, for tests of everything else: the real one takes seconds."""
+    path = tmp_path_factory.mktemp("plotly") / "idle.js"
+    path.write_text("window.Plotly = { react: () => new Promise(() => {}) };")
+    return path
+
+
+@pytest.fixture
+def build(tmp_path, idle_plotly):
+    def run(*sources, **options):
+        defaults = {"out": tmp_path / "public", "plotly_js": idle_plotly}
+        return build_site(Options(sources, **defaults | options))
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser(chromium):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, and fails the test on any console message or further request."""
+    contexts, problems = [], []
+
+    def open_page(target, width=1280, **settings):
+        address = target if isinstance(target, str) else target.as_uri()
+        contexts.append(browser.new_context(viewport={"width": width, "height": 800}, **settings))
+        page = contexts[-1].new_page()
+
+        def note_request(request):
+            if not request.is_navigation_request() and not request.url.startswith(
+                ("blob:", "data:")
+            ):
+                problems.append(request.url)
+
+        page.on("request", note_request)
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.goto(address)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not problems
