@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from tests.fake_api import Says
+
 
 @pytest.fixture
 def readme(shared_data):
@@ -31,7 +33,7 @@ def test_the_quick_evals(empty, readme, name):
     assert empty.loop("quick-eval", path, "--adapter", "echo", "--models", "m").code == 0
 
 
-def test_the_suite_its_baseline_and_its_gate(empty, readme):
+def test_the_suite_its_baseline_and_its_gate(empty, readme, api):
     for name, first, last in (
         ("prompts/summarize-v1.yaml", "id: summarize-v1", "template"),
         ("datasets/summarize-smoke.jsonl", '{"case_id": "case-1"', "{"),
@@ -53,6 +55,10 @@ def test_the_suite_its_baseline_and_its_gate(empty, readme):
         [*gate, "--baseline", "v1", "--policy", "promptops/policies/strict.yaml"],
     ):
         assert empty.loop(*arguments).code == 0
+
+    api.script = lambda _: Says("Only the key.")
+    ended = empty.loop("eval", "smoke", "--adapter", "builtin", "--models", "openai:m", "--json")
+    assert (ended.code, ended.json["metrics"]) == (2, {"keyword_recall": 0.5})
 
 
 def test_the_case_with_inline_assertions(empty, readme):

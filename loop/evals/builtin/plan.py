@@ -1,11 +1,12 @@
 """Everything that can be checked before a call is paid for."""
 
+import logging
 from dataclasses import dataclass
 
 from loop.errors import LoopError
 from loop.evals.assertions import Question, Sample
 from loop.evals.builtin import prompts
-from loop.evals.builtin.scorers import Scorer, make_scorer
+from loop.evals.builtin.scorers import Scorer, make_scorer, scores_assertions
 from loop.evals.request import RunRequest
 from loop.evals.specs import Case
 from loop.models.client import require_price
@@ -57,6 +58,10 @@ def make_plan(request: RunRequest) -> Plan:
     prompts.system_and_user(request.prompt)
     if getattr(request.prompt, "tool_contract", None):
         raise LoopError("the builtin adapter sends no tools, and the prompt has a tool_contract")
+    if any(case.assertions for case in request.cases) and not scores_assertions(request):
+        logging.getLogger("loop").warning(
+            "warning: the cases' assertions are not checked, since no evaluator has pass_rate"
+        )
     paid = [full_name(model) for model in request.model_matrix if not is_local(model)]
     if len(paid) < len(request.model_matrix):
         prompts.local_labels(request)

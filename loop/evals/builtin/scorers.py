@@ -32,18 +32,25 @@ class Choice(Closed):
 class _Metric:
     request: RunRequest
     evaluator: Evaluator
-    unit: str
+    name: str
     field: str | None
 
 
 def make_scorer(request: RunRequest, evaluator: Evaluator, metric: str) -> Scorer:
     try:
         choice = _choice(evaluator, metric)
-        unit = evaluator.metric_definitions[metric].unit
-        return _SCORERS[choice.scorer](_Metric(request, evaluator, unit, choice.field))
+        return _SCORERS[choice.scorer](_Metric(request, evaluator, metric, choice.field))
     except (LoopError, ValidationError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise LoopError(f"evaluator {evaluator.id}, metric {metric}: {cause}") from None
+
+
+def scores_assertions(request: RunRequest) -> bool:
+    return any(
+        _choice(evaluator, metric).scorer == "pass_rate"
+        for evaluator in request.evaluators
+        for metric in evaluator.metrics
+    )
 
 
 def _choice(evaluator: Evaluator, metric: str) -> Choice:
@@ -98,7 +105,7 @@ def _rubric(metric: _Metric) -> Scorer:
 
     def score(case: Case, sample: Sample) -> float:
         known = {"inputs": case.inputs, "expected_outputs": case.expected_outputs}
-        reference = f"{as_text(rubric)}\n\nThe case: {as_text(known)}"
+        reference = f"{as_text(rubric)}\n\nThe metric: {metric.name}\nThe case: {as_text(known)}"
         return float(ask_judge(sample, "llm-rubric", reference))
 
     return score
@@ -148,19 +155,18 @@ def _label_field(metric: _Metric) -> str:
 def _accuracy(metric: _Metric) -> Scorer:
     """Reads a JSON reply as the loop does. A bare label counts too, unless JSON was enforced."""
     field, prompt = _label_field(metric), metric.request.prompt
-    seen = dict.fromkeys(case.expected_outputs[field] for case in metric.request.cases)
-    labels = contract_labels(prompt.output_contract).get(field, [*seen])
+    allowed = contract_labels(prompt.output_contract).get(field)
     _require(
         metric.request.cases,
-        lambda case: case.expected_outputs[field] in labels,
+        lambda case: not allowed or case.expected_outputs[field] in allowed,
         f"{field} that the output_contract allows",
     )
 
     def score(case: Case, sample: Sample) -> float:
-        reply = sample.output
+        reply, label = sample.output, case.expected_outputs[field]
         if json_object(reply) is None and not prompt.metadata.get("structured_output"):
             reply = as_text({field: reply})
-        return float(parse_answer(reply, {field: labels})[field] == case.expected_outputs[field])
+        return float(parse_answer(reply, {field: allowed or [label]})[field] == label)
 
     return score
 
@@ -174,7 +180,8 @@ def _balanced_accuracy(metric: _Metric) -> Scorer:
 
 
 def _latency(metric: _Metric) -> Scorer:
-    milliseconds = 1000 if metric.unit in ("s", "second", "seconds") else 1
+    unit = metric.evaluator.metric_definitions[metric.name].unit
+    milliseconds = 1000 if unit in ("s", "second", "seconds") else 1
     return lambda _, sample: measurement(sample, "latency") / milliseconds
 
 

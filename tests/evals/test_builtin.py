@@ -1,0 +1,230 @@
+import itertools
+import json
+
+import pytest
+
+from loop.errors import LoopError
+from loop.evals.adapter import AdapterCrashed
+from loop.evals.builtin.__main__ import run
+from loop.evals.request import REQUEST_FILE
+from tests.evals.workspace import MILLISECONDS, RATIO
+from tests.fake_api import Fails, Says
+
+CONTRACT = {"type": "object", "properties": {"kind": {"enum": ["common", "rare"]}}}
+RUBRIC = {"type": "llm-rubric", "value": "is polite"}
+
+
+@pytest.fixture
+def suite(project, api):
+    """One case on Claude. The fake model repeats the user's message."""
+    project.cases(["a"], **{"assert": [{"type": "contains", "value": "text of a"}]})
+    project.metrics(pass_rate=RATIO)
+    project.suite(model_matrix=["anthropic"], thresholds={"pass_rate": 0.6})
+    return project
+
+
+@pytest.fixture
+def fast(suite, monkeypatch):
+    """Runs the adapter in this process, which has already imported the SDKs."""
+
+    def run_here(adapter, folder, cwd, seconds):
+        try:
+            run(folder / REQUEST_FILE, folder, 8, "--keep-requests" in adapter.command)
+        except LoopError as error:
+            raise AdapterCrashed(str(error)) from None
+
+    monkeypatch.setattr("loop.evals.runner.run_adapter", run_here)
+    return suite
+
+
+def builtin(project, *more, folder="run"):
+    return project.eval(folder, *more, adapter="builtin")
+
+
+def test_the_executable_runs_both_providers_and_keeps_bodies_without_the_key(suite, api):
+    suite.write("json.py", "raise SystemExit('a module of the user was imported')")
+    suite.suite(sampling_config={"max_tokens": 50})
+    api.latency = 0.05
+    flags = (
+        "--models",
+        "anthropic",
+        "openai:m",
+        "--trials=4",
+        "--concurrency=2",
+        "--keep-requests",
+    )
+    assert builtin(suite, *flags).code == 0
+    assert max(api.at_once) == 2
+    kept = suite.read("run/requests.jsonl")
+    assert [row["body"] for row in kept] == [call.body for call in api.calls]
+    assert kept[0]["body"]["max_tokens"] == 50
+    assert suite.read("run/artifact_refs.json")["references"]["requests"]["uri"] == "requests.jsonl"
+    assert not any("made-up-key" in path.read_text() for path in (suite.root / "run").iterdir())
+    assert "total_cost" not in suite.read("run/run_manifest.json")
+    assert suite.loop("gate", "run", "--adapter", "builtin").code == 0
+
+
+def test_each_trial_is_cached_apart_with_its_first_latency_and_cost(fast, api):
+    answers = itertools.cycle([Says("text of a"), Says("other")])
+    api.script, api.latency = lambda _: next(answers), 0.02
+    first = builtin(fast, "--trials=3", "--json").json
+    assert len(api.calls) == 3
+    second = builtin(fast, "--trials=3", "--json", folder="again").json
+    assert len(api.calls) == 3
+    assert fast.read("run/cases.jsonl") == fast.read("again/cases.jsonl")
+    trials = fast.read("again/cases.jsonl")[0]["per_trial_outputs"]
+    assert min(trial["latency_ms"] for trial in trials) >= 20
+    assert first["total_cost"] == second["total_cost"] == sum(t["cost"] for t in trials) > 0
+    assert sorted(second["flaky"][0]["scores"]["pass_rate"]) == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("template", "system"),
+    [
+        ('{"a": {"b": 1}} {{ text }}', ""),
+        ({"user": '{"a": {"b": 1}} {{text}}', "system": "Be {{label}}"}, "Be {{label}}"),
+        ({"messages": [{"role": "user", "content": '{"a": {"b": 1}} {{text}}'}]}, ""),
+    ],
+)
+def test_a_cases_text_reaches_the_model_unchanged(fast, api, template, system):
+    text = "{{label}} {# ^{{x} {{text}} \\1 中文😀"
+    fast.prompt(template, output_contract=CONTRACT)
+    case = {"case_id": "a", "inputs": {"text": text}, "expected_outputs": {"label": "gold"}}
+    fast.write("promptops/datasets/d.jsonl", [case | {"assert": [{"type": "contains-json"}]}])
+    assert builtin(fast).code == 0
+    (call,) = api.calls
+    assert (call.system, call.user, call.schema) == (system, '{"a": {"b": 1}} ' + text, None)
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected", "reply", "score"),
+    [
+        ("keyword_recall", {"should_contain": ["Cat", "dog"]}, "a cat", 0.5),
+        ("exact_match_score", {"text": "yes"}, "yes\n", 1),
+        ("exact_match", {"text": "yes"}, "Yes", 0),
+        ("exact_match", {"a": 1, "b": "x"}, '{"b": "x", "a": 1, "c": 2}', 1),
+        ("exact_match", {"a": 1, "b": "x"}, '{"a": 1}', 0),
+        ("accuracy", {"kind": "rare"}, '```json\n{"kind": "Rare"}\n```', 1),
+        ("accuracy", {"kind": "rare"}, " RARE\n", 1),
+        ("accuracy", {"kind": "rare"}, "not rare", 0),
+        ("schema", {}, '{"kind": "rare"}', 1),
+        ("schema", {}, '{"kind": "other"}', 0),
+    ],
+)
+def test_the_scorers(fast, api, metric, expected, reply, score):
+    api.script = lambda _: Says(reply)
+    fast.prompt("{{text}}", output_contract=CONTRACT)
+    fast.cases(["a"], expected_outputs=expected)
+    fast.metrics(**{metric: RATIO})
+    fast.suite(thresholds=None)
+    assert builtin(fast, "--json").json["metrics"] == {metric: score}
+
+
+def test_balanced_accuracy_sees_a_model_that_always_says_the_majority(fast, api):
+    api.script = lambda _: Says("common")
+    kinds = ["common"] * 9 + ["rare"]
+    rows = [
+        {"case_id": str(n), "inputs": {"text": str(n)}, "expected_outputs": {"kind": kind}}
+        for n, kind in enumerate(kinds)
+    ]
+    fast.write("promptops/datasets/d.jsonl", rows)
+    fast.metrics(accuracy=RATIO, balanced_accuracy=RATIO)
+    fast.suite(thresholds=None)
+    metrics = builtin(fast, "--json").json["metrics"]
+    assert metrics == pytest.approx({"accuracy": 0.9, "balanced_accuracy": 0.5})
+
+
+@pytest.mark.parametrize("model", ["anthropic", "local:words"])
+def test_latency_and_cost_are_measured(fast, model):
+    fast.prompt("{{text}}", output_contract=CONTRACT)
+    scorers = {"seconds": {"scorer": "latency"}}
+    seconds, dollars = (MILLISECONDS | {"unit": unit} for unit in ("s", "USD"))
+    fast.metrics(config={"scorers": scorers}, latency=MILLISECONDS, seconds=seconds, cost=dollars)
+    fast.suite(thresholds=None)
+    metrics = builtin(fast, "--json", "--models", model).json["metrics"]
+    assert metrics["latency"] == pytest.approx(1000 * metrics["seconds"]) != 0
+    assert (metrics["cost"] > 0) == (model == "anthropic")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "code", "message"),
+    [
+        (Says('{"score": 0.9}'), 0, ""),
+        (Says('{"score": 0.2}'), 2, ""),
+        (Says('{"score": 7}'), 2, "invalid_judge_result"),
+        (Says('{"score": 1}', stop="max_tokens"), 2, "invalid_judge_result"),
+        (Fails(401), 2, "the API key was rejected"),
+    ],
+)
+def test_a_judge_grades_and_its_failure_is_never_a_score(fast, api, verdict, code, message):
+    api.script = lambda call: verdict if call.schema else None
+    fast.cases(["a"], **{"assert": [RUBRIC]})
+    ended = builtin(fast, "--judge", "anthropic:claude-haiku-5-5")
+    assert ended.code == code
+    assert message in ended.err
+    assert (fast.root / "run/evaluation.json").exists() == (not message)
+    assert json.loads(api.calls[1].user) == {"reference": "is polite", "output": "Say text of a"}
+
+
+def test_a_judge_evaluator_scores_by_its_rubric_and_the_judge_is_paid_for(fast, api):
+    api.script = lambda call: Says('{"score": 0.7}') if call.schema else None
+    fast.metrics("judge", {"rubric": "is kind"}, kindness=RATIO)
+    fast.suite(thresholds={"kindness": 0.7}, sampling_config={"judge": "anthropic"})
+    result = builtin(fast, "--json").json
+    assert (result["status"], result["metrics"]) == ("pass", {"kindness": 0.7})
+    assert result["total_cost"] > fast.read("run/cases.jsonl")[0]["per_trial_outputs"][0]["cost"]
+
+
+def test_the_scorer_takes_a_judge(empty, api):
+    api.script = lambda _: Says('{"score": 0.1}')
+    files = empty.write("out.txt", "Go away"), empty.write("a.yaml", [RUBRIC])
+    ended = empty.loop("score", *files, "--judge", "anthropic")
+    assert (ended.code, ended.json) == (2, [{"assert_llm-rubric": 0}])
+
+
+def test_the_cost_budget_is_a_hard_cap(fast, api):
+    api.script = lambda _: Says("text of a" + " word" * 800)
+    fast.suite(budgets={"cost_budget": 0.05}, trials=20)
+    ended = builtin(fast)
+    assert (ended.code, "cost budget" in ended.err) == (2, True)
+    assert 0 < api.billed_tokens * 15 / 1e6 <= 0.05
+
+
+COSTLY = {"assert": [{"type": "cost", "value": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("change", "model", "message"),
+    [
+        (lambda p: p.cases(["a"], **{"assert": [RUBRIC]}), "anthropic", "judge_required"),
+        (lambda p: p.cases(["a"]), "anthropic", "case a has no assertions"),
+        (lambda p: p.cases(["a"], **COSTLY), "openai:m", "price of openai:m is unknown"),
+        (lambda p: p.suite(budgets={"cost_budget": 1}), "openai:m", "price of openai:m is unknown"),
+        (lambda p: p.suite(sampling_config={"top_p": 1}), "anthropic", "cannot send top_p"),
+        (lambda p: p.metrics(pass_rate=RATIO, wit=RATIO), "anthropic", "no scorer named wit"),
+        (lambda p: p.metrics("human", pass_rate=RATIO), "anthropic", "stand in for a person"),
+        (lambda p: p.prompt(["{{text}}"]), "anthropic", "one user message"),
+        (lambda p: None, "anthropic,local:words", "can only choose among labels"),
+        (lambda p: None, "anthropic,gpt", "unknown model 'gpt'"),
+        (lambda p: None, "default", "defaults.model"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused_before_any_call(suite, api, change, model, message):
+    change(suite)
+    ended = builtin(suite, "--models", model)
+    assert (ended.code, api.calls) == (1, [])
+    assert message in ended.err
+    assert not (suite.root / "run").exists()
+
+
+def test_assertions_that_no_metric_reads_get_a_warning(fast, caplog):
+    fast.metrics(latency=MILLISECONDS)
+    fast.suite(thresholds=None)
+    builtin(fast)
+    assert "assertions are not checked" in caplog.text
+
+
+def test_the_model_default_is_recorded_as_the_configs_model(fast):
+    fast.write("promptops.config.yaml", {"defaults": {"model": "openai:m"}})
+    assert builtin(fast, "--models", "default").code == 0
+    assert fast.read("run/run_manifest.json")["model_ids"] == ["openai:m"]
