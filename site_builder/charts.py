@@ -79,7 +79,7 @@ class Chart:
     scale: Scale
     number_format: str = ".3f"
     band: dict[int, tuple[float, float]] = field(default_factory=dict)
-    """Along the best iteration's lineage: C's baseline plus the interval of its change."""
+    """C's baseline plus the interval of its change, along the winning edits, or all if none won."""
     reference: float | None = None
     """The level of no change."""
     target: float | None = None
@@ -92,12 +92,12 @@ class Chart:
         """By height: the gaps between neighbouring series at the best iteration, where one fits."""
         points = [(s.name, s.values[self.timeline.best] or 0) for s in self.series]
         room = (self.scale.high - self.scale.low) * 0.1
-        labels: dict[float, str] = {}
-        for (upper, high), (lower, low) in pairwise(points):
-            middle = round((high + low) / 2, 6)
-            if abs(high - low) > room and all(abs(middle - other) > room / 2 for other in labels):
-                labels[middle] = f"{upper} − {lower}: {high - low:+.2f}"
-        return labels
+        return {
+            round((one + other) / 2, 6): f"{first} − {second}: {one - other:+.2f}"
+            for (first, one), (second, other) in pairwise(points)
+            if abs(one - other) > room
+            and not any(min(one, other) < value < max(one, other) for _, value in points)
+        }
 
     @property
     def shows_target(self) -> bool:
@@ -117,8 +117,9 @@ def score_chart(log: RunLog, timeline: Timeline, sheets: Mapping[Split, AnswerSh
     scores = {split: [step.scores[split].macro_f1 for step in steps] for split in SPLITS}
     start = scores["C"][0]
     band = {}
-    if sheets and timeline.best and not log.is_mock:
-        changes = {at: change_from_baseline(sheets["C"], at) for at in timeline.kept}
+    if sheets and timeline.last and not log.is_mock:
+        along = timeline.kept if timeline.best else range(len(steps))
+        changes = {at: change_from_baseline(sheets["C"], at) for at in along}
         band = {at: (max(0, start + c.low), min(1, start + c.high)) for at, c in changes.items()}
     values = [value for line in (*scores.values(), *band.values()) for value in line]
     # A distant target would flatten the curves, so it stays in the legend alone.
@@ -133,7 +134,7 @@ def score_chart(log: RunLog, timeline: Timeline, sheets: Mapping[Split, AnswerSh
         title="Macro-F1 by iteration",
         timeline=timeline,
         series=[Series(s, s.lower(), scores[s], SPLIT_ROLES[s]) for s in SPLITS],
-        scale=_fit(values, 5, 0.04, limits=(0, 1)),
+        scale=_fit(values, 6, 0.04, limits=(0, 1)),
         band=band,
         reference=start if band else None,
         target=metadata.target,
@@ -143,7 +144,7 @@ def score_chart(log: RunLog, timeline: Timeline, sheets: Mapping[Split, AnswerSh
     )
 
 
-def small_charts(log: RunLog, timeline: Timeline) -> list[Chart]:
+def small_charts(log: RunLog, timeline: Timeline, lengths: Sequence[int]) -> list[Chart]:
     steps = log.iterations
     gaps = [gaps_of(step) for step in steps]
     memorizing, shift = [gap.a_minus_b for gap in gaps], [gap.b_minus_c for gap in gaps]
@@ -166,7 +167,6 @@ def small_charts(log: RunLog, timeline: Timeline) -> list[Chart]:
         values = [value for series in guardrails for value in series.values if value is not None]
         scale = _fit(values, 3, 0.1, limits=(0, 1))
         charts.append(Chart("guardrail", "Guardrail macro-F1 on C", timeline, guardrails, scale))
-    lengths = [len(step.prompt) for step in steps]
     title, scale = f"Length of the {log.dialect.subject}", _fit(lengths, 3, 20, (0, float("inf")))
     return [
         *charts,

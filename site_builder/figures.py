@@ -140,7 +140,7 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
         {"text": _text(f"{chart.stop} ↓"), "x": timeline.last, "y": 0, "xanchor": "right"},
     ]
     if chart.shows_target:
-        place = {"xref": "paper", "x": 0, "yref": "y", "y": chart.target, "xanchor": "left"}
+        place = {"xref": "paper", "x": 0.05, "yref": "y", "y": chart.target, "xanchor": "left"}
         notes.append(place | {"text": f"target {chart.target:g}", "font": {"color": "var(--b)"}})
     for level, text in chart.gap_labels.items():
         place = {"x": timeline.best, "yref": "y", "y": level, "yanchor": "middle", "text": text}
@@ -149,6 +149,6 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
             place | {"xanchor": "right" if is_left else "left", "xshift": -4 if is_left else 4}
         )
     if chart.watermark:
-        place = {"xref": "paper", "x": 0.5, "y": 0.5, "font": {"size": 22}}
+        place = {"xref": "paper", "x": 0.5, "y": 0.15, "font": {"size": 22}}
         notes.append(place | {"text": chart.watermark})
     return [{"showarrow": False, "yref": "paper", "yanchor": "bottom"} | note for note in notes]

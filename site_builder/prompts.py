@@ -11,6 +11,7 @@ from loop.runlog.records import Iteration, RunMetadata
 from site_builder.word_diff import LINE, Piece, word_diff
 
 _LONGEST_CONTEXT = 240
+_LINE_WIDTH, _TALL_LINES = 100, 40
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Diff:
     @property
     def size(self) -> int:
         return sum(block.size for block in self.blocks)
+
+    @property
+    def is_tall(self) -> bool:
+        """Whether it would push the rest of its step far off the screen."""
+        shown = (block for block in self.blocks if block.kind in ("changed", "context"))
+        return sum(block.lines + block.size // _LINE_WIDTH for block in shown) > _TALL_LINES
 
     def within(self, size: int) -> "Diff":
         """Drops the folded text if it must, and after that the end."""

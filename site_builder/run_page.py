@@ -35,6 +35,8 @@ class RunPage:
     options: Options
     writeup: Markup
     payloads: Payloads
+    prompt_lengths: list[int]
+    """As logged, before any row's text was hidden."""
     charts: list[Chart] = field(default_factory=list)
     """The scores first."""
     steps: list[Step] = field(default_factory=list)
@@ -96,6 +98,7 @@ class RunPage:
 
 def run_page(name: str, log: RunLog, options: Options) -> RunPage:
     result, verification = report(log), verify(log)
+    lengths = [len(record.prompt) for record in log.iterations]
     if options.no_rows:
         log = without_row_text(log)
         result = replace(result, suspects=[replace(row, text="") for row in result.suspects])
@@ -105,11 +108,11 @@ def run_page(name: str, log: RunLog, options: Options) -> RunPage:
         source = fill("writeup.md", log=log, report=result)
     writeup = render_markdown(source, narrative.facts(log, result))
     payloads = Payloads() if options.no_rows else payloads_of(log, result, sheets)
-    page = RunPage(name, log, result, verification, options, writeup, payloads)
+    page = RunPage(name, log, result, verification, options, writeup, payloads, lengths)
     if (best := result.best_iteration) is None:
         return page
     records, timeline = log.iterations, timeline_of(log, best)
-    page.charts = [score_chart(log, timeline, sheets), *small_charts(log, timeline)]
+    page.charts = [score_chart(log, timeline, sheets), *small_charts(log, timeline, lengths)]
     page.steps = _within_share([step_of(log, record, sheets) for record in records])
     page.winner = origins([records[at] for at in timeline.kept])
     if best:

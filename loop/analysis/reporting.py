@@ -74,8 +74,8 @@ def report(log: RunLog) -> Report:
     splits = {s: compare(sheet, best, optimistic=s != "C") for s, sheet in sheets.items()}
     on_c = splits.get("C")
     verdict = verdict_of(on_c.change) if on_c else "not_measurable"
-    delta = score_changes(steps[0].scores, steps[best].scores)
-    delta |= {split: comparison.change.delta for split, comparison in splits.items()}
+    logged = score_changes(steps[0].scores, steps[best].scores)
+    delta = {s: splits[s].change.delta if splits else logged[s] for s in SPLITS}
     guardrails, tracked = side_effects(log, best)
     return Report(
         verdict=verdict,

@@ -107,10 +107,11 @@ def noise_sentence(floor: NoiseFloor, on_c: Comparison) -> str:
 def price_sentence(price: Price, subject: str) -> str:
     tokens = NOT_MEASURED if price.tokens is None else f"{price.tokens:,}"
     before, after = price.baseline_prompt_chars, price.best_prompt_chars
+    length = f"stayed at {after:,}" if before == after else f"went from {before:,} to {after:,}"
     growth = f" ({after / before - 1:+.0%})" if before and before != after else ""
     return (
         f"Tokens: {tokens}. Cost: {dollars(price.cost)}. Time: {duration(price.seconds)}. "
-        f"The {subject} went from {before:,} to {after:,} characters{growth}."
+        f"The {subject} {length} characters{growth}."
     )
 
 

@@ -35,6 +35,8 @@ def report(
     result, verification = analysis.report(log), analysis.verify(log)
     if verification.mismatch:
         warn(f"warning: {path} fails `loop verify` at {verification.mismatch}")
+    if log.torn_line and as_json:
+        warn(f"warning: {path}, line {log.torn_line}: torn, and left out")
     if suspects:
         if not result.splits:
             raise LoopError(f"{path} has no real predictions, so it can name no suspect labels")

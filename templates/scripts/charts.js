@@ -6,7 +6,10 @@
 
   function moveCursors() {
     const left = `${(100 * (player.current - low)) / width}%`;
-    for (const cursor of document.querySelectorAll(".cursor")) cursor.style.left = left;
+    for (const cursor of document.querySelectorAll(".cursor")) {
+      cursor.style.left = left;
+      cursor.textContent = player.current;
+    }
   }
   document.addEventListener("iteration", moveCursors);
   moveCursors();

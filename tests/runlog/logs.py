@@ -6,6 +6,7 @@ from pathlib import Path
 from loop.analysis import LogWriter
 
 FROZEN_LOG = Path(__file__).parent.parent / "fixtures" / "log-1.jsonl"
+EVAL_RUN = FROZEN_LOG.parent / "evals-1" / "promptops" / "runs" / "candidate"
 LABELS = ("cat", "dog")
 
 

@@ -6,8 +6,7 @@ from playwright.sync_api import expect
 
 from loop.runlog.reader import read_log
 from site_builder.serve import serving
-from tests.runlog.logs import FROZEN_LOG, records_of, rows, save, write_run
-from tests.site.test_build import EVAL_RUN
+from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, records_of, rows, save, write_run
 
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 LOG = read_log(FROZEN_LOG)

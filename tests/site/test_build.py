@@ -14,9 +14,8 @@ from loop.errors import LoopError
 from site_builder import payloads
 from site_builder.redact import Scrubber
 from site_builder.writeup import render_markdown
-from tests.runlog.logs import FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
+from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
 
-EVAL_RUN = FROZEN_LOG.parent / "evals-1" / "promptops" / "runs" / "candidate"
 COMMAND = [sys.executable, "-m", "site_builder"]
 
 
