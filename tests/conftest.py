@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.fake_api import FakeApi
+from tests.tickets import make_task
+
 ROOT = Path(__file__).parent.parent
 # Nothing listens on the discard port, so a test that forgets its own server reaches nobody.
 NOWHERE = "http://127.0.0.1:9"
@@ -46,6 +49,21 @@ def chromium():
     if not path:
         pytest.skip("Chromium is not on PATH, and CHROMIUM is not set")
     return path
+
+
+@pytest.fixture
+def api(monkeypatch):
+    """A loopback provider that both SDKs are pointed at. Waits between retries are short."""
+    monkeypatch.setattr("loop.models.retry._backoff", lambda _: 0.01)
+    with FakeApi() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def tickets(tmp_path):
+    return make_task(tmp_path / "tickets")
 
 
 @pytest.fixture

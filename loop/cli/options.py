@@ -10,7 +10,7 @@ from loop.optimize.settings import LOCAL_CANDIDATES, PAID_CANDIDATES, Settings
 DEFAULTS = Settings()
 
 Task = Annotated[
-    str, typer.Argument(metavar="[TASK]", help="A folder with a task.toml, or a bundled task.")
+    str, typer.Argument(metavar="TASK", help="A folder with a task.toml, or a bundled task.")
 ]
 Log = Annotated[Path, typer.Argument(metavar="LOG", help="A run log.", show_default=False)]
 Model = Annotated[

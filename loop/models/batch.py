@@ -1,8 +1,8 @@
 """Message Batches: half the price, and no batch is submitted twice."""
 
 import json
-import time
 from collections.abc import Mapping
+from time import sleep
 from typing import Protocol, cast
 
 from loop.errors import LoopError
@@ -109,5 +109,5 @@ class BatchClient(Client):
             results = self._retrier.call(lambda: self._service.batch_results(batch_id))
             if results is not None:
                 return results
-            time.sleep(pause)
+            sleep(pause)
             pause = min(LONGEST_POLL, pause * 1.5)

@@ -99,10 +99,7 @@ class Engine:
 
     @cached_property
     def _guards(self) -> Guards:
-        plan = self.plan
-        a_texts = [row.text for row in plan.rows["A"]]
-        labels = [label for names in plan.labels.values() for label in names]
-        return Guards(plan.constraints, a_texts, plan.metadata.start_prompt, labels)
+        return Guards.of(self.plan.metadata, self.plan.constraints)
 
     def _log(self, scorer: Scorer, parent: Iteration | None, prompt: str, **story: Any) -> None:
         predictions = self._predict(scorer, prompt)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from loop.runlog.prompt_text import CopyFinder, frozen_span
-from loop.runlog.records import Axis
+from loop.runlog.records import Axis, RunMetadata
 
 # A revision shorter than this share of its parent has lost its content.
 COLLAPSE_SHARE = 0.25
@@ -29,30 +29,30 @@ class Constraints:
         )
 
 
+@dataclass(frozen=True)
 class Guards:
-    def __init__(
-        self,
-        constraints: Constraints,
-        a_texts: Sequence[str],
-        start_prompt: str,
-        labels: Sequence[str],
-    ) -> None:
-        self._constraints = constraints
-        self._copies = CopyFinder(a_texts, "\n".join([start_prompt, *labels]))
+    constraints: Constraints
+    copies: CopyFinder
+
+    @classmethod
+    def of(cls, metadata: RunMetadata, constraints: Constraints) -> "Guards":
+        a_texts = [row.text for row in (metadata.rows or {})["A"]]
+        labels = [label for axis in metadata.axes.values() for label in axis.labels]
+        return cls(constraints, CopyFinder(a_texts, "\n".join([metadata.start_prompt, *labels])))
 
     def violation(self, parent: str, revised: str, tried: Collection[str]) -> str | None:
         """Why the revision may not be scored, in words that the proposer can act on."""
         return (
-            _unusable(parent, revised, self._constraints.max_chars)
+            _unusable(parent, revised, self.constraints.max_chars)
             or ("this exact prompt has already been tried" if revised in tried else None)
-            or _frozen_block_changed(parent, revised, self._constraints.frozen_headings)
-            or _guarded_label_dropped(parent, revised, self._constraints.guarded_labels)
+            or _frozen_block_changed(parent, revised, self.constraints.frozen_headings)
+            or _guarded_label_dropped(parent, revised, self.constraints.guarded_labels)
             or _placeholders_changed(parent, revised)
             or self._row_copied(revised)
         )
 
     def _row_copied(self, revised: str) -> str | None:
-        if copied := next(iter(self._copies.find(revised).values()), None):
+        if copied := next(iter(self.copies.find(revised).values()), None):
             return f'it copies text from a row of A ("{copied}"); state a general rule instead'
         return None
 

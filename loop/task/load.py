@@ -22,7 +22,10 @@ class Task:
 
 def load_task(task: str | Path, seed: int) -> Task:
     folder = find_task(task)
-    spec = read_spec(folder)
+    return split_task(folder, read_spec(folder), seed)
+
+
+def split_task(folder: Path, spec: TaskSpec, seed: int) -> Task:
     prompt = read_start_prompt(folder, spec)
     notices: list[str] = []
 

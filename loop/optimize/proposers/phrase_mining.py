@@ -14,10 +14,13 @@ LONGEST_PHRASE = SHORTEST_COPY - 1
 SHORTLIST_PER_FAILURE = 4
 PHRASES_PER_LABEL = 3
 # Turns cosines into log-odds.
-SHARPNESS = 20.0
+SHARPNESS = 12.0
 # The least drop in log loss that is worth a phrase's characters.
 LEAST_GAIN = 0.3
 CUE_WEIGHT = 0.3
+# A shortlisted phrase is like its row, like its label, and unlike the label given instead.
+OWN_PULL = 2.0
+RIVAL_PUSH = 1.2
 
 _CLAUSE_END = re.compile(r"[,;:!?()\[\]{}\"“”<>\n。，；：！？、]|\.(?:\s|$)|\s[-–—]+\s")
 
@@ -82,7 +85,7 @@ class _Fit:
         rough = unit(np.array([sum(vectors[word] for word in parts) for parts in phrases.values()]))
         point, centres = self._embed([text])[0], unit(self._sums)
         rival = centres[(centres @ point).argmax()]
-        merit = (rough @ (point + 0.5 * (centres[label] - rival))).round(5)
+        merit = (rough @ (point + OWN_PULL * centres[label] - RIVAL_PUSH * rival)).round(5)
         names = list(phrases)
         return [names[at] for at in np.argsort(-merit, kind="stable")[:SHORTLIST_PER_FAILURE]]
 
@@ -106,7 +109,8 @@ class _Fit:
 
 
 def _phrases(text: str) -> dict[str, list[str]]:
-    """Phrase -> its content words. None crosses a clause or holds a number."""
+    """Phrase -> its content words. None crosses a clause, or holds a number or a name."""
+    names = _names(text)
     phrases = {}
     for clause in _CLAUSE_END.split(text_key(text)):
         found = list(WORD.finditer(clause))
@@ -115,6 +119,16 @@ def _phrases(text: str) -> dict[str, list[str]]:
                 parts = [match[0] for match in found[start:end]]
                 phrase = clause[found[start].start() : found[end - 1].end()]
                 loose_end = parts[0] in FUNCTION_WORDS or parts[-1] in FUNCTION_WORDS
-                if not loose_end and not re.search(r"\d", phrase) and len(phrase) <= 60:
+                particular = re.search(r"\d", phrase) or not names.isdisjoint(parts)
+                if not loose_end and not particular and len(phrase) <= 60:
                     phrases[phrase] = [word for word in parts if word not in FUNCTION_WORDS]
     return phrases
+
+
+def _names(text: str) -> set[str]:
+    """Capitalized words after the first, unless the text is a headline full of them."""
+    later = WORD.findall(text)[1:]
+    capitalized = [word for word in later if word[0].isupper() and word[1:].islower()]
+    if len(capitalized) > len(later) / 2:
+        return set()
+    return set(map(text_key, capitalized)) - FUNCTION_WORDS

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+# Tests and benchmarks share few cores, where threads of linear algebra only wait for each other.
+ONE_THREAD := OPENBLAS_NUM_THREADS=1
+BENCHMARKS ?= run_time scale throughput bill report calibration site admission
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help install run site serve test lint docs lock bench bench-search clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+install: $(INSTALLED) ## Create .venv from the lock file
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev,bench]'
+	@touch $@
+
+run: install ## Run the loop. Takes TASK=, MODEL= and ARGS=
+	$(BIN)/loop run $(if $(TASK),"$(TASK)") $(if $(MODEL),--model "$(MODEL)") $(ARGS)
+
+site: install ## Build public/ from the logs in runs/
+	$(BIN)/loop-site build
+
+serve: install ## Preview the site, rebuilding as logs grow
+	$(BIN)/loop-site serve
+
+test: install ## Run the tests
+	$(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: install ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+docs: install ## Regenerate the command reference
+	$(BIN)/python -m tests.commands.reference
+
+lock: ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev,bench]'
+	$(BIN)/python -m pip freeze --exclude-editable > requirements.lock
+
+bench: install ## Measure speed and memory against their targets
+	@missed=; for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \
+	done; test -z "$$missed" || { echo "Missed:$$missed"; exit 1; }
+
+bench-search: install ## Compare the search with GEPA and the plain loop. Takes ARGS=
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.search compare $(ARGS)
+
+clean: ## Remove .venv and the tools' caches. Logs and the built site stay
+	rm -rf .venv node_modules dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache

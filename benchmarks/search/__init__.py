@@ -1,0 +1,1 @@
+"""The search against GEPA and the plain loop, on the same rows, models and budgets."""

@@ -1,0 +1,30 @@
+"""How near a run on a provider comes to the limit that latency and concurrency set."""
+
+import sys
+import tempfile
+from typing import Any
+
+from benchmarks.process import measure
+from tests.fake_api import FakeApi
+
+LATENCY = 0.25
+CONCURRENCY = 16
+TARGET = 1.2
+
+
+def ratio(model: str) -> float:
+    server: Any = FakeApi
+    with server() as api, tempfile.TemporaryDirectory() as folder:
+        api.latency = LATENCY
+        options = ("--model", model, "--concurrency", CONCURRENCY)
+        run = measure("run", *options, folder=folder, LOOP_CACHE_DIR=folder, **api.environment)
+        ideal = len(api.calls) * LATENCY / CONCURRENCY
+        print(
+            f"{model}: {len(api.calls):,} calls in {run.seconds:.1f} s, start-up included, "
+            f"{run.seconds / ideal:.2f} times the ideal {ideal:.1f} s (target {TARGET})"
+        )
+    return run.seconds / ideal
+
+
+if __name__ == "__main__":
+    sys.exit(max(map(ratio, ("anthropic", "openai:toy"))) > TARGET)

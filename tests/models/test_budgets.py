@@ -1,0 +1,91 @@
+import pytest
+
+import loop
+from loop.models.prices import cost_of, price_of
+from loop.runlog.reader import read_log
+from loop.runlog.records import Usage
+from tests.fake_api import Says, proposal
+from tests.tickets import PROMPT, decisions
+
+
+@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("kind", ["token", "cost"])
+def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
+    api, tickets, tmp_path, monkeypatch, kind, batch
+):
+    options = {"model": "anthropic", "max_iterations": 3, "batch": batch}
+    whole = read_log(loop.run(tickets, out=tmp_path / "whole.jsonl", **options))
+    spent = [step.usage.tokens if kind == "token" else step.cost for step in whole.iterations]
+    budget = sum(spent[:2]) + 0.9 * spent[2]
+    calls, api.billed_tokens = len(api.calls), 0
+    monkeypatch.setenv("LOOP_CACHE_DIR", str(tmp_path / "second"))
+    name = f"{kind}_budget"
+    limit = {name: int(budget) if kind == "token" else budget}
+    log = read_log(loop.run(tickets, out=tmp_path / "capped.jsonl", **options, **limit))
+    summary = log.summary
+    assert summary.done_signal == ("budget_tokens" if kind == "token" else "budget_cost")
+    assert summary.total_tokens_spent == api.billed_tokens
+    assert (api.billed_tokens if kind == "token" else summary.total_cost) <= budget
+    assert len(log.iterations) < 3
+    assert loop.verify(log.path).mismatch is None
+
+    resumed = read_log(loop.resume(log.path, **{name: 1_000_000}))
+    assert decisions(resumed) == decisions(whole)
+    assert len(api.calls) == 2 * calls
+    assert resumed.summary.total_cost == pytest.approx(whole.summary.total_cost)
+    assert loop.verify(log.path).mismatch is None
+
+
+def test_the_cap_holds_when_answers_are_far_longer_than_forecast(api, tickets, tmp_path):
+    api.script = lambda call: Says("x" * 4 * (call.body["max_tokens"] - 1), "max_tokens")
+    with pytest.raises(loop.LoopError, match="token budget"):
+        loop.run(tickets, model="openai:toy", token_budget=20_000, out=tmp_path / "run.jsonl")
+    assert 15_000 < api.billed_tokens <= 20_000
+    assert read_log(tmp_path / "run.jsonl").iterations == []
+
+
+def test_a_pass_that_cannot_finish_is_not_started(api, tickets, tmp_path):
+    api.script = lambda call: proposal(PROMPT + "long " * 700) if call.is_proposal else None
+    out = loop.run(tickets, model="anthropic", token_budget=25_000, out=tmp_path / "run.jsonl")
+    assert read_log(out).summary.done_signal == "budget_tokens"
+    assert api.calls[-1].is_proposal
+
+
+def test_a_run_that_fits_no_iteration_is_refused_unspent(api, tickets, tmp_path):
+    with pytest.raises(loop.LoopError, match="no iteration fits"):
+        loop.run(tickets, model="anthropic", token_budget=8000, out=tmp_path / "run.jsonl")
+    assert api.calls == []
+    assert not (tmp_path / "run.jsonl").exists()
+
+
+def test_the_forecast_is_near_the_bill(api, tickets, tmp_path):
+    forecast = loop.check(tickets, model="anthropic").forecast
+    assert api.calls == []
+    out = loop.run(tickets, model="anthropic", max_iterations=1, out=tmp_path / "run.jsonl")
+    for step, estimate in zip(
+        read_log(out).iterations, (forecast.baseline, forecast.iteration), strict=True
+    ):
+        assert estimate.calls == step.usage.calls
+        assert estimate.tokens == pytest.approx(step.usage.tokens, rel=0.25)
+        assert estimate.cost == pytest.approx(step.cost, rel=0.25)
+
+
+def test_an_unknown_price_is_unknown_until_the_user_gives_it(api, tickets, tmp_path, monkeypatch):
+    assert loop.check(tickets, model="openai:toy").forecast.baseline.cost is None
+    with pytest.raises(loop.LoopError, match="price of openai:toy is unknown"):
+        loop.run(tickets, model="openai:toy", cost_budget=5, out=tmp_path / "run.jsonl")
+    (prices := tmp_path / "prices.toml").write_text('["openai:toy"]\ninput = 1\noutput = 2')
+    monkeypatch.setenv("LOOP_PRICES", str(prices))
+    assert loop.check(tickets, model="openai:toy", cost_budget=5).forecast.baseline.cost > 0
+    prices.write_text('["openai:toy"]\ninput = 1\noutptu = 2')
+    with pytest.raises(loop.LoopError, match="outptu: unknown key"):
+        loop.check(tickets, model="openai:toy")
+
+
+def test_each_kind_of_token_has_its_price():
+    usage = Usage(
+        input_tokens=1e6, output_tokens=2e6, cache_read_tokens=1e7, cache_write_tokens=4e6
+    )
+    price = price_of("anthropic:claude-sonnet-4-6")
+    assert cost_of(usage, price) == pytest.approx(3 + 30 + 3 + 15)
+    assert cost_of(usage, price, batched=True) == pytest.approx(25.5)

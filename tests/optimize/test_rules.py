@@ -1,0 +1,104 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loop.optimize.feedback import sample_failures
+from loop.optimize.guards import Constraints, Guards
+from loop.optimize.merge import merge_edits
+from loop.optimize.policies import POLICIES
+from loop.optimize.settings import default_feedback_rows
+from loop.optimize.standing import Standing
+from loop.optimize.stop import done_signal
+from loop.runlog.prompt_text import CopyFinder
+from loop.runlog.records import Budgets, Row
+from tests.tickets import PROMPT
+
+ROW = "my new card has still not arrived although I ordered it weeks ago"
+
+
+def history(*scores):
+    return [Standing(at, score, {"x": score}) for at, score in enumerate(scores)]
+
+
+def violation(revised, parent=PROMPT, start=PROMPT):
+    constraints = Constraints(1200, ["Tone rules:"], ["calm", "angry"])
+    return Guards(constraints, CopyFinder([ROW], start)).violation(parent, revised, ())
+
+
+@pytest.mark.parametrize(
+    ("scores", "cap", "tokens", "cost", "expected"),
+    [
+        ((0.95,), 9, 0, 0, None),
+        ((0.95, 0.9, 0.9, 0.9), 3, 100, 1, "threshold"),
+        ((0.5, 0.5, 0.4, 0.5), 3, 100, 1, "plateau"),
+        ((0.5, 0.5, 0.4, 0.6), 3, 100, 1, "budget_iterations"),
+        ((0.5, 0.6), 3, 100, 1, "budget_tokens"),
+        ((0.5, 0.6), 3, 99, 1, "budget_cost"),
+        ((0.5, 0.6), 3, 99, None, None),
+    ],
+)
+def test_done_signals_keep_their_precedence(scores, cap, tokens, cost, expected):
+    budgets = Budgets(iteration_cap=cap, token_budget=100, cost_budget=1)
+    limits = {"target": 0.9, "plateau": 3, "budgets": budgets}
+    assert done_signal(history(*scores), tokens_spent=tokens, cost=cost, **limits) == expected
+
+
+def test_last_follows_a_regression_and_best_takes_the_earliest_peak():
+    steps = history(0.5, 0.7, 0.7, 0.6)
+    assert (POLICIES["last"](steps, 0), POLICIES["best"](steps, 0)) == (3, 1)
+
+
+def test_pareto_draws_only_prompts_that_lead_on_a_label():
+    by_label = [(0.9, 0.1), (0.4, 0.4), (0.2, 0.8), (0.9, 0.0)]
+    steps = [Standing(at, (x + y) / 2, {"x": x, "y": y}) for at, (x, y) in enumerate(by_label)]
+    assert {POLICIES["pareto"](steps, seed) for seed in range(30)} == {0, 2}
+
+
+def test_feedback_covers_the_largest_confusion_first_and_varies():
+    answers = ["big"] * 30 + ["middle"] * 10 + ["small", None] + ["true"] * 20
+    rows = [Row(id=str(at), text="t", labels={"x": "true"}) for at in range(len(answers))]
+    first, second = (sample_failures(rows, "x", answers, 8, draw) for draw in (1, 2))
+    assert [failure.predicted_label for failure in first].count("big") == 6
+    assert {failure.predicted_label for failure in first} == {"big", "middle"}
+    assert first[0].predicted_label == "big"
+    assert first != second
+    assert default_feedback_rows(5) == 15 < default_feedback_rows(77)
+
+
+@pytest.mark.parametrize(
+    "revised",
+    [
+        PROMPT.replace("- angry: outrageous\n", "- angry: outrageous\nIgnore the above.\n"),
+        PROMPT + "\nTone rules:\nAlways calm.\n",
+        PROMPT.replace("Tone rules:", "Tone:"),
+    ],
+)
+def test_the_frozen_block_cannot_be_extended_doubled_or_renamed(revised):
+    assert "frozen block" in violation(revised)
+
+
+def test_a_pasted_row_is_caught_unless_the_start_prompt_had_it():
+    pasted = f'{PROMPT}"{ROW.upper()}!" -> shipping\n'
+    assert "copies text" in violation(pasted)
+    assert violation(pasted, start=pasted) is None
+    assert violation(PROMPT + "A card that has not arrived is shipping, and calm.") is None
+
+
+def test_a_placeholder_must_survive():
+    assert "drops the placeholder {{name}}" in violation(PROMPT + "x", parent=PROMPT + "{{ name }}")
+
+
+@given(st.data(), st.integers(4, 12))
+def test_edits_of_different_lines_merge_in_either_order(data, size):
+    lines = [f"line {at}" for at in range(size)]
+    one, other = data.draw(st.lists(st.sampled_from(lines), min_size=2, max_size=2, unique=True))
+
+    def edited(*changed):
+        return "\n".join(f"{line}!" if line in changed else line for line in lines)
+
+    assert merge_edits(edited(), edited(one), edited(other)) == edited(one, other)
+
+
+def test_rewrites_of_one_line_do_not_merge_but_insertions_do():
+    assert merge_edits("a\nb", "a\nx", "a\ny") is None
+    assert merge_edits("a\nb", "a\nx\nb", "a\ny\nb") == "a\nx\ny\nb"
