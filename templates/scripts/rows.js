@@ -21,7 +21,7 @@ if (byId("grid")) {
   const bold = (text) => element("b", {}, text);
 
   function movedRow(row, before, after) {
-    const answers = `, answered ${spoken(row.answers[before])} → ${spoken(row.answers[after])}`;
+    const answers = `, answered ${spoken(row.answers[before])}, then ${spoken(row.answers[after])}`;
     const meta = element("p", { className: "meta" }, `${row.id} · labelled `, bold(row.label), answers);
     return element("li", {}, meta, row.text);
   }
