@@ -38,8 +38,9 @@ lint: install ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-docs: install ## Regenerate the command reference
+docs: install ## Regenerate the command reference and the log's JSON Schema
 	$(BIN)/python -m tests.commands.reference
+	$(BIN)/python -m loop.runlog.schema > docs/log-format.schema.json
 
 lock: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear .venv

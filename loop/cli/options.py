@@ -1,11 +1,11 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from loop.optimize.settings import LOCAL_CANDIDATES, PAID_CANDIDATES, Settings
+from loop.optimize.settings import LOCAL_SEARCH, PAID_SEARCH, Settings
 
 DEFAULTS = Settings()
 
@@ -32,12 +32,19 @@ CostBudget = Annotated[
 Concurrency = Annotated[int | None, typer.Option(metavar="N", help="The most calls at once.")]
 Retries = Annotated[int, typer.Option(metavar="N", help="Retries of a call before the run pauses.")]
 Batch = Annotated[bool, typer.Option("--batch", help="Classify by Message Batches, at half price.")]
+Policy = Annotated[
+    Literal["last", "best", "pareto"] | None,
+    typer.Option(
+        help=f"Which prompt each edit builds on. Default: {LOCAL_SEARCH.policy} on local models, "
+        f"{PAID_SEARCH.policy} on others."
+    ),
+]
 Candidates = Annotated[
     int | None,
     typer.Option(
         metavar="N",
-        help=f"Proposals raced in each iteration. Default: {LOCAL_CANDIDATES} on local models, "
-        f"{PAID_CANDIDATES} on others.",
+        help=f"Proposals raced in each iteration. Default: {LOCAL_SEARCH.candidates} on local "
+        f"models, {PAID_SEARCH.candidates} on others.",
     ),
 ]
 MaxPromptChars = Annotated[

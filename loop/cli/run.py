@@ -48,9 +48,7 @@ def run(
     concurrency: options.Concurrency = DEFAULTS.concurrency,
     retries: options.Retries = DEFAULTS.retries,
     batch: options.Batch = False,
-    policy: Annotated[
-        Literal["last", "best", "pareto"], typer.Option(help="Which prompt each edit builds on.")
-    ] = DEFAULTS.policy,
+    policy: options.Policy = None,
     candidates: options.Candidates = None,
     max_prompt_chars: options.MaxPromptChars = None,
 ) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-SMALLEST_SAMPLE = 50
+SMALLEST_SAMPLE = 100
 FIRST_SHARE = 1 / 8
 
 

@@ -105,12 +105,9 @@ class Search:
 def _merged(prompt: str, first: Candidate, second: Candidate) -> Candidate:
     one, other = first.proposal, second.proposal
     rationale = (
-        "This merges two edits that helped different labels on a sample of A.\n\n"
-        f"The first: {one.rationale}\n\nThe second: {other.rationale}"
+        f"{one.rationale}\n\nIt was merged with another candidate, which helped other labels on a "
+        f"sample of A ({other.summary}). That one's request is with the rejected proposals."
     )
-    failures = {failure.id: failure for failure in first.failures_read + second.failures_read}
-    return Candidate(
-        Proposal(prompt, rationale, f"Merged: {one.summary} + {other.summary}"),
-        list(failures.values()),
-        f"{first.request}\n\n{second.request}",
+    return replace(
+        first, proposal=Proposal(prompt, rationale, f"{one.summary}, and merged in a second edit")
     )

@@ -1,6 +1,6 @@
 """What a user may set for a run, and the defaults."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -9,9 +9,16 @@ from loop.models.client import DEFAULT_CONCURRENCY
 from loop.models.retry import DEFAULT_RETRIES
 
 PROPOSAL_ATTEMPTS = 3
-# Rows cost nothing on a local model. On a paid one, every extra candidate is on the bill.
-LOCAL_CANDIDATES = 4
-PAID_CANDIDATES = 1
+
+
+class SearchDefaults(NamedTuple):
+    policy: str
+    candidates: int
+
+
+# docs/search.md gives the measurements and the reasons behind these.
+LOCAL_SEARCH = SearchDefaults("last", 4)
+PAID_SEARCH = SearchDefaults("best", 1)
 
 
 class Settings(BaseModel):
@@ -26,7 +33,7 @@ class Settings(BaseModel):
     concurrency: int = Field(default=DEFAULT_CONCURRENCY, ge=1, le=256)
     retries: int = Field(default=DEFAULT_RETRIES, ge=0)
     batch: bool = False
-    policy: Literal["last", "best", "pareto"] = "best"
+    policy: Literal["last", "best", "pareto"] | None = None
     candidates: int | None = Field(default=None, ge=1, le=32)
     max_prompt_chars: int | None = Field(default=None, ge=1)
 

@@ -37,7 +37,9 @@ def plan_run(task: Task, model: str | UserFunction, proposer: str | None, s: Set
         raise LoopError("--batch uses Message Batches, so it needs an anthropic model")
     spec, labels = task.spec, len(task.spec.axes[task.spec.primary_axis].labels)
     cap = s.max_prompt_chars or defaults.default_prompt_cap(task.prompt, labels)
-    free = is_local(name) and is_local(proposer)
+    search = (
+        defaults.LOCAL_SEARCH if is_local(name) and is_local(proposer) else defaults.PAID_SEARCH
+    )
     metadata = RunMetadata(
         run_id=uuid.uuid4().hex,
         timestamp=now(),
@@ -49,8 +51,8 @@ def plan_run(task: Task, model: str | UserFunction, proposer: str | None, s: Set
         credit=spec.data.credit,
         notices=task.notices,
         iteration_cap=s.max_iterations,
-        candidates=s.candidates
-        or (defaults.LOCAL_CANDIDATES if free else defaults.PAID_CANDIDATES),
+        policy=s.policy or search.policy,
+        candidates=s.candidates or search.candidates,
         proposal_attempts=defaults.PROPOSAL_ATTEMPTS,
         feedback_rows=defaults.default_feedback_rows(labels),
         max_prompt_chars=cap,
@@ -59,7 +61,13 @@ def plan_run(task: Task, model: str | UserFunction, proposer: str | None, s: Set
         start_prompt=task.prompt,
         axes=spec.logged_axes,
         rows=task.rows,
-        **s.model_dump(exclude={"max_iterations", "candidates", "max_prompt_chars", "retries"}),
+        seed=s.seed,
+        target=s.target,
+        plateau=s.plateau,
+        token_budget=s.token_budget,
+        cost_budget=s.cost_budget,
+        concurrency=s.concurrency,
+        batch=s.batch,
     )
     return Plan.of(metadata)
 

@@ -165,7 +165,7 @@ class Iteration(Record):
     confusion_stats: dict[str, int] = {}
     """The parent's errors on A, keyed `truth->answer`."""
     proposer_request: str | None = None
-    """The exact text sent. For a merge of two candidates, both requests in turn."""
+    """The exact text sent. For a merge of two candidates, that of the first."""
     agent_rationale: str | None = None
     edit_summary: str | None = None
     rejected_proposals: list[Rejection] = []

@@ -30,6 +30,7 @@ def test_the_default_task_makes_edits_and_names_its_signal(run):
     log = run("defense-news", "local")
     assert len(log.iterations) >= 3
     assert log.summary.done_signal in ("threshold", "plateau", "budget_iterations")
+    assert all(0 < len(step.failures_read) <= 15 for step in log.iterations[1:])
     assert all(step.region_guardrail for step in log.iterations)
     assert "embedding model" in log.metadata.model_note
     assert "phrase-mining proposer, not a language model" in log.metadata.model_note
@@ -48,7 +49,7 @@ def test_nothing_of_b_or_c_reaches_the_proposer(run, api, policy, candidates):
     markers = {s: [row.text.split()[-1] for row in rows] for s, rows in log.metadata.rows.items()}
     assert any(marker in text for marker in markers["A"] for text in sent)
     assert not [m for m in markers["B"] + markers["C"] for text in sent if m in text]
-    assert all(step.proposer_request.startswith(tuple(sent)) for step in log.iterations[1:])
+    assert all(step.proposer_request in sent for step in log.iterations[1:])
 
 
 def test_the_proposer_learns_of_earlier_edits_by_their_effect_on_a(run, api):
@@ -154,7 +155,7 @@ def test_edits_that_help_different_labels_are_merged(run, api):
     edits = [PROMPT.replace(f"- {label}:", f"- {label}: {' '.join(CUES[label])}") for label in CUES]
     proposing(api, lambda call: proposal(edits.pop()))
     step = run(model="anthropic", candidates=2, max_iterations=1).iterations[1]
-    assert step.edit_summary.startswith("Merged")
+    assert "merged" in step.edit_summary
     assert "lockout" in step.prompt and "courier" in step.prompt
     assert [rejection.stage for rejection in step.rejected_proposals] == ["race", "race"]
 
