@@ -141,7 +141,9 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
     ]
     if chart.shows_target:
         place = {"xref": "paper", "x": 0.05, "yref": "y", "y": chart.target, "xanchor": "left"}
-        notes.append(place | {"text": f"target {chart.target:g}", "font": {"color": "var(--b)"}})
+        notes.append(
+            place | {"text": f"target for B: {chart.target:g}", "font": {"color": "var(--b)"}}
+        )
     for level, text in chart.gap_labels.items():
         place = {"x": timeline.best, "yref": "y", "y": level, "yanchor": "middle", "text": text}
         is_left = timeline.percent(timeline.best) > 65
