@@ -9,9 +9,8 @@ from loop.errors import LoopError
 from loop.models.client import Client, Progress, no_progress
 from loop.models.messages import Request
 from loop.runlog.prompt_text import text_key
+from loop.runlog.records import Labels
 
-# Axis -> its labels.
-Labels = Mapping[str, Sequence[str]]
 # Axis -> a label, or `None` for a refusal or an answer outside the label set.
 Answer = dict[str, str | None]
 UserFunction = Callable[[str, str], str | Mapping[str, str | None] | None]

@@ -1,6 +1,8 @@
 """A run as the terminal shows it."""
 
 import shlex
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +25,15 @@ _LONGEST_EDIT = 120
 
 def quoted(path: Path) -> str:
     return shlex.quote(str(path))
+
+
+def program(name: str = "loop") -> str:
+    """How to type a command. Under `make`, it is in a folder that is not on PATH."""
+    started_as = Path(sys.argv[0])
+    if started_as.name != "loop" or shutil.which(name):
+        return name
+    path = started_as.with_name(name).absolute()
+    return quoted(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def forecast_lines(forecast: Forecast) -> list[str]:
@@ -65,6 +76,8 @@ class RunDisplay(Observer):
             warn(metadata.model_note)
         for notice in metadata.notices:
             self.notice(notice)
+        if metadata.target and metadata.target > 1:
+            self.notice("macro-F1 is at most 1, so the target will never be reached")
         if forecast:
             warn("\n".join(forecast_lines(forecast)))
 
@@ -114,7 +127,7 @@ def watched() -> Iterator[RunDisplay]:
         interrupted = isinstance(error, KeyboardInterrupt)
         paused = isinstance(error, Outage | BudgetReached)
         warn("interrupted" if interrupted else f"{'paused' if paused else 'error'}: {error}")
-        command = f"loop resume {quoted(display.log)}"
+        command = f"{program()} resume {quoted(display.log)}"
         if isinstance(error, BudgetReached):
             command += (
                 " --token-budget N" if error.signal == "budget_tokens" else " --cost-budget USD"

@@ -11,7 +11,7 @@ from loop.analysis import wording
 from loop.cli import options
 from loop.cli.console import out as stdout
 from loop.cli.console import plain, say
-from loop.cli.display import quoted, watched
+from loop.cli.display import program, quoted, watched
 from loop.cli.options import DEFAULTS
 from loop.errors import LoopError
 from loop.runlog.reader import read_log
@@ -142,7 +142,7 @@ def _print_ending(path: Path) -> None:
     say(analysis.report(log).headline)
     say(f"Log: {path}")
     in_runs = path.resolve().parent == Path("runs").resolve()
-    say(f"Next: loop report {quoted(path)}")
-    say(f"      loop-site build{'' if in_runs else ' ' + quoted(path)}")
+    say(f"Next: {program()} report {quoted(path)}")
+    say(f"      {program('loop-site')} build{'' if in_runs else ' ' + quoted(path)}")
     if flag := _RAISE.get(summary.done_signal):
-        say(f"      loop resume {quoted(path)} {flag}")
+        say(f"      {program()} resume {quoted(path)} {flag}")

@@ -13,11 +13,11 @@ from loop import api
 from loop.cli import options
 from loop.cli.console import out as stdout
 from loop.cli.console import plain, print_json, say, warn
-from loop.cli.display import forecast_lines, quoted
+from loop.cli.display import forecast_lines, program, quoted
 from loop.cli.options import DEFAULTS
 from loop.metrics.power import CHANGED_SHARE
 from loop.optimize.preview import MEASURABLE_ROWS, Preview
-from loop.task.spec import DEFAULT_TASK
+from loop.task.spec import DEFAULT_TASK, read_spec
 from loop.task.text_files import read_prompt
 
 commands = typer.Typer()
@@ -56,8 +56,9 @@ def init(
         sheet=sheet,
     )
     say(f"Wrote {out / 'task.toml'}, with the prompt and the data beside it.")
+    say(f"The text is the column {read_spec(out).text_column!r}.")
     _print_preview(api.check(out))
-    say(f"Next: loop run {quoted(out)}")
+    say(f"Next: {program()} run {quoted(out)}")
 
 
 @commands.command()

@@ -59,7 +59,7 @@ def spend_cap_reached(message: str) -> LoopError:
 
 def redact(text: str) -> str:
     """Servers and proxies sometimes echo the key that they were sent."""
-    for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
+    for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"):
         # Local servers take a short word as their key, which may well occur in honest text.
         if len(key := os.environ.get(name, "").strip()) >= 8:
             text = text.replace(key, f"[{name}]")

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from loop.classify import (
     Classifier,
     FunctionClassifier,
-    Labels,
     LanguageModelClassifier,
     UserFunction,
 )
@@ -22,7 +21,7 @@ from loop.optimize.proposers import Proposer
 from loop.optimize.proposers.language_model import LanguageModelProposer
 from loop.optimize.proposers.phrases import PhraseProposer
 from loop.optimize.settings import Settings
-from loop.runlog.records import Price
+from loop.runlog.records import Labels, Price, RunSummary
 
 FUNCTION_PREFIX = "python:"
 
@@ -70,12 +69,12 @@ class Equipment(ExitStack):
             return PhraseProposer(load_embedder(model))
         return LanguageModelProposer(self._client(Client, model))
 
-    def ledger(self, run_id: str) -> Ledger:
+    def ledger(self, run_id: str, last_stop: RunSummary | None = None) -> Ledger:
         cache = ReplyCache() if self._paid else None
         if cache:
             self.callback(cache.close)
         priced = None not in self._prices.values()
-        return Ledger(self._meter, run_id, priced, cache.paid_by if cache else None)
+        return Ledger(self._meter, run_id, priced, cache, last_stop)
 
     def _client(self, kind: type[Client], model: str) -> Client:
         self._paid = True

@@ -15,7 +15,7 @@ from loop.optimize.settings import Settings, parse_settings
 from loop.runlog.assemble import now, total_cost
 from loop.runlog.journal import Journal
 from loop.runlog.reader import RunLog, read_log
-from loop.runlog.records import Budgets, RunResumed
+from loop.runlog.records import Budgets, RunResumed, RunSummary
 
 
 def resume_run(
@@ -50,7 +50,8 @@ def resume_run(
         with Equipment(settings, metadata.prices, meter) as equipment:
             classifier = equipment.classifier(metadata.model, plan.labels, function)
             proposer = equipment.proposer(plan.proposer)
-            ledger = equipment.ledger(plan.run_id)
+            stops = [record for record in log.records.values() if isinstance(record, RunSummary)]
+            ledger = equipment.ledger(plan.run_id, stops[-1] if stops else None)
             if changed:
                 journal.append(RunResumed(**dict(budgets), timestamp=now()))
             observer.writing(path)

@@ -26,7 +26,7 @@ class Settings(BaseModel):
 
     seed: int = Field(default=42, ge=0, lt=2**53)
     max_iterations: int = Field(default=8, ge=0)
-    target: float = Field(default=0.9, gt=0)
+    target: float = Field(default=0.9, ge=0)
     plateau: int = Field(default=3, ge=1)
     token_budget: int = Field(default=2_000_000, ge=1)
     cost_budget: float | None = Field(default=None, gt=0)

@@ -1,5 +1,6 @@
 """The records of log format 1. `None` means not measured, never zero."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,6 +13,8 @@ Role = Literal["primary", "tracked", "guardrail"]
 DoneSignal = Literal[
     "threshold", "plateau", "budget_iterations", "budget_tokens", "budget_cost", "proposer_failed"
 ]
+# Axis name -> its labels.
+Labels = Mapping[str, Sequence[str]]
 # Axis name -> one answer per row, in row order.
 AxisAnswers = dict[str, list[str | None]]
 
@@ -207,6 +210,8 @@ class RunSummary(Record):
     total_tokens_spent: int | None = None
     """Includes what an unfinished last round spent."""
     total_cost: float | None = None
+    unfinished_usage: Usage | None = None
+    """That round's part of the total."""
     shortfall: float | None = None
     """For a budget that stopped a round midway: the tokens or dollars that the next step needed."""
     proposals_tried: int | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 import tomli_w
 
 from loop.errors import LoopError
-from loop.runlog.prompt_text import words
+from loop.runlog.prompt_text import text_key, words
 from loop.task import columns
 from loop.task.spec import TASK_FILE
 from loop.task.table import Table, read_table
@@ -67,6 +67,12 @@ def _choose_columns(
     label_ats = [train.require(name) for name in labels] or [columns.label_column(train, text_at)]
     if text_at in label_ats:
         raise LoopError(f"the column {train.header[text_at]!r} cannot be both text and label")
+    name = text_key(train.header[label_ats[0]])
+    if not labels and any(text_key(cells[label_ats[0]]) == name for _, cells in train.rows):
+        raise LoopError(
+            f"{train.path} seems to have no header, since {name!r} is also a label. Add a row "
+            "that names the columns, or confirm this one with --label"
+        )
     for table in tables[1:]:
         table.require(train.header[text_at])
         table.require(train.header[label_ats[0]])
@@ -74,7 +80,8 @@ def _choose_columns(
     id_name = None if id_at is None else train.header[id_at]
     if id_name and any(table.find(id_name) is None for table in tables):
         id_name = None
-    axes = {train.header[at]: columns.collect_labels(tables, train.header[at]) for at in label_ats}
+    names = [text_key(train.header[at]) for at in label_ats]
+    axes = {name: columns.collect_labels(tables, name) for name in names}
     return {"text_column": train.header[text_at], "id_column": id_name}, axes
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from loop.errors import LoopError
 from loop.runlog.prompt_text import text_key
-from loop.task.limits import MAX_CELL_CHARS, MAX_ROWS, MAX_UNPACKED_BYTES
+from loop.task.limits import MAX_CELL_CHARS, MAX_COLUMNS, MAX_ROWS, MAX_UNPACKED_BYTES
 from loop.task.text_files import read_bytes, read_text
 
 # A row's number, as a spreadsheet shows it, and its cells.
@@ -81,6 +81,8 @@ def _within_limits(path: Path, lines: Iterable[Line]) -> Iterator[Line]:
     for count, (number, cells) in enumerate(lines):
         if count > MAX_ROWS:
             raise LoopError(f"{path} is over the limit of {MAX_ROWS:,} rows")
+        if any(cells[MAX_COLUMNS:]):
+            raise LoopError(f"{path}, row {number}: over the limit of {MAX_COLUMNS:,} columns")
         if max(map(len, cells), default=0) > MAX_CELL_CHARS:
             raise LoopError(f"{path}, row {number}: a cell is over {MAX_CELL_CHARS:,} characters")
         yield number, cells
@@ -104,7 +106,10 @@ def _split_header(
                 f"{path}, row {number}: {len(cells)} cells, but the header has {width}. "
                 "Look for a missing cell, or for a separator or line break outside quotes"
             )
-        rows.append((number, cells[:width]))
+        if cells == header:
+            notices.append(f"{path.name}: left out row {number}, which repeats the header")
+        else:
+            rows.append((number, cells[:width]))
     return header[:width], rows
 
 

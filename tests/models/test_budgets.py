@@ -51,6 +51,15 @@ def test_a_pass_that_cannot_finish_is_not_started(api, tickets, tmp_path):
     assert api.calls[-1].is_proposal
 
 
+def test_a_cut_short_round_still_counts_when_the_cache_is_gone(api, tickets, tmp_path, monkeypatch):
+    api.script = lambda call: proposal(PROMPT + "long " * 700) if call.is_proposal else None
+    out = loop.run(tickets, model="anthropic", token_budget=25_000, out=tmp_path / "run.jsonl")
+    monkeypatch.setenv("LOOP_CACHE_DIR", str(tmp_path / "elsewhere"))
+    loop.resume(out, token_budget=500_000, max_iterations=1)
+    assert read_log(out).summary.total_tokens_spent == api.billed_tokens
+    assert loop.verify(out).mismatch is None
+
+
 def test_a_run_that_fits_no_iteration_is_refused_unspent(api, tickets, tmp_path):
     with pytest.raises(loop.LoopError, match="no iteration fits"):
         loop.run(tickets, model="anthropic", token_budget=8000, out=tmp_path / "run.jsonl")

@@ -20,7 +20,7 @@ def test_columns_and_labels_are_found_with_no_configuration(tmp_path):
     rows[0]["Queue"] = " Billing "
     out = loop.init(write_csv(tmp_path / "desk.csv", rows), tmp_path / "task")
     spec = read_spec(out)
-    assert (spec.text_column, spec.id_column, spec.primary_axis) == ("Body", "Ticket ID", "Queue")
+    assert (spec.text_column, spec.id_column, spec.primary_axis) == ("Body", "Ticket ID", "queue")
     assert loop.check(out).labels == {"billing": 12, "login": 12, "shipping": 12}
     assert "- shipping:" in (out / "prompt.md").read_text()
 
@@ -34,8 +34,8 @@ def test_an_ambiguous_column_lists_the_candidates_and_the_flag(tmp_path):
     assert not (tmp_path / "task").exists()
     spec = read_spec(loop.init(data, tmp_path / "task", text="body", label=["mood", "queue"]))
     assert {name: axis.role for name, axis in spec.axes.items()} == {
-        "Mood": "primary",
-        "Queue": "tracked",
+        "mood": "primary",
+        "queue": "tracked",
     }
 
 
@@ -48,6 +48,13 @@ def test_a_test_file_and_a_prompt_of_the_same_names_are_kept(tmp_path):
     out = loop.init(tmp_path / "old" / "rows.csv", tmp_path / "task", label="topic", **files)
     assert loop.check(out).splits["C"].rows == 15
     assert (out / "prompt.md").read_text() == "My own prompt."
+
+
+def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path):
+    data = tmp_path / "rows.csv"
+    data.write_text("".join(f'"{row["text"]}",{row["topic"]}\n' for row in ticket_rows(36)))
+    with pytest.raises(loop.LoopError, match="seems to have no header"):
+        loop.init(data, tmp_path / "task")
 
 
 def test_nothing_is_overwritten(tmp_path):

@@ -71,6 +71,7 @@ SAVED_AS = {
     "tabs.tsv": delimited([HEADER, *ROWS], "\t"),
     "title.csv": delimited([["Tickets", "", ""], ["Exported", "May", "2026"], [], HEADER, *ROWS]),
     "gaps.csv": delimited([HEADER, ROWS[0], [], ["", "", ""], *ROWS[1:], []]),
+    "joined.csv": delimited([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
     "headers.csv": delimited([[" ID", "Text ", "LABEL", ""], *([*row, ""] for row in ROWS)]),
     "lines.jsonl": json_lines(ROWS).replace('"1.10"', "1.10").replace('"3"', "3"),
     "book.xlsx": workbook([["Tickets"], [], HEADER, [1, *ROWS[0][1:]], [], *ROWS[1:]]),
@@ -145,7 +146,12 @@ def test_an_ambiguous_file_is_refused_with_its_row_and_cause(read, name, content
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(table_module, "MAX_ROWS"), (table_module, "MAX_CELL_CHARS"), (text_files, "MAX_FILE_BYTES")],
+    [
+        (table_module, "MAX_ROWS"),
+        (table_module, "MAX_COLUMNS"),
+        (table_module, "MAX_CELL_CHARS"),
+        (text_files, "MAX_FILE_BYTES"),
+    ],
 )
 def test_input_past_a_limit_is_refused(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from loop.models.client import Progress, no_progress
-from loop.models.local.cues import Labels, read_cues
+from loop.models.local.cues import read_cues
 from loop.models.local.embedders import Embedder, unit
+from loop.runlog.records import Labels
 
 _ROWS_AT_ONCE = 256
 

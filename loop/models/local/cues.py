@@ -1,12 +1,10 @@
 """What a prompt says about each label: its definition, the rules that name it, its examples."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from loop.runlog.prompt_text import text_key, words
-
-Labels = Mapping[str, Sequence[str]]
+from loop.runlog.records import Labels
 
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 _HEAD_END = re.compile(r"[:：=]|\s[-–—]\s|$")
