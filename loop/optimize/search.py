@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from math import ceil
 from typing import Literal
 
 from loop.metrics.classification import Answers
@@ -65,8 +66,12 @@ class Search:
 
     def _feedback(self, salt: str) -> Feedback:
         draw = int.from_bytes(hashlib.sha256(salt.encode()).digest()[:6])
+        limit = self.feedback_rows
+        if self.rejections:
+            # Where all the failures fit, only leaving some out makes a retry differ.
+            limit = min(limit, ceil(sum(self.briefing.confusions.values()) * 2 / 3))
         failures = sample_failures(
-            self.race.a_rows, self.race.axis, self.parent_answers, self.feedback_rows, draw
+            self.race.a_rows, self.race.axis, self.parent_answers, limit, draw
         )
         reasons = list(dict.fromkeys(rejection.reason for rejection in self.rejections))
         return replace(self.briefing, failures=failures, rejections=reasons, draw=draw)

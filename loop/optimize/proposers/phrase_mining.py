@@ -1,16 +1,14 @@
 """Chooses the phrases that move misread texts toward their true label, at least harm to others."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from loop.models.local.embedders import FUNCTION_WORDS, Embedder, Vectors, unit
-from loop.runlog.prompt_text import SHORTEST_COPY, WORD, text_key
+from loop.models.local.embedders import Embedder, Vectors, unit
+from loop.optimize.proposers.phrase_finding import phrases_in
 from loop.runlog.records import Failure
 
-LONGEST_PHRASE = SHORTEST_COPY - 1
 SHORTLIST_PER_FAILURE = 4
 PHRASES_PER_LABEL = 3
 # Turns cosines into log-odds.
@@ -21,8 +19,6 @@ CUE_WEIGHT = 0.3
 # A shortlisted phrase is like its row, like its label, and unlike the label given instead.
 OWN_PULL = 2.0
 RIVAL_PUSH = 1.2
-
-_CLAUSE_END = re.compile(r"[,;:!?()\[\]{}\"“”<>\n。，；：！？、]|\.(?:\s|$)|\s[-–—]+\s")
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,7 @@ class _Fit:
 
     def shortlist(self, text: str, label: int) -> list[str]:
         """Ranks phrases by their words' vectors, since embedding every phrase is slow."""
-        phrases = _phrases(text)
+        phrases = phrases_in(text)
         if not phrases:
             return []
         vocabulary = list(dict.fromkeys(word for parts in phrases.values() for word in parts))
@@ -106,29 +102,3 @@ class _Fit:
 
     def _odds_of(self, sums: Vectors) -> np.ndarray:
         return np.exp(SHARPNESS * (self._points @ unit(sums).T).astype(np.float64))
-
-
-def _phrases(text: str) -> dict[str, list[str]]:
-    """Phrase -> its content words. None crosses a clause, or holds a number or a name."""
-    names = _names(text)
-    phrases = {}
-    for clause in _CLAUSE_END.split(text_key(text)):
-        found = list(WORD.finditer(clause))
-        for start in range(len(found)):
-            for end in range(start + 1, min(len(found), start + LONGEST_PHRASE) + 1):
-                parts = [match[0] for match in found[start:end]]
-                phrase = clause[found[start].start() : found[end - 1].end()]
-                loose_end = parts[0] in FUNCTION_WORDS or parts[-1] in FUNCTION_WORDS
-                particular = re.search(r"\d", phrase) or not names.isdisjoint(parts)
-                if not loose_end and not particular and len(phrase) <= 60:
-                    phrases[phrase] = [word for word in parts if word not in FUNCTION_WORDS]
-    return phrases
-
-
-def _names(text: str) -> set[str]:
-    """Capitalized words after the first, unless the text is a headline full of them."""
-    later = WORD.findall(text)[1:]
-    capitalized = [word for word in later if word[0].isupper() and word[1:].islower()]
-    if len(capitalized) > len(later) / 2:
-        return set()
-    return set(map(text_key, capitalized)) - FUNCTION_WORDS
