@@ -11,7 +11,9 @@ from benchmarks.search.summary import Traces, mean_and_interval, plot, print_tab
 from benchmarks.search.trial import Trial
 
 TASKS = ["defense-news-public=10", "banking77=3"]
-OURS, PLAIN, GEPA, MATCHED = "loop-replay", "Plain loop", "GEPA", "GEPA, large minibatch"
+OURS, SINGLE, PLAIN = "loop-replay", "loop-replay, one candidate", "Plain loop"
+GEPA, MATCHED = "GEPA", "GEPA, large minibatch"
+PLAIN_FAILURES = 15
 HEADER = ["Gain (95% interval)", "B minus C", "Row evaluations", "Prompt characters"]
 
 app = typer.Typer(add_completion=False)
@@ -52,7 +54,11 @@ def compare(
     for task in tasks:
         seeded = trials(task, model, validation, token_budget)
         ours = [trial.run() for trial in seeded]
-        traces = {OURS: ours, PLAIN: [trial.run(policy="last", candidates=1) for trial in seeded]}
+        traces = {
+            OURS: ours,
+            SINGLE: [trial.run(candidates=1) for trial in seeded],
+            PLAIN: [trial.run(PLAIN_FAILURES, policy="last", candidates=1) for trial in seeded],
+        }
         for name in (GEPA, MATCHED):
             traces[name] = [
                 run_gepa(trial, 2 * trace.evaluations, matched=name == MATCHED)
@@ -66,7 +72,8 @@ def compare(
 
 def _print_comparison(title: str, traces: Traces) -> None:
     ours, rows = traces[OURS], []
-    arms = [(OURS, inf), (PLAIN, inf), (GEPA, 1), (GEPA, 2), (MATCHED, 1), (MATCHED, 2)]
+    arms = [(name, inf) for name in (OURS, SINGLE, PLAIN)]
+    arms += [(name, multiple) for name in (GEPA, MATCHED) for multiple in (1, 2)]
     for name, multiple in arms:
         budgets = [multiple * trace.evaluations for trace in ours]
         leads = [

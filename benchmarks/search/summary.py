@@ -44,7 +44,13 @@ def plot(results: Mapping[str, Traces], ours: str, out: Path) -> None:
     from plotly.subplots import make_subplots
 
     figure = make_subplots(cols=len(results), subplot_titles=list(results))
-    styles = [("#1f5fa8", "solid"), ("#555", "dot"), ("#b8541a", "dash"), ("#7a4b9c", "dashdot")]
+    styles = [
+        ("#1f5fa8", "solid"),
+        ("#6fa3d8", "longdash"),
+        ("#555", "dot"),
+        ("#b8541a", "dash"),
+        ("#7a4b9c", "dashdot"),
+    ]
     for column, by_method in enumerate(results.values(), 1):
         most = 2 * fmean(trace.evaluations for trace in by_method[ours])
         budgets = [most * step / 60 for step in range(61)]

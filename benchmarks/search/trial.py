@@ -56,11 +56,14 @@ class Trial:
         settings = parse_settings(seed=self.seed, token_budget=self.token_budget, **options)
         return plan_run(split_task(folder, spec, self.seed), self.model, None, settings)
 
-    def run(self, **options: Any) -> Trace:
+    def run(self, feedback_rows: int | None = None, **options: Any) -> Trace:
         """Every row is counted, the races and the report-only passes over C included."""
+        plan = self.plan(**options)
+        if feedback_rows:
+            plan = Plan.of(plan.metadata.model_copy(update={"feedback_rows": feedback_rows}))
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "run.jsonl")
-            start_run(self.plan(**options), parse_settings(**options), out, None, Observer())
+            start_run(plan, parse_settings(**options), out, None, Observer())
             steps = read_log(out).iterations
         spent = list(accumulate(step.row_evaluations or 0 for step in steps))
         points = [

@@ -4,13 +4,14 @@ import json
 from dataclasses import dataclass
 
 from loop.classify import classification_requests
-from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens
+from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
+from loop.models.messages import Request
 from loop.models.prices import cost_of
 from loop.optimize.feedback import Feedback, sample_failures
 from loop.optimize.heats import heats
 from loop.optimize.plan import Plan
 from loop.optimize.proposers.language_model import proposal_request
-from loop.runlog.records import Usage
+from loop.runlog.records import Budgets, Usage
 
 _RATIONALE_TOKENS = 200
 
@@ -39,13 +40,12 @@ def forecast(plan: Plan) -> Forecast | None:
         return None
     start = plan.metadata.start_prompt
     baseline = _estimate(plan, _scoring(plan, start, 0), Usage())
-    shortest, longest = (
-        _estimate(plan, _scoring(plan, prompt, _race_rows(plan)), _proposing(plan, prompt))
-        for prompt in (start, start.ljust(plan.constraints.max_chars))
-    )
-    return Forecast(
-        baseline, shortest, _fit(plan, baseline, shortest), _fit(plan, baseline, longest)
-    )
+    rounds, fits = [], []
+    for prompt in (start, start.ljust(plan.constraints.max_chars)):
+        each = _estimate(plan, _scoring(plan, prompt, _race_rows(plan)), _proposing(plan, prompt))
+        rounds.append(each)
+        fits.append(_fit(plan.metadata, baseline, each, _reserved_to_propose(plan, prompt)))
+    return Forecast(baseline, rounds[0], fits[0], fits[1])
 
 
 def _is_paid(model: str) -> bool:
@@ -71,19 +71,29 @@ def _race_rows(plan: Plan) -> int:
     return sum(heat.rows * (heat.entrants - heat.survivors) for heat in schedule)
 
 
+def _proposal_request(plan: Plan, prompt: str) -> Request:
+    a_rows = plan.rows["A"]
+    failures = sample_failures(a_rows, plan.axis, [None] * len(a_rows), plan.feedback_rows, 0)
+    return proposal_request(
+        Feedback(prompt, plan.axis, plan.labels, failures, {}, plan.constraints)
+    )
+
+
 def _proposing(plan: Plan, prompt: str) -> Usage:
     if not _is_paid(plan.proposer):
         return Usage()
-    a_rows = plan.rows["A"]
-    failures = sample_failures(a_rows, plan.axis, [None] * len(a_rows), plan.feedback_rows, 0)
-    request = proposal_request(
-        Feedback(prompt, plan.axis, plan.labels, failures, {}, plan.constraints)
-    )
     return Usage(
         calls=plan.candidates,
-        input_tokens=plan.candidates * likely_input_tokens(request),
+        input_tokens=plan.candidates * likely_input_tokens(_proposal_request(plan, prompt)),
         output_tokens=plan.candidates * (len(prompt) // CHARS_PER_TOKEN + _RATIONALE_TOKENS),
     )
+
+
+def _reserved_to_propose(plan: Plan, prompt: str) -> Amount:
+    if not _is_paid(plan.proposer):
+        return Amount()
+    request = _proposal_request(plan, prompt)
+    return worst_case(request, request.max_tokens, plan.metadata.prices.get(plan.proposer), False)
 
 
 def _estimate(plan: Plan, scoring: Usage, proposing: Usage) -> Estimate:
@@ -95,12 +105,17 @@ def _estimate(plan: Plan, scoring: Usage, proposing: Usage) -> Estimate:
     return Estimate(total.calls, total.tokens, cost)
 
 
-def _fit(plan: Plan, baseline: Estimate, each: Estimate) -> int:
-    """-1 if not even the baseline fits."""
-    limits, first = plan.metadata, Amount(baseline.tokens, baseline.cost or 0)
+def _fit(limits: Budgets, baseline: Estimate, each: Estimate, reserved: Amount) -> int:
+    """-1 if not even the baseline fits. A round starts only if its reservation fits too."""
+
+    def rounds(left: float, cost: float, reservation: float) -> int:
+        return -1 if left < 0 else max(0, int((left - max(0, reservation - cost)) // cost))
+
     counts = [limits.iteration_cap or 0]
     if limits.token_budget is not None:
-        counts.append((limits.token_budget - first.tokens) // each.tokens)
+        counts.append(rounds(limits.token_budget - baseline.tokens, each.tokens, reserved.tokens))
     if limits.cost_budget is not None and each.cost:
-        counts.append(int((limits.cost_budget - first.dollars) // each.cost))
-    return max(-1, min(counts))
+        counts.append(
+            rounds(limits.cost_budget - (baseline.cost or 0), each.cost, reserved.dollars)
+        )
+    return min(counts)

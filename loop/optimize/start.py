@@ -84,8 +84,9 @@ def start_run(
     if expected and expected.iterations_fit < min(1, settings.max_iterations):
         tokens = expected.baseline.tokens + expected.iteration.tokens
         raise LoopError(
-            f"no iteration fits the budget: the baseline and one edit need about {tokens:,} "
-            "tokens. Raise --token-budget or --cost-budget. Nothing was spent"
+            f"no iteration fits the budget: the baseline and one edit need at least {tokens:,} "
+            "tokens, and room to reserve each call's worst case. "
+            "Raise --token-budget or --cost-budget. Nothing was spent"
         )
     path = out or _unused_path(metadata.task or "run")
     meter = Meter(metadata.token_budget, metadata.cost_budget)

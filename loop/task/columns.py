@@ -12,6 +12,7 @@ from loop.task.table import Table, column_key
 TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")
 LABEL_NAMES = ("label", "category", "class", "intent", "topic")
 
+_ID_ENDINGS = ("id", "#", "no", "no.")
 _SAMPLE_ROWS = 2000
 
 
@@ -36,7 +37,7 @@ def label_column(table: Table, text_at: int) -> int:
 
 def id_column(table: Table, taken: list[int]) -> int | None:
     for at in _named_columns(table):
-        if at not in taken and column_key(table.header[at]).split()[-1:] == ["id"]:
+        if at not in taken and column_key(table.header[at]).rpartition(" ")[2] in _ID_ENDINGS:
             values = _values(table, at)
             if len(set(values)) == len(table.rows):
                 return at

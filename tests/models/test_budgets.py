@@ -67,6 +67,14 @@ def test_a_run_that_fits_no_iteration_is_refused_unspent(api, tickets, tmp_path)
     assert not (tmp_path / "run.jsonl").exists()
 
 
+def test_an_iteration_fits_only_if_its_reservation_does(tickets):
+    options = {"model": "anthropic", "max_prompt_chars": 60_000}
+    forecast = loop.check(tickets, **options).forecast
+    budget = forecast.baseline.tokens + 2 * forecast.iteration.tokens
+    assert loop.check(tickets, token_budget=budget, **options).forecast.iterations_fit == 0
+    assert loop.check(tickets, token_budget=budget, model="anthropic").forecast.iterations_fit == 2
+
+
 def test_the_forecast_is_near_the_bill(api, tickets, tmp_path):
     forecast = loop.check(tickets, model="anthropic").forecast
     assert api.calls == []
