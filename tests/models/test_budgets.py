@@ -13,7 +13,7 @@ from tests.tickets import PROMPT, decisions
 def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
     api, tickets, tmp_path, monkeypatch, kind, batch
 ):
-    options = {"model": "anthropic", "max_iterations": 3, "batch": batch}
+    options = {"model": "anthropic", "max_iterations": 3, "batch": batch, "max_prompt_chars": 400}
     whole = read_log(loop.run(tickets, out=tmp_path / "whole.jsonl", **options))
     spent = [step.usage.tokens if kind == "token" else step.cost for step in whole.iterations]
     budget = sum(spent[:2]) + 0.9 * spent[2]
@@ -26,7 +26,7 @@ def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
     assert summary.done_signal == ("budget_tokens" if kind == "token" else "budget_cost")
     assert summary.total_tokens_spent == api.billed_tokens
     assert (api.billed_tokens if kind == "token" else summary.total_cost) <= budget
-    assert len(log.iterations) < 3
+    assert len(log.iterations) == 2
     assert loop.verify(log.path).mismatch is None
 
     resumed = read_log(loop.resume(log.path, **{name: 1_000_000}))
