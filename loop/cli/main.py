@@ -1,5 +1,7 @@
 """The `loop` command."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -21,6 +23,10 @@ for group in (run, task, report, evals):
 
 
 def main() -> None:
+    # A provider's SDK defines thousands of classes. Sweeping them for garbage while they load,
+    # and again at exit, takes most of a second and frees nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
