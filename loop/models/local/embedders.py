@@ -69,8 +69,9 @@ class MiniLmEmbedder:
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
+        # Not the quantized file: its vectors differ enough between processors to change a verdict.
         self._session = onnxruntime.InferenceSession(
-            _model_file("onnx/model_quantized.onnx"), options, providers=["CPUExecutionProvider"]
+            _model_file("onnx/model.onnx"), options, providers=["CPUExecutionProvider"]
         )
         self._vectors: dict[str, Vectors] = {}
 
@@ -81,7 +82,7 @@ class MiniLmEmbedder:
         return np.array([self._vectors[text] for text in texts], dtype=np.float32)
 
     def _embed_one(self, text: str) -> Vectors:
-        # One text a pass: the quantized model scales by the whole batch, so neighbours would leak.
+        # One text a pass, so that a vector's last digits do not depend on its neighbours.
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         return unit(self._session.run(None, inputs)[0][0].mean(axis=0))
