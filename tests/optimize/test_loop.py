@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.fake_api import Says, proposal
 from tests.tickets import CUES, PROMPT, decisions, make_task, ticket_rows
 
 POLICIES = ["last", "best", "pareto"]
+RECORDED = Path(__file__).parents[2] / "runs" / "example.jsonl"
 
 
 @pytest.fixture
@@ -26,8 +28,9 @@ def proposing(api, reply):
     api.script = lambda call: reply(call) if call.is_proposal else None
 
 
-def test_the_default_task_makes_edits_and_names_its_signal(run):
+def test_the_default_task_repeats_the_recorded_run(run):
     log = run("defense-news", "local")
+    assert decisions(log) == decisions(read_log(RECORDED)), "record runs/example.jsonl again"
     assert len(log.iterations) >= 3
     assert log.summary.done_signal in ("threshold", "plateau", "budget_iterations")
     assert all(0 < len(step.failures_read) <= 15 for step in log.iterations[1:])
