@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loop.analysis.eval_runs import is_run_folder, load_run
 from loop.errors import LoopError
+from loop.evals.reports.page import is_run_folder, load_run
 from loop.runlog.reader import read_log
 from site_builder.eval_page import EvalEntry, case_count, eval_entry, render_eval
 from site_builder.index_page import RunEntry, entry_of, shared_splits

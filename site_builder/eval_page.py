@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from loop.analysis.eval_runs import CaseResult, EvalRun, as_text, eval_headline, is_weak
 from loop.analysis.wording import count
+from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak
 from site_builder.options import Options
 from site_builder.redact import Scrubber
 from site_builder.rendering import render_page

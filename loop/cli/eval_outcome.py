@@ -10,10 +10,10 @@ import typer
 
 from loop.cli.console import print_json, say, warn
 from loop.errors import LoopError
-from loop.evals.adapter import AdapterCrashed
+from loop.evals.evidence.stored import EvalRun
 from loop.evals.reports import layout, machine, tables
-from loop.evals.runner import NoAdapter
-from loop.evals.stored import EvalRun
+from loop.evals.running.adapter import AdapterCrashed
+from loop.evals.running.runner import NoAdapter
 
 INVALID, NOT_PASSED = 1, 2
 

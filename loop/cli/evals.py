@@ -69,8 +69,8 @@ def evaluate(
     markdown: Markdown = None,
 ) -> None:
     from loop.cli.eval_outcome import Outcome
-    from loop.evals.resolve import Overrides
-    from loop.evals.runner import run_source
+    from loop.evals.inputs.resolve import Overrides
+    from loop.evals.running.runner import run_source
 
     # CI cancels a job with SIGTERM, which would otherwise leave the adapter running, and spending.
     for ending in (signal.SIGTERM, signal.SIGHUP):
@@ -108,8 +108,8 @@ def score(
     judge: Judge = None,
 ) -> None:
     """Score one output against assertions."""
-    from loop.evals.assertions import exit_code
-    from loop.evals.scoring import score_files
+    from loop.evals.checks.assertions import exit_code
+    from loop.evals.running.scoring import score_files
 
     outcomes = score_files(output, assertions, measurements, judge)
     print(json.dumps([outcome.row for outcome in outcomes]))
@@ -132,10 +132,10 @@ def baseline(
     adapter: Approved = None,
 ) -> None:
     """Keep a passing run as a baseline, under a name that cannot change."""
-    from loop.evals.baselines import set_baseline
-    from loop.evals.gate import admit_from
-    from loop.evals.problems import shown_path
-    from loop.evals.project import Project
+    from loop.evals.gating.baselines import set_baseline
+    from loop.evals.gating.gate import admit_from
+    from loop.evals.inputs.problems import shown_path
+    from loop.evals.inputs.project import Project
 
     if len(words) not in (2, 3) or not Path(words[-1]).is_dir():
         raise LoopError("give a name and then a run's folder: loop baseline [SUITE] NAME RUN")
@@ -163,8 +163,8 @@ def gate(
 ) -> None:
     """Recompute a stored run's verdict, and hold it against a baseline."""
     from loop.cli.eval_outcome import Outcome
-    from loop.evals.gate import admit_from, gate_against, keep_record
-    from loop.evals.project import Project
+    from loop.evals.gating.gate import admit_from, gate_against, keep_record
+    from loop.evals.inputs.project import Project
 
     outcome = Outcome(as_json, junit, markdown)
     with outcome.reporting_errors():
@@ -191,10 +191,10 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set eval runs, or the models of one run, side by side."""
-    from loop.evals.compare import compare
+    from loop.evals.evidence.stored import admit_run
+    from loop.evals.gating.compare import compare
     from loop.evals.reports.layout import table_as_text
     from loop.evals.reports.tables import comparison_table
-    from loop.evals.stored import admit_run
 
     entries = compare([admit_run(folder) for folder in folders])
     if as_json:
@@ -210,7 +210,7 @@ def validate(
     ] = None,
 ) -> None:
     """Check a promptops/ tree without running anything."""
-    from loop.evals.validate import validate
+    from loop.evals.inputs.validate import validate
 
     findings = validate(path)
     for warning in findings.warnings:
@@ -226,7 +226,7 @@ def scaffold(
     folder: Annotated[Path, typer.Argument(help="Where promptops/ goes.")] = Path(),
 ) -> None:
     """Write a starter promptops/ tree that runs with no key."""
-    from loop.evals.scaffold import scaffold
+    from loop.evals.starting.scaffold import scaffold
 
     say(scaffold(folder))
 
@@ -234,6 +234,6 @@ def scaffold(
 @commands.command(cls=_Command)
 def digest(file: Annotated[Path, typer.Argument(help="A JSON, JSONL or YAML file.")]) -> None:
     """Print the digest of a file's content."""
-    from loop.evals.documents import digest_file
+    from loop.evals.inputs.documents import digest_file
 
     say(digest_file(file))

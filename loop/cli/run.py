@@ -114,7 +114,7 @@ def export(
 ) -> None:
     """Print the winning prompt: the one that scored best on B."""
     if form == "promptops":
-        from loop.evals.bridge import export_promptops
+        from loop.evals.starting.export import export_promptops
 
         if out is None:
             raise LoopError("--format promptops writes a folder; name it with --out DIR")

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop.errors import LoopError
-from loop.evals import bounded
-from loop.evals.assertions import JUDGED, Sample, evaluate
+from loop.evals.checks import bounded
+from loop.evals.checks.assertions import JUDGED, Sample, evaluate
 
 NEEDS_A = {"type": "object", "required": ["a"]}
 # Type, value, an output that passes, an output that fails.

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from loop.errors import LoopError
-from loop.evals.adapter import AdapterCrashed
 from loop.evals.builtin.__main__ import run
-from loop.evals.request import REQUEST_FILE
+from loop.evals.inputs.request import REQUEST_FILE
+from loop.evals.running.adapter import AdapterCrashed
 from tests.evals.workspace import MILLISECONDS, RATIO
 from tests.fake_api import Fails, Says
 
@@ -33,7 +33,7 @@ def fast(suite, monkeypatch):
         except LoopError as error:
             raise AdapterCrashed(str(error)) from None
 
-    monkeypatch.setattr("loop.evals.runner.run_adapter", run_here)
+    monkeypatch.setattr("loop.evals.running.runner.run_adapter", run_here)
     return suite
 
 

@@ -11,13 +11,13 @@ from statistics import fmean
 from typing import Any
 
 from loop.errors import LoopError
-from loop.evals import evidence
-from loop.evals.adapter import BUILTIN_SPEC
 from loop.evals.builtin.execute import Attempt, Execution
 from loop.evals.builtin.plan import Plan, make_plan
-from loop.evals.digest import digest_bytes
-from loop.evals.documents import read_document, to_json, to_jsonl, write_new
-from loop.evals.request import RunRequest, check_request
+from loop.evals.evidence import admission
+from loop.evals.inputs.digest import digest_bytes
+from loop.evals.inputs.documents import read_document, to_json, to_jsonl, write_new
+from loop.evals.inputs.request import RunRequest, check_request
+from loop.evals.running.adapter import BUILTIN_SPEC
 from loop.models.client import DEFAULT_CONCURRENCY
 
 BODIES_FILE = "requests.jsonl"
@@ -46,11 +46,11 @@ def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool)
     if keep_requests:
         write_new(folder / BODIES_FILE, to_jsonl(execution.bodies))
         references["requests"] = {"uri": BODIES_FILE, "digest": digest_bytes(folder / BODIES_FILE)}
-    write_new(folder / evidence.CASES_FILE, to_jsonl(records))
-    write_new(folder / evidence.SCORECARD_FILE, to_json(scorecard))
-    write_new(folder / evidence.ARTIFACTS_FILE, to_json({"references": references}))
+    write_new(folder / admission.CASES_FILE, to_jsonl(records))
+    write_new(folder / admission.SCORECARD_FILE, to_json(scorecard))
+    write_new(folder / admission.ARTIFACTS_FILE, to_json({"references": references}))
     manifest = _manifest(plan.request, started, execution.total_cost)
-    write_new(folder / evidence.MANIFEST_FILE, to_json(manifest))
+    write_new(folder / admission.MANIFEST_FILE, to_json(manifest))
 
 
 def _trial(plan: Plan, attempt: Attempt) -> dict[str, Any]:
@@ -71,12 +71,12 @@ def _trial(plan: Plan, attempt: Attempt) -> dict[str, Any]:
 
 def _manifest(request: RunRequest, started: str, cost: float | None) -> dict[str, Any]:
     suite = request.suite
-    return evidence.Manifest(
+    return admission.Manifest(
         execution_mode="measured",
         status="completed",
         input_refs=suite.model_dump(include={"prompt", "datasets", "evaluators"}),
         resolved_digests=request.digests,
-        timestamps=evidence.Timestamps(started_at=started, completed_at=_now()),
+        timestamps=admission.Timestamps(started_at=started, completed_at=_now()),
         harness_identifier=BUILTIN_SPEC.id,
         harness_version=BUILTIN_SPEC.version,
         model_ids=request.model_matrix,

@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from loop.evals.assertions import Sample
 from loop.evals.builtin import prompts
 from loop.evals.builtin.judge import judge_request, judge_score
 from loop.evals.builtin.plan import Plan
-from loop.evals.results import as_text
-from loop.evals.specs import Case
+from loop.evals.checks.assertions import Sample
+from loop.evals.inputs.specs import Case
+from loop.evals.inputs.template import as_text
 from loop.models.budget import Meter
 from loop.models.client import open_client
 from loop.models.messages import Reply, Request

@@ -3,7 +3,7 @@
 import json
 
 from loop.classify import json_object
-from loop.evals.assertions import Question
+from loop.evals.checks.assertions import Question
 from loop.models.messages import Reply, Request
 
 # A change of this wording changes what judged scores mean: raise the adapter's version with it.

@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass
 
 from loop.errors import LoopError
-from loop.evals.assertions import Question, Sample
 from loop.evals.builtin import prompts
 from loop.evals.builtin.scorers import Scorer, make_scorer, scores_assertions
-from loop.evals.request import RunRequest
-from loop.evals.specs import Case
+from loop.evals.checks.assertions import Question, Sample
+from loop.evals.inputs.request import RunRequest
+from loop.evals.inputs.specs import Case
 from loop.models.client import require_price
 from loop.models.prices import price_of
 from loop.models.registry import full_name, is_local

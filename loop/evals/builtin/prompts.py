@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from loop.errors import LoopError, explain
-from loop.evals.request import RunRequest
-from loop.evals.results import as_text
-from loop.evals.specs import Case, Name, Open, Prompt
-from loop.evals.template import placeholders, render
+from loop.evals.inputs.request import RunRequest
+from loop.evals.inputs.specs import Case, Name, Open, Prompt
+from loop.evals.inputs.template import as_text, placeholders, render
 from loop.models.messages import Request
 
 

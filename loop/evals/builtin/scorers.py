@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from loop.classify import json_object, parse_answer
 from loop.errors import LoopError, explain
-from loop.evals.assertions import Sample, ask_judge, compile_assertion, evaluate, measurement
 from loop.evals.builtin.prompts import contract_labels
-from loop.evals.request import RunRequest
-from loop.evals.results import as_text
-from loop.evals.specs import Case, Closed, Evaluator
+from loop.evals.checks.assertions import Sample, ask_judge, compile_assertion, evaluate, measurement
+from loop.evals.inputs.request import RunRequest
+from loop.evals.inputs.specs import Case, Closed, Evaluator
+from loop.evals.inputs.template import as_text
 
 Scorer = Callable[[Case, Sample], float]
 

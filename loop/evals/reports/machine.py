@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
+from loop.evals.evidence.stored import EvalRun
 from loop.evals.reports import tables
-from loop.evals.stored import EvalRun
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

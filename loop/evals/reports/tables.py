@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from loop.evals.assertions import Sample, evaluate
-from loop.evals.compare import Entry
-from loop.evals.problems import shown_path
-from loop.evals.regression import Change, Flip, Regression, RuleResult
+from loop.evals.checks.assertions import Sample, evaluate
+from loop.evals.evidence.changes import Change, Flip, Regression, RuleResult
+from loop.evals.evidence.results import CaseResult, MetricScore, meets
+from loop.evals.evidence.stored import EvalRun
+from loop.evals.gating.compare import Entry
+from loop.evals.inputs.problems import shown_path
 from loop.evals.reports.layout import Report, Table
-from loop.evals.results import CaseResult, MetricScore, meets
-from loop.evals.stored import EvalRun
 
 ROWS_SHOWN = 20
 _EXCERPT_CHARS = 80
@@ -84,19 +84,19 @@ def _bound(direction: str, limit: float) -> str:
     return f"{'at least' if direction == 'higher_is_better' else 'at most'} {limit:g}"
 
 
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _facts(run: EvalRun) -> list[str]:
-    cases = _count(len(run.cases) // len(run.models), "case")
+    cases = count(len(run.cases) // len(run.models), "case")
     cost = "not measured" if run.total_cost is None else f"{run.total_cost:.4f} USD"
     budget = "" if run.cost_budget is None else f", budget {run.cost_budget:g} USD"
     over = ", over budget" if "cost_budget" in run.failed_criteria else ""
     facts = [
         f"Run: {shown_path(run.folder)}",
         f"Adapter: {run.adapter_id} {run.adapter_version}",
-        f"{cases}, {_count(run.trials, 'trial')} each; cost {cost}{budget}{over}",
+        f"{cases}, {count(run.trials, 'trial')} each; cost {cost}{budget}{over}",
     ]
     if run.status == "not_evaluated":
         facts.append("The suite has no thresholds, so the run cannot pass.")
@@ -104,7 +104,7 @@ def _facts(run: EvalRun) -> list[str]:
         worse = sum(flip.worse for flip in regression.flips)
         better = len(regression.flips) - worse
         facts.append(
-            f"Baseline {regression.baseline}: {_count(worse, 'case')} worse, {better:,} better"
+            f"Baseline {regression.baseline}: {count(worse, 'case')} worse, {better:,} better"
         )
     return facts
 

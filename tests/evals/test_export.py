@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from loop.classify import classification_requests
 from loop.errors import LoopError
-from loop.evals.bridge import export_promptops
 from loop.evals.builtin.prompts import language_request, read_sampling
-from loop.evals.project import Project
-from loop.evals.resolve import Overrides, resolve_suite
-from loop.evals.specs import Case, Prompt
-from loop.evals.stored import load_run
+from loop.evals.gating.record import load_run
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.resolve import Overrides, resolve_suite
+from loop.evals.inputs.specs import Case, Prompt
+from loop.evals.starting.export import export_promptops
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Axis, Iteration, Row, RunMetadata, SplitScore
 

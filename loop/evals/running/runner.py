@@ -10,15 +10,27 @@ from pathlib import Path
 from typing import Any, Literal
 
 from loop.errors import LoopError
-from loop.evals.adapter import Adapter, load_adapter, run_adapter
-from loop.evals.digest import digest_value
-from loop.evals.documents import Document, digest_file, to_json, write_new
-from loop.evals.evidence import MANIFEST_FILE, admit_evidence, retained_file
-from loop.evals.problems import shown_path
-from loop.evals.project import Project
-from loop.evals.request import REQUEST_FILE, RunRequest, Snapshot, build_request, check_request
-from loop.evals.resolve import Overrides, resolve_quick_eval, resolve_suite
-from loop.evals.stored import EVALUATION_FILE, GATE_FILE, INVOCATION_FILE, EvalRun, seal_run
+from loop.evals.evidence.admission import MANIFEST_FILE, admit_evidence, retained_file
+from loop.evals.evidence.stored import (
+    EVALUATION_FILE,
+    GATE_FILE,
+    INVOCATION_FILE,
+    EvalRun,
+    seal_run,
+)
+from loop.evals.inputs.digest import digest_value
+from loop.evals.inputs.documents import Document, digest_file, to_json, write_new
+from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.request import (
+    REQUEST_FILE,
+    RunRequest,
+    Snapshot,
+    build_request,
+    check_request,
+)
+from loop.evals.inputs.resolve import Overrides, resolve_quick_eval, resolve_suite
+from loop.evals.running.adapter import Adapter, load_adapter, run_adapter
 
 MAX_TRIALS = 200_000
 

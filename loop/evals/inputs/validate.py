@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.documents import Document, read_document
-from loop.evals.problems import InvalidFile, Problem, refuse, shown_path
-from loop.evals.project import CONFIG_NAMES, Project, asset_files
-from loop.evals.resolve import (
+from loop.evals.inputs.documents import Document, read_document
+from loop.evals.inputs.problems import InvalidFile, Problem, refuse, shown_path
+from loop.evals.inputs.project import CONFIG_NAMES, Project, asset_files
+from loop.evals.inputs.resolve import (
     Overrides,
     read_dataset,
     resolve_quick_eval,
     resolve_suite,
     variable_validators,
 )
-from loop.evals.specs import AdapterSpec, Config, Evaluator, Policy
-from loop.evals.template import placeholders
+from loop.evals.inputs.specs import AdapterSpec, Config, Evaluator, Policy
+from loop.evals.inputs.template import placeholders
 
 # Each folder, and a key that tells its kind of file when that file lies elsewhere.
 _TELLING_KEYS = {

@@ -1,15 +1,15 @@
 """What admitted evidence says: each case's trials, each model's means, and the verdict."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from loop.evals.evidence import TOLERANCE, CaseRecord
-from loop.evals.request import RunRequest
-from loop.evals.specs import Direction
+from loop.evals.evidence.admission import TOLERANCE, CaseRecord
+from loop.evals.inputs.request import RunRequest
+from loop.evals.inputs.specs import Direction
+from loop.evals.inputs.template import as_text
 from loop.metrics.intervals import wilson
 
 Status = Literal["pass", "fail", "warning", "not_evaluated"]
@@ -61,10 +61,6 @@ def meets(value: float, limit: float, direction: Direction) -> bool:
     """Inclusive, also where rounding puts 0.7 a hair below 0.8 - 0.1."""
     on_limit = math.isclose(value, limit, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
     return on_limit or (value > limit) == (direction == "higher_is_better")
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def case_results(request: RunRequest, records: Sequence[CaseRecord]) -> list[CaseResult]:

@@ -1,8 +1,10 @@
 """Stored eval runs, as the site sees them."""
 
-from loop.analysis.wording import count
-from loop.evals.results import CaseResult, as_text, meets
-from loop.evals.stored import EvalRun, is_run_folder, load_run
+from loop.evals.evidence.results import CaseResult, meets
+from loop.evals.evidence.stored import EvalRun, is_run_folder
+from loop.evals.gating.record import load_run
+from loop.evals.inputs.template import as_text
+from loop.evals.reports.tables import count
 
 __all__ = [
     "CaseResult",

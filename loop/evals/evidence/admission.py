@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from loop.errors import LoopError
-from loop.evals.digest import digest_bytes, digest_rows, digest_value
-from loop.evals.documents import Document, parse_all, read_document, read_rows
-from loop.evals.problems import shown_path
-from loop.evals.request import REQUEST_FILE, RunRequest, check_request
-from loop.evals.specs import Closed, MetricDefinition, Number, Open
+from loop.evals.inputs.digest import digest_bytes, digest_rows, digest_value
+from loop.evals.inputs.documents import Document, parse_all, read_document, read_rows
+from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.request import REQUEST_FILE, RunRequest, check_request
+from loop.evals.inputs.specs import Closed, MetricDefinition, Number, Open
 
 MANIFEST_FILE = "run_manifest.json"
 CASES_FILE = "cases.jsonl"

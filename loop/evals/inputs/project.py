@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from loop.errors import LoopError
-from loop.evals.documents import SUFFIXES, Document, read_document
-from loop.evals.problems import shown_path
-from loop.evals.specs import Config
+from loop.evals.inputs.documents import SUFFIXES, Document, read_document
+from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.specs import Config
 
 TREE = "promptops"
 CONFIG_NAMES = ("promptops.config.yaml", "promptops.config.yml")

@@ -3,9 +3,9 @@
 from importlib.resources import files
 from pathlib import Path
 
-from loop.evals.documents import write_all_new
-from loop.evals.problems import shown_path
-from loop.evals.project import CONFIG_NAMES, Project, cd_to, tree_in
+from loop.evals.inputs.documents import write_all_new
+from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.project import CONFIG_NAMES, Project, cd_to, tree_in
 
 _CONFIG = """\
 # Defaults for `loop eval` and `loop quick-eval`. A suite's own keys and the flags come first.
@@ -20,7 +20,7 @@ def scaffold(folder: Path) -> str:
     tree = tree_in(folder)
     starter = {
         tree / kind.name / file.name: file.read_text(encoding="utf-8")
-        for kind in files("loop.evals").joinpath("starter").iterdir()
+        for kind in files("loop.evals.starting").joinpath("starter").iterdir()
         for file in kind.iterdir()
     }
     root = tree.resolve().parent

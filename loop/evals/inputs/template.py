@@ -1,12 +1,15 @@
 """`{{name}}` placeholders in a prompt's template."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from loop.evals.results import as_text
-
 _PLACEHOLDER = re.compile(r"\{\{\s*([^\s{}]+)\s*\}\}")
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def placeholders(template: Any) -> set[str]:

@@ -12,9 +12,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from loop.errors import LoopError
-from loop.evals import syntax
-from loop.evals.digest import digest_rows, digest_value
-from loop.evals.problems import InvalidFile, Keys, Problem, refuse, shown_path
+from loop.evals.inputs import syntax
+from loop.evals.inputs.digest import digest_rows, digest_value
+from loop.evals.inputs.problems import InvalidFile, Keys, Problem, refuse, shown_path
 
 MAX_JSON_BYTES = 256 * 2**20
 MAX_YAML_BYTES = 2 * 2**20

@@ -10,10 +10,10 @@ import yaml
 
 from loop.classify import answer_schema, classification_requests
 from loop.errors import LoopError
-from loop.evals.documents import to_jsonl, write_all_new
-from loop.evals.project import tree_in
-from loop.evals.resolve import RATIO
-from loop.evals.scaffold import next_steps
+from loop.evals.inputs.documents import to_jsonl, write_all_new
+from loop.evals.inputs.project import tree_in
+from loop.evals.inputs.resolve import RATIO
+from loop.evals.starting.scaffold import next_steps
 from loop.metrics.intervals import wilson
 from loop.models.registry import full_name
 from loop.optimize.standing import best_iteration, standings

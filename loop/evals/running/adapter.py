@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.digest import digest_value
-from loop.evals.documents import read_document
-from loop.evals.project import Project
-from loop.evals.request import REQUEST_FILE
-from loop.evals.specs import AdapterSpec
+from loop.evals.inputs.digest import digest_value
+from loop.evals.inputs.documents import read_document
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.request import REQUEST_FILE
+from loop.evals.inputs.specs import AdapterSpec
 
 BUILTIN = "builtin"
 _BUILTIN_MODULE = "loop.evals.builtin"

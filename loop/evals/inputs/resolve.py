@@ -9,15 +9,15 @@ from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
 
 from loop.errors import LoopError
-from loop.evals.assertions import Unscorable, compile_assertion
-from loop.evals.bounded import brief, cpu_limit, schema_validator
-from loop.evals.digest import digest_value
-from loop.evals.documents import Document, parse_all, read_document, read_rows
-from loop.evals.problems import InvalidFile, Problem, refuse
-from loop.evals.project import Project
-from loop.evals.request import Snapshot
-from loop.evals.specs import Case, Config, Evaluator, Prompt, QuickEval, Suite
-from loop.evals.template import placeholders
+from loop.evals.checks.assertions import Unscorable, compile_assertion
+from loop.evals.checks.bounded import brief, cpu_limit, schema_validator
+from loop.evals.inputs.digest import digest_value
+from loop.evals.inputs.documents import Document, parse_all, read_document, read_rows
+from loop.evals.inputs.problems import InvalidFile, Problem, refuse
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.request import Snapshot
+from loop.evals.inputs.specs import Case, Config, Evaluator, Prompt, QuickEval, Suite
+from loop.evals.inputs.template import placeholders
 
 RATIO = {"version": "1.0.0", "direction": "higher_is_better", "unit": "ratio"}
 # Its digest is part of every quick run, so it is apastra's to the letter.

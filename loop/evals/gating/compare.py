@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loop.evals.problems import shown_path
-from loop.evals.regression import Change, paired_change
-from loop.evals.stored import EvalRun
+from loop.evals.evidence.changes import Change
+from loop.evals.evidence.stored import EvalRun
+from loop.evals.gating.regression import paired_change
+from loop.evals.inputs.problems import shown_path
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.documents import read_document, to_json, write_new
-from loop.evals.problems import shown_path
-from loop.evals.project import Project
-from loop.evals.request import REQUEST_FILE
-from loop.evals.specs import Open
-from loop.evals.stored import EVALUATION_FILE, INVOCATION_FILE, EvalRun, admit_run, is_run_folder
+from loop.evals.evidence.stored import (
+    EVALUATION_FILE,
+    INVOCATION_FILE,
+    EvalRun,
+    admit_run,
+    is_run_folder,
+)
+from loop.evals.inputs.documents import read_document, to_json, write_new
+from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.request import REQUEST_FILE
+from loop.evals.inputs.specs import Open
 
 BASELINES = Path("derived-index/baselines")
 

@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from loop.errors import LoopError
-from loop.evals import results
-from loop.evals.digest import digest_value
-from loop.evals.documents import read_document, to_json, write_new
-from loop.evals.evidence import Evidence, admit_evidence, check_records, retained_file
-from loop.evals.regression import Regression, apply_policy
-from loop.evals.request import REQUEST_FILE
-from loop.evals.results import CaseResult, FlakyCase, MetricScore, Status
-from loop.evals.specs import AdapterSpec, Open, Policy
+from loop.evals.evidence import results
+from loop.evals.evidence.admission import Evidence, admit_evidence, retained_file
+from loop.evals.evidence.changes import Regression
+from loop.evals.evidence.results import CaseResult, FlakyCase, MetricScore, Status
+from loop.evals.inputs.digest import digest_value
+from loop.evals.inputs.documents import read_document, to_json, write_new
+from loop.evals.inputs.request import REQUEST_FILE
+from loop.evals.inputs.specs import AdapterSpec, Open
 
 INVOCATION_FILE = "invocation.json"
 EVALUATION_FILE = "evaluation.json"
 GATE_FILE = "loop_gate.json"
-GATE_FORMAT_VERSION = 1
 
 
 class Invocation(Open):
@@ -26,17 +25,6 @@ class Invocation(Open):
     adapter_version: str
     request_digest: str
     exit_code: Literal[0]
-
-
-class GateRecord(Open):
-    """What the last gate compared a run with, so that the run's folder can show it alone."""
-
-    format_version: int = GATE_FORMAT_VERSION
-    candidate_ref: str
-    baseline: str
-    baseline_ref: str
-    policy: Policy
-    baseline_cases: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -77,24 +65,6 @@ class EvalRun:
 
 def is_run_folder(path: Path) -> bool:
     return (path / REQUEST_FILE).is_file()
-
-
-def load_run(folder: Path) -> EvalRun:
-    """The run, with its rules and flips if it has been gated against a baseline."""
-    run = admit_run(folder)
-    if not (folder / GATE_FILE).exists():
-        return run
-    document = read_document(retained_file(folder, GATE_FILE))
-    version = document.value.get("format_version") if isinstance(document.value, dict) else None
-    if isinstance(version, int) and version > GATE_FORMAT_VERSION:
-        raise document.error("is newer than this release; upgrade loop-replay", "format_version")
-    gate, request = document.parse(GateRecord), run.evidence.request
-    if gate.candidate_ref != run.run_digest:
-        raise document.error("names another run; run `loop gate` again", "candidate_ref")
-    rows = [document.part("baseline_cases", index) for index in range(len(gate.baseline_cases))]
-    before = results.case_results(request, check_records(rows, request, document.path))
-    pairs = list(zip(before, run.cases, strict=True))
-    return replace(run, regression=apply_policy(gate.policy, request, gate.baseline, pairs))
 
 
 def admit_run(folder: Path) -> EvalRun:

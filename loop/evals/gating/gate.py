@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.adapter import load_adapter
-from loop.evals.baselines import open_baseline
-from loop.evals.documents import read_document, to_json, write_new
-from loop.evals.problems import shown_path
-from loop.evals.project import Project
-from loop.evals.regression import apply_policy, check_comparable
-from loop.evals.specs import Policy
-from loop.evals.stored import GATE_FILE, EvalRun, GateRecord, admit_run
+from loop.evals.evidence.stored import GATE_FILE, EvalRun, admit_run
+from loop.evals.gating.baselines import open_baseline
+from loop.evals.gating.record import GateRecord
+from loop.evals.gating.regression import apply_policy, check_comparable
+from loop.evals.inputs.documents import read_document, to_json, write_new
+from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.specs import Policy
+from loop.evals.running.adapter import load_adapter
 
 
 @dataclass(frozen=True)

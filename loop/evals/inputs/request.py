@@ -6,9 +6,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from loop.evals.digest import canonical, digest_group, digest_rows, digest_value
-from loop.evals.documents import Document
-from loop.evals.specs import Case, Evaluator, MetricDefinition, Name, Names, Open, Prompt, Suite
+from loop.evals.inputs.digest import canonical, digest_group, digest_rows, digest_value
+from loop.evals.inputs.documents import Document
+from loop.evals.inputs.specs import (
+    Case,
+    Evaluator,
+    MetricDefinition,
+    Name,
+    Names,
+    Open,
+    Prompt,
+    Suite,
+)
 
 REQUEST_FILE = "run_request.json"
 DIGEST_KEYS = ("prompt_digest", "dataset_digest", "evaluator_digest", "suite_digest")

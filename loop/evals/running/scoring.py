@@ -2,9 +2,16 @@
 
 from pathlib import Path
 
-from loop.evals.assertions import MAX_OUTPUT_BYTES, Judge, Outcome, Question, Sample, evaluate
-from loop.evals.documents import read_document, read_text
-from loop.evals.specs import Open
+from loop.evals.checks.assertions import (
+    MAX_OUTPUT_BYTES,
+    Judge,
+    Outcome,
+    Question,
+    Sample,
+    evaluate,
+)
+from loop.evals.inputs.documents import read_document, read_text
+from loop.evals.inputs.specs import Open
 
 
 def score_files(

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from jsonschema.protocols import Validator
 
 from loop.errors import LoopError
-from loop.evals.bounded import brief, cpu_limit, schema_validator
+from loop.evals.checks.bounded import brief, cpu_limit, schema_validator
 
 # `re` looks at the time limit less often the longer its text is.
 MAX_OUTPUT_BYTES = 2**20

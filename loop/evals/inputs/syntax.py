@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from loop.evals.problems import Keys
+from loop.evals.inputs.problems import Keys
 
 MAX_DEPTH = 100
 # Counted with aliases expanded, since a few lines of them can stand for billions of values.

@@ -1,0 +1,1 @@
+"""What a run leaves behind: admitted, scored and sealed."""

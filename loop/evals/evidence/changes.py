@@ -1,0 +1,56 @@
+"""How a run differs from its baseline."""
+
+from dataclasses import dataclass
+
+from loop.evals.evidence.results import Status
+from loop.evals.inputs.specs import Direction
+
+
+@dataclass(frozen=True)
+class Change:
+    """Of a metric's mean over the same cases."""
+
+    before: float
+    after: float
+    delta: float
+    interval: tuple[float, float]
+    """95%, paired by case. It informs the reader and decides nothing."""
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    model: str
+    metric: str
+    direction: Direction
+    severity: str
+    floor: float | None
+    allowed_delta: float | None
+    change: Change
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Flip:
+    model: str
+    case_id: str
+    worse: bool
+    """On at least one metric. Otherwise the case got better."""
+    scores: dict[str, tuple[float, float]]
+    """The baseline's mean and the candidate's, for the metrics that changed."""
+    before: str
+    after: str
+    """The outputs of the first trial that scored differently."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    baseline: str
+    """Its name."""
+    rules: list[RuleResult]
+    flips: list[Flip]
+    """Those that got worse come first."""
+
+    @property
+    def status(self) -> Status:
+        broken = {rule.severity for rule in self.rules if not rule.passed}
+        return "fail" if "blocker" in broken else "warning" if broken else "pass"

@@ -1,0 +1,1 @@
+"""Baselines, and a run held against another."""

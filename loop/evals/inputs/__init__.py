@@ -1,0 +1,1 @@
+"""The files that a user writes: found, read, checked and pinned by digests."""
