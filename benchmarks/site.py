@@ -16,7 +16,7 @@ from benchmarks.made_up_runs import MadeUpRun
 from benchmarks.report import DEFAULT_RUN, seconds_for, within
 from loop.runlog.reader import read_log
 from loop.runlog.records import SPLITS
-from site_builder.word_diff import word_diff
+from site_builder.diffs.words import word_diff
 
 _PAINT = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"
 

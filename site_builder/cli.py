@@ -94,7 +94,7 @@ def _default(featured: Path | None) -> tuple[Path, ...]:
 
 def _build(options: Options, writeup: Path | None) -> bool:
     from loop.analysis.wording import count
-    from site_builder.build import build_site
+    from site_builder.building import build_site
 
     outcome = build_site(replace(options, writeup=_read_text(writeup) if writeup else None))
     for page in outcome.pages:

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from site_builder.build import build_site
+from site_builder.building import build_site
 from site_builder.options import Options
 
 

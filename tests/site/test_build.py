@@ -11,9 +11,9 @@ import urllib.request
 import pytest
 
 from loop.errors import LoopError
-from site_builder import payloads
-from site_builder.redact import Scrubber
-from site_builder.writeup import render_markdown
+from site_builder.pages.run import payloads
+from site_builder.pages.writeup import render_markdown
+from site_builder.privacy.scrubber import Scrubber
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
 
 COMMAND = [sys.executable, "-m", "site_builder"]
@@ -62,7 +62,7 @@ def test_a_failed_build_leaves_the_site_as_it_was(tmp_path, runs, build, monkeyp
     write_run(runs / "new.jsonl", {})
     with pytest.raises(LoopError, match=r"missing\.jsonl"):
         build(runs, featured=runs / "missing.jsonl")
-    monkeypatch.setattr("site_builder.build.shared_splits", lambda _: 1 / 0)
+    monkeypatch.setattr("site_builder.building.shared_splits", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         build(runs)
     assert files_in(tmp_path / "public") == before

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from benchmarks.made_up_runs import MadeUpRun
 from loop.runlog.records import Axis, Iteration, RunMetadata
-from site_builder.prompts import origins, prompt_diff
-from site_builder.word_diff import word_diff
+from site_builder.diffs.layout import origins, prompt_diff
+from site_builder.diffs.words import word_diff
 
 METADATA = RunMetadata(
     model="m", start_prompt="", axes={"x": Axis(role="guardrail", labels=[], frozen_block="Rules:")}

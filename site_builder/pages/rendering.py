@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from loop.analysis import wording
 from loop.errors import LoopError
-from site_builder.payloads import pack
+from site_builder.pages.run.payloads import pack
 
 # Runs before the first paint, so that the page never shows a layout it is about to replace.
 _FIRST_SCRIPT = 'document.documentElement.className="js"'

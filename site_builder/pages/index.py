@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from loop.analysis import Report, Verification
 from loop.runlog.records import SPLITS
-from site_builder.run_page import RunPage
+from site_builder.pages.run.page import RunPage
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from site_builder.charts import Chart, Series
+from site_builder.charts.chart import Chart, Series
 
 # The static SVG has the same margins, so nothing moves when Plotly takes its place.
 MARGIN = {"l": 48, "r": 8, "t": 22, "b": 24}

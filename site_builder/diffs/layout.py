@@ -8,7 +8,7 @@ from typing import Literal
 
 from loop.runlog.prompt_text import frozen_span, words
 from loop.runlog.records import Iteration, RunMetadata
-from site_builder.word_diff import LINE, Piece, word_diff
+from site_builder.diffs.words import LINE, Piece, word_diff
 
 _LONGEST_CONTEXT = 240
 _LINE_WIDTH, _TALL_LINES = 100, 40

@@ -11,16 +11,23 @@ from loop.analysis.answers import answer_sheets
 from loop.analysis.verification import CANNOT_PROVE
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS
-from site_builder import narrative
-from site_builder.charts import SPLIT_ROLES, Chart, Scale, score_chart, small_charts, timeline_of
-from site_builder.figures import figure
+from site_builder.charts.chart import (
+    SPLIT_ROLES,
+    Chart,
+    Scale,
+    score_chart,
+    small_charts,
+    timeline_of,
+)
+from site_builder.charts.figures import figure
+from site_builder.diffs.layout import Diff, Passage, origins, prompt_diff
 from site_builder.options import Options
-from site_builder.payloads import Payloads, payloads_of
-from site_builder.prompts import Diff, Passage, origins, prompt_diff
-from site_builder.redact import without_row_text
-from site_builder.rendering import PlotlyBundle, fill, render_page
-from site_builder.steps import CLASS_ROWS, MATRIX_LABELS, Step, step_of
-from site_builder.writeup import render_markdown
+from site_builder.pages.rendering import PlotlyBundle, fill, render_page
+from site_builder.pages.run import narrative
+from site_builder.pages.run.payloads import Payloads, payloads_of
+from site_builder.pages.run.steps import CLASS_ROWS, MATRIX_LABELS, Step, step_of
+from site_builder.pages.writeup import render_markdown
+from site_builder.privacy.scrubber import without_row_text
 
 # Bytes in the page, for all of the steps' diffs together.
 _DIFFS_SHARE = 1_600_000

@@ -8,7 +8,7 @@ from loop.analysis.answers import AnswerSheet, compared_with
 from loop.analysis.edits import Edit, edit_of
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Iteration, Split
-from site_builder.prompts import Diff, prompt_diff
+from site_builder.diffs.layout import Diff, prompt_diff
 
 MATRIX_LABELS = 10
 CLASS_ROWS = 100

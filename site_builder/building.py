@@ -6,12 +6,12 @@ from pathlib import Path
 from loop.errors import LoopError
 from loop.evals.reports.page import is_run_folder, load_run
 from loop.runlog.reader import read_log
-from site_builder.eval_page import EvalEntry, case_count, eval_entry, render_eval
-from site_builder.index_page import RunEntry, entry_of, shared_splits
 from site_builder.options import Options
-from site_builder.publish import Publication
-from site_builder.rendering import plotly_bundle, render_page
-from site_builder.run_page import RunPage, run_page
+from site_builder.pages.eval import EvalEntry, case_count, eval_entry, render_eval
+from site_builder.pages.index import RunEntry, entry_of, shared_splits
+from site_builder.pages.rendering import plotly_bundle, render_page
+from site_builder.pages.run.page import RunPage, run_page
+from site_builder.publishing import Publication
 from site_builder.sources import find_sources
 
 INDEX, FEATURED = "index.html", "projects/loop-replay.html"

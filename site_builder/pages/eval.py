@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from loop.analysis.wording import count
 from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak
 from site_builder.options import Options
-from site_builder.redact import Scrubber
-from site_builder.rendering import render_page
+from site_builder.pages.rendering import render_page
+from site_builder.privacy.scrubber import Scrubber
 
 # With each text cut to `_CHARS`, these keep the page to a few megabytes.
 _MOST_CASES, _MOST_FLIPS, _MOST_TRIALS, _CHARS = 1000, 200, 5, 500

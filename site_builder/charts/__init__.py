@@ -1,0 +1,1 @@
+"""What the charts show, and the two ways that they are drawn."""

@@ -1,0 +1,1 @@
+"""How one prompt differs from another, and which edit wrote what."""

@@ -1,0 +1,1 @@
+"""What a private site may show. Whatever is not listed here is left out."""
