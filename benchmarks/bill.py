@@ -4,7 +4,7 @@ import os
 import sys
 
 from benchmarks.process import public_data
-from loop.classify import classification_requests
+from loop.classifiers import classification_requests
 from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
 from loop.models.prices import cost_of, price_of
 from loop.models.registry import DEFAULT_CLAUDE

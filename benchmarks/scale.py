@@ -8,6 +8,7 @@ from pathlib import Path
 
 import loop
 from benchmarks.process import Measured, measure
+from loop.folders import bundled_folder
 
 SIZES = (3_000, 10_000, 30_000)
 ITERATIONS = 3
@@ -15,7 +16,7 @@ ITERATIONS = 3
 
 def shuffled_words(size: int) -> list[tuple[str, str]]:
     """Distinct texts of the bundled task's vocabulary, each from the words of one label."""
-    source = Path(loop.__file__).parent / "data" / "defense-news" / "synthetic_articles.csv"
+    source = bundled_folder("loop", "data") / "defense-news" / "synthetic_articles.csv"
     words: dict[str, list[str]] = {}
     with source.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):

@@ -1,13 +1,16 @@
 """Expected failures. A command prints one as a short message, never as a traceback."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class LoopError(Exception):
     """Bad input, or a fault outside the program. The message names the cause."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """The keys that failed validation, each with its cause, on one line."""
     wording = {"extra_forbidden": "unknown key", "missing": "missing"}
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")

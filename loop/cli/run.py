@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from loop import analysis, api
+from loop import analysis
 from loop.analysis import wording
+from loop.api import optimize as api
 from loop.cli import options
 from loop.cli.console import out as stdout
 from loop.cli.console import plain, say

@@ -9,7 +9,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from loop import api
+from loop.api import optimize as api
 from loop.cli import options
 from loop.cli.console import out as stdout
 from loop.cli.console import plain, print_json, say, warn

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from loop.classify import Classifier
+from loop.classifiers import Classifier
 from loop.models.budget import BudgetReached
 from loop.optimize import stop
 from loop.optimize.feedback import EarlierEdit, Feedback

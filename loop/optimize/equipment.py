@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from loop.classify import (
+from loop.classifiers import (
     Classifier,
     FunctionClassifier,
     LanguageModelClassifier,

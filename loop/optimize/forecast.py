@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from loop.classify import classification_requests
+from loop.classifiers import classification_requests
 from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
 from loop.models.messages import Request
 from loop.models.prices import cost_of

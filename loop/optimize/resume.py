@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from loop.classify import UserFunction
+from loop.classifiers import UserFunction
 from loop.errors import LoopError
 from loop.models.budget import Meter
 from loop.optimize.engine import Engine

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from loop.classify import Answer, Classifier
+from loop.classifiers import Answer, Classifier
 from loop.optimize.observer import Observer
 
 

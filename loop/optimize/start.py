@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from loop.classify import UserFunction
+from loop.classifiers import UserFunction
 from loop.errors import LoopError
 from loop.models.budget import Meter
 from loop.models.client import require_price

@@ -1,7 +1,6 @@
 """The task file, `task.toml`."""
 
 import tomllib
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -16,6 +15,7 @@ from pydantic import (
 )
 
 from loop.errors import LoopError, explain
+from loop.folders import bundled_folder
 from loop.runlog.prompt_text import frozen_span, text_key
 from loop.runlog.records import Axis, Role
 from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
@@ -106,7 +106,10 @@ def find_task(task: str | Path) -> Path:
     given = Path(task)
     if given.name == TASK_FILE and given.is_file():
         return given.parent
-    bundled = {path.parent.name: path.parent for path in _bundled_folder().glob(f"*/{TASK_FILE}")}
+    bundled = {
+        path.parent.name: path.parent
+        for path in bundled_folder("loop", "data").glob(f"*/{TASK_FILE}")
+    }
     if (given / TASK_FILE).is_file():
         return given
     if str(task) in bundled:
@@ -136,7 +139,3 @@ def read_start_prompt(folder: Path, spec: TaskSpec) -> str:
                 f"which axes.{name}.frozen_block names"
             )
     return prompt
-
-
-def _bundled_folder() -> Path:
-    return Path(str(files("loop") / "data"))

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from loop.analysis import wording
 from loop.errors import LoopError
+from loop.folders import bundled_folder
 from site_builder.pages.run.payloads import pack
 
 # Runs before the first paint, so that the page never shows a layout it is about to replace.
@@ -28,7 +29,7 @@ class PlotlyBundle:
 
 @cache
 def asset(name: str) -> str:
-    return files("site_builder").joinpath("templates", name).read_text(encoding="utf-8")
+    return (bundled_folder("site_builder", "templates") / name).read_text(encoding="utf-8")
 
 
 def plotly_bundle(path: Path | None) -> PlotlyBundle:

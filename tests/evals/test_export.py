@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from loop.classify import classification_requests
+from loop.classifiers import classification_requests
 from loop.errors import LoopError
 from loop.evals.builtin.prompts import language_request, read_sampling
 from loop.evals.gating.record import load_run

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.classify import parse_answer
+from loop.classifiers import parse_answer
 from loop.models.cache import ReplyCache, reply_key
 from loop.models.client import open_client
 from loop.models.messages import Request

@@ -2,7 +2,7 @@
 
 import json
 
-from loop.classify import json_object
+from loop.classifiers import json_object
 from loop.evals.checks.assertions import Question
 from loop.models.messages import Reply, Request
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from loop.classify import json_object, parse_answer
+from loop.classifiers import json_object, parse_answer
 from loop.errors import LoopError, explain
 from loop.evals.builtin.prompts import contract_labels
 from loop.evals.checks.assertions import Sample, ask_judge, compile_assertion, evaluate, measurement

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from loop.classify import answer_schema, classification_requests
+from loop.classifiers import answer_schema, classification_requests
 from loop.errors import LoopError
 from loop.evals.inputs.documents import to_jsonl, write_all_new
 from loop.evals.inputs.project import tree_in

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from loop.classify import json_object
+from loop.classifiers import json_object
 from loop.models.client import Client
 from loop.models.messages import Reply, Request
 from loop.optimize.feedback import Feedback

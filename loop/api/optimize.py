@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 from loop import analysis
 from loop.analysis.answers import chosen_iteration
-from loop.classify import Answer, UserFunction
+from loop.classifiers import Answer, UserFunction
 from loop.errors import LoopError
 from loop.models.budget import Meter
 from loop.models.prices import price_of

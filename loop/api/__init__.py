@@ -1,0 +1,1 @@
+"""Private: a function for each command. Import them from `loop`."""

@@ -1,0 +1,50 @@
+"""How long work tells its caller what is happening, and how the caller calls it off."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from loop.errors import LoopError
+from loop.results import Result
+
+EventKind = Literal["notice", "planned", "writing", "working", "progress", "scored"]
+
+
+@dataclass(frozen=True)
+class Event(Result):
+    kind: EventKind
+    message: str = ""
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+OnEvent = Callable[[Event], None]
+
+
+class Cancelled(LoopError):
+    """The caller's `cancel` was set. What was paid for is kept."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    on_event: OnEvent | None = None
+    cancel: threading.Event | None = None
+
+    def tell(self, kind: EventKind, message: str = "", **data: Any) -> None:
+        if self.on_event:
+            self.on_event(Event(kind, message, data))
+
+    def notice(self, text: str) -> None:
+        self.tell("notice", text)
+
+    def working(self, purpose: str, total: int | None = None) -> None:
+        """A stretch of work begins, of `total` steps if that is known."""
+        self.check()
+        self.tell("working", purpose, total=total)
+
+    def advance(self, steps: int) -> None:
+        self.tell("progress", steps=steps)
+
+    def check(self) -> None:
+        if self.cancel and self.cancel.is_set():
+            raise Cancelled("cancelled")
