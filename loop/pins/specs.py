@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WrapValidator, model_validator
 
-from loop.evals.specs import Closed, Name, Open, Prompt
+from loop.evals.inputs.specs import Closed, Name, Open, Prompt
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 # A union would report each fault of a prompt twice, once as "not a string".
@@ -45,7 +45,7 @@ class PromptPackage(Open):
     specs: list[InlinePrompt]
     """Prompts, inline. The protocol also allows names, which nothing resolves."""
     version: Name | None = None
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default={})
     public_interface: PublicInterface | None = None
 
     @model_validator(mode="after")
@@ -60,4 +60,4 @@ class ProviderArtifact(Open):
     type: Literal["git_ref", "release_asset", "oci_artifact", "npm_wrapper", "pypi_wrapper"]
     reference: Name
     package_digest: Digest
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default={})
