@@ -1,17 +1,21 @@
-"""Message Batches: half the price, and no batch is submitted twice."""
+"""Message Batches: half the price, no batch is submitted twice, and its submitter pays."""
 
 import json
-from collections.abc import Mapping
+import time
+from collections import Counter
 from time import sleep
-from typing import Protocol, cast
 
 from loop.errors import LoopError
+from loop.events import Watch
+from loop.models.account import Account
 from loop.models.budget import Amount
-from loop.models.cache import OpenBatch
-from loop.models.client import Client, Progress
-from loop.models.messages import Reply, Request
-from loop.models.provider import Body
-from loop.models.retry import Outage
+from loop.models.cache import OpenBatch, PaidCall
+from loop.models.calls import BLANK_ATTEMPTS, Call, Receiver
+from loop.models.failures import RequestRejected, ServiceFault, UnknownModel
+from loop.models.messages import Reply
+from loop.models.providers.protocol import BatchProvider
+from loop.models.replies import Received, is_blank, reply_of
+from loop.models.retry import Outage, Retrier
 
 # The service takes 100,000 requests or 256 MB.
 MOST_REQUESTS = 100_000
@@ -19,95 +23,144 @@ MOST_BYTES = 200_000_000
 FRUITLESS_BATCHES = 3
 LONGEST_POLL = 60
 CLOCK_SKEW = 300
+RESULTS_KEPT_SECONDS = 29 * 24 * 3600
+
+_Outcomes = dict[str, Reply | Exception]
 
 
-class BatchService(Protocol):
-    def submit_batch(self, bodies: Mapping[str, Body]) -> str: ...
+class BatchSender:
+    def __init__(
+        self, provider: BatchProvider, account: Account, watch: Watch, retries: int
+    ) -> None:
+        self._provider = provider
+        self._account = account
+        self._cache = account.cache
+        self._watch = watch
+        self._retrier = Retrier(1, retries, watch.check)
 
-    def recent_batches(self, size: int, since: float) -> list[str]: ...
-
-    def batch_results(self, batch_id: str) -> dict[str, Reply | LoopError] | None: ...
-
-
-class BatchClient(Client):
-    batched = True
-
-    @property
-    def _service(self) -> BatchService:
-        return cast(BatchService, self.provider)
-
-    def _buy(self, unpaid: dict[str, Request], progress: Progress) -> None:
+    def collect_earlier(self, calls: dict[str, Call]) -> None:
+        """Waits for the batches that are out with any of these calls, whoever submitted them."""
         for batch in self._cache.open_batches():
-            if not unpaid.keys().isdisjoint(batch.keys):
-                self._collect(batch, batch.batch_id or self._find_lost(batch), progress)
-        fruitless = 0
-        while unpaid := self._unpaid(unpaid):
+            if not calls.keys().isdisjoint(batch.keys):
+                batch_id = batch.batch_id or self._find_lost(batch)
+                self._collect(batch, batch_id, calls)
+
+    def send(self, calls: list[Call], receive: Receiver) -> None:
+        waiting = {call.key: call for call in calls}
+        blanks: Counter[str] = Counter()
+        fruitless, last_fault = 0, ""
+        while waiting:
             if fruitless == FRUITLESS_BATCHES:
-                raise Outage(f"{fruitless} batches in a row expired or failed")
-            self._refuse_if_hopeless(unpaid.values())
-            bodies = self._affordable(unpaid)
-            batch = self._cache.announce_batch(list(bodies))
-            answered = self._collect(batch, self._submit(batch, bodies), progress)
-            fruitless = 0 if answered else fruitless + 1
+                raise Outage(f"{fruitless} batches in a row expired or failed{last_fault}")
+            fruitless += 1
+            for key, outcome in self._send_batch(self._affordable(waiting)).items():
+                if isinstance(outcome, ServiceFault):
+                    last_fault = f" ({outcome})"
+                    continue
+                if not isinstance(outcome, Reply | RequestRejected):
+                    raise outcome
+                fruitless = 0
+                if isinstance(outcome, Reply) and is_blank(outcome, waiting[key].request):
+                    blanks[key] += 1
+                    if blanks[key] < BLANK_ATTEMPTS:
+                        continue
+                receive(waiting.pop(key), outcome)
 
-    def _affordable(self, unpaid: dict[str, Request]) -> dict[str, Body]:
-        """As many requests as fit in one batch, with the worst case of all of them in budget."""
-        bodies: dict[str, Body] = {}
+    def _affordable(self, calls: dict[str, Call]) -> dict[str, Call]:
+        """As many calls as fit in one batch, with the worst case of all of them in budget."""
+        chosen: dict[str, Call] = {}
         worst, size = Amount(), 0
-        for key, request in unpaid.items():
-            body = self.body(request)
-            worst, size = worst + self._worst_case(request), size + len(json.dumps(body))
-            refusal = self._meter.refusal(worst)
-            if refusal and not bodies:
+        for key, call in calls.items():
+            worst += self._account.worst_case(
+                call.request, self._provider.output_limit(call.request)
+            )
+            size += len(json.dumps(call.body))
+            refusal = self._account.meter.refusal(worst)
+            if refusal and not chosen:
                 raise refusal
-            if refusal or size > MOST_BYTES or len(bodies) == MOST_REQUESTS:
+            if refusal or size > MOST_BYTES or len(chosen) == MOST_REQUESTS:
                 break
-            bodies[key] = body
-        return bodies
+            chosen[key] = call
+        return chosen
 
-    def _submit(self, batch: OpenBatch, bodies: dict[str, Body]) -> str:
+    def _send_batch(self, calls: dict[str, Call]) -> _Outcomes:
+        self._watch.check()
+        batch = self._cache.announce_batch(list(calls), self._account.meter.payer)
+        bodies = {key: call.body for key, call in calls.items()}
         tried = False
 
-        def attempt() -> str:
+        def submit() -> str:
             # The API has no idempotency key, and an attempt that failed may have been accepted.
             nonlocal tried
             accepted = self._unclaimed(batch) if tried else None
             tried = True
-            return accepted or self._service.submit_batch(bodies)
+            return accepted or self._provider.submit_batch(bodies)
 
-        return self._retrier.call(attempt)
+        try:
+            batch_id = self._retrier.call(submit)
+        except (RequestRejected, UnknownModel) as error:
+            raise LoopError(f"the server takes no batch: {error}") from None
+        return self._collect(batch, batch_id, calls)
 
     def _find_lost(self, batch: OpenBatch) -> str | None:
         return self._retrier.call(lambda: self._unclaimed(batch))
 
     def _unclaimed(self, batch: OpenBatch) -> str | None:
         """A wrong guess costs only time, since results are matched by their request's key."""
-        recent = self._service.recent_batches(len(batch.keys), batch.submitted - CLOCK_SKEW)
+        recent = self._provider.recent_batches(len(batch.keys), batch.submitted - CLOCK_SKEW)
         known = self._cache.known_batch_ids()
         return next((batch_id for batch_id in recent if batch_id not in known), None)
 
-    def _collect(self, batch: OpenBatch, batch_id: str | None, progress: Progress) -> int:
-        results: dict[str, Reply | LoopError] = {}
+    def _collect(self, batch: OpenBatch, batch_id: str | None, calls: dict[str, Call]) -> _Outcomes:
+        results: dict[str, Received | Exception] = {}
         if batch_id:
             self._cache.name_batch(batch.number, batch_id)
-            results = self._await(batch_id)
-        outcomes = {key: results[key] for key in batch.keys if key in results}
-        replies = {key: reply for key, reply in outcomes.items() if isinstance(reply, Reply)}
-        for key, reply in replies.items():
-            if not self._cache.get(key, self._meter.payer):
-                self._meter.charge(self._keep(key, reply))
-                progress(1)
-        self._cache.close_batch(batch.number)
-        for outcome in outcomes.values():
-            if isinstance(outcome, LoopError):
-                raise outcome
-        return len(replies)
+            results = self._await(batch, batch_id)
+        outcomes = {
+            key: self._outcome(results[key], calls.get(key)) for key in batch.keys if key in results
+        }
+        meter, payer = self._account.meter, batch.payer
+        if payer is None:  # Version 0.1 named none, so it is taken to be the run that wants it all.
+            payer = meter.payer if calls.keys() >= set(batch.keys) else "an earlier run"
+        paid = []
+        for key, outcome in outcomes.items():
+            if isinstance(outcome, Reply):
+                reusable = key not in calls or calls[key].may_reuse(outcome)
+                paid.append(PaidCall(key if reusable else None, payer, outcome))
+            elif isinstance(outcome, ServiceFault) and outcome.usage.calls:
+                paid.append(PaidCall(None, payer, self._account.priced(outcome)))
+        self._cache.close_batch(batch.number, paid)
+        if payer == meter.payer:
+            for call in paid:
+                meter.charge(call.reply.usage, call.reply.cost)
+        return outcomes
 
-    def _await(self, batch_id: str) -> dict[str, Reply | LoopError]:
+    def _outcome(self, result: Received | Exception, call: Call | None) -> Reply | Exception:
+        if isinstance(result, Exception):
+            return result
+        try:
+            return self._account.priced(reply_of(result, call.request if call else None))
+        except (ServiceFault, LoopError) as failure:
+            return failure
+
+    def _await(self, batch: OpenBatch, batch_id: str) -> dict[str, Received | Exception]:
         pause = 0.25
-        while True:
-            results = self._retrier.call(lambda: self._service.batch_results(batch_id))
-            if results is not None:
-                return results
-            sleep(pause)
+        while (results := self._retrier.call(lambda: self._poll(batch, batch_id))) is None:
+            for _ in range(round(pause * 4)):
+                self._watch.check()
+                sleep(0.25)
             pause = min(LONGEST_POLL, pause * 1.5)
+        return results
+
+    def _poll(self, batch: OpenBatch, batch_id: str) -> dict[str, Received | Exception] | None:
+        try:
+            return self._provider.batch_results(batch_id)
+        except UnknownModel:
+            if time.time() - batch.submitted > RESULTS_KEPT_SECONDS:
+                return {}
+            raise ServiceFault(
+                f"HTTP 404 for the batch {batch_id}, which is paid for. If it is gone for good, "
+                "resume with a new LOOP_CACHE_DIR"
+            ) from None
+        except RequestRejected as error:
+            raise LoopError(f"cannot collect the batch {batch_id}: {error}") from None

@@ -1,11 +1,14 @@
 """Hard caps on tokens and dollars. A call goes out only if its worst case fits."""
 
 import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 from loop.errors import LoopError
-from loop.models.messages import Reply, Request
+from loop.models.messages import Request
 from loop.models.prices import cost_of
 from loop.runlog.records import Price, Usage
 
@@ -42,6 +45,8 @@ class Meter:
     def __init__(self, token_budget: int | None = None, cost_budget: float | None = None) -> None:
         self.token_budget = token_budget
         self.cost_budget = cost_budget
+        self._reserved: list[Amount] = []
+        self._changed = threading.Condition()
         self.begin("", Amount(), Usage(), 0)
 
     def begin(self, payer: str, earlier: Amount, usage: Usage, dollars: float) -> None:
@@ -55,9 +60,27 @@ class Meter:
     def spent(self) -> Amount:
         return self._earlier + Amount(self.usage.tokens, self.dollars)
 
-    def charge(self, reply: Reply) -> None:
-        self.usage += reply.usage
-        self.dollars += reply.cost or 0
+    def charge(self, usage: Usage, dollars: float | None) -> None:
+        with self._changed:
+            self.usage += usage
+            self.dollars += dollars or 0
+
+    @contextmanager
+    def reserve(self, worst: Amount) -> Iterator[None]:
+        """Holds room for one attempt, waiting for the calls in flight to give theirs back."""
+        with self._changed:
+            while refusal := self.refusal(sum(self._reserved, worst)):
+                # Refusing only with nothing in flight keeps the stop from depending on timing.
+                if not self._reserved:
+                    raise refusal
+                self._changed.wait()
+            self._reserved.append(worst)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._reserved.remove(worst)
+                self._changed.notify_all()
 
     def refusal(self, amount: Amount) -> BudgetReached | None:
         """Why this much more cannot be spent, if it cannot."""
@@ -70,7 +93,7 @@ class Meter:
 
 
 def likely_input_tokens(request: Request) -> int:
-    return len(_input_text(request)) // CHARS_PER_TOKEN
+    return len(request.input_text) // CHARS_PER_TOKEN
 
 
 def likely_least(request: Request, price: Price | None, batched: bool) -> Amount:
@@ -82,15 +105,12 @@ def likely_least(request: Request, price: Price | None, batched: bool) -> Amount
 
 def worst_case(request: Request, output_limit: int, price: Price | None, batched: bool) -> Amount:
     """No tokenizer makes more than a token of each byte."""
-    most = len(_input_text(request).encode()) + _MOST_HIDDEN_TOKENS
+    most = len(request.input_text.encode(errors="replace")) + _MOST_HIDDEN_TOKENS
+    if request.edition > 1 and request.schema:  # It may be sent in words as well.
+        most += len(json.dumps(request.schema, ensure_ascii=False).encode())
     usages = (
         Usage(input_tokens=most, output_tokens=output_limit),
         Usage(cache_write_tokens=most, output_tokens=output_limit),
     )
     dollars = max(cost_of(usage, price, batched=batched) or 0 for usage in usages)
     return Amount(most + output_limit, dollars)
-
-
-def _input_text(request: Request) -> str:
-    schema = json.dumps(request.schema, ensure_ascii=False) if request.schema else ""
-    return request.system + request.user + schema

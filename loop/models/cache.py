@@ -1,35 +1,59 @@
-"""The reply cache: every paid answer, who paid for it, and the batches that were submitted."""
+"""The reply cache: every paid call, who paid for it, and the batches that were submitted."""
 
 import hashlib
 import json
 import sqlite3
 import threading
 import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from loop.errors import LoopError
 from loop.folders import cache_folder
-from loop.models.messages import Reply
-from loop.models.provider import Body
+from loop.models.messages import Reply, ToolCall
+from loop.models.providers.protocol import Body
+from loop.models.replies import may_be_stored_failure
 from loop.runlog.records import Usage
 
 CACHE_VERSION = 1
+_LOCK_WAIT_SECONDS = 5
 
+# `replies` is written by version 0.1 alone, which can share the file: tables are only added.
+# In `calls`, a row without a key was paid for, but answers nothing.
 _TABLES = (
     """CREATE TABLE IF NOT EXISTS replies (
         key TEXT NOT NULL, payer TEXT NOT NULL, text TEXT NOT NULL, finish TEXT NOT NULL,
         usage TEXT NOT NULL, seconds REAL, cost REAL, PRIMARY KEY (key, payer))""",
     "CREATE INDEX IF NOT EXISTS replies_by_payer ON replies (payer)",
+    """CREATE TABLE IF NOT EXISTS calls (
+        key TEXT, payer TEXT NOT NULL, text TEXT NOT NULL, finish TEXT NOT NULL,
+        usage TEXT NOT NULL, seconds REAL, cost REAL, tool_calls TEXT NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key)",
+    "CREATE INDEX IF NOT EXISTS calls_by_payer ON calls (payer)",
     """CREATE TABLE IF NOT EXISTS batches (
         number INTEGER PRIMARY KEY, keys TEXT NOT NULL, submitted REAL NOT NULL, batch_id TEXT,
         collected INTEGER NOT NULL DEFAULT 0)""",
+    "CREATE TABLE IF NOT EXISTS batch_payers (number INTEGER PRIMARY KEY, payer TEXT NOT NULL)",
 )
+
+
+class CacheError(LoopError):
+    """The cache is locked, full or damaged."""
 
 
 def reply_key(endpoint: str, body: Body, sample: int) -> str:
     # Keys stay in their order: the order of a schema's properties changes a model's answer.
     return hashlib.sha256(json.dumps([endpoint, body, sample]).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class PaidCall:
+    key: str | None
+    """`None` if the reply is not to be used again."""
+    payer: str
+    reply: Reply
 
 
 @dataclass(frozen=True)
@@ -39,6 +63,8 @@ class OpenBatch:
     submitted: float
     batch_id: str | None
     """`None` if the provider's answer to the submission never arrived."""
+    payer: str | None
+    """`None` for a batch of version 0.1."""
 
 
 class ReplyCache:
@@ -46,71 +72,117 @@ class ReplyCache:
 
     def __init__(self) -> None:
         self.path = cache_folder() / "replies.sqlite3"
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(
-                self.path, timeout=30, isolation_level=None, check_same_thread=False
+                self.path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
         except (OSError, sqlite3.Error) as error:
-            raise LoopError(f"cannot open the reply cache {self.path}: {error}") from None
+            raise CacheError(f"cannot open the reply cache {self.path}: {error}") from None
         if (version := self._run("PRAGMA user_version")[0][0]) > CACHE_VERSION:
             raise LoopError(f"{self.path} has the newer format {version}; upgrade loop-replay")
         for statement in ("PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL", *_TABLES):
             self._run(statement)
+        # Written even where it is set, so that a locked cache shows before anything is paid for.
         self._run(f"PRAGMA user_version = {CACHE_VERSION}")
 
     def get(self, key: str, payer: str) -> Reply | None:
         """Where two runs paid for one request at once, each gets its own reply back."""
-        found = self._run(
-            "SELECT text, finish, usage, seconds, cost FROM replies WHERE key = ? "
-            "ORDER BY payer = ? DESC, rowid LIMIT 1",
-            key,
-            payer,
+        query = (
+            "SELECT text, finish, usage, seconds, cost, {} FROM {} WHERE key = ? "
+            "ORDER BY payer = ? DESC, rowid"
         )
-        if not found:
-            return None
-        text, finish, usage, seconds, cost = found[0]
-        return Reply(text, finish, Usage.model_validate_json(usage), seconds, cost)
+        for row in self._run(query.format("tool_calls", "calls"), key, payer):
+            return _reply(*row)
+        earlier = (_reply(*row) for row in self._run(query.format("'[]'", "replies"), key, payer))
+        return next((reply for reply in earlier if not may_be_stored_failure(reply)), None)
 
-    def put(self, key: str, payer: str, reply: Reply) -> None:
-        usage = reply.usage.model_dump_json()
-        values = (key, payer, reply.text, reply.finish, usage, reply.seconds, reply.cost)
-        self._run("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
+    def put(self, calls: Sequence[PaidCall], *, patiently: bool = True) -> None:
+        """Stores all of them or none. Only a patient write waits for a lock."""
+        with self._transaction(patiently):
+            self._insert(calls)
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """These requests will be sent again. What they cost still counts."""
+        with self._transaction():
+            for key in keys:
+                self._run("UPDATE calls SET key = NULL WHERE key = ?", key)
+                self._run("UPDATE replies SET key = 'forgotten ' || rowid WHERE key = ?", key)
 
     def paid_by(self, payer: str) -> tuple[Usage, float]:
-        paid = self._run("SELECT usage, cost FROM replies WHERE payer = ?", payer)
+        paid = self._run(
+            "SELECT usage, cost FROM replies WHERE payer = ?1 "
+            "UNION ALL SELECT usage, cost FROM calls WHERE payer = ?1",
+            payer,
+        )
         usage = sum((Usage.model_validate_json(usage) for usage, _ in paid), Usage())
         return usage, sum(cost or 0 for _, cost in paid)
 
-    def announce_batch(self, keys: list[str]) -> OpenBatch:
+    def announce_batch(self, keys: list[str], payer: str) -> OpenBatch:
         """Called before submitting, so that a crash cannot hide a batch."""
         submitted = time.time()
         insert = "INSERT INTO batches (keys, submitted) VALUES (?, ?) RETURNING number"
-        ((number,),) = self._run(insert, json.dumps(keys), submitted)
-        return OpenBatch(number, keys, submitted, None)
+        with self._transaction():
+            ((number,),) = self._run(insert, json.dumps(keys), submitted)
+            self._run("INSERT INTO batch_payers VALUES (?, ?)", number, payer)
+        return OpenBatch(number, keys, submitted, None, payer)
 
     def name_batch(self, number: int, batch_id: str) -> None:
         self._run("UPDATE batches SET batch_id = ? WHERE number = ?", batch_id, number)
 
-    def close_batch(self, number: int) -> None:
-        self._run("UPDATE batches SET collected = 1, keys = '[]' WHERE number = ?", number)
+    def close_batch(self, number: int, calls: Sequence[PaidCall]) -> None:
+        """Stores a batch's calls once, however many runs collect it."""
+        close = "UPDATE batches SET collected = 1, keys = '[]' WHERE number = ? AND NOT collected"
+        with self._transaction():
+            if self._run(f"{close} RETURNING number", number):
+                self._insert(calls)
 
     def open_batches(self) -> list[OpenBatch]:
         found = self._run(
-            "SELECT number, keys, submitted, batch_id FROM batches WHERE NOT collected"
+            "SELECT number, keys, submitted, batch_id, payer "
+            "FROM batches LEFT JOIN batch_payers USING (number) WHERE NOT collected"
         )
-        return [OpenBatch(number, json.loads(keys), at, name) for number, keys, at, name in found]
+        return [OpenBatch(number, json.loads(keys), *rest) for number, keys, *rest in found]
 
     def known_batch_ids(self) -> set[str]:
         return {name for (name,) in self._run("SELECT batch_id FROM batches") if name}
 
     def close(self) -> None:
-        self._db.close()
+        with self._lock:
+            self._db.close()
+
+    def _insert(self, calls: Sequence[PaidCall]) -> None:
+        for call in calls:
+            reply = call.reply
+            self._run(
+                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                *(call.key, call.payer, reply.text, reply.finish, reply.usage.model_dump_json()),
+                *(reply.seconds, reply.cost, json.dumps([vars(each) for each in reply.tool_calls])),
+            )
+
+    @contextmanager
+    def _transaction(self, patiently: bool = True) -> Iterator[None]:
+        with self._lock:
+            self._run(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000 if patiently else 0}")
+            self._run("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._run("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self._run("ROLLBACK")
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         try:
             with self._lock:
                 return self._db.execute(statement, values).fetchall()
         except sqlite3.Error as error:
-            raise LoopError(f"cannot use the reply cache {self.path}: {error}") from None
+            raise CacheError(f"cannot use the reply cache {self.path}: {error}") from None
+
+
+def _reply(
+    text: str, finish: Any, usage: str, seconds: float | None, cost: float | None, tool_calls: str
+) -> Reply:
+    calls = tuple(ToolCall(**call) for call in json.loads(tool_calls))
+    return Reply(text, finish, Usage.model_validate_json(usage), seconds, cost, calls)

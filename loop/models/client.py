@@ -1,25 +1,35 @@
 """A provider behind the reply cache, the budget and the retries."""
 
-import time
+import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 from loop.errors import LoopError
-from loop.models.budget import Amount, Meter, likely_least, worst_case
-from loop.models.cache import ReplyCache, reply_key
+from loop.events import Watch
+from loop.models.account import Account
+from loop.models.batch import BatchSender
+from loop.models.budget import Meter
+from loop.models.cache import reply_key
+from loop.models.calls import Call, Sender
+from loop.models.cut_prompts import CutPromptDetector
+from loop.models.failures import RequestRejected
+from loop.models.live import LiveSender
 from loop.models.messages import Reply, Request
-from loop.models.prices import cost_of, price_of
-from loop.models.provider import Body, Provider
+from loop.models.prices import price_of
+from loop.models.providers.protocol import BatchProvider, Body, Provider
 from loop.models.registry import full_name, open_provider
-from loop.models.retry import DEFAULT_RETRIES, Retrier
+from loop.models.rejections import Delivery
+from loop.models.retry import DEFAULT_RETRIES
 from loop.runlog.records import Price
 
 DEFAULT_CONCURRENCY = 8
 
 # Told how many more rows are done.
 Progress = Callable[[int], None]
+# Shown each reply with its request's position, as soon as it is known. It may raise to stop.
+Inspector = Callable[[int, Reply], None]
 
 
 def no_progress(rows: int) -> None:
@@ -27,41 +37,67 @@ def no_progress(rows: int) -> None:
 
 
 class Client:
-    """Makes calls concurrently. `BatchClient` submits them in batches instead."""
-
-    batched = False
-
     def __init__(
-        self, provider: Provider, price: Price | None, meter: Meter, concurrency: int, retries: int
+        self,
+        provider: Provider,
+        price: Price | None,
+        meter: Meter,
+        concurrency: int,
+        retries: int,
+        watch: Watch | None = None,
+        batched: bool = False,
     ) -> None:
         self.provider = provider
-        self._price = price
-        self._meter = meter
-        self._concurrency = concurrency
-        self._retrier = Retrier(concurrency, retries)
-        self._cache = ReplyCache()
-        self._warm_system = ""
+        self.batched = batched
+        self.watch = watch or Watch()
+        self._account = Account(meter, price, batched)
+        self._sender: Sender = (
+            BatchSender(cast(BatchProvider, provider), self._account, self.watch, retries)
+            if batched
+            else LiveSender(provider, self._account, self.watch, concurrency, retries)
+        )
+        self._cut_prompts = CutPromptDetector()
+        # By a schema's JSON: whether the server takes it. One that is not listed is untried.
+        self._takes_schema: dict[str, bool] = {}
 
     def body(self, request: Request) -> Body:
-        return self.provider.body(request)
+        """Exactly what is sent for this request, after any fallback."""
+        return self.provider.body(self._as_sent(request))
 
     def complete(
-        self, requests: Sequence[Request], progress: Progress = no_progress
+        self,
+        requests: Sequence[Request],
+        progress: Progress = no_progress,
+        usable: Callable[[Reply], bool] | None = None,
+        inspect: Inspector | None = None,
     ) -> list[Reply]:
-        """A reply to every request, or an error. Replies that arrived stay in the cache."""
-        keys = [reply_key(self.provider.endpoint, self.body(r), r.sample) for r in requests]
-        unpaid = self._unpaid(dict(zip(keys, requests, strict=True)))
-        progress(len(keys) - len(unpaid))
-        if unpaid:
-            self._retrier.called_off.clear()
-            self._buy(unpaid, progress)
-        replies = [reply for key in keys if (reply := self._cache.get(key, self._meter.payer))]
-        assert len(replies) == len(keys)
-        return replies
+        """A reply to every request, or an error. Replies that arrived stay in the cache.
+
+        A reply that `usable` rejects is charged and returned, but never taken from the cache.
+        """
+        replies: dict[int, Reply] = {}
+
+        def deliver(position: int, reply: Reply) -> None:
+            replies[position] = reply
+            progress(1)
+            if inspect:
+                inspect(position, reply)
+
+        def answer_the_rest() -> None:
+            rest = {at: request for at, request in enumerate(requests) if at not in replies}
+            self._answer(rest, usable or (lambda _: True), deliver)
+
+        self._with_fallbacks(answer_the_rest, requests)
+        return [replies[position] for position in range(len(requests))]
+
+    def forget(self, requests: Iterable[Request]) -> None:
+        """Takes the replies to these requests out of use, so that they are asked for again."""
+        self._account.cache.forget(self._key(r, self.body(r)) for r in requests)
 
     def close(self) -> None:
         self.provider.close()
-        self._cache.close()
+        if lost := self._account.close():
+            self.watch.notice(lost)
 
     def __enter__(self) -> Self:
         return self
@@ -69,70 +105,74 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _unpaid(self, requests: dict[str, Request]) -> dict[str, Request]:
-        payer = self._meter.payer
-        return {key: r for key, r in requests.items() if not self._cache.get(key, payer)}
-
-    def _refuse_if_hopeless(self, requests: Iterable[Request]) -> None:
-        """Half a scoring pass is worth nothing, so one that cannot finish does not start."""
-        least = sum((likely_least(r, self._price, self.batched) for r in requests), Amount())
-        if refusal := self._meter.refusal(least):
-            raise refusal
-
-    def _worst_case(self, request: Request) -> Amount:
-        return worst_case(request, self.provider.output_limit(request), self._price, self.batched)
-
-    def _keep(self, key: str, reply: Reply) -> Reply:
-        reply = replace(reply, cost=cost_of(reply.usage, self._price, batched=self.batched))
-        self._cache.put(key, self._meter.payer, reply)
-        return reply
-
-    def _buy(self, unpaid: dict[str, Request], progress: Progress) -> None:
-        self._refuse_if_hopeless(unpaid.values())
-        reserved: dict[Future[Reply], Amount] = {}
-
-        def settle() -> None:
-            for call in wait(reserved, return_when=FIRST_COMPLETED).done:
-                del reserved[call]
-                self._meter.charge(call.result())
-                progress(1)
-
-        def room_for(worst: Amount) -> bool:
-            fits = not self._meter.refusal(sum(reserved.values(), worst))
-            return fits and len(reserved) < self._concurrency
-
-        with ThreadPoolExecutor(self._concurrency) as pool:
+    def _with_fallbacks(self, attempt: Callable[[], None], requests: Sequence[Request]) -> None:
+        """Where the server rejects every request, tries the other ways to write them."""
+        try:
+            attempt()
+        except RequestRejected as rejection:
+            if change := self.provider.adapt(rejection):
+                self.watch.notice(f"the server said {rejection.reason}. From now on, {change}")
+                return self._with_fallbacks(attempt, requests)
+            # A schema that has worked stays, or one run's scores would come from two classifiers.
+            untried = {_schema_key(r) for r in requests if r.schema} - self._takes_schema.keys()
+            if not untried:
+                raise
+            self._takes_schema |= dict.fromkeys(untried, False)
             try:
-                for key, request in unpaid.items():
-                    worst = self._worst_case(request)
-                    while reserved and not room_for(worst):
-                        settle()
-                    # Refusing only with nothing in flight makes the stop independent of timing.
-                    if refusal := self._meter.refusal(worst):
-                        raise refusal
-                    reserved[pool.submit(self._call, key, request)] = worst
-                    # The first reply fills the provider's prompt cache for all the others.
-                    if request.system != self._warm_system and self._shared(request, unpaid):
-                        while reserved:
-                            settle()
-                    self._warm_system = request.system
-                while reserved:
-                    settle()
-            finally:
-                self._retrier.called_off.set()
+                self._with_fallbacks(attempt, requests)
+            except RequestRejected:
+                for schema in untried:
+                    del self._takes_schema[schema]
+                raise
+            self.watch.notice(
+                f"the server rejects the reply's schema ({rejection.reason}), so JSON is asked "
+                "for in words, and nothing enforces it"
+            )
 
-    @staticmethod
-    def _shared(request: Request, unpaid: dict[str, Request]) -> bool:
-        others = (other for other in unpaid.values() if other is not request)
-        return bool(request.system) and any(other.system == request.system for other in others)
+    def _answer(
+        self, requests: dict[int, Request], usable: Callable[[Reply], bool], deliver: Inspector
+    ) -> None:
+        calls: dict[str, Call] = {}
+        positions: defaultdict[str, list[int]] = defaultdict(list)
+        for position, request in requests.items():
+            body = self.body(request)
+            key = self._key(request, body)
+            calls[key] = Call(key, self._as_sent(request), body, usable)
+            positions[key].append(position)
 
-    def _call(self, key: str, request: Request) -> Reply:
-        def attempt() -> Reply:
-            started = time.monotonic()
-            reply = self.provider.send(self.body(request))
-            return replace(reply, seconds=time.monotonic() - started)
+        def deliver_to_all(call: Call, reply: Reply) -> None:
+            if call.request.schema and reply.usage.calls:
+                self._takes_schema[_schema_key(call.request)] = True
+            if warning := self._cut_prompts.warning(call.request, reply):
+                self.watch.notice(warning)
+            for position in positions[call.key]:
+                deliver(position, reply)
 
-        return self._keep(key, self._retrier.call(attempt))
+        if isinstance(self._sender, BatchSender):
+            self._sender.collect_earlier(calls)
+        answered, unanswered = None, []
+        for call in calls.values():
+            reply = self._account.cache.get(call.key, self._account.meter.payer)
+            if reply and call.may_reuse(reply):
+                answered = call
+                deliver_to_all(call, reply)
+            else:
+                unanswered.append(call)
+        if unanswered:
+            self._account.refuse_if_hopeless(call.request for call in unanswered)
+            Delivery(unanswered, self._sender, answered, deliver_to_all).run()
+
+    def _as_sent(self, request: Request) -> Request:
+        if all(self._takes_schema.values()) or self._takes_schema.get(_schema_key(request), True):
+            return request
+        return replace(request.with_schema_in_words(), schema=None)
+
+    def _key(self, request: Request, body: Body) -> str:
+        return reply_key(self.provider.endpoint, body, request.sample)
+
+
+def _schema_key(request: Request) -> str:
+    return json.dumps(request.schema)
 
 
 def open_client(
@@ -141,11 +181,13 @@ def open_client(
     meter: Meter | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     retries: int = DEFAULT_RETRIES,
+    watch: Watch | None = None,
+    batched: bool = False,
 ) -> Client:
     meter, price = meter or Meter(), price_of(full_name(model))
     if meter.cost_budget is not None:
         require_price(model, price)
-    return Client(open_provider(model), price, meter, concurrency, retries)
+    return Client(open_provider(model), price, meter, concurrency, retries, watch, batched)
 
 
 def require_price(model: str, price: Price | None) -> None:

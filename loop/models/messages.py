@@ -1,11 +1,36 @@
 """What goes to a language model and what comes back, whoever provides it."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from loop.runlog.records import Usage
 
-Finish = Literal["complete", "truncated", "refused"]
+# The server would not take this one request, though it takes others.
+RejectionCause = Literal["filtered", "too_long", "rejected"]
+# `garbled` is a reply that is not valid Unicode.
+Finish = Literal["complete", "truncated", "refused", "garbled", RejectionCause]
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Any
+    """Parsed JSON, or the model's own text where that is not JSON."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +45,43 @@ class Request:
     """Sent only to servers that accept it."""
     sample: int = 0
     """Equal requests with different sample numbers are called and cached apart."""
+    history: tuple[Turn, ...] = ()
+    """The turns between `system` and `user`."""
+    tools: tuple[Tool, ...] = ()
+    effort: str | None = None
+    exact_max_tokens: bool = False
+    """`max_tokens` is the user's own, and is sent as it is."""
+    exact_temperature: bool = False
+    """`temperature` is the user's own: it is sent, or the request is an error."""
+    edition: int = 1
+    """A run keeps the edition of the body that it began with, so that its cache still answers.
+
+    Edition 2 tells the model of its schema where the server may not, and marks the system text
+    for OpenAI's prompt cache.
+    """
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return (*self.history, Turn("user", self.user))
+
+    @property
+    def prose(self) -> str:
+        """The system text and every turn."""
+        return self.system + "".join(turn.text for turn in self.turns)
+
+    @property
+    def input_text(self) -> str:
+        """All that a provider may count as input."""
+        definitions = filter(None, [self.schema, *map(asdict, self.tools)])
+        return self.prose + "".join(json.dumps(each, ensure_ascii=False) for each in definitions)
+
+    def with_schema_in_words(self) -> "Request":
+        """The same request, with its instructions ending in the format of the reply."""
+        schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
+        words = f"\n\nReply with JSON and nothing else. It must fit this JSON Schema:\n{schema}"
+        if self.system:
+            return replace(self, system=self.system + words)
+        return replace(self, user=self.user + words)
 
 
 @dataclass(frozen=True)
@@ -31,3 +93,6 @@ class Reply:
     """Latency of the original call, also on a cache hit. `None` for a batch."""
     cost: float | None = None
     """Dollars for the original call, also on a cache hit. `None` if the price is unknown."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    detail: str = ""
+    """The server's reason, where it rejected the request."""

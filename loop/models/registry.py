@@ -1,7 +1,8 @@
 """Model names, and the provider behind each. An SDK is imported only when it is used."""
 
 from loop.errors import LoopError
-from loop.models.provider import Provider
+from loop.models.providers import PROVIDERS
+from loop.models.providers.protocol import Provider
 
 LOCAL_MODELS = ("local", "local:words")
 DEFAULT_CLAUDE = "anthropic:claude-sonnet-4-6"
@@ -24,14 +25,6 @@ def full_name(model: str) -> str:
 
 def open_provider(model: str) -> Provider:
     provider, _, model_id = full_name(model).partition(":")
-    if provider == "anthropic":
-        from loop.models.claude import Claude
-
-        return Claude(model_id)
-    if provider != "openai":
+    if provider not in PROVIDERS:
         raise LoopError(f"{model} is not a language model")
-    try:
-        from loop.models.openai_compatible import OpenAICompatible
-    except ModuleNotFoundError:
-        raise LoopError(f"{model} needs the openai package: pip install openai") from None
-    return OpenAICompatible(model_id)
+    return PROVIDERS[provider].open(model_id)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import tenacity
 
 from loop.errors import LoopError
-from loop.models.provider import PassingFault
+from loop.models.failures import ServiceFault
 
 DEFAULT_RETRIES = 7
 # A provider that asks for a longer wait is having an outage.
@@ -19,18 +19,22 @@ _backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_ran
 
 
 class Outage(LoopError):
-    """A passing fault outlasted the retries."""
+    """A fault of the service outlasted the retries."""
 
 
-class Abandoned(Exception):
+class CalledOff(Exception):
     """The work was called off before this call went out."""
 
 
 class Retrier:
     """Halves the calls at once on a rate limit, then regains one with each full round of them."""
 
-    def __init__(self, concurrency: int, retries: int) -> None:
+    def __init__(
+        self, concurrency: int, retries: int, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called during each wait, and may raise to end it."""
         self.called_off = threading.Event()
+        self._check = check
         self._retries = retries
         self._most = concurrency
         self._limit = float(concurrency)
@@ -49,7 +53,7 @@ class Retrier:
         )
         try:
             return retrying(lambda: self._in_turn(attempt))
-        except PassingFault as fault:
+        except ServiceFault as fault:
             raise Outage(f"the provider is unavailable: {fault}") from None
 
     def _in_turn(self, attempt: Callable[[], T]) -> T:
@@ -68,7 +72,7 @@ class Retrier:
         started = time.monotonic()
         try:
             result = attempt()
-        except PassingFault as fault:
+        except ServiceFault as fault:
             with self._turn:
                 now = time.monotonic()
                 if _worth_waiting_for(fault):
@@ -82,9 +86,12 @@ class Retrier:
         return result
 
     def _sleep(self, seconds: float) -> None:
-        if self.called_off.wait(max(0, seconds)):
-            raise Abandoned
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            self._check()
+            if self.called_off.wait(min(left, 0.25)):
+                raise CalledOff
 
 
 def _worth_waiting_for(error: BaseException) -> bool:
-    return isinstance(error, PassingFault) and error.retry_after <= LONGEST_WAIT
+    return isinstance(error, ServiceFault) and error.retry_after <= LONGEST_WAIT

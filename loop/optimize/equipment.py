@@ -9,7 +9,6 @@ from loop.classifiers import (
     UserFunction,
 )
 from loop.errors import LoopError
-from loop.models.batch import BatchClient
 from loop.models.budget import Meter
 from loop.models.cache import ReplyCache
 from loop.models.client import Client
@@ -61,13 +60,12 @@ class Equipment(ExitStack):
             raise LoopError(f"this run's classifier is {model}: use loop.resume(log, model=...)")
         if is_local(model):
             return LocalClassifier(load_embedder(model), labels)
-        kind = BatchClient if self._settings.batch else Client
-        return LanguageModelClassifier(self._client(kind, model), labels)
+        return LanguageModelClassifier(self._client(model, self._settings.batch), labels)
 
     def proposer(self, model: str) -> Proposer:
         if is_local(model):
             return PhraseProposer(load_embedder(model))
-        return LanguageModelProposer(self._client(Client, model))
+        return LanguageModelProposer(self._client(model, False))
 
     def ledger(self, run_id: str, last_stop: RunSummary | None = None) -> Ledger:
         cache = ReplyCache() if self._paid else None
@@ -76,8 +74,10 @@ class Equipment(ExitStack):
         priced = None not in self._prices.values()
         return Ledger(self._meter, run_id, priced, cache, last_stop)
 
-    def _client(self, kind: type[Client], model: str) -> Client:
+    def _client(self, model: str, batched: bool) -> Client:
         self._paid = True
         limits = self._settings.concurrency, self._settings.retries
-        client = kind(open_provider(model), self._prices.get(model), self._meter, *limits)
+        client = Client(
+            open_provider(model), self._prices.get(model), self._meter, *limits, batched=batched
+        )
         return self.enter_context(client)

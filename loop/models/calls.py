@@ -1,0 +1,32 @@
+"""One request as it is sent, and what sends it: live or in a batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from loop.models.failures import RequestRejected
+from loop.models.messages import Reply, Request
+from loop.models.providers.protocol import Body
+from loop.models.replies import is_blank
+
+# A blank reply is asked for this many times before it counts as the model's own.
+BLANK_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Call:
+    key: str
+    request: Request
+    body: Body
+    usable: Callable[[Reply], bool]
+
+    def may_reuse(self, reply: Reply) -> bool:
+        return not is_blank(reply, self.request) and self.usable(reply)
+
+
+Receiver = Callable[[Call, Reply | RequestRejected], None]
+
+
+class Sender(Protocol):
+    def send(self, calls: list[Call], receive: Receiver) -> None:
+        """Pays for each call and hands over its outcome, on the caller's thread, or raises."""

@@ -1,0 +1,152 @@
+"""Sends calls a few at a time, and sees those in flight to their end whatever stops the rest."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from loop.events import Cancelled, Watch
+from loop.models.account import Account
+from loop.models.budget import CHARS_PER_TOKEN
+from loop.models.calls import BLANK_ATTEMPTS, Call, Receiver
+from loop.models.failures import RequestRejected, ServiceFault
+from loop.models.messages import Reply
+from loop.models.providers.protocol import Provider
+from loop.models.replies import is_blank, reply_of
+from loop.models.retry import CalledOff, Retrier
+
+# No provider's prompt cache takes less than 512 tokens, and a token may be two bytes.
+_LEAST_CACHED_BYTES = 512 * CHARS_PER_TOKEN // 2
+_CANCEL_POLL_SECONDS = 0.1
+
+
+class LiveSender:
+    def __init__(
+        self, provider: Provider, account: Account, watch: Watch, concurrency: int, retries: int
+    ) -> None:
+        self._provider = provider
+        self._account = account
+        self._watch = watch
+        self._concurrency = concurrency
+        self._retrier = Retrier(concurrency, retries)
+        self._warm_system: str | None = None
+        self._warned_of_cache = False
+
+    def send(self, calls: list[Call], receive: Receiver) -> None:
+        self._retrier.called_off.clear()
+        flight = _Flight()
+        try:
+            for call, following in zip(calls, [*calls[1:], None], strict=True):
+                self._land_until(flight, self._concurrency - 1, receive)
+                self._watch.check()
+                flight.launch(call, self._answer)
+                if following and self._goes_alone(call, following):
+                    self._land_until(flight, 0, receive)
+            self._land_until(flight, 0, receive)
+        except BaseException as stop:
+            self._retrier.called_off.set()
+            self._wait_out(flight, stop)
+            raise
+
+    def _goes_alone(self, call: Call, following: Call) -> bool:
+        """The first reply shows that the server takes the request, and fills its prompt cache."""
+        system = call.request.system
+        if not system or system != following.request.system or system == self._warm_system:
+            return False
+        return self._warm_system is None or len(system.encode()) >= _LEAST_CACHED_BYTES
+
+    def _land_until(self, flight: "_Flight", most: int, receive: Receiver) -> None:
+        while len(flight) > most:
+            self._watch.check()
+            with suppress(queue.Empty):
+                call, outcome = flight.land()
+                if not isinstance(outcome, Reply | RequestRejected):
+                    raise outcome
+                if isinstance(outcome, Reply):
+                    self._warm_system = call.request.system
+                self._warn_of_cache()
+                receive(call, outcome)
+
+    def _wait_out(self, flight: "_Flight", stop: BaseException) -> None:
+        """Calls in flight are paid for, so their replies are worth the wait."""
+        try:
+            if isinstance(stop, KeyboardInterrupt | Cancelled) and (out := flight.still_out()):
+                again = " Ctrl-C again gives them up." * isinstance(stop, KeyboardInterrupt)
+                self._watch.notice(
+                    f"waiting for the calls in flight ({out}), which are paid for.{again}"
+                )
+            flight.join()
+        except KeyboardInterrupt:
+            self._watch.notice(
+                f"gave up the calls in flight ({flight.still_out()}). Their replies are lost, "
+                "and the provider may bill them though the log cannot count them"
+            )
+            raise
+
+    def _warn_of_cache(self) -> None:
+        if (error := self._account.cache_error) and not self._warned_of_cache:
+            self._warned_of_cache = True
+            self._watch.notice(
+                f"{error}. Replies are still used and counted, and are stored once it works again"
+            )
+
+    def _answer(self, call: Call) -> Reply:
+        for _ in range(BLANK_ATTEMPTS):
+            reply = self._retrier.call(lambda: self._attempt(call))
+            if not is_blank(reply, call.request):
+                break
+        return reply
+
+    def _attempt(self, call: Call) -> Reply:
+        account = self._account
+        worst = account.worst_case(call.request, self._provider.output_limit(call.request))
+        with account.meter.reserve(worst):
+            if self._retrier.called_off.is_set():
+                raise CalledOff
+            started = time.monotonic()
+            try:
+                reply = reply_of(self._provider.send(call.body), call.request)
+            except ServiceFault as fault:
+                if fault.usage.calls:
+                    account.pay(account.priced(fault), None)
+                raise
+            reply = account.priced(replace(reply, seconds=time.monotonic() - started))
+            account.pay(reply, call.key if call.may_reuse(reply) else None)
+            return reply
+
+
+class _Flight:
+    """Calls on daemon threads: a pool's threads would hold up the exit after a second Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, threading.Thread] = {}
+        self._landed: queue.SimpleQueue[tuple[Call, Reply | Exception]] = queue.SimpleQueue()
+
+    def __len__(self) -> int:
+        return len(self._threads)
+
+    def launch(self, call: Call, answer: Callable[[Call], Reply]) -> None:
+        def fly() -> None:
+            try:
+                self._landed.put((call, answer(call)))
+            except Exception as error:
+                self._landed.put((call, error))
+
+        self._threads[call.key] = thread = threading.Thread(target=fly, daemon=True)
+        thread.start()
+
+    def land(self) -> tuple[Call, Reply | Exception]:
+        """Raises `queue.Empty` after a moment, so that the caller can look for a cancellation."""
+        call, outcome = self._landed.get(timeout=_CANCEL_POLL_SECONDS)
+        del self._threads[call.key]
+        return call, outcome
+
+    def still_out(self) -> int:
+        return len(self._threads) - self._landed.qsize()
+
+    def join(self) -> None:
+        for thread in self._threads.values():
+            while thread.is_alive():
+                thread.join(_CANCEL_POLL_SECONDS)

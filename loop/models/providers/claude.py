@@ -1,0 +1,213 @@
+"""Claude, through the `anthropic` SDK: single messages and Message Batches."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import anthropic
+import httpx2
+from pydantic import BaseModel, ValidationError
+
+from loop.errors import LoopError
+from loop.models.failures import RequestRejected, UnknownModel, failure_of
+from loop.models.messages import Request, ToolCall
+from loop.models.providers.protocol import THINKING_ROOM, Body
+from loop.models.providers.transport import (
+    TIMEOUT,
+    Count,
+    call_errors,
+    check_base_url,
+    header_setting,
+    json_or_text,
+    proxy_errors,
+)
+from loop.models.replies import Received
+from loop.runlog.records import Usage
+
+CURRENT_MODEL = "anthropic:claude-sonnet-5-6"
+
+_THINKING_OFF_BY_DEFAULT = ("claude-sonnet-4", "claude-haiku-4", "claude-opus-4")
+_BATCHES = "/v1/messages/batches"
+# An error in a batch has a type, but no status.
+_ERROR_STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+}
+
+
+class Claude:
+    def __init__(self, model_id: str) -> None:
+        # Passing the key keeps the SDK from spending from a profile that it finds on disk.
+        if not (key := header_setting("ANTHROPIC_API_KEY")):
+            raise LoopError("ANTHROPIC_API_KEY is not set. `--model local` needs no key")
+        header_setting("ANTHROPIC_CUSTOM_HEADERS")
+        check_base_url("ANTHROPIC_BASE_URL")
+        self._model_id = model_id
+        with proxy_errors():
+            self._sdk = anthropic.Anthropic(api_key=key, max_retries=0, timeout=TIMEOUT)
+        self.endpoint = f"anthropic {self._sdk.base_url}"
+
+    def output_limit(self, request: Request) -> int:
+        if request.exact_max_tokens or self._model_id.startswith(_THINKING_OFF_BY_DEFAULT):
+            return request.max_tokens
+        return request.max_tokens + THINKING_ROOM
+
+    def body(self, request: Request) -> Body:
+        if request.exact_temperature and request.temperature is not None:
+            raise LoopError("Claude's API takes no temperature; remove the `temperature` setting")
+        body: Body = {
+            "model": self._model_id,
+            "max_tokens": self.output_limit(request),
+            "messages": [{"role": turn.role, "content": turn.text} for turn in request.turns],
+        }
+        if request.system:
+            cached = {"type": "ephemeral"}
+            body["system"] = [{"type": "text", "text": request.system, "cache_control": cached}]
+        if request.schema:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
+        if request.effort:
+            body.setdefault("output_config", {})["effort"] = request.effort
+        if request.tools:
+            body["tools"] = [
+                {
+                    "name": each.name,
+                    "description": each.description,
+                    "input_schema": each.parameters,
+                }
+                for each in request.tools
+            ]
+        return body
+
+    def send(self, body: Body) -> Received:
+        try:
+            return take_apart(self._post("/v1/messages", body))
+        except UnknownModel as error:
+            raise _naming_a_current_model(error) from None
+
+    def adapt(self, rejection: RequestRejected) -> str | None:
+        return None
+
+    def submit_batch(self, bodies: Mapping[str, Body]) -> str:
+        requests = [{"custom_id": key, "params": body} for key, body in bodies.items()]
+        receipt = self._post(_BATCHES, {"requests": requests})
+        with call_errors(anthropic.APIError):
+            return _Batch.model_validate(receipt).id
+
+    def recent_batches(self, size: int, since: float) -> list[str]:
+        with call_errors(anthropic.APIError):
+            listed = _BatchList.model_validate_json(self._get(f"{_BATCHES}?limit=100"))
+        return [
+            batch.id
+            for batch in listed.data
+            if batch.created_at.timestamp() >= since and sum(batch.request_counts.values()) == size
+        ]
+
+    def batch_results(self, batch_id: str) -> dict[str, Received | Exception] | None:
+        with call_errors(anthropic.APIError):
+            batch = _Batch.model_validate_json(self._get(f"{_BATCHES}/{batch_id}"))
+            if batch.processing_status != "ended":
+                return None
+            lines = self._get(batch.results_url or f"{_BATCHES}/{batch_id}/results").split("\n")
+            entries = [_Entry.model_validate(json_or_text(line)) for line in lines if line.strip()]
+        return {
+            entry.custom_id: _batched_outcome(entry.result)
+            for entry in entries
+            if entry.result.get("type") in ("succeeded", "errored")
+        }
+
+    def close(self) -> None:
+        self._sdk.close()
+
+    # The SDK's typed methods copy a request field by field, and do not validate the reply.
+    def _post(self, path: str, body: Body) -> Any:
+        with call_errors(anthropic.APIError):
+            return json_or_text(self._sdk.post(path, body=body, cast_to=httpx2.Response).text)
+
+    def _get(self, path: str) -> str:
+        return self._sdk.get(path, cast_to=httpx2.Response).text
+
+
+class _Batch(BaseModel):
+    id: str
+    created_at: datetime
+    processing_status: str
+    request_counts: dict[str, int]
+    results_url: str | None = None
+
+
+class _BatchList(BaseModel):
+    data: list[_Batch]
+
+
+class _Entry(BaseModel):
+    custom_id: str
+    result: dict[str, Any]
+
+
+class _Usage(BaseModel):
+    input_tokens: Count
+    output_tokens: Count
+    cache_read_input_tokens: Count = 0
+    cache_creation_input_tokens: Count = 0
+
+
+class _Block(BaseModel):
+    type: str
+    text: str = ""
+    name: str = ""
+    input: Any = None
+
+
+class _Message(BaseModel):
+    content: list[_Block]
+    stop_reason: str | None = None
+
+
+def take_apart(body: Any) -> Received:
+    if not isinstance(body, dict):
+        return Received(None)
+    usage = _usage(body.get("usage"))
+    try:
+        message = _Message.model_validate(body)
+    except ValidationError:
+        return Received(usage, error=body.get("error"))
+    blocks = message.content
+    return Received(
+        usage,
+        message.stop_reason,
+        text="".join(block.text for block in blocks if block.type == "text"),
+        tool_calls=tuple(ToolCall(b.name, b.input) for b in blocks if b.type == "tool_use"),
+        error=body.get("error"),
+    )
+
+
+def _usage(reported: Any) -> Usage | None:
+    try:
+        counts = _Usage.model_validate(reported)
+    except ValidationError:
+        return None
+    return Usage(
+        calls=1,
+        input_tokens=counts.input_tokens,
+        output_tokens=counts.output_tokens,
+        cache_read_tokens=counts.cache_read_input_tokens,
+        cache_write_tokens=counts.cache_creation_input_tokens,
+    )
+
+
+def _batched_outcome(result: dict[str, Any]) -> Received | Exception:
+    match result:
+        case {"type": "succeeded", "message": message}:
+            return take_apart(message)
+        case {"error": {"error": {"type": str(kind)} as error}}:
+            failure = failure_of(_ERROR_STATUSES.get(kind, 500), error, {})
+            return _naming_a_current_model(failure) if kind == "not_found_error" else failure
+    return Received(None)
+
+
+def _naming_a_current_model(error: Exception) -> LoopError:
+    return UnknownModel(f"{error}. If the model is retired, a current one is {CURRENT_MODEL}")

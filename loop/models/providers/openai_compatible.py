@@ -1,0 +1,223 @@
+"""OpenAI, and any other server of the Chat Completions API. docs/models.md lists their ways."""
+
+import os
+import re
+from dataclasses import asdict
+from typing import Any
+
+import httpx2
+import openai
+from pydantic import BaseModel, Field, ValidationError
+
+from loop.errors import LoopError
+from loop.models.failures import RequestRejected, ServiceFault, UnknownModel, quotable
+from loop.models.messages import Request, ToolCall
+from loop.models.providers.protocol import THINKING_ROOM, Body
+from loop.models.providers.transport import (
+    TIMEOUT,
+    Count,
+    call_errors,
+    check_base_url,
+    header_setting,
+    json_or_text,
+    proxy_errors,
+)
+from loop.models.replies import Received
+from loop.runlog.records import Usage
+
+CURRENT_MODEL = "openai:gpt-5.6"
+
+_FIRST_GPT_WITH_BREAKPOINTS = (5, 6)
+_WANTS_HOSTED_BODY = re.compile(
+    r"max_completion_tokens|(unsupported|not support).*temperature", re.I
+)
+
+
+class OpenAICompatible:
+    def __init__(self, model_id: str) -> None:
+        key = header_setting("OPENAI_API_KEY")
+        if not key and not os.environ.get("OPENAI_BASE_URL"):
+            raise LoopError("set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own")
+        header_setting("OPENAI_CUSTOM_HEADERS")
+        check_base_url("OPENAI_BASE_URL")
+        self._model_id = model_id
+        with proxy_errors():
+            self._sdk = openai.OpenAI(api_key=key or "none", max_retries=0, timeout=TIMEOUT)
+        self.endpoint = f"openai {self._sdk.base_url}"
+        # OpenAI's reasoning models reject `max_tokens` and `temperature`. Other servers need them.
+        self._hosted = self._sdk.base_url.host.endswith((".openai.com", ".azure.com"))
+
+    def output_limit(self, request: Request) -> int:
+        if request.exact_max_tokens:
+            return request.max_tokens
+        # A model's name does not tell whether it thinks.
+        return request.max_tokens + (THINKING_ROOM if self._hosted else THINKING_ROOM // 4)
+
+    def body(self, request: Request) -> Body:
+        # Other servers may ignore a schema, or enforce it without showing it to the model.
+        if request.edition > 1 and request.schema and request.system and not self._hosted:
+            request = request.with_schema_in_words()
+        turns = [{"role": turn.role, "content": turn.text} for turn in request.turns]
+        body: Body = {
+            "model": self._model_id,
+            "messages": [*self._system_messages(request), *turns],
+            "max_completion_tokens" if self._hosted else "max_tokens": self.output_limit(request),
+        }
+        if request.temperature is not None and (request.exact_temperature or not self._hosted):
+            body["temperature"] = request.temperature
+        if request.schema:
+            schema = {"name": "answer", "strict": True, "schema": request.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.effort:
+            body["reasoning_effort"] = request.effort
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": asdict(t)} for t in request.tools]
+        return body
+
+    def send(self, body: Body) -> Received:
+        try:
+            # The SDK's typed method copies a request field by field, and does not validate.
+            with call_errors(openai.APIError):
+                response = self._sdk.post("/chat/completions", body=body, cast_to=httpx2.Response)
+        except UnknownModel as error:
+            raise UnknownModel(f"{error}. {self._current_models()}") from None
+        return take_apart(json_or_text(response.text))
+
+    def adapt(self, rejection: RequestRejected) -> str | None:
+        """A gateway's address does not show that one of OpenAI's reasoning models is behind it."""
+        if self._hosted or not _WANTS_HOSTED_BODY.search(rejection.reason):
+            return None
+        self._hosted = True
+        return "requests carry max_completion_tokens, and no temperature of ours"
+
+    def close(self) -> None:
+        self._sdk.close()
+
+    def _system_messages(self, request: Request) -> list[dict[str, Any]]:
+        if not request.system:
+            return []
+        content: Any = request.system
+        # Without the mark, these models cache up to the row's text, so rows share nothing.
+        if request.edition > 1 and _gpt_version(self._model_id) >= _FIRST_GPT_WITH_BREAKPOINTS:
+            mark = {"mode": "explicit"}
+            content = [{"type": "text", "text": request.system, "prompt_cache_breakpoint": mark}]
+        return [{"role": "system", "content": content}]
+
+    def _current_models(self) -> str:
+        try:
+            with call_errors(openai.APIError):
+                listing = self._sdk.get("/models", cast_to=httpx2.Response, options={"timeout": 10})
+                models = _ModelList.model_validate_json(listing.text).data
+        except (LoopError, ServiceFault):
+            models = []
+        if self._hosted or not models:
+            return f"If it is a retired model of OpenAI's, a current one is {CURRENT_MODEL}"
+        return "The server has " + quotable(", ".join(f"openai:{each.id}" for each in models[:5]))
+
+
+def _gpt_version(model_id: str) -> tuple[int, int]:
+    version = re.match(r"(?:openai/)?gpt-(\d)(?:\.(\d+))?\b", model_id)
+    return (int(version[1]), int(version[2] or 0)) if version else (0, 0)
+
+
+class _Model(BaseModel):
+    id: str
+
+
+class _ModelList(BaseModel):
+    data: list[_Model]
+
+
+class _PromptDetails(BaseModel):
+    cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
+
+
+class _Usage(BaseModel):
+    prompt_tokens: Count
+    completion_tokens: Count = 0
+    total_tokens: Count = 0
+    prompt_tokens_details: _PromptDetails | None = None
+    prompt_cache_hit_tokens: Count = 0
+    """DeepSeek's name for cached tokens."""
+    cost: Any = None
+    """OpenRouter's own charge, in dollars."""
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: Any = None
+
+
+class _ToolCall(BaseModel):
+    function: _Function
+
+
+class _Message(BaseModel):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message | None = None
+    """Gemini sends none with a reply that it filtered."""
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+
+
+def take_apart(body: Any) -> Received:
+    if not isinstance(body, dict):
+        return Received(None)
+    usage, cost = _charge(body.get("usage"))
+    try:
+        choice = _Completion.model_validate(body).choices[0]
+    except ValidationError:
+        return Received(usage, error=body.get("error"), cost=cost)
+    message = choice.message or _Message()
+    thinking = message.reasoning_content or message.reasoning
+    return Received(
+        usage,
+        "refusal" if message.refusal else choice.finish_reason,
+        text=_answer_text(message.content),
+        thinking=thinking if isinstance(thinking, str) else "",
+        tool_calls=tuple(_tool_call(call.function) for call in message.tool_calls or ()),
+        error=body.get("error") or choice.error,
+        cost=cost,
+    )
+
+
+def _answer_text(content: str | list[dict[str, Any]] | None) -> str:
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+    return content or ""
+
+
+def _tool_call(function: _Function) -> ToolCall:
+    given = function.arguments
+    return ToolCall(function.name, json_or_text(given) if isinstance(given, str) else given)
+
+
+def _charge(reported: Any) -> tuple[Usage | None, float | None]:
+    try:
+        counts = _Usage.model_validate(reported)
+    except ValidationError:
+        return None, None
+    details = counts.prompt_tokens_details or _PromptDetails()
+    read = details.cached_tokens or counts.prompt_cache_hit_tokens
+    usage = Usage(
+        calls=1,
+        input_tokens=max(0, counts.prompt_tokens - read - details.cache_write_tokens),
+        # Gemini counts thinking in the total alone.
+        output_tokens=max(counts.completion_tokens, counts.total_tokens - counts.prompt_tokens),
+        cache_read_tokens=read,
+        cache_write_tokens=details.cache_write_tokens,
+    )
+    is_dollars = type(counts.cost) in (int, float) and 0 <= counts.cost < 1e6
+    return usage, float(counts.cost) if is_dollars else None

@@ -1,0 +1,40 @@
+"""What a provider does: it writes a request in its server's format, and takes a reply apart."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from loop.models.failures import RequestRejected
+from loop.models.messages import Request
+from loop.models.replies import Received
+
+Body = dict[str, Any]
+
+# Thinking is paid for out of the output limit, before the first word of the answer.
+THINKING_ROOM = 4096
+
+
+class Provider(Protocol):
+    endpoint: str
+    """Tells servers apart in cache keys. It may hold credentials, so it is never stored."""
+
+    def body(self, request: Request) -> Body:
+        """Raises `LoopError` for a setting of the user's own that cannot be sent."""
+
+    def output_limit(self, request: Request) -> int: ...
+
+    def send(self, body: Body) -> Received:
+        """One attempt. Raises what `failure_of` makes of an HTTP error."""
+
+    def adapt(self, rejection: RequestRejected) -> str | None:
+        """Changes later bodies if the rejection shows how, and says what has changed."""
+
+    def close(self) -> None: ...
+
+
+class BatchProvider(Provider, Protocol):
+    def submit_batch(self, bodies: Mapping[str, Body]) -> str: ...
+
+    def recent_batches(self, size: int, since: float) -> list[str]: ...
+
+    def batch_results(self, batch_id: str) -> dict[str, Received | Exception] | None:
+        """`None` until the batch ends. A request that expired is left out."""

@@ -1,0 +1,111 @@
+"""Decides what a reply is: the model's answer, its own non-answer, or a failure of the service.
+
+A provider only takes its server's format apart. What the parts amount to is settled here.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from loop.errors import LoopError
+from loop.models.failures import ServiceFault, failure_of, read_error
+from loop.models.messages import Finish, Reply, Request, ToolCall
+from loop.redaction import redact
+from loop.runlog.records import Usage
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "complete"),
+    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "complete"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
+    **dict.fromkeys(("refusal", "content_filter", "safety", "recitation"), "refused"),
+    "model_context_window_exceeded": "too_long",
+}
+_HALF_A_PAIR = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Received:
+    """The parts of a body that came with HTTP 200."""
+
+    usage: Usage | None
+    reason: str | None = None
+    """Why the model stopped, in the server's word."""
+    text: str = ""
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    error: Any = None
+    cost: float | None = None
+    """Dollars, where the server says what it charged."""
+
+
+def reply_of(received: Received, request: Request | None = None) -> Reply:
+    """Raises unless the model itself ended the reply, for a reason that is known here."""
+    # Gemini writes a reason after the word, as in `content_filter: PROHIBITED_CONTENT`.
+    finish = _FINISHES.get((received.reason or "").partition(":")[0].lower())
+    if received.error or finish is None:
+        raise _failure(received)
+    if received.usage is None:
+        raise LoopError("the server reports no token usage, so no budget could be kept")
+    text, public = received.text, request.input_text if request else ""
+    # LM Studio applies the schema to a model's thinking, and leaves the answer there.
+    if finish == "complete" and not text.strip() and _is_json_object(received.thinking):
+        text = received.thinking
+    calls = json.dumps([vars(call) for call in received.tool_calls], ensure_ascii=False)
+    if _HALF_A_PAIR.search(text + calls):
+        finish, text, calls = "garbled", _HALF_A_PAIR.sub("\ufffd", text), "[]"
+    return Reply(
+        redact(text, public=public),
+        finish,
+        received.usage,
+        cost=received.cost,
+        tool_calls=_redacted_calls(received.tool_calls, public) if calls != "[]" else (),
+    )
+
+
+def is_blank(reply: Reply, request: Request) -> bool:
+    """Nothing at all where a schema was asked for: a server's lapse, or else the model's."""
+    nothing = not reply.text.strip() and not reply.tool_calls
+    return nothing and reply.finish == "complete" and request.schema is not None
+
+
+def may_be_stored_failure(reply: Reply) -> bool:
+    """Version 0.1 cached a failure as a complete reply, or as one that was truncated."""
+    text = reply.text.strip()
+    if reply.finish == "complete":
+        return not text or (text.startswith("{") and "}" not in text)
+    # A true truncation has used up its room, which was never this little.
+    return reply.finish == "truncated" and reply.usage.output_tokens < 64
+
+
+def _failure(received: Received) -> Exception:
+    error, failure = received.error, None
+    # OpenRouter sends an error that came after its headers with the status as its code.
+    if isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+        failure = failure_of(int(error["code"]), error, {})
+    if failure is None or received.usage:
+        ending = f"the reply ended with {received.reason!r}"
+        if not received.reason:
+            ending = "the reply is unfinished, or not in the API's format"
+        reason = read_error(error)[0] if error else ending
+        failure = ServiceFault(f"a failure sent as HTTP 200: {reason}")
+        failure.usage, failure.cost = received.usage or Usage(), received.cost
+    return failure
+
+
+def _redacted_calls(calls: tuple[ToolCall, ...], public: str) -> tuple[ToolCall, ...]:
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {clean(key): clean(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [clean(each) for each in value]
+        return redact(value, public=public) if isinstance(value, str) else value
+
+    return tuple(ToolCall(clean(call.name), clean(call.arguments)) for call in calls)
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
