@@ -7,7 +7,7 @@ from statistics import fmean
 from loop.errors import LoopError
 from loop.runlog.prompt_text import text_key, words
 from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
-from loop.task.table import Table, column_key
+from loop.task.tables import Table, column_key
 
 TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")
 LABEL_NAMES = ("label", "category", "class", "intent", "topic")

@@ -30,14 +30,21 @@ def _download(url: str, digest: str, name: str, task_name: str) -> Path:
 
     pooch.get_logger().setLevel(logging.WARNING)
     folder = cache_folder() / "downloads" / digest[:16]
+    shown = _without_secrets(url)
     if not (folder / name).exists():
-        logging.getLogger("loop").warning("Downloading %s, once.", url)
+        logging.getLogger("loop").warning("Downloading %s, once.", shown)
     try:
         return Path(pooch.retrieve(url, f"sha256:{digest}", fname=name, path=folder))
     except ValueError:
-        raise LoopError(f"{url} does not have the sha256 that the task pins, {digest}") from None
+        raise LoopError(f"{shown} does not have the sha256 that the task pins, {digest}") from None
     except OSError as error:
         raise LoopError(
-            f"cannot download {url} ({type(error).__name__}). To work offline, save it as "
+            f"cannot download {shown} ({type(error).__name__}). To work offline, save it as "
             f"{task_name}/{name} in a folder, and name that folder in LOOP_DATA_DIR"
         ) from None
+
+
+def _without_secrets(url: str) -> str:
+    """A private file's address may carry a password, or a signature in its query."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -9,7 +9,7 @@ from loop.task.download import locate
 from loop.task.rows import SourceRow, labelled_rows, row_numbers
 from loop.task.spec import Source, TaskSpec, find_task, read_spec, read_start_prompt
 from loop.task.splits import B_SHARE, C_SHARE, carve, shuffled
-from loop.task.table import read_table
+from loop.task.tables import read_table
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loop.errors import LoopError
 from loop.runlog.prompt_text import text_key
 from loop.task.spec import TaskSpec
-from loop.task.table import Table
+from loop.task.tables import Table
 
 
 @dataclass(frozen=True, slots=True)

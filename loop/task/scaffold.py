@@ -10,7 +10,7 @@ from loop.errors import LoopError
 from loop.runlog.prompt_text import text_key, words
 from loop.task import columns
 from loop.task.spec import TASK_FILE
-from loop.task.table import Table, read_table
+from loop.task.tables import Table, read_table
 from loop.task.text_files import read_prompt
 
 PROMPT_FILE = "prompt.md"

@@ -1,6 +1,9 @@
 import csv
 import io
 import json
+import tracemalloc
+import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -8,9 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop import LoopError
-from loop.task import table as table_module
 from loop.task import text_files
-from loop.task.table import read_table
+from loop.task.tables import read_table, reading, source, stream_table
 
 HEADER = ["id", "text", "label"]
 ROWS = [
@@ -74,6 +76,9 @@ SAVED_AS = {
     "joined.csv": delimited([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
     "headers.csv": delimited([[" ID", "Text ", "LABEL", ""], *([*row, ""] for row in ROWS)]),
     "lines.jsonl": json_lines(ROWS).replace('"1.10"', "1.10").replace('"3"', "3"),
+    "array.json": json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=2),
+    "joined-boms.csv": delimited([HEADER, ROWS[0]]) + "\ufeff" + delimited([HEADER, *ROWS[1:]]),
+    "escapes.xlsx": workbook([HEADER, ROWS[0], ["2", "two_x000D_\nlines", "NA_x000D_"], ROWS[2]]),
     "book.xlsx": workbook([["Tickets"], [], HEADER, [1, *ROWS[0][1:]], [], *ROWS[1:]]),
 }
 
@@ -135,6 +140,12 @@ def test_a_workbook_says_which_sheet_was_read(read):
         ("r.csv", "id,text,answer\n1,a,b\n", "no column 'label'; its columns are 'id', 'text'"),
         ("r.jsonl", '{"text": "a"}\n{oops\n', "r.jsonl, row 2: not a line of JSON"),
         ("r.jsonl", '{"text": "\\ud83d"}\n', "r.jsonl, row 1"),
+        ("r.json", '[{"text": "a"} {"text": "b"}]', "row 2: the array lacks a comma"),
+        ("r.json", '[{"text": "a"}, {"text": "b"}', "row 3: the array lacks"),
+        ("r.json", '[{"text": "a"}, 5]', "row 2: each row must be one JSON object"),
+        ("r.json", '[{"text": "a"}][{"text": "b"}]', "more follows"),
+        ("r.json", '[{"text": ' + "[" * 5000, "row 1: .*nested too deeply"),
+        ("r.csv", 'text,label\na,x\n"b,x\nc,x\nd 27",x\n', "row 3: .*takes in the next 2 rows"),
         ("r.xlsx", "id,text", "not a readable xlsx"),
         ("r.xls", "id,text", "save it as"),
     ],
@@ -147,9 +158,12 @@ def test_an_ambiguous_file_is_refused_with_its_row_and_cause(read, name, content
 @pytest.mark.parametrize(
     ("module", "limit"),
     [
-        (table_module, "MAX_ROWS"),
-        (table_module, "MAX_COLUMNS"),
-        (table_module, "MAX_CELL_CHARS"),
+        (source, "MAX_ROWS"),
+        (source, "MAX_ROW_NUMBER"),
+        (reading, "MAX_CELLS"),
+        (reading, "MAX_TABLE_CHARS"),
+        (reading, "MAX_COLUMNS"),
+        (reading, "MAX_CELL_CHARS"),
         (text_files, "MAX_FILE_BYTES"),
     ],
 )
@@ -157,3 +171,134 @@ def test_input_past_a_limit_is_refused(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(LoopError, match="over"):
         read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["plain", '"it opens', "between", 'on my 27"', "last"],
+        ['"Never again" she said', "plain"],
+        ["plain", '"never closed', "last"],
+    ],
+)
+def test_quotation_marks_in_an_unquoted_tsv_are_text(read, texts):
+    table = read("text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts), "rows.tsv")
+    assert table.rows == [(number, [text, "x"]) for number, text in enumerate(texts, 2)]
+    assert "stray quotation mark" in table.notices[0]
+
+
+def test_a_quoted_text_with_a_comma_on_each_line_is_one_row(read):
+    text = "Hello, Bob\nit broke, again\nregards, Ann"
+    table = read(delimited([["text", "label"], ["a", "x"], [text, "x"]]))
+    assert (table.rows[1], table.notices) == ((3, [text, "x"]), [])
+
+
+def test_a_list_stays_its_json_text(read):
+    table = read('{"text": "a", "label": ["x", "é"]}\n{"text": "b", "label": []}\n', "rows.jsonl")
+    assert [row[1] for _, row in table.rows] == ['["x", "é"]', "[]"]
+
+
+def test_a_file_that_is_not_unicode_gets_a_notice(read, monkeypatch):
+    monkeypatch.setattr(text_files, "_BLOCK_BYTES", 4)
+    content = "text,label\nçà €€€ 😀,été\n".encode()
+    assert read(content).notices == []
+    (notice,) = read(content + b"it\x92s,x\n").notices
+    assert "windows-1252" in notice and "`encoding`" in notice
+
+
+def test_a_log_is_not_taken_for_a_prompt():
+    with pytest.raises(LoopError, match="loop export"):
+        text_files.read_prompt(Path(__file__).parents[2] / "runs" / "example.jsonl")
+
+
+def rewritten(book, old, new, part="xl/worksheets/sheet1.xml"):
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(book)) as given, zipfile.ZipFile(file, "w", 8) as changed:
+        assert old in given.read(part)
+        for name in given.namelist():
+            content = given.read(name)
+            changed.writestr(name, content.replace(old, new, 1) if name == part else content)
+    return file.getvalue()
+
+
+def test_a_hidden_first_sheet_is_passed_over(read):
+    book = workbook([HEADER, ROWS[0]], [HEADER, ROWS[1]])
+    hidden = rewritten(book, b'state="visible"', b'state="hidden"', "xl/workbook.xml")
+    assert cells(read(hidden, "b.xlsx")) == [ROWS[1]]
+
+
+def test_empty_cells_in_a_sheets_far_corners_are_nothing(read):
+    corners = b'<c r="XFD2"/></row><row r="1048576"><c r="A1048576"/></row></sheetData>'
+    book = rewritten(workbook([HEADER, ROWS[0]]), b"</row></sheetData>", corners)
+    assert cells(read(book, "b.xlsx")) == [ROWS[0]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b"</row>", b"<c/>" * 600_000 + b"</row>", "far more than a workbook of its size"),
+        (b'<row r="2"', b'<row r="9999999999"', "past the last row"),
+        (b'r="A1"', b'r="1A"', "not a readable xlsx"),
+        (b"</sheetData>", b"", "not a readable xlsx"),
+    ],
+    ids=range(4),
+)
+def test_a_swollen_or_damaged_workbook_is_refused_in_one_line(read, old, new, cause):
+    with pytest.raises(LoopError, match=cause) as refusal:
+        read(rewritten(workbook([HEADER, ROWS[0]]), old, new), "b.xlsx")
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.fixture
+def stream(tmp_path):
+    def stream(content, name="pile.csv"):
+        (path := tmp_path / name).write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        with stream_table(path, ["text"]) as table:
+            return [table.header, *(row for _, row in table.rows)]
+
+    return stream
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_stream_has_the_rows_of_the_table(stream, name):
+    _, *rows = stream(SAVED_AS[name], name)
+    assert [[cell.replace("\r", "") for cell in row] for row in rows] == ROWS
+
+
+def test_a_stream_keeps_cells_as_they_are(stream):
+    rows = [["Text ", "note"], [" two\r\nlines ", " padded"]]
+    assert stream(delimited(rows)) == rows
+    _, row = stream('{"text": " a ", "n": 1.10, "list": [1, "1"], "none": null}', "pile.jsonl")
+    assert row == [" a ", "1.10", '[1, "1"]', ""]
+    assert [cell.source for cell in row[1:]] == ["1.10", '[1, "1"]', "null"]
+
+
+def test_one_column_keeps_its_commas(stream):
+    content = 'text\nwell, hello\n"quoted,\nover lines"\na; b, c\n"Hi" he said\n'
+    texts = ["text", "well, hello", "quoted,\nover lines", "a; b, c", '"Hi" he said']
+    assert stream(content) == [[text] for text in texts]
+    assert stream(workbook([[text] for text in texts]), "pile.xlsx") == [[text] for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "opening", "row", "ending"),
+    [
+        ("pile.csv", "text,n\n", "{},1\n", ""),
+        ("pile.jsonl", "", '{{"text": "{}"}}\n', ""),
+        ("pile.json", "[", '{{"text": "{}"}},', "{}]"),
+    ],
+)
+def test_a_stream_holds_few_rows_and_has_no_limit_on_them(
+    tmp_path, monkeypatch, name, opening, row, ending
+):
+    monkeypatch.setattr(source, "MAX_ROWS", 2)
+    (path := tmp_path / name).write_text(opening + row.format("word " * 400) * 3000 + ending)
+    with stream_table(path, ["text"]) as table:
+        tracemalloc.start()
+        count = sum(1 for _ in table.rows)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert count == 3000
+    assert peak < path.stat().st_size / 10
