@@ -6,6 +6,7 @@ case's id. A case named `flaky` fails its even trials.
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 fault, request_path, folder = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
 request = json.loads(request_path.read_text(encoding="utf-8"))
 metrics = request["required_metrics"]
+KEY = os.environ.get("SERVICE_TOKEN", "")
 
 
 def trial(model, case, number):
@@ -75,6 +77,11 @@ def start_children():
     time.sleep(60)
 
 
+def leak():
+    print(KEY, "." * 1985)
+    sys.exit(f"denied: {KEY}")
+
+
 FAULTS = {
     "none": lambda: None,
     "changed request": lambda: request_path.write_text(json.dumps(request | {"thresholds": {}})),
@@ -112,6 +119,10 @@ FAULTS = {
     "artifact changed": lambda: (folder / "trace.txt").write_bytes(b"other"),
     "crash": lambda: print("out of luck", file=sys.stderr),
     "hang": start_children,
+    "leak": leak,
+    "key as output": lambda: trials[0].update(output="x" * 70 + KEY),
+    "key as model": lambda: cases[0].update(model_id=KEY),
+    "flood": lambda: [print("chatter " * 10_000) for _ in range(500)],
 }
 FAULTS[fault]()
 for name, value in files.items():

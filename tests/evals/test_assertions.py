@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from loop.errors import LoopError
 from loop.evals.checks import bounded
-from loop.evals.checks.assertions import JUDGED, Sample, evaluate
+from loop.evals.checks.assertions import JUDGED, Sample, apply_assertion
 
 NEEDS_A = {"type": "object", "required": ["a"]}
 # Type, value, an output that passes, an output that fails.
@@ -33,7 +33,7 @@ VERDICTS = [
 def rows(assertion, sample):
     """The assertion's row, and that of its `not-` form."""
     negated = assertion | {"type": f"not-{assertion['type']}"}
-    return [evaluate(form, sample).row for form in (assertion, negated)]
+    return [apply_assertion(form, sample).row for form in (assertion, negated)]
 
 
 def verdicts(kind, passed):
@@ -87,7 +87,7 @@ def test_a_judge_decides_and_its_absence_or_failure_is_an_error(kind):
 
 def test_similar_takes_its_threshold_inside_the_value():
     assertion = {"type": "similar", "value": {"value": "x", "threshold": 0.3}}
-    assert evaluate(
+    assert apply_assertion(
         assertion, Sample("y", judge=lambda asked: 0.3 * (asked.reference == "x"))
     ).passed
 
@@ -99,6 +99,9 @@ def test_similar_takes_its_threshold_inside_the_value():
         ({"type": "equals"}, "missing_assertion_value"),
         ({"type": "contains-all", "value": []}, "empty_assertion_values"),
         ({"type": "contains-any", "value": []}, "empty_assertion_values"),
+        ({"type": "contains", "value": ""}, "empty_assertion_values"),
+        ({"type": "contains-any", "value": ["a", ""]}, "empty_assertion_values"),
+        ({"type": "regex", "value": ""}, "empty_assertion_values"),
         ({"type": "cost", "value": -1}, "invalid_measurement_threshold"),
         ({"type": "regex", "value": "("}, "evaluator_error"),
         ({"type": "regex", "value": 1}, "evaluator_error"),
@@ -129,12 +132,9 @@ def test_pathological_input_is_stopped(monkeypatch, kind, value, output):
     assert rows({"type": kind, "value": value}, Sample(output)) == errors(kind, "evaluator_error")
 
 
-def test_an_endless_schema_is_an_error_wherever_the_stack_runs_out():
-    def reason(depth):
-        assertion = {"type": "is-valid-json-schema", "value": {"not": {"$ref": "#"}}}
-        return reason(depth - 1) if depth else evaluate(assertion, Sample("{}")).row["reason"]
-
-    assert {reason(depth) for depth in range(6)} == {"evaluator_error"}
+def test_an_endless_schema_is_an_error():
+    assertion = {"type": "is-valid-json-schema", "value": {"not": {"$ref": "#"}}}
+    assert rows(assertion, Sample("{}")) == errors(assertion["type"], "evaluator_error")
 
 
 def test_a_schema_fetches_nothing(tmp_path):

@@ -6,12 +6,15 @@ import pytest
 from loop.errors import LoopError
 from loop.evals.builtin.__main__ import run
 from loop.evals.inputs.request import REQUEST_FILE
-from loop.evals.running.adapter import AdapterCrashed
+from loop.evals.running.process import AdapterCrashed
 from tests.evals.workspace import MILLISECONDS, RATIO
-from tests.fake_api import Fails, Says
+from tests.fake_api import Fails, Raw, Says
 
 CONTRACT = {"type": "object", "properties": {"kind": {"enum": ["common", "rare"]}}}
 RUBRIC = {"type": "llm-rubric", "value": "is polite"}
+USER, ASSISTANT = {"role": "user", "content": "{{text}}"}, {"role": "assistant", "content": "So?"}
+ARGUMENTS = {"type": "object", "properties": {"order": {"type": "integer"}}}
+LOOKUP = {"name": "lookup", "description": "Finds an order", "parameters": ARGUMENTS}
 
 
 @pytest.fixture
@@ -27,7 +30,7 @@ def suite(project, api):
 def fast(suite, monkeypatch):
     """Runs the adapter in this process, which has already imported the SDKs."""
 
-    def run_here(adapter, folder, cwd, seconds):
+    def run_here(adapter, folder, cwd, seconds, watch):
         try:
             run(folder / REQUEST_FILE, folder, 8, "--keep-requests" in adapter.command)
         except LoopError as error:
@@ -203,7 +206,10 @@ COSTLY = {"assert": [{"type": "cost", "value": 1}]}
         (lambda p: p.suite(sampling_config={"top_p": 1}), "anthropic", "cannot send top_p"),
         (lambda p: p.metrics(pass_rate=RATIO, wit=RATIO), "anthropic", "no scorer named wit"),
         (lambda p: p.metrics("human", pass_rate=RATIO), "anthropic", "stand in for a person"),
-        (lambda p: p.prompt(["{{text}}"]), "anthropic", "one user message"),
+        (lambda p: p.prompt(["{{text}}"]), "anthropic", "message 1 in the template"),
+        (lambda p: p.prompt([USER, ASSISTANT]), "anthropic", "must end with a user message"),
+        (lambda p: p.prompt("{{text}}", tool_contract={"tools": [1]}), "anthropic", "give `tools`"),
+        (lambda p: p.prompt("{{text}}", tool_contract=LOOKUP), "local:words", "cannot call tools"),
         (lambda p: None, "anthropic,local:words", "can only choose among labels"),
         (lambda p: None, "anthropic,gpt", "unknown model 'gpt'"),
         (lambda p: None, "default", "defaults.model"),
@@ -217,14 +223,64 @@ def test_what_cannot_be_scored_is_refused_before_any_call(suite, api, change, mo
     assert not (suite.root / "run").exists()
 
 
-def test_assertions_that_no_metric_reads_get_a_warning(fast, caplog):
+def test_assertions_that_no_metric_reads_get_a_warning(fast):
     fast.metrics(latency=MILLISECONDS)
     fast.suite(thresholds=None)
-    builtin(fast)
-    assert "assertions are not checked" in caplog.text
+    assert "warning: the cases' assertions are not checked" in builtin(fast).err
 
 
 def test_the_model_default_is_recorded_as_the_configs_model(fast):
     fast.write("promptops.config.yaml", {"defaults": {"model": "openai:m"}})
     assert builtin(fast, "--models", "default").code == 0
     assert fast.read("run/run_manifest.json")["model_ids"] == ["openai:m"]
+
+
+@pytest.mark.parametrize("model", ["anthropic", "openai:m"])
+def test_every_turn_is_filled_and_sent_in_order(fast, api, model):
+    api.script = lambda _: Says("text of a")
+    fast.prompt([{"role": "system", "content": "Help"}, USER, ASSISTANT, USER | {"content": "Go"}])
+    assert builtin(fast, "--models", model).code == 0
+    sent = [(turn["role"], turn["content"]) for turn in api.calls[0].body["messages"]]
+    assert sent[-3:] == [("user", "text of a"), ("assistant", "So?"), ("user", "Go")]
+
+
+@pytest.mark.parametrize(
+    "contract",
+    [
+        LOOKUP,
+        [{"type": "function", "function": LOOKUP}],
+        {"tools": [{"name": "lookup", "description": "Finds an order", "input_schema": ARGUMENTS}]},
+        {"lookup": {"description": "Finds an order", "parameters": ARGUMENTS}},
+    ],
+)
+def test_tools_are_offered_and_their_calls_are_the_output(fast, api, contract):
+    called = {"function": {"name": "lookup", "arguments": '{"order": 7}'}}
+    choice = {"message": {"content": None, "tool_calls": [called]}, "finish_reason": "tool_calls"}
+    reply = {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
+    api.script = lambda _: Raw(json.dumps(reply).encode(), "application/json")
+    fast.prompt("{{text}}", tool_contract=contract)
+    wanted = {"const": {"name": "lookup", "arguments": {"order": 7}}}
+    fast.cases(["a"], **{"assert": [{"type": "is-valid-json-schema", "value": wanted}]})
+    assert builtin(fast, "--models", "openai:m").code == 0
+    assert api.calls[0].body["tools"] == [{"type": "function", "function": LOOKUP}]
+
+
+@pytest.mark.parametrize("unreadable", ["It is fine.", '{"score": 7}'])
+def test_a_judge_is_asked_again_after_a_reply_that_could_not_be_read(fast, api, unreadable):
+    fast.cases(["a"], **{"assert": [RUBRIC]})
+    files = fast.write("out.txt", "Go away"), fast.write("a.yaml", [RUBRIC])
+    codes = []
+    for folder, verdict in (("first", unreadable), ("second", '{"score": 1}')):
+        api.script = lambda call, verdict=verdict: Says(verdict) if call.schema else None
+        codes.append(builtin(fast, "--judge", "anthropic", folder=folder).code)
+        codes.append(fast.loop("score", *files, "--judge", "anthropic").code)
+    assert codes == [2, 1, 0, 0]
+
+
+def test_a_request_that_the_server_rejects_passes_nothing_and_is_named(fast, api):
+    filtered = Fails(400, "invalid_request_error", "filtered", code="content_filter")
+    api.script = lambda call: filtered if call.user.endswith("b") else None
+    fast.cases(["a", "b"], **{"assert": [{"type": "not-contains", "value": "sorry"}]})
+    ended = builtin(fast, "--models", "openai:m")
+    assert ended.code == 2
+    assert ["openai:m", "b", "1", "filtered"] in map(str.split, ended.out.splitlines())

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from tests.evals.workspace import assert_children_ended
+
 REJECTED = {
     "changed request": "the adapter changed run_request.json",
     "wrong model": "model_ids: is ['other']",
@@ -77,16 +79,6 @@ def test_a_crash_is_no_pass_even_with_whole_evidence(project):
     assert project.loop("gate", "run").code == 1
 
 
-def assert_children_ended(project):
-    pids = (project.root / "children").read_text().replace(" ", ",")
-    for _ in range(100):
-        states = subprocess.run(["ps", "-o", "stat=", "-p", pids], capture_output=True).stdout
-        if all(state.startswith(b"Z") for state in states.split()):
-            return
-        time.sleep(0.05)
-    pytest.fail(f"still running: {pids}")
-
-
 @pytest.mark.parametrize("limit", [{"timeouts": {"run": 2}}, {"budgets": {"time": 2}}])
 def test_a_timeout_ends_the_adapter_and_its_children(project, limit):
     project.adapter("hang")
@@ -97,7 +89,7 @@ def test_a_timeout_ends_the_adapter_and_its_children(project, limit):
     assert_children_ended(project)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_cancelling_the_command_ends_the_adapter_too(project, ending):
     project.adapter("hang")
     command = subprocess.Popen(

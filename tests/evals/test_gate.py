@@ -228,3 +228,20 @@ def test_the_frozen_run_and_baseline_of_format_1_open_whole(empty):
     flags = ("--policy", "triage", "--adapter", "builtin")
     assert empty.loop("gate", "promptops/runs/candidate", *flags).code == 2
     assert empty.loop("gate", "derived-index/baselines/triage-first", *flags).code == 0
+
+
+def test_with_cases_added_the_gate_can_compare_those_that_both_runs_share(project):
+    project.eval("old")
+    kept = project.read("promptops/datasets/d.jsonl")[1:]
+    kept[0]["inputs"]["text"] = "edited"
+    project.write("promptops/datasets/d.jsonl", [{"case_id": "x9", "inputs": {"text": ""}}, *kept])
+    project.prompt("x9 c1 c2 {{text}}")
+    project.eval("new")
+    command = ("gate", "new", "--baseline", "old", "--policy", "strict")
+    assert "or pass --shared-cases" in project.loop(*command).err
+    ended = project.loop(*command, "--shared-cases")
+    assert (ended.code, "leaves out 2 of this run's and 2 of the" in ended.out) == (2, True)
+    regression = load_run(project.root / "new").regression
+    assert regression.rules[0].change.delta == -1 / 8
+    assert (regression.only_in_run, regression.only_in_baseline) == (["x9", "c1"], ["c0", "c1"])
+    assert regression.baseline_template == "Say {{text}}"

@@ -3,7 +3,9 @@
 import json
 import shlex
 import signal
+import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +43,10 @@ class Workspace:
         for number, handler in handlers.items():
             signal.signal(number, handler)
         return Ended(ending.value.code or 0, *self._capsys.readouterr())
+
+    def enter(self, folder):
+        self.root /= folder
+        self._monkeypatch.chdir(self.root)
 
     def write(self, name, content):
         path = self.root / name
@@ -107,3 +113,13 @@ class Workspace:
 
     def eval(self, folder="run", *more, adapter="echo"):
         return self.loop("eval", "s", "--adapter", adapter, "--output-dir", folder, *more)
+
+
+def assert_children_ended(project):
+    pids = (project.root / "children").read_text().replace(" ", ",")
+    for _ in range(100):
+        states = subprocess.run(["ps", "-o", "stat=", "-p", pids], capture_output=True).stdout
+        if all(state.startswith(b"Z") for state in states.split()):
+            return
+        time.sleep(0.05)
+    pytest.fail(f"still running: {pids}")

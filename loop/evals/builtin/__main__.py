@@ -12,12 +12,13 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.evals.builtin.execute import Attempt, Execution
-from loop.evals.builtin.plan import Plan, make_plan
+from loop.evals.builtin.plan import EvalPlan, make_plan
 from loop.evals.evidence import admission
+from loop.evals.inputs.adapters import BUILTIN_SPEC, NOTICE_MARK, PROGRESS_MARK
 from loop.evals.inputs.digest import digest_bytes
 from loop.evals.inputs.documents import read_document, to_json, to_jsonl, write_new
 from loop.evals.inputs.request import RunRequest, check_request
-from loop.evals.running.adapter import BUILTIN_SPEC
+from loop.events import Event, Watch
 from loop.models.client import DEFAULT_CONCURRENCY
 
 BODIES_FILE = "requests.jsonl"
@@ -26,7 +27,7 @@ BODIES_FILE = "requests.jsonl"
 def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool) -> None:
     started, asked = _now(), read_document(request_path)
     plan = make_plan(check_request(asked))
-    execution = Execution(plan, concurrency)
+    execution = Execution(plan, concurrency, Watch(_tell_parent))
     records: list[dict[str, Any]] = [
         {
             "case_id": case_id,
@@ -53,8 +54,9 @@ def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool)
     write_new(folder / admission.MANIFEST_FILE, to_json(manifest))
 
 
-def _trial(plan: Plan, attempt: Attempt) -> dict[str, Any]:
+def _trial(plan: EvalPlan, attempt: Attempt) -> dict[str, Any]:
     sample = attempt.sample
+    score = plan.score if attempt.has_reply else plan.score_without_reply
     known = {
         "latency_ms": sample.latency,
         "cost": sample.cost,
@@ -63,7 +65,7 @@ def _trial(plan: Plan, attempt: Attempt) -> dict[str, Any]:
     return {
         "trial_id": attempt.trial,
         "output": sample.output,
-        "evaluator_outputs": plan.score(attempt.case, sample),
+        "evaluator_outputs": score(attempt.case, sample),
         "finish": attempt.finish,
         **{key: value for key, value in known.items() if value is not None},
     }
@@ -84,6 +86,13 @@ def _manifest(request: RunRequest, started: str, cost: float | None) -> dict[str
         environment={"loop-replay": version("loop-replay"), "python": platform.python_version()},
         total_cost=cost,
     ).model_dump(exclude_none=True)
+
+
+def _tell_parent(event: Event) -> None:
+    if event.kind == "progress":
+        print(f"{PROGRESS_MARK}{event.data['steps']}", file=sys.stderr, flush=True)
+    elif event.kind == "notice":
+        print(NOTICE_MARK + " ".join(event.message.split()), file=sys.stderr, flush=True)
 
 
 def _now() -> str:

@@ -1,17 +1,21 @@
 """Runs every trial of a plan on its models, then scores it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loop.evals.builtin import prompts
-from loop.evals.builtin.judge import judge_request, judge_score
-from loop.evals.builtin.plan import Plan
+from loop.evals.builtin.judge import is_readable, judge_request, judge_score
+from loop.evals.builtin.plan import EvalPlan
+from loop.evals.builtin.tools import output_of
 from loop.evals.checks.assertions import Sample
+from loop.evals.evidence.results import WITHOUT_REPLY
 from loop.evals.inputs.specs import Case
 from loop.evals.inputs.template import as_text
+from loop.events import Watch
 from loop.models.budget import Meter
-from loop.models.client import open_client
+from loop.models.client import Progress, no_progress, open_client
 from loop.models.messages import Reply, Request
 from loop.models.registry import is_local
 
@@ -27,12 +31,17 @@ class Attempt:
     finish: str = "complete"
     judgements: list[str] = field(default_factory=list)
 
+    @property
+    def has_reply(self) -> bool:
+        return self.finish not in WITHOUT_REPLY
+
 
 class Execution:
-    def __init__(self, plan: Plan, concurrency: int) -> None:
+    def __init__(self, plan: EvalPlan, concurrency: int, watch: Watch) -> None:
         self.bodies: list[dict[str, Any]] = []
         self._plan = plan
         self._concurrency = concurrency
+        self._watch = watch
         self._meter = Meter(cost_budget=plan.request.suite.budgets.cost_budget)
         self._costs: list[float | None] = []
         trials = range(1, plan.request.suite.trials + 1)
@@ -59,10 +68,10 @@ class Execution:
             (case, prompts.language_request(prompt, case, sampling, trial))
             for case, trial in self._slots
         ]
-        attempts = []
-        for (case, trial), reply in zip(self._slots, self._call(model, calls), strict=True):
+        replies, attempts = self._call(model, calls, progress=self._watch.advance), []
+        for (case, trial), reply in zip(self._slots, replies, strict=True):
             latency = None if reply.seconds is None else round(reply.seconds * 1000, 3)
-            sample = Sample(reply.text, latency, reply.cost)
+            sample = Sample(output_of(reply), latency, reply.cost)
             attempts.append(Attempt(model, case, trial, sample, reply.finish))
         return attempts
 
@@ -82,26 +91,36 @@ class Execution:
             latency = (time.perf_counter() - started) * 1000 if timed else None
             for case, answer in zip(cases, answers, strict=True):
                 samples[case.case_id] = Sample(as_text(answer), latency, cost=0)
+        self._watch.advance(len(self._slots))
         # A local model is deterministic, so its one answer stands for every trial.
         return [Attempt(model, case, trial, samples[case.case_id]) for case, trial in self._slots]
 
     def _judge(self, model: str, attempts: list[Attempt]) -> None:
+        attempts = [attempt for attempt in attempts if attempt.has_reply]
         asked = [self._plan.questions(attempt.case, attempt.sample) for attempt in attempts]
         calls = [
             (attempt.case, judge_request(question, attempt.trial))
             for attempt, questions in zip(attempts, asked, strict=True)
             for question in questions
         ]
-        replies = iter(self._call(model, calls) if calls else [])
+        replies = iter(self._call(model, calls, usable=is_readable) if calls else [])
         for attempt, questions in zip(attempts, asked, strict=True):
             answered = [(question, next(replies)) for question in questions]
             scores = {question: judge_score(reply) for question, reply in answered}
             attempt.sample = replace(attempt.sample, judge=scores.get)
             attempt.judgements = [reply.text for _, reply in answered]
 
-    def _call(self, model: str, calls: list[tuple[Case, Request]]) -> list[Reply]:
-        with open_client(model, meter=self._meter, concurrency=self._concurrency) as client:
-            replies = client.complete([request for _, request in calls])
+    def _call(
+        self,
+        model: str,
+        calls: list[tuple[Case, Request]],
+        progress: Progress = no_progress,
+        usable: Callable[[Reply], bool] | None = None,
+    ) -> list[Reply]:
+        with open_client(
+            model, meter=self._meter, concurrency=self._concurrency, watch=self._watch
+        ) as client:
+            replies = client.complete([request for _, request in calls], progress, usable)
             self.bodies += [
                 {
                     "model_id": model,
@@ -113,7 +132,7 @@ class Execution:
             ]
         # Equal requests share one call.
         distinct = {
-            (request.system, request.user, request.sample): reply.cost
+            (request.system, request.turns, request.sample): reply.cost
             for (_, request), reply in zip(calls, replies, strict=True)
         }
         self._costs += distinct.values()

@@ -3,7 +3,7 @@
 import json
 
 from loop.classifiers import json_object
-from loop.evals.checks.assertions import Question
+from loop.evals.checks.assertions import Question, is_score
 from loop.models.messages import Reply, Request
 
 # A change of this wording changes what judged scores mean: raise the adapter's version with it.
@@ -42,3 +42,8 @@ def judge_request(question: Question, trial: int = 1) -> Request:
 def judge_score(reply: Reply) -> object:
     """Whatever the judge gave. The scorer decides whether it is a score."""
     return (json_object(reply.text) or {}).get("score") if reply.finish == "complete" else None
+
+
+def is_readable(reply: Reply) -> bool:
+    """One that is not would fail every later run too, if the cache gave it back."""
+    return is_score(judge_score(reply))

@@ -1,11 +1,11 @@
 """Everything that can be checked before a call is paid for."""
 
-import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loop.errors import LoopError
 from loop.evals.builtin import prompts
-from loop.evals.builtin.scorers import Scorer, make_scorer, scores_assertions
+from loop.evals.builtin.scorers import TrialScorer, make_scorer, scores_assertions
+from loop.evals.builtin.tools import tools_of
 from loop.evals.checks.assertions import Question, Sample
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Case
@@ -15,16 +15,32 @@ from loop.models.registry import full_name, is_local
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvalPlan:
     request: RunRequest
     sampling: prompts.Sampling
-    scorers: dict[str, Scorer]
+    scorers: dict[str, TrialScorer]
+
+    @property
+    def ignores_assertions(self) -> bool:
+        asserted = any(case.assertions for case in self.request.cases)
+        return asserted and not scores_assertions(self.request)
 
     def score(self, case: Case, sample: Sample) -> dict[str, float]:
         try:
             return {metric: scorer(case, sample) for metric, scorer in self.scorers.items()}
         except LoopError as error:
             raise LoopError(f"case {case.case_id} cannot be scored: {error}") from None
+
+    def score_without_reply(self, case: Case, sample: Sample) -> dict[str, float]:
+        """Nothing is earned, or a rejected request would pass every `not-contains`."""
+        measured = {
+            metric: scorer
+            for metric, scorer in self.scorers.items()
+            if self.request.required_metrics[metric].direction == "lower_is_better"
+        }
+        return dict.fromkeys(self.scorers, 0.0) | replace(self, scorers=measured).score(
+            case, sample
+        )
 
     def questions(self, case: Case, sample: Sample) -> list[Question]:
         """What scoring this sample will ask a judge, so that all can be asked at once."""
@@ -48,22 +64,19 @@ class Plan:
         return False
 
 
-def make_plan(request: RunRequest) -> Plan:
+def make_plan(request: RunRequest) -> EvalPlan:
     scorers = {
         metric: make_scorer(request, evaluator, metric)
         for evaluator in request.evaluators
         for metric in evaluator.metrics
     }
-    plan = Plan(request, prompts.read_sampling(request.suite.sampling_config), scorers)
-    prompts.system_and_user(request.prompt)
-    if getattr(request.prompt, "tool_contract", None):
-        raise LoopError("the builtin adapter sends no tools, and the prompt has a tool_contract")
-    if any(case.assertions for case in request.cases) and not scores_assertions(request):
-        logging.getLogger("loop").warning(
-            "warning: the cases' assertions are not checked, since no evaluator has pass_rate"
-        )
+    plan = EvalPlan(request, prompts.read_sampling(request.suite.sampling_config), scorers)
+    prompts.conversation(request.prompt)
+    has_tools = bool(tools_of(request.prompt))
     paid = [full_name(model) for model in request.model_matrix if not is_local(model)]
     if len(paid) < len(request.model_matrix):
+        if has_tools:
+            raise LoopError("a local model cannot call tools, and the prompt has a tool_contract")
         prompts.local_labels(request)
     judged = [case for case in request.cases if plan.questions(case, Sample("", 0, 0))]
     judge = plan.sampling.judge

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from loop.errors import LoopError, explain
+from loop.evals.builtin.tools import tools_of
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Case, Name, Open, Prompt
 from loop.evals.inputs.template import as_text, placeholders, render
-from loop.models.messages import Request
+from loop.models.messages import Request, Turn
 
 
 class Sampling(Open):
@@ -30,33 +31,58 @@ def read_sampling(settings: dict[str, Any]) -> Sampling:
     return sampling
 
 
-def system_and_user(prompt: Prompt) -> tuple[str, str]:
-    template = prompt.template
+def conversation(prompt: Prompt) -> tuple[str, list[Turn]]:
+    """The system text and the turns, of which the last is the user's."""
+    system: list[str] = []
+    turns: list[Turn] = []
+    for number, message in enumerate(_messages(prompt.template), 1):
+        match message:
+            case {"role": "system", "content": str(text)} if not turns:
+                system.append(text)
+            case {"role": "user" | "assistant" as role, "content": str(text)}:
+                turns.append(Turn(role, text))
+            case _:
+                raise LoopError(
+                    f"message {number} in the template of {prompt.id} cannot run on the builtin "
+                    "adapter: each needs text as `content`, and a `role` of system (at the "
+                    "start), user or assistant"
+                )
+    if not turns or turns[-1].role != "user":
+        raise LoopError(
+            f"the template of {prompt.id} must end with a user message, for the builtin adapter"
+        )
+    return "\n\n".join(system), turns
+
+
+def _messages(template: Any) -> list[Any]:
+    if isinstance(template, str):
+        return [{"role": "user", "content": template}]
     if isinstance(template, dict):
-        template = template.get("messages") or [
-            {"role": role, "content": content} for role, content in sorted(template.items())
-        ]
-    match template:
-        case str(user) | [{"role": "user", "content": str(user)}]:
-            return "", user
-        case [{"role": "system", "content": str(system)}, {"role": "user", "content": str(user)}]:
-            return system, user
-    raise LoopError(
-        f"the template of {prompt.id} must be text, or one user message after at most one "
-        "system message, to run on the builtin adapter"
-    )
+        by_role = [{"role": role, "content": text} for role, text in sorted(template.items())]
+        template = template.get("messages") or by_role
+    return template if isinstance(template, list) else [template]
 
 
 def language_request(prompt: Prompt, case: Case, sampling: Sampling, trial: int) -> Request:
-    system, user = (render(text, case.inputs) for text in system_and_user(prompt))
-    schema = prompt.output_contract if prompt.metadata.get("structured_output") else None
-    return Request(system, user, sampling.max_tokens, schema, sampling.temperature, sample=trial)
+    system, turns = conversation(prompt)
+    *history, last = (Turn(turn.role, render(turn.text, case.inputs)) for turn in turns)
+    return Request(
+        system=render(system, case.inputs),
+        user=last.text,
+        max_tokens=sampling.max_tokens,
+        schema=prompt.output_contract if prompt.metadata.get("structured_output") else None,
+        temperature=sampling.temperature,
+        sample=trial,
+        history=tuple(history),
+        tools=tools_of(prompt),
+    )
 
 
 def local_instructions(prompt: Prompt) -> str:
     """The template without the lines that hold a case's text."""
-    system, user = system_and_user(prompt)
-    lines = [line for text in (system, user) if text for line in text.split("\n")]
+    system, turns = conversation(prompt)
+    texts = filter(None, [system, *(turn.text for turn in turns)])
+    lines = [line for text in texts for line in text.split("\n")]
     return "\n".join(line for line in lines if not placeholders(line) & prompt.variables.keys())
 
 

@@ -10,12 +10,18 @@ from pydantic import ValidationError
 from loop.classifiers import json_object, parse_answer
 from loop.errors import LoopError, explain
 from loop.evals.builtin.prompts import contract_labels
-from loop.evals.checks.assertions import Sample, ask_judge, compile_assertion, evaluate, measurement
+from loop.evals.checks.assertions import (
+    Sample,
+    apply_assertion,
+    ask_judge,
+    compile_assertion,
+    measurement,
+)
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Case, Closed, Evaluator
 from loop.evals.inputs.template import as_text
 
-Scorer = Callable[[Case, Sample], float]
+TrialScorer = Callable[[Case, Sample], float]
 
 _ALIASES = {"exact_match_score": "exact_match", "latency_ms": "latency"}
 _BY_EVALUATOR_TYPE = {"schema": "schema", "judge": "rubric"}
@@ -36,7 +42,7 @@ class _Metric:
     field: str | None
 
 
-def make_scorer(request: RunRequest, evaluator: Evaluator, metric: str) -> Scorer:
+def make_scorer(request: RunRequest, evaluator: Evaluator, metric: str) -> TrialScorer:
     try:
         choice = _choice(evaluator, metric)
         return _SCORERS[choice.scorer](_Metric(request, evaluator, metric, choice.field))
@@ -76,21 +82,21 @@ def _require(cases: Sequence[Case], has: Callable[[Case], object], what: str) ->
 
 
 def _all_pass(assertions: Sequence[Any], sample: Sample) -> float:
-    outcomes = [evaluate(assertion, sample) for assertion in assertions]
-    for outcome in outcomes:
-        if outcome.error:
-            raise LoopError(f"{outcome.type}: {outcome.error}")
-    return float(all(outcome.passed for outcome in outcomes))
+    results = [apply_assertion(assertion, sample) for assertion in assertions]
+    for result in results:
+        if result.error:
+            raise LoopError(f"{result.type}: {result.error}")
+    return float(all(result.passed for result in results))
 
 
-def _pass_rate(metric: _Metric) -> Scorer:
+def _pass_rate(metric: _Metric) -> TrialScorer:
     _require(metric.request.cases, lambda case: case.assertions, "assertions")
     return lambda case, sample: _all_pass(
         [assertion.model_dump(exclude_unset=True) for assertion in case.assertions], sample
     )
 
 
-def _schema(metric: _Metric) -> Scorer:
+def _schema(metric: _Metric) -> TrialScorer:
     schema = metric.evaluator.config.get("schema", metric.request.prompt.output_contract)
     if schema is None:
         raise LoopError("needs config.schema, or an output_contract in the prompt")
@@ -99,7 +105,7 @@ def _schema(metric: _Metric) -> Scorer:
     return lambda _, sample: _all_pass([assertion], sample)
 
 
-def _rubric(metric: _Metric) -> Scorer:
+def _rubric(metric: _Metric) -> TrialScorer:
     if not (rubric := metric.evaluator.config.get("rubric")):
         raise LoopError("needs config.rubric")
 
@@ -111,7 +117,7 @@ def _rubric(metric: _Metric) -> Scorer:
     return score
 
 
-def _keyword_recall(metric: _Metric) -> Scorer:
+def _keyword_recall(metric: _Metric) -> TrialScorer:
     field = metric.field or "should_contain"
 
     def keywords(case: Case) -> list[Any]:
@@ -126,7 +132,7 @@ def _keyword_recall(metric: _Metric) -> Scorer:
     return score
 
 
-def _exact_match(metric: _Metric) -> Scorer:
+def _exact_match(metric: _Metric) -> TrialScorer:
     """A JSON reply is matched field by field. Any other is matched whole, once trimmed."""
 
     def expected(case: Case) -> dict[str, Any]:
@@ -152,7 +158,7 @@ def _label_field(metric: _Metric) -> str:
     return field
 
 
-def _accuracy(metric: _Metric) -> Scorer:
+def _accuracy(metric: _Metric) -> TrialScorer:
     """Reads a JSON reply as the loop does. A bare label counts too, unless JSON was enforced."""
     field, prompt = _label_field(metric), metric.request.prompt
     allowed = contract_labels(prompt.output_contract).get(field)
@@ -171,7 +177,7 @@ def _accuracy(metric: _Metric) -> Scorer:
     return score
 
 
-def _balanced_accuracy(metric: _Metric) -> Scorer:
+def _balanced_accuracy(metric: _Metric) -> TrialScorer:
     """Weighs each case so that the mean over cases is the mean of the labels' recalls."""
     field, right = _label_field(metric), _accuracy(metric)
     counts = Counter(case.expected_outputs[field] for case in metric.request.cases)
@@ -179,13 +185,13 @@ def _balanced_accuracy(metric: _Metric) -> Scorer:
     return lambda case, sample: right(case, sample) * weights[case.expected_outputs[field]]
 
 
-def _latency(metric: _Metric) -> Scorer:
+def _latency(metric: _Metric) -> TrialScorer:
     unit = metric.evaluator.metric_definitions[metric.name].unit
     milliseconds = 1000 if unit in ("s", "second", "seconds") else 1
     return lambda _, sample: measurement(sample, "latency") / milliseconds
 
 
-_SCORERS: dict[str, Callable[[_Metric], Scorer]] = {
+_SCORERS: dict[str, Callable[[_Metric], TrialScorer]] = {
     "pass_rate": _pass_rate,
     "accuracy": _accuracy,
     "balanced_accuracy": _balanced_accuracy,

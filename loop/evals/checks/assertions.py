@@ -2,22 +2,21 @@
 
 import json
 import math
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NoReturn
-
-from jsonschema.protocols import Validator
+from typing import Any, TypeGuard
 
 from loop.errors import LoopError
-from loop.evals.checks.bounded import brief, cpu_limit, schema_validator
+from loop.evals.checks.bounded import CheckFailed, Job, run_bounded
 
-# `re` looks at the time limit less often the longer its text is.
 MAX_OUTPUT_BYTES = 2**20
 JUDGED = ("similar", "llm-rubric", "factuality", "answer-relevance")
 MEASURED = ("latency", "cost")
+TAKE_TEXT = (
+    *("equals", "contains", "icontains", "contains-any", "contains-all", "starts-with", "regex"),
+    *JUDGED,
+)
 DEFAULT_JUDGE_THRESHOLD = 0.8
 
 
@@ -55,7 +54,7 @@ class Unscorable(LoopError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AssertionResult:
     type: str | None
     passed: bool | None = None
     error: Unscorable | None = None
@@ -68,25 +67,14 @@ class Outcome:
         return {"status": "error", **named, "reason": self.error.reason}
 
 
-def evaluate(assertion: Any, sample: Sample) -> Outcome:
+def apply_assertion(assertion: Any, sample: Sample) -> AssertionResult:
     name = _type_of(assertion)
     try:
-        check = compile_assertion(assertion)
-        assert name is not None
-        if name.removeprefix("not-") in JUDGED:
-            passed = check(sample)
-        else:
-            with _guarded():
-                passed = check(sample)
+        passed = compile_assertion(assertion)(sample)
     except Unscorable as error:
-        return Outcome(name, error=error)
-    return Outcome(name, passed != name.startswith("not-"))
-
-
-def exit_code(outcomes: Sequence[Outcome]) -> int:
-    if not outcomes or any(outcome.error for outcome in outcomes):
-        return 1
-    return 0 if all(outcome.passed for outcome in outcomes) else 2
+        return AssertionResult(name, error=error)
+    assert name is not None
+    return AssertionResult(name, passed != name.startswith("not-"))
 
 
 def compile_assertion(assertion: Any) -> Check:
@@ -95,9 +83,9 @@ def compile_assertion(assertion: Any) -> Check:
         raise Unscorable("invalid_assertion", "an assertion is a mapping with a type")
     kind, value = name.removeprefix("not-"), assertion.get("value")
     if kind == "is-json":
-        return lambda sample: bool(_parsed(sample.output))
+        return lambda sample: _bounded("is_json", None, sample.output)
     if kind == "contains-json":
-        return lambda sample: any(True for _ in json_candidates(sample.output))
+        return lambda sample: _bounded("holds_json", None, sample.output)
     if kind not in (*_TEXT_CHECKS, *MEASURED, *JUDGED):
         raise Unscorable("unsupported_assertion", f"no assertion type is named {name}")
     if "value" not in assertion:
@@ -106,19 +94,8 @@ def compile_assertion(assertion: Any) -> Check:
         return _within(kind, value)
     if kind in JUDGED:
         return _judged(kind, value, assertion.get("threshold", DEFAULT_JUDGE_THRESHOLD))
-    with _guarded():
-        matches = _TEXT_CHECKS[kind](value)
+    matches = _TEXT_CHECKS[kind](value)
     return lambda sample: bool(matches(sample.output))
-
-
-def json_candidates(output: str) -> Iterator[Any]:
-    """The whole output, each fenced block, and each embedded object or array, if it parses."""
-    yield from _parsed(output)
-    for block in output.split("```")[1:-1:2]:
-        yield from _parsed(block.removeprefix("json"))
-    for opening in re.finditer(r"[{\[]", output):
-        with suppress(ValueError):
-            yield _DECODER.raw_decode(output, opening.start())[0]
 
 
 def ask_judge(sample: Sample, kind: str, reference: str) -> float:
@@ -129,9 +106,13 @@ def ask_judge(sample: Sample, kind: str, reference: str) -> float:
         score = sample.judge(Question(kind, reference, sample.output))
     except LoopError as error:
         raise Unscorable("evaluator_error", f"the judge failed: {error}") from None
-    if not isinstance(score, int | float) or not 0 <= score <= 1:
+    if not is_score(score):
         raise Unscorable("invalid_judge_result", "the judge gave no score from 0 to 1")
     return score
+
+
+def is_score(given: object) -> TypeGuard[float]:
+    return isinstance(given, int | float) and 0 <= given <= 1
 
 
 def measurement(sample: Sample, kind: str) -> float:
@@ -147,29 +128,17 @@ def _type_of(assertion: Any) -> str | None:
     return name if isinstance(name, str) and name else None
 
 
-@contextmanager
-def _guarded() -> Iterator[None]:
+def _bounded(job: Job, rule: Any, output: str | None = None) -> bool:
     try:
-        with cpu_limit():
-            yield
-    except Unscorable:
-        raise
-    except Exception as error:  # A user's regex or schema can fail in any way at all.
-        raise Unscorable("evaluator_error", brief(error)) from None
+        return bool(run_bounded(job, rule, output))
+    except CheckFailed as error:
+        raise Unscorable("evaluator_error", str(error)) from None
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
-
-
-def _parsed(text: str) -> list[Any]:
-    try:
-        return [_DECODER.decode(text)]
-    except ValueError:
-        return []
+# An assertion is compiled for every trial, and thousands of cases often share one.
+@lru_cache(maxsize=256)
+def _check_once(job: Job, rule_json: str) -> None:
+    _bounded(job, json.loads(rule_json))
 
 
 def _is_amount(value: Any) -> bool:
@@ -200,37 +169,54 @@ def _judged(kind: str, reference: Any, threshold: Any) -> Check:
 Matcher = Callable[[str], object]
 
 
-def _contains(combine: Callable[[Iterator[bool]], bool], value: Any) -> Matcher:
-    items = value if isinstance(value, list) else [value]
-    if not items:
+def _sought(value: Any) -> str:
+    if value == "":
+        raise Unscorable(
+            "empty_assertion_values", "empty text matches every output; quote the text to look for"
+        )
+    return str(value)
+
+
+def _contains(combine: Callable[[Iterator[bool]], bool], values: Any) -> Matcher:
+    texts = [*map(_sought, values if isinstance(values, list) else [values])]
+    if not texts:
         raise Unscorable("empty_assertion_values", "the list of values is empty")
-    return lambda output: combine(str(item) in output for item in items)
+    return lambda output: combine(text in output for text in texts)
 
 
-def _starts_with(prefix: Any) -> Matcher:
-    if not isinstance(prefix, str):
-        raise Unscorable("evaluator_error", "starts-with needs text; put the value in quotes")
+def _contains_in_any_case(value: Any) -> Matcher:
+    text = _sought(value).lower()
+    return lambda output: text in output.lower()
+
+
+def _quoted(kind: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise Unscorable("evaluator_error", f"{kind} needs text; put the value in quotes")
+    return _sought(value)
+
+
+def _starts_with(value: Any) -> Matcher:
+    prefix = _quoted("starts-with", value)
     return lambda output: output.startswith(prefix)
 
 
-# Checking a schema takes a millisecond, and thousands of cases often share one.
-@lru_cache(maxsize=256)
-def _validator(schema_json: str) -> Validator:
-    return schema_validator(json.loads(schema_json))
+def _matches_regex(pattern: Any) -> Matcher:
+    _check_once("check_regex", json.dumps(_quoted("regex", pattern)))
+    return lambda output: _bounded("search", pattern, output)
 
 
 def _fits_schema(schema: Any) -> Matcher:
-    validator = _validator(json.dumps(schema))
-    return lambda output: any(map(validator.is_valid, json_candidates(output)))
+    _check_once("check_schema", json.dumps(schema))
+    return lambda output: _bounded("holds_fitting_json", schema, output)
 
 
 _TEXT_CHECKS: dict[str, Callable[[Any], Matcher]] = {
     "equals": lambda value: lambda output: output == value,
-    "contains": lambda value: lambda output: str(value) in output,
-    "icontains": lambda value: lambda output: str(value).lower() in output.lower(),
-    "contains-any": lambda value: _contains(any, value),
-    "contains-all": lambda value: _contains(all, value),
-    "regex": lambda value: re.compile(value).search,
+    "contains": lambda value: _contains(all, [value]),
+    "icontains": _contains_in_any_case,
+    "contains-any": lambda values: _contains(any, values),
+    "contains-all": lambda values: _contains(all, values),
+    "regex": _matches_regex,
     "starts-with": _starts_with,
     "is-valid-json-schema": _fits_schema,
 }

@@ -1,53 +1,109 @@
-"""Runs a user's regex or JSON Schema so that it can neither hang nor reach the network."""
+"""Runs a user's regex or JSON Schema so that it can neither hang nor reach the network.
 
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+Nothing can interrupt `re` on another thread, so the work is done in a process of its own.
+"""
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.protocols import Validator
-from jsonschema.validators import validator_for
-from referencing import Registry
+import atexit
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
 
-CPU_SECONDS = 2
+from loop.errors import LoopError
 
+CPU_SECONDS: float = 2
 
-@contextmanager
-def cpu_limit() -> Iterator[None]:
-    """Raises `TimeoutError`, also from inside `re`. Works on the main thread only.
-
-    It counts processor time, so a busy machine does not turn a verdict into an error.
-    """
-
-    def stop(*_: object) -> None:
-        raise TimeoutError(f"stopped after {CPU_SECONDS} s of processor time")
-
-    previous = signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS, CPU_SECONDS)
-    try:
-        yield
-    except BaseException as error:
-        # jsonschema's Rust maps panic, past `except Exception`, where Python's stack runs out.
-        if type(error).__name__ == "PanicException":
-            raise RecursionError from None
-        raise
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+Job = Literal[
+    "check_regex",
+    "check_schema",
+    "search",
+    "is_json",
+    "holds_json",
+    "holds_fitting_json",
+    "mismatch",
+]
 
 
-def schema_validator(schema: Any) -> Validator:
-    """Raises `ValueError` for an invalid schema."""
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"not a JSON Schema: {error.message}") from None
-    # The default registry fetches a `$ref` to a URL. An empty one fetches nothing.
-    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+class CheckFailed(LoopError):
+    """The regex or schema is invalid, or ran away."""
+
+    def __init__(self, cause: str, index: int) -> None:
+        super().__init__(cause)
+        self.index = index
+        """Of the value on which it failed."""
 
 
-def brief(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return "nested too deeply, or refers to itself without end"
-    return " ".join(str(error).split())[:200] or type(error).__name__
+def run_bounded(job: Job, rule: Any, value: Any = None) -> Any:
+    return map_bounded(job, rule, [value])[0]
+
+
+def map_bounded(job: Job, rule: Any, values: Sequence[Any]) -> list[Any]:
+    """Each value has the time limit to itself. Stops at the first failure."""
+    return _worker_of(os.getpid()).map(job, rule, values)
+
+
+class _Worker:
+    """Started when first needed, and again after a check has ended it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._stop)
+
+    def map(self, job: Job, rule: Any, values: Sequence[Any]) -> list[Any]:
+        question = json.dumps([job, rule, values, CPU_SECONDS]).encode() + b"\n"
+        with self._lock:
+            try:
+                return self._ask(question, len(values))
+            except CheckFailed:
+                raise
+            except BaseException:  # Answers that nobody read would go to the next question.
+                self._stop()
+                raise
+
+    def _ask(self, question: bytes, count: int) -> list[Any]:
+        process = self._running()
+        assert process.stdin and process.stdout
+        process.stdin.write(question)
+        process.stdin.flush()
+        results = []
+        for index in range(count):
+            if not (line := process.stdout.readline()):
+                self._stop()
+                raise CheckFailed(f"stopped after {CPU_SECONDS} s of processor time", index)
+            answer = json.loads(line)
+            if "error" in answer:
+                raise CheckFailed(answer["error"], index)
+            results.append(answer["result"])
+        return results
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._process.poll() is not None:
+            self._stop()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("worker.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            if not (self._process.stdout and self._process.stdout.readline()):
+                raise LoopError(f"cannot start {sys.executable} to check regexes and schemas")
+        return self._process
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(OSError), process:
+                process.kill()
+
+
+@cache
+def _worker_of(pid: int) -> _Worker:
+    """By process, since a fork must not share its parent's pipes."""
+    return _Worker()

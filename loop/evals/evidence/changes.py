@@ -1,6 +1,7 @@
 """How a run differs from its baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from loop.evals.evidence.results import Status
 from loop.evals.inputs.specs import Direction
@@ -49,6 +50,11 @@ class Regression:
     rules: list[RuleResult]
     flips: list[Flip]
     """Those that got worse come first."""
+    only_in_run: list[str]
+    only_in_baseline: list[str]
+    """The ids of the cases that were not compared. A case that was edited is in both lists."""
+    baseline_template: Any = field(repr=False)
+    """`None` if the gate's record does not hold it."""
 
     @property
     def status(self) -> Status:

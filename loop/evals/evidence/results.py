@@ -6,21 +6,30 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from loop.evals.evidence.admission import TOLERANCE, CaseRecord
+from loop.evals.evidence.admission import TOLERANCE, CaseRecord, TrialRecord
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Direction
 from loop.evals.inputs.template import as_text
 from loop.metrics.intervals import wilson
+from loop.redaction import redact
 
 Status = Literal["pass", "fail", "warning", "not_evaluated"]
+# The builtin adapter's `finish` where the server would not take the request, or sent no text.
+WITHOUT_REPLY = ("filtered", "too_long", "rejected", "garbled")
 
 
 @dataclass(frozen=True)
 class Trial:
     number: int
-    output: str
+    stored_output: str
     """An output that is not text is given as JSON."""
     scores: dict[str, float]
+    finish: str | None = None
+
+    @property
+    def output(self) -> str:
+        """For showing. An adapter may have put an error, with its key, in place of an output."""
+        return redact(self.stored_output)
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ def case_results(request: RunRequest, records: Sequence[CaseRecord]) -> list[Cas
     results = []
     for record in records:
         trials = [
-            Trial(trial.trial_id, as_text(trial.output), trial.evaluator_outputs)
+            Trial(trial.trial_id, as_text(trial.output), trial.evaluator_outputs, _finish(trial))
             for trial in sorted(record.per_trial_outputs, key=lambda trial: trial.trial_id)
         ]
         means = {
@@ -82,6 +91,11 @@ def case_results(request: RunRequest, records: Sequence[CaseRecord]) -> list[Cas
             )
         )
     return results
+
+
+def _finish(trial: TrialRecord) -> str | None:
+    finish = (trial.model_extra or {}).get("finish")
+    return finish if isinstance(finish, str) else None
 
 
 def score_models(request: RunRequest, cases: Sequence[CaseResult]) -> list[MetricScore]:

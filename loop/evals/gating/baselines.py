@@ -70,13 +70,13 @@ def set_baseline(run: EvalRun, name: str, project: Project) -> Path:
 
 def open_baseline(given: str, suite_id: str, project: Project) -> Baseline:
     """By name, by the path of its record, or by the path of a run folder."""
-    folder = project.root / BASELINES
-    by_id = {path.stem: path for path in sorted(folder.glob("*.json"))}
-    record = by_id.get(_baseline_id(suite_id, given)) or by_id.get(given) or Path(given)
+    folder, path = project.root / BASELINES, project.here / given
+    by_id = {record.stem: record for record in sorted(folder.glob("*.json"))}
+    record = by_id.get(_baseline_id(suite_id, given)) or by_id.get(given) or path
     if record.is_file():
         baseline = _open_record(record, project)
-    elif is_run_folder(Path(given)):
-        baseline = Baseline(Path(given).resolve().name, admit_run(Path(given)))
+    elif is_run_folder(path):
+        baseline = Baseline(path.resolve().name, admit_run(path))
     else:
         known = ", ".join(by_id) or "none"
         raise LoopError(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from loop.evals.evidence.changes import Change
 from loop.evals.evidence.stored import EvalRun
-from loop.evals.gating.regression import paired_change
+from loop.evals.gating.regression import pair_up, paired_change
 from loop.evals.inputs.problems import shown_path
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedModel:
     """One model in one run."""
 
     run: str
@@ -22,10 +22,28 @@ class Entry:
     """Against the first entry. `None` for that one, and where cases or evaluators differ."""
 
 
-def compare(runs: Sequence[EvalRun]) -> list[Entry]:
+@dataclass(frozen=True)
+class ChangedTrial:
+    case_id: str
+    model_id: str
+    trial_id: int
+    candidate_scores: dict[str, float]
+    baseline_scores: dict[str, float]
+
+
+def changed_trials(baseline: EvalRun, candidate: EvalRun) -> list[ChangedTrial]:
+    return [
+        ChangedTrial(after.case_id, after.model, new.number, new.scores, old.scores)
+        for before, after in pair_up(baseline.cases, candidate.cases)
+        for old, new in zip(before.trials, after.trials, strict=True)
+        if old.scores != new.scores
+    ]
+
+
+def side_by_side(runs: Sequence[EvalRun]) -> list[ComparedModel]:
     first = runs[0]
     reference = [case for case in first.cases if case.model == first.models[0]]
-    entries: list[Entry] = []
+    entries: list[ComparedModel] = []
     for run in runs:
         alike = all(
             run.digests[key] == first.digests[key] for key in ("dataset_digest", "evaluator_digest")
@@ -40,5 +58,5 @@ def compare(runs: Sequence[EvalRun]) -> list[Entry]:
             judged = [score.passed for score in scores if score.passed is not None]
             status = ("pass" if all(judged) else "fail") if judged else "not_evaluated"
             means = {score.metric: score.mean for score in scores}
-            entries.append(Entry(shown_path(run.folder), model, status, means, changes))
+            entries.append(ComparedModel(shown_path(run.folder), model, status, means, changes))
     return entries

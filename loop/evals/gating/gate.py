@@ -1,65 +1,74 @@
 """The gate: a stored run, checked again and held against a baseline under a policy."""
 
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.evidence.stored import GATE_FILE, EvalRun, admit_run
-from loop.evals.gating.baselines import open_baseline
-from loop.evals.gating.record import GateRecord
-from loop.evals.gating.regression import apply_policy, check_comparable
-from loop.evals.inputs.documents import read_document, to_json, write_new
-from loop.evals.inputs.problems import shown_path
+from loop.evals.evidence.stored import EvalRun
+from loop.evals.gating.baselines import Baseline, open_baseline
+from loop.evals.gating.record import GateRecord, apply_record
+from loop.evals.gating.regression import check_rules
+from loop.evals.inputs.documents import read_document
 from loop.evals.inputs.project import Project
+from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Policy
-from loop.evals.running.adapter import load_adapter
 
 
 @dataclass(frozen=True)
-class Gated:
-    run: EvalRun
-    record: GateRecord
+class Gate:
+    policy: Policy
+    baseline: Baseline
+    shared_cases: bool = False
+    """Whether the datasets may differ. The cases that both have, unchanged, are then compared."""
 
+    @classmethod
+    def open(
+        cls, project: Project, suite_id: str, policy: str, baseline: str | None, shared_cases: bool
+    ) -> "Gate":
+        """Without a baseline, takes the one that the policy names."""
+        rules = read_document(project.locate("policies", policy)).parse(Policy)
+        return cls(
+            rules, open_baseline(baseline or rules.baseline, suite_id, project), shared_cases
+        )
 
-def admit_from(folder: Path, adapter: str | None, project: Project) -> EvalRun:
-    """With an adapter, only a run that this very adapter file produced is admitted."""
-    run = admit_run(folder)
-    if adapter:
-        approved = load_adapter(adapter, project)
-        ours = (approved.digest, approved.spec.id, approved.spec.version)
-        if ours != (run.adapter_digest, run.adapter_id, run.adapter_version):
+    def check_comparable(self, request: RunRequest, adapter_digest: str) -> None:
+        """Needs no evidence, so it can come before a run is paid for."""
+        ours, theirs = request.conditions, self.baseline.run.evidence.request.conditions
+        differing = [name for name in ours if ours[name] != theirs[name]]
+        if differing == ["dataset"] and self.shared_cases:
+            differing = []
+        if differing:
+            hint = ", or pass --shared-cases" if differing == ["dataset"] else ""
             raise LoopError(
-                f"{shown_path(folder)} was not produced by the adapter {adapter} as it is now: "
-                f"it names {run.adapter_id} {run.adapter_version}, {run.adapter_digest}"
+                f"the run and the baseline differ in {', '.join(differing)}, so they cannot be "
+                f"compared; set a new baseline from a run with these inputs{hint}"
             )
-    return run
+        if adapter_digest != self.baseline.run.adapter_digest:
+            raise LoopError("the run and the baseline were produced by different adapters")
+        if not self._shared_ids(request):
+            raise LoopError("the run and the baseline share no case; set a new baseline")
+        check_rules(self.policy, request)
+
+    def hold(self, run: EvalRun) -> tuple[EvalRun, GateRecord]:
+        """The run with its rules and flips, and the record from which they follow."""
+        self.check_comparable(run.evidence.request, run.adapter_digest)
+        before, shared = self.baseline.run, self._shared_ids(run.evidence.request)
+        kept = [case for case in before.evidence.records if case.case_id in shared]
+        record = GateRecord(
+            candidate_ref=run.run_digest,
+            baseline=self.baseline.name,
+            baseline_ref=before.run_digest,
+            policy=self.policy,
+            baseline_cases=[case.model_dump() for case in kept],
+            baseline_template=before.template,
+            only_in_run=_others(run, shared),
+            only_in_baseline=_others(before, shared),
+        )
+        return replace(run, regression=apply_record(record, run, kept)), record
+
+    def _shared_ids(self, request: RunRequest) -> set[str]:
+        before = {case.case_id: case.content for case in self.baseline.run.evidence.request.cases}
+        return {case.case_id for case in request.cases if before.get(case.case_id) == case.content}
 
 
-def gate_against(run: EvalRun, given: str | None, policy_name: str, project: Project) -> Gated:
-    """Without a baseline, takes the one that the policy names."""
-    policy = read_document(project.locate("policies", policy_name)).parse(Policy)
-    baseline = open_baseline(given or policy.baseline, run.suite_id, project)
-    check_comparable(run.evidence.request, baseline.run.evidence.request)
-    if run.adapter_digest != baseline.run.adapter_digest:
-        raise LoopError("the run and the baseline were produced by different adapters")
-    pairs = list(zip(baseline.run.cases, run.cases, strict=True))
-    regression = apply_policy(policy, run.evidence.request, baseline.name, pairs)
-    record = GateRecord(
-        candidate_ref=run.run_digest,
-        baseline=baseline.name,
-        baseline_ref=baseline.run.run_digest,
-        policy=policy,
-        baseline_cases=[case.model_dump() for case in baseline.run.evidence.records],
-    )
-    return Gated(replace(run, regression=regression), record)
-
-
-def keep_record(gated: Gated) -> None:
-    """Replaces the record of any earlier gate. It is no part of the evidence."""
-    partial = gated.run.folder / f".{GATE_FILE}.{os.getpid()}"
-    try:
-        write_new(partial, to_json(gated.record.model_dump()))
-        partial.replace(gated.run.folder / GATE_FILE)
-    finally:
-        partial.unlink(missing_ok=True)
+def _others(run: EvalRun, shared: set[str]) -> list[str]:
+    return [case.case_id for case in run.evidence.request.cases if case.case_id not in shared]

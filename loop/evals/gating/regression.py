@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from loop.errors import LoopError
-from loop.evals.evidence.changes import Change, Flip, Regression, RuleResult
+from loop.evals.evidence.changes import Change, Flip, RuleResult
 from loop.evals.evidence.results import CaseResult, graded_metrics, meets
+from loop.evals.evidence.stored import EvalRun
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Direction, Policy, Rule
 from loop.metrics.intervals import paired_mean_interval
@@ -13,13 +14,10 @@ from loop.metrics.intervals import paired_mean_interval
 Pairs = Sequence[tuple[CaseResult, CaseResult]]
 
 
-def check_comparable(candidate: RunRequest, baseline: RunRequest) -> None:
-    ours, theirs = _conditions(candidate), _conditions(baseline)
-    if differing := [name for name in ours if ours[name] != theirs[name]]:
-        raise LoopError(
-            f"the run and the baseline differ in {', '.join(differing)}, so they cannot be "
-            "compared; set a new baseline from a run with these inputs"
-        )
+def pair_up(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> Pairs:
+    """Each case on each model that both have: in the baseline, then in the candidate."""
+    earlier = {(case.model, case.case_id): case for case in before}
+    return [(old, new) for new in after if (old := earlier.get((new.model, new.case_id)))]
 
 
 def paired_change(pairs: Pairs, metric: str) -> Change:
@@ -30,8 +28,15 @@ def paired_change(pairs: Pairs, metric: str) -> Change:
     )
 
 
-def apply_policy(policy: Policy, request: RunRequest, baseline: str, pairs: Pairs) -> Regression:
-    """Each pair is one case on one model: in the baseline, then in the candidate."""
+def strictest_policy(request: RunRequest, baseline: str) -> Policy:
+    rules = [
+        Rule(metric=metric, direction=definition.direction, severity="blocker", allowed_delta=0)
+        for metric, definition in request.required_metrics.items()
+    ]
+    return Policy(baseline=baseline, rules=rules)
+
+
+def check_rules(policy: Policy, request: RunRequest) -> None:
     for rule in policy.rules:
         definition = request.required_metrics.get(rule.metric)
         if definition is None:
@@ -43,26 +48,22 @@ def apply_policy(policy: Policy, request: RunRequest, baseline: str, pairs: Pair
                 f"the policy says {rule.direction} for {rule.metric}, "
                 f"but its evaluator says {definition.direction}"
             )
-    rules = [
+
+
+def apply_rules(policy: Policy, run: EvalRun, pairs: Pairs) -> list[RuleResult]:
+    return [
         _apply_rule(rule, model, [pair for pair in pairs if pair[1].model == model])
-        for model in request.model_matrix
+        for model in run.models
         for rule in policy.rules
     ]
-    graded = graded_metrics(request, [case for pair in pairs for case in pair])
+
+
+def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[Flip]:
+    """Those that got worse come first."""
+    graded = graded_metrics(run.evidence.request, [case for pair in pairs for case in pair])
     directions = {rule.metric: rule.direction for rule in policy.rules if rule.metric in graded}
     flips = [flip for before, after in pairs if (flip := _flip(before, after, directions))]
-    return Regression(baseline, rules, sorted(flips, key=lambda flip: not flip.worse))
-
-
-def _conditions(request: RunRequest) -> dict[str, object]:
-    return {
-        "suite id": request.suite.id,
-        "dataset": request.dataset_digest,
-        "evaluators": request.evaluator_digest,
-        "models": request.model_matrix,
-        "sampling": request.suite.sampling_config,
-        "trials": request.suite.trials,
-    }
+    return sorted(flips, key=lambda flip: not flip.worse)
 
 
 def _apply_rule(rule: Rule, model: str, pairs: Pairs) -> RuleResult:

@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,6 +53,15 @@ class Document:
             value = value[key]
         return replace(self, value=value, keys=(*self.keys, *keys))
 
+    def children(self) -> Iterator[tuple[str | int, "Document"]]:
+        if isinstance(self.value, dict | list):
+            keys = self.value if isinstance(self.value, dict) else range(len(self.value))
+            yield from ((key, self.part(key)) for key in keys)
+
+    def as_written(self) -> str | None:
+        """A YAML scalar's own characters. JSON leaves no doubt, so there it is `None`."""
+        return syntax.scalar_at(self._outline, self.keys) if _is_yaml(self.path) else None
+
     def problem(self, cause: str, *keys: str | int) -> Problem:
         place = (*self.keys, *keys)
         return Problem(self.path, self.line or syntax.line_of(self._outline, place), place, cause)
@@ -75,29 +83,25 @@ class Document:
                 ]
             ) from None
 
-    @cached_property
+    @property
     def _outline(self) -> yaml.Node | None:
         return syntax.outline(self.text) if len(self.text) <= MAX_YAML_BYTES else None
 
 
 def read_text(path: Path, limit: int) -> str:
-    if not path.is_file():
-        raise LoopError(f"{shown_path(path)}: {'not a file' if path.exists() else 'no such file'}")
-    if path.stat().st_size > limit:
-        raise InvalidFile([Problem(path, 1, (), f"over the limit of {limit // 2**20} MiB")])
-    data = path.read_bytes()
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidFile([Problem(path, line, (), "not UTF-8; save it as UTF-8")]) from None
+    return _decode(path, _read_bytes(path, limit))
 
 
 def read_document(path: Path) -> Document:
-    is_yaml = path.suffix.lower() in YAML_SUFFIXES
-    text = read_text(path, MAX_YAML_BYTES if is_yaml else MAX_JSON_BYTES)
+    return parse_document(path, _read_bytes(path, _limit_for(path)))
+
+
+def parse_document(path: Path, data: bytes) -> Document:
+    """For content from elsewhere. The path gives its format, and its name in messages."""
+    _check_length(path, len(data), _limit_for(path))
+    text, parse = _decode(path, data), syntax.parse_yaml if _is_yaml(path) else syntax.parse_json
     try:
-        return Document(path, (syntax.parse_yaml if is_yaml else syntax.parse_json)(text), text)
+        return Document(path, parse(text), text)
     except syntax.BadSyntax as bad:
         raise Document(path, None, text, bad.line).error(bad.cause, *bad.keys) from None
 
@@ -157,3 +161,31 @@ def write_all_new(files: dict[Path, str]) -> None:
             raise LoopError(f"{shown_path(path)} already exists, so nothing was written")
     for path, text in files.items():
         write_new(path, text)
+
+
+def _is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in YAML_SUFFIXES
+
+
+def _limit_for(path: Path) -> int:
+    return MAX_YAML_BYTES if _is_yaml(path) else MAX_JSON_BYTES
+
+
+def _check_length(path: Path, length: int, limit: int) -> None:
+    if length > limit:
+        raise InvalidFile([Problem(path, 1, (), f"over the limit of {limit // 2**20} MiB")])
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
+    if not path.is_file():
+        raise LoopError(f"{shown_path(path)}: {'not a file' if path.exists() else 'no such file'}")
+    _check_length(path, path.stat().st_size, limit)
+    return path.read_bytes()
+
+
+def _decode(path: Path, data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidFile([Problem(path, line, (), "not UTF-8; save it as UTF-8")]) from None

@@ -1,7 +1,7 @@
 """Finds a project's config and its promptops/ folder, and the file behind a reference."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from loop.errors import LoopError
@@ -24,16 +24,17 @@ class Project:
     """Holds promptops/ and derived-index/. Adapters run here."""
     tree: Path
     config_file: Path | None
+    here: Path = Path()
+    """Where the caller stands: the paths that they give start here."""
 
     @classmethod
     def find(cls, start: Path) -> "Project":
         """The nearest folder, at or above `start`, that has a promptops/ folder or a config."""
-        start = start.resolve()
-        folders = (start, *start.parents)
-        root = next((f for f in folders if (f / TREE).is_dir() or _config_in(f)), start)
+        folders = (start.resolve(), *start.resolve().parents)
+        root = next((f for f in folders if (f / TREE).is_dir() or _config_in(f)), folders[0])
         config_file = next(filter(None, map(_config_in, folders)), None)
         flat = not (root / TREE).is_dir() and (root / "suites").is_dir()
-        return cls(root, root if flat else root / TREE, config_file)
+        return cls(root, root if flat else root / TREE, config_file, start)
 
     @classmethod
     def owning(cls, path: Path) -> "Project":
@@ -46,10 +47,17 @@ class Project:
         return cls(tree, tree, project.config_file)
 
     @classmethod
-    def for_run(cls, folder: Path) -> "Project":
+    def for_run(cls, folder: Path, here: Path) -> "Project":
         """The project that the user is in or, failing that, the one that the run is in."""
-        here, there = cls.find(Path.cwd()), cls.find(folder)
-        return there if there.tree.is_dir() and not here.tree.is_dir() else here
+        own, other = cls.find(here), cls.find(folder)
+        return replace(other, here=here) if other.tree.is_dir() and not own.tree.is_dir() else own
+
+    def owner_of(self, path: Path) -> "Project":
+        """The project of a suite that the caller named, who keeps their own config."""
+        owner = self.owning(path)
+        if not owner.tree.is_dir():
+            return self
+        return replace(owner, config_file=self.config_file or owner.config_file, here=self.here)
 
     def read_config(self) -> Document | None:
         document = read_document(self.config_file) if self.config_file else None
@@ -61,9 +69,9 @@ class Project:
         return document.parse(Config) if document else Config()
 
     def locate(self, kind: str, given: str) -> Path:
-        """For the command line, where a path is as good as a reference."""
-        path = Path(given)
-        return path if path.is_file() or path.is_absolute() else self.resolve(kind, given)
+        """For what a caller names, where a path is as good as a reference."""
+        path = self.here / given
+        return path if path.is_file() or Path(given).is_absolute() else self.resolve(kind, given)
 
     def resolve(self, kind: str, reference: str) -> Path:
         """By file name under promptops/KIND/, then by `id`."""

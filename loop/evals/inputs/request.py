@@ -52,6 +52,18 @@ class RunRequest(Open):
     def digests(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in DIGEST_KEYS}
 
+    @property
+    def conditions(self) -> dict[str, object]:
+        """What two runs must share for their scores to be comparable."""
+        return {
+            "suite id": self.suite.id,
+            "dataset": self.dataset_digest,
+            "evaluators": self.evaluator_digest,
+            "models": self.model_matrix,
+            "sampling": self.suite.sampling_config,
+            "trials": self.suite.trials,
+        }
+
 
 def build_request(
     snapshot: Snapshot, models: list[str], harness_version: str, revision: str | None

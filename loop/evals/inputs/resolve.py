@@ -1,23 +1,31 @@
 """Turns a suite or a quick eval into a snapshot of inputs that agree with one another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jsonschema.exceptions import best_match
-from jsonschema.protocols import Validator
-
 from loop.errors import LoopError
-from loop.evals.checks.assertions import Unscorable, compile_assertion
-from loop.evals.checks.bounded import brief, cpu_limit, schema_validator
+from loop.evals.inputs import quoting
+from loop.evals.inputs.cases import (
+    assertion_problems,
+    check_prompt,
+    name_problems,
+    read_dataset,
+    repeated_ids,
+    value_problems,
+)
 from loop.evals.inputs.digest import digest_value
-from loop.evals.inputs.documents import Document, parse_all, read_document, read_rows
-from loop.evals.inputs.problems import InvalidFile, Problem, refuse
+from loop.evals.inputs.documents import Document, parse_all, read_document
+from loop.evals.inputs.problems import Problem, refuse
 from loop.evals.inputs.project import Project
 from loop.evals.inputs.request import Snapshot
-from loop.evals.inputs.specs import Case, Config, Evaluator, Prompt, QuickEval, Suite
+from loop.evals.inputs.specs import Config, Evaluator, QuickEval, Suite
 from loop.evals.inputs.template import placeholders
+
+Warn = Callable[[Problem], None]
 
 RATIO = {"version": "1.0.0", "direction": "higher_is_better", "unit": "ratio"}
 # Its digest is part of every quick run, so it is apastra's to the letter.
@@ -35,19 +43,46 @@ _INLINE_EVALUATOR = {
 
 @dataclass(frozen=True)
 class Overrides:
-    """From the command line. They beat the suite, which beats the config."""
+    """From the caller. They beat the suite, which beats the config."""
 
     models: Sequence[str] = ()
     trials: int | None = None
     timeout: float | None = None
     judge: str | None = None
+    adapter: str | PathLike[str] | None = None
+    concurrency: int | None = None
+    keep_requests: bool = False
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise LoopError("--timeout must be a number of seconds above 0")
+        for flag, number in (("--trials", self.trials), ("--concurrency", self.concurrency)):
+            if number is not None and number < 1:
+                raise LoopError(f"{flag} must be 1 or more")
+
+    @property
+    def builtin_flags(self) -> list[str]:
+        flags = [f"--concurrency={self.concurrency}"] if self.concurrency else []
+        return flags + (["--keep-requests"] if self.keep_requests else [])
 
 
-def resolve_suite(path: Path, project: Project, overrides: Overrides) -> Snapshot:
-    config, document = project.config, read_document(path)
-    fallback = overrides.models or ([config.defaults.model] if config.defaults.model else [])
+def _say_nothing(_: Problem) -> None:
+    pass
+
+
+def read_suite(path: Path, project: Project, models: Sequence[str] = ()) -> Document:
+    """A suite without a `model_matrix` gets the caller's models, or else the config's."""
+    document, default = read_document(path), project.config.defaults.model
+    fallback = models or ([default] if default else [])
     if fallback and isinstance(document.value, dict) and "model_matrix" not in document.value:
-        document = replace(document, value=document.value | {"model_matrix": [*fallback]})
+        return replace(document, value=document.value | {"model_matrix": [*fallback]})
+    return document
+
+
+def resolve_suite(
+    path: Path, project: Project, overrides: Overrides, warn: Warn = _say_nothing
+) -> Snapshot:
+    config, document = project.config, read_suite(path, project, overrides.models)
     suite = document.parse(Suite)
 
     def referenced(kind: str, *keys: str | int) -> Path:
@@ -60,7 +95,7 @@ def resolve_suite(path: Path, project: Project, overrides: Overrides) -> Snapsho
         return [referenced(kind, kind, index) for index in range(len(document.value[kind]))]
 
     prompt = read_document(referenced("prompts", "prompt"))
-    variables = variable_validators(prompt)
+    variables = check_prompt(prompt).variables
     datasets = [read_dataset(path) for path in listed("datasets")]
     evaluators = [read_document(path) for path in listed("evaluators")]
     metrics, cases = _metrics(evaluators), [case for rows in datasets for case in rows]
@@ -68,10 +103,14 @@ def resolve_suite(path: Path, project: Project, overrides: Overrides) -> Snapsho
     refuse(
         [
             *(document.problem("no evaluator defines it", "thresholds", name) for name in unknown),
-            *_repeated_ids(cases),
-            *(problem for case in cases for problem in _input_problems(case, variables)),
+            *repeated_ids(cases),
+            *name_problems(cases, variables),
+            *value_problems(cases, variables),
+            *(problem for each in evaluators for problem in quoting.misread_keywords(each)),
         ]
     )
+    for doubt in quoting.misread_enums(prompt):
+        warn(doubt)
     return Snapshot(
         suite=_with_settings(document.value, metrics, config, overrides),
         prompt=prompt.value,
@@ -80,20 +119,24 @@ def resolve_suite(path: Path, project: Project, overrides: Overrides) -> Snapsho
     )
 
 
-def resolve_quick_eval(path: Path, project: Project, overrides: Overrides) -> Snapshot:
+def resolve_quick_eval(
+    path: Path, project: Project, overrides: Overrides, warn: Warn = _say_nothing
+) -> Snapshot:
     document, config = read_document(path), project.config
     quick = document.parse(QuickEval)
     cases = [document.part("cases", index) for index in range(len(quick.cases))]
-    variables = dict.fromkeys(sorted(placeholders(quick.prompt)), schema_validator({}))
+    variables = sorted(placeholders(quick.prompt))
     unchecked = [case for case in cases if not case.value.get("assert")]
     refuse(
         [
-            *_repeated_ids(cases),
+            *repeated_ids(cases),
             *(case.problem("every case needs an assertion", "assert") for case in unchecked),
-            *(problem for case in cases for problem in _input_problems(case, variables)),
-            *_assertion_problems(cases),
+            *name_problems(cases, variables),
+            *assertion_problems(cases),
         ]
     )
+    for doubt in _misread_in_cases(cases):
+        warn(doubt)
     suite = {
         "id": quick.id,
         "name": quick.id,
@@ -116,28 +159,10 @@ def resolve_quick_eval(path: Path, project: Project, overrides: Overrides) -> Sn
     )
 
 
-def read_dataset(path: Path) -> list[Document]:
-    if not (cases := read_rows(path)):
-        raise InvalidFile([Problem(path, 1, (), "has no cases")])
-    parse_all(cases, Case)
-    refuse([*_repeated_ids(cases), *_assertion_problems(cases)])
-    return cases
-
-
-def variable_validators(prompt: Document) -> dict[str, Validator]:
-    """Also checks the rest of the prompt."""
-    spec = prompt.parse(Prompt)
-    if spec.output_contract:
-        _validator(prompt.part("output_contract"))
-    return {name: _validator(prompt.part("variables", name)) for name in spec.variables}
-
-
-def _validator(schema: Document) -> Validator:
-    try:
-        with cpu_limit():
-            return schema_validator(schema.value)
-    except Exception as error:  # A user's schema can fail in any way at all.
-        raise schema.error(brief(error)) from None
+def _misread_in_cases(cases: list[Document]) -> Iterator[Problem]:
+    for case in cases:
+        yield from quoting.misread_data(case.part("inputs"))
+        yield from quoting.misread_enums(case.part("assert"))
 
 
 def _metrics(evaluators: list[Document]) -> list[str]:
@@ -148,39 +173,6 @@ def _metrics(evaluators: list[Document]) -> list[str]:
                 raise document.error(f"another evaluator defines {metric} too", "metrics", index)
         metrics += evaluator.metrics
     return metrics
-
-
-def _repeated_ids(cases: Iterable[Document]) -> Iterator[Problem]:
-    seen = set()
-    for case in cases:
-        if (case_id := case.value["case_id"]) in seen:
-            yield case.problem(f"{case_id!r} appears more than once", "case_id")
-        seen.add(case_id)
-
-
-def _assertion_problems(cases: Iterable[Document]) -> Iterator[Problem]:
-    for case in cases:
-        for index, assertion in enumerate(case.value.get("assert", [])):
-            try:
-                compile_assertion(assertion)
-            except Unscorable as error:
-                yield case.problem(str(error), "assert", index)
-
-
-def _input_problems(case: Document, variables: dict[str, Validator]) -> Iterator[Problem]:
-    inputs = case.value["inputs"]
-    for name in sorted(inputs.keys() ^ variables.keys()):
-        cause = "not a variable of the prompt" if name in inputs else "missing"
-        yield case.problem(cause, "inputs", name)
-    for name in sorted(inputs.keys() & variables.keys()):
-        try:
-            with cpu_limit():
-                mismatch = best_match(variables[name].iter_errors(inputs[name]))
-        except Exception as error:  # Stops at once, since every case might take as long.
-            cause = f"the variable's schema cannot be applied: {brief(error)}"
-            raise case.error(cause, "inputs", name) from None
-        if mismatch:
-            yield case.problem(mismatch.message[-200:], "inputs", name)
 
 
 def _with_settings(

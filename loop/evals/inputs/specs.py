@@ -52,6 +52,11 @@ class Case(Closed):
     assertions: list[Assertion] = Field(default=[], alias="assert")
     metadata: dict[str, Any] = {}
 
+    @property
+    def content(self) -> tuple[object, ...]:
+        """All that bears on its score."""
+        return self.inputs, self.expected_outputs, self.assertions
+
 
 class QuickThresholds(Closed):
     pass_rate: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -69,6 +74,7 @@ class Prompt(Open):
     variables: dict[str, Any]
     template: Any
     output_contract: dict[str, Any] | None = None
+    tool_contract: Any = None
     metadata: dict[str, Any] = {}
 
     @field_validator("template")

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -14,6 +14,7 @@ from loop.evals.inputs.problems import Keys
 MAX_DEPTH = 100
 # Counted with aliases expanded, since a few lines of them can stand for billions of values.
 MAX_YAML_VALUES = 500_000
+MAX_YAML_CHARACTERS = 16_000_000
 
 _TAG = "tag:yaml.org,2002:"
 _JSON_TAGS = {_TAG + name for name in ("map", "seq", "str", "int", "float", "bool", "null")}
@@ -45,13 +46,12 @@ def parse_json(text: str) -> Any:
 
 def parse_yaml(text: str) -> Any:
     try:
-        loader = yaml.SafeLoader(text)
+        _check_size(text)
+        loader = yaml.CSafeLoader(text)
         root = loader.get_single_node()
         if root is None:
             return None
-        for count, _ in enumerate(_checked_nodes(root, ())):
-            if count > MAX_YAML_VALUES:
-                raise BadSyntax(f"over the limit of {MAX_YAML_VALUES:,} values", 1)
+        _check_node(root, ())
         value = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -64,11 +64,14 @@ def parse_yaml(text: str) -> Any:
     return value
 
 
+@lru_cache(maxsize=1)
 def outline(text: str) -> yaml.Node | None:
     """The nodes of a YAML or JSON text, with their lines."""
+    text = text.replace("\t", " ")
     try:
-        node: yaml.Node | None = yaml.compose(text.replace("\t", " "), yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError):
+        _check_size(text)
+        node: yaml.Node | None = yaml.compose(text, yaml.CSafeLoader)
+    except (yaml.YAMLError, BadSyntax):
         return None
     return node
 
@@ -77,17 +80,72 @@ def line_of(node: yaml.Node | None, keys: Keys) -> int:
     """The line of a key or, if it is absent, of its nearest parent."""
     line = node.start_mark.line if node else 0
     for key in keys:
-        if isinstance(node, yaml.MappingNode):
-            found = [(name, value) for name, value in node.value if name.value == key]
-        elif isinstance(node, yaml.SequenceNode) and isinstance(key, int):
-            found = [(item, item) for item in node.value[key : key + 1]]
-        else:
-            found = []
-        if not found:
+        if not (found := _child(node, key)):
             break
-        start, node = found[-1]
+        start, node = found
         line = start.start_mark.line
     return int(line) + 1
+
+
+def scalar_at(node: yaml.Node | None, keys: Keys) -> str | None:
+    """A scalar as it was written."""
+    for key in keys:
+        _, node = _child(node, key) or (None, None)
+    return str(node.value) if isinstance(node, yaml.ScalarNode) else None
+
+
+def _child(node: yaml.Node | None, key: str | int) -> tuple[yaml.Node, yaml.Node] | None:
+    """The node at which an entry starts, and that of its value."""
+    if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
+        return node.value[key], node.value[key]
+    if not isinstance(node, yaml.MappingNode):
+        return None
+    entries = [entry for entry in node.value if entry[0].value == key]
+    if entries:
+        name, value = entries[-1]
+        return name, value
+    merged = [value for name, value in node.value if name.tag == _TAG + "merge"]
+    if merged and isinstance(merged[0], yaml.SequenceNode):
+        merged = merged[0].value
+    return next(filter(None, (_child(source, key) for source in merged)), None)
+
+
+def _check_size(text: str) -> None:
+    """Counts what the aliases stand for, in one pass that builds nothing."""
+    values = characters = 0
+    anchored: dict[str | None, tuple[int, int]] = {}
+    unclosed: list[tuple[str | None, int, int]] = []
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = (1, len(event.value))
+            values, characters = values + 1, characters + len(event.value)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _, _ in unclosed):
+                raise BadSyntax(_TOO_DEEP, _line(event))
+            more_values, more_characters = anchored.get(event.anchor, (0, 0))
+            values, characters = values + more_values, characters + more_characters
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values, characters))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = unclosed.pop()
+            anchored[anchor] = (values - values_before, characters - characters_before)
+        if cause := _excess(len(unclosed), values, characters):
+            raise BadSyntax(cause, _line(event))
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1
+
+
+def _excess(depth: int, values: int, characters: int) -> str | None:
+    if depth > MAX_DEPTH:
+        return _TOO_DEEP
+    if values > MAX_YAML_VALUES:
+        return f"over the limit of {MAX_YAML_VALUES:,} values, with its aliases written out"
+    if characters > MAX_YAML_CHARACTERS:
+        return f"over the limit of {MAX_YAML_CHARACTERS:,} characters, with its aliases written out"
+    return None
 
 
 def _mark_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -113,17 +171,16 @@ def _check_value(value: Any, keys: Keys) -> None:
         raise BadSyntax("duplicate key", keys=keys)
 
 
-def _checked_nodes(node: yaml.Node, keys: Keys) -> Iterator[yaml.Node]:
+def _check_node(node: yaml.Node, keys: Keys) -> None:
     line = node.start_mark.line + 1
     if len(keys) > MAX_DEPTH:
         raise BadSyntax(_TOO_DEEP, line, keys[:1])
     if node.tag not in _JSON_TAGS:
         kind = node.tag.removeprefix(_TAG).replace("timestamp", "date")
         raise BadSyntax(f"YAML reads this as a {kind}; put it in quotes", line, keys)
-    yield node
     if isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
-            yield from _checked_nodes(item, (*keys, index))
+            _check_node(item, (*keys, index))
     elif isinstance(node, yaml.MappingNode):
         seen = set()
         for key, item in node.value:
@@ -135,4 +192,4 @@ def _checked_nodes(node: yaml.Node, keys: Keys) -> Iterator[yaml.Node]:
             if key.value in seen:
                 raise BadSyntax("duplicate key", line, (*keys, key.value))
             seen.add(key.value)
-            yield from _checked_nodes(item, (*keys, key.value))
+            _check_node(item, (*keys, key.value))

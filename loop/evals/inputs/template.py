@@ -23,3 +23,12 @@ def placeholders(template: Any) -> set[str]:
 def render(text: str, inputs: Mapping[str, Any]) -> str:
     """In one pass, so that a placeholder inside an input stays as it is."""
     return _PLACEHOLDER.sub(lambda found: as_text(inputs.get(found[1], found[0])), text)
+
+
+def render_all(template: Any, inputs: Mapping[str, Any]) -> Any:
+    """Every text in a template of any shape."""
+    if isinstance(template, dict):
+        return {key: render_all(part, inputs) for key, part in template.items()}
+    if isinstance(template, list):
+        return [render_all(part, inputs) for part in template]
+    return render(template, inputs) if isinstance(template, str) else template

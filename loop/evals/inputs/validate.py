@@ -5,17 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.inputs.documents import Document, read_document
+from loop.evals.inputs.cases import check_prompt, read_dataset
+from loop.evals.inputs.documents import Document, parse_all, read_document, read_rows
 from loop.evals.inputs.problems import InvalidFile, Problem, refuse, shown_path
 from loop.evals.inputs.project import CONFIG_NAMES, Project, asset_files
-from loop.evals.inputs.resolve import (
-    Overrides,
-    read_dataset,
-    resolve_quick_eval,
-    resolve_suite,
-    variable_validators,
-)
-from loop.evals.inputs.specs import AdapterSpec, Config, Evaluator, Policy
+from loop.evals.inputs.quoting import misread_enums, misread_keywords
+from loop.evals.inputs.resolve import Overrides, resolve_quick_eval, resolve_suite
+from loop.evals.inputs.specs import AdapterSpec, Config, Evaluator, Open, Policy
 from loop.evals.inputs.template import placeholders
 
 # Each folder, and a key that tells its kind of file when that file lies elsewhere.
@@ -37,10 +33,10 @@ class Findings:
     warnings: list[Problem] = field(default_factory=list)
 
 
-def validate(path: Path | None) -> Findings:
+def validate_tree(path: Path | None, here: Path) -> Findings:
     if path and not path.exists():
         raise LoopError(f"{path}: no such file or folder")
-    project = Project.owning(path) if path else Project.find(Path.cwd())
+    project = Project.owning(path) if path else Project.find(here)
     checker = _Checker(project)
     within = path.resolve() if path else project.root
     files = [(kind, file) for kind in _TELLING_KEYS for file in asset_files(project.tree / kind)]
@@ -55,6 +51,18 @@ def validate(path: Path | None) -> Findings:
         if file != project.config_file:
             checker.check(kind, file)
     return checker.findings
+
+
+def validate_file(path: Path, schema: type[Open]) -> Findings:
+    """Against its schema alone, and row by row if it is JSONL. No reference is followed."""
+    try:
+        documents = read_rows(path) if path.suffix.lower() == ".jsonl" else [read_document(path)]
+        if not documents:
+            raise InvalidFile([Problem(path, 1, (), "has no rows")])
+        parse_all(documents, schema)
+    except InvalidFile as error:
+        return Findings(1, [*error.problems])
+    return Findings(1)
 
 
 def _kind_of(path: Path) -> str:
@@ -106,18 +114,21 @@ class _Checker:
 
     def _prompt(self, path: Path) -> None:
         prompt = read_document(path)
-        variables = variable_validators(prompt)
+        variables = check_prompt(prompt).variables
+        self.findings.warnings += misread_enums(prompt)
         for name in sorted(placeholders(prompt.value["template"]) - variables.keys()):
             cause = f"{{{{{name}}}}} is not a variable, so it is sent as it is"
             self.findings.warnings.append(prompt.problem(cause, "template"))
 
     def _evaluator(self, path: Path) -> None:
-        for metric, definition in read_document(path).parse(Evaluator).metric_definitions.items():
+        document = read_document(path)
+        for metric, definition in document.parse(Evaluator).metric_definitions.items():
             self._directions.setdefault(metric, set()).add(definition.direction)
+        refuse([*misread_keywords(document)])
 
     def _quick_eval(self, path: Path) -> None:
         self._directions.setdefault("pass_rate", set()).add("higher_is_better")
-        resolve_quick_eval(path, self._project, Overrides())
+        resolve_quick_eval(path, self._project, Overrides(), self.findings.warnings.append)
 
     def _policy(self, path: Path) -> None:
         document = read_document(path)

@@ -1,1 +1,1 @@
-"""A verdict as text, Markdown, JSON and JUnit XML."""
+"""A verdict as text, Markdown and JUnit XML, and what its page says."""

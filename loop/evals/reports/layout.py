@@ -19,16 +19,16 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Report:
+class EvalSummary:
     status: str
     subject: str
     facts: Sequence[str]
     tables: Sequence[Table] = ()
 
 
-def as_text(report: Report) -> str:
-    blocks = ["\n".join([f"{report.status.upper()}: {_line(report.subject)}", *report.facts])]
-    return "\n\n".join(blocks + [table_as_text(table) for table in report.tables if table.rows])
+def as_text(summary: EvalSummary) -> str:
+    blocks = ["\n".join([f"{summary.status.upper()}: {_line(summary.subject)}", *summary.facts])]
+    return "\n\n".join(blocks + [table_as_text(table) for table in summary.tables if table.rows])
 
 
 def table_as_text(table: Table) -> str:
@@ -43,10 +43,10 @@ def table_as_text(table: Table) -> str:
     return "\n  ".join([table.title, *lines, *_omission(table)])
 
 
-def as_markdown(report: Report) -> str:
-    blocks = [f"## {report.status.upper()}: {_literal(report.subject)}"]
-    blocks.append("\n".join(f"- {_literal(fact)}" for fact in report.facts))
-    for table in report.tables:
+def as_markdown(summary: EvalSummary) -> str:
+    blocks = [f"## {summary.status.upper()}: {_literal(summary.subject)}"]
+    blocks.append("\n".join(f"- {_literal(fact)}" for fact in summary.facts))
+    for table in summary.tables:
         if table.rows:
             header, *rows = (
                 [_literal(cell).replace("|", "\\|") for cell in row]

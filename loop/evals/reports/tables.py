@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from loop.evals.checks.assertions import Sample, evaluate
+from loop.evals.checks.assertions import Sample, apply_assertion
 from loop.evals.evidence.changes import Change, Flip, Regression, RuleResult
-from loop.evals.evidence.results import CaseResult, MetricScore, meets
+from loop.evals.evidence.results import WITHOUT_REPLY, CaseResult, MetricScore, meets
 from loop.evals.evidence.stored import EvalRun
-from loop.evals.gating.compare import Entry
+from loop.evals.gating.compare import ComparedModel
 from loop.evals.inputs.problems import shown_path
-from loop.evals.reports.layout import Report, Table
+from loop.evals.reports.layout import EvalSummary, Table
 
 ROWS_SHOWN = 20
 _EXCERPT_CHARS = 80
@@ -17,7 +17,7 @@ _EXCERPT_CHARS = 80
 Item = TypeVar("Item")
 
 
-def run_report(run: EvalRun) -> Report:
+def run_summary(run: EvalRun) -> EvalSummary:
     scorecard = Table(
         "Scorecard",
         ("model", "metric", "mean", "95% interval", "threshold", "result"),
@@ -34,10 +34,12 @@ def run_report(run: EvalRun) -> Report:
             "; ".join(f"{name} {' '.join(map(number, by))}" for name, by in case.scores.items()),
         ),
     )
-    return Report(run.verdict, run.suite_id, _facts(run), [scorecard, *details, flaky])
+    return EvalSummary(
+        run.verdict, run.suite_id, _facts(run), [scorecard, *details, flaky, _cut_short(run)]
+    )
 
 
-def comparison_table(entries: Sequence[Entry]) -> Table:
+def comparison_table(entries: Sequence[ComparedModel]) -> Table:
     metrics = dict.fromkeys(metric for entry in entries for metric in entry.means)
     rows = [["model", *(e.model for e in entries)], ["thresholds", *(e.status for e in entries)]]
     for metric in metrics:
@@ -106,6 +108,12 @@ def _facts(run: EvalRun) -> list[str]:
         facts.append(
             f"Baseline {regression.baseline}: {count(worse, 'case')} worse, {better:,} better"
         )
+        if regression.only_in_run or regression.only_in_baseline:
+            facts.append(
+                "Compared on the cases that both share, which leaves out "
+                f"{len(regression.only_in_run):,} of this run's and "
+                f"{len(regression.only_in_baseline):,} of the baseline's"
+            )
     return facts
 
 
@@ -169,13 +177,25 @@ def _missed_cases(run: EvalRun) -> Table:
         failed = [
             check.type
             for check in assertions[case.case_id]
-            if evaluate(check.model_dump(exclude_unset=True), Sample(output)).passed is False
+            if apply_assertion(check.model_dump(exclude_unset=True), Sample(output)).passed is False
         ]
         mean = f"{score.metric} {number(case.means[score.metric])}"
         return case.model, case.case_id, ", ".join([mean, *failed]), _excerpt(output)
 
     return _capped(
         "Cases that missed a threshold", ("model", "case", "failed", "output"), missed, row
+    )
+
+
+def _cut_short(run: EvalRun) -> Table:
+    unfinished = [
+        (case.model, case.case_id, str(trial.number), trial.finish)
+        for case in run.cases
+        for trial in case.trials
+        if trial.finish in (*WITHOUT_REPLY, "refused", "truncated")
+    ]
+    return _capped(
+        "Trials without a whole reply", ("model", "case", "trial", "cause"), unfinished, list
     )
 
 

@@ -13,7 +13,7 @@ from loop.errors import LoopError
 from loop.evals.inputs.documents import to_jsonl, write_all_new
 from loop.evals.inputs.project import tree_in
 from loop.evals.inputs.resolve import RATIO
-from loop.evals.starting.scaffold import next_steps
+from loop.evals.starting.scaffold import listing, next_commands
 from loop.metrics.intervals import wilson
 from loop.models.registry import full_name
 from loop.optimize.standing import best_iteration, standings
@@ -68,7 +68,7 @@ def export_promptops(log: RunLog, out: Path) -> str:
         notes.append("The run is unfinished: this is its best prompt so far.")
     if suite["model_matrix"] == ["default"]:
         notes.append(f"The builtin adapter cannot run {log.metadata.model}: add --models to eval.")
-    return "\n".join([*notes, "", next_steps([*files], tree, name)])
+    return "\n".join([*notes, "", listing([*files], next_commands(tree, name))])
 
 
 def _unused_variable(prompt: str) -> str:

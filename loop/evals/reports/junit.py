@@ -1,28 +1,12 @@
-"""A verdict for programs: JSON, and JUnit XML."""
+"""A verdict as JUnit XML."""
 
 import re
-from dataclasses import asdict
-from typing import Any
 from xml.etree import ElementTree
 
 from loop.evals.evidence.stored import EvalRun
 from loop.evals.reports import tables
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-
-
-def run_json(run: EvalRun) -> dict[str, Any]:
-    return {
-        "status": run.verdict,
-        "suite_id": run.suite_id,
-        "output_dir": str(run.folder.resolve()),
-        "metrics": run.evidence.pooled_means,
-        "failed_criteria": run.failed_criteria,
-        "total_cost": run.total_cost,
-        "scorecard": [*map(asdict, run.scorecard)],
-        "flaky": [*map(asdict, run.flaky)],
-        "regression": asdict(run.regression) if run.regression else None,
-    }
 
 
 def run_junit(run: EvalRun) -> str:

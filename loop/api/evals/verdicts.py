@@ -1,0 +1,116 @@
+"""The result of an eval or a gate, and that of a suite on several models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from loop.evals.evidence.changes import Regression
+from loop.evals.evidence.results import FlakyCase, MetricScore, Status
+from loop.evals.evidence.stored import EvalRun
+from loop.evals.reports import layout, tables
+from loop.results import Result
+
+_WORST_FIRST: tuple[Status, ...] = ("fail", "warning", "not_evaluated", "pass")
+
+
+@dataclass(frozen=True)
+class EvalResult(Result):
+    status: Status
+    suite_id: str
+    output_dir: Path
+    metrics: dict[str, float]
+    """Over all models. `scorecard` has each model's."""
+    failed_criteria: list[str]
+    total_cost: float | None
+    scorecard: list[MetricScore]
+    flaky: list[FlakyCase]
+    regression: Regression | None
+    _run: EvalRun = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, run: EvalRun) -> "EvalResult":
+        return cls(
+            status=run.verdict,
+            suite_id=run.suite_id,
+            output_dir=run.folder.resolve(),
+            metrics=run.evidence.pooled_means,
+            failed_criteria=run.failed_criteria,
+            total_cost=run.total_cost,
+            scorecard=run.scorecard,
+            flaky=run.flaky,
+            regression=run.regression,
+            _run=run,
+        )
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    def __str__(self) -> str:
+        return layout.as_text(tables.run_summary(self._run))
+
+
+@dataclass(frozen=True)
+class ModelComparison(Result):
+    """What comparison.json holds."""
+
+    status: Status
+    """The worst model's."""
+    suite_id: str
+    models: list[str]
+    metrics: dict[str, dict[str, float]]
+    model_results: dict[str, dict[str, Any]]
+    runs: dict[str, Path]
+    comparison_tradeoffs: dict[str, dict[str, float]]
+    """For `cost`, `quality` and `latency`: the models for which it was measured."""
+    total_cost: float | None
+    output_dir: Path
+    execution_status: str = "completed"
+    schema_version: str = "3.0"
+
+    @classmethod
+    def of(cls, runs: Sequence[EvalRun], folder: Path) -> "ModelComparison":
+        by_model = {run.models[0]: run for run in runs}
+        costs = [run.total_cost for run in runs if run.total_cost is not None]
+        return cls(
+            status=min((run.status for run in runs), key=_WORST_FIRST.index),
+            suite_id=runs[0].suite_id,
+            models=[*by_model],
+            metrics={model: run.evidence.pooled_means for model, run in by_model.items()},
+            model_results={model: _model_result(run) for model, run in by_model.items()},
+            runs={model: run.folder.resolve() for model, run in by_model.items()},
+            comparison_tradeoffs=_tradeoffs(by_model),
+            total_cost=sum(costs) if len(costs) == len(runs) else None,
+            output_dir=folder.resolve(),
+        )
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if value is not None}
+
+
+def _model_result(run: EvalRun) -> dict[str, Any]:
+    return {
+        "status": run.status,
+        "metrics": run.evidence.pooled_means,
+        "failed_criteria": run.failed_criteria,
+    }
+
+
+def _tradeoffs(runs: dict[str, EvalRun]) -> dict[str, dict[str, float]]:
+    tradeoffs: dict[str, dict[str, float]] = {"cost": {}, "quality": {}, "latency": {}}
+    for model, run in runs.items():
+        means = run.evidence.pooled_means
+        measured = {
+            "cost": means.get("cost_usd", run.total_cost),
+            "quality": means.get("exact_match_score"),
+            "latency": means.get("latency_ms"),
+        }
+        for aspect, value in measured.items():
+            if value is not None:
+                tradeoffs[aspect][model] = value
+    return tradeoffs
