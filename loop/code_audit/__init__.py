@@ -1,0 +1,1 @@
+"""Finds the prompts in a code base that nothing versions or tests."""

@@ -1,0 +1,88 @@
+"""Reads each file once, and gathers what the syntax trees and the wording show."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loop.code_audit import wording
+from loop.code_audit.files import source_files
+from loop.code_audit.findings import Finding, Sighting, describe
+from loop.code_audit.flow import Tracer
+from loop.code_audit.modules import CodeBase
+from loop.code_audit.sdks import may_call_sdk
+from loop.events import Watch
+
+MAX_FILE_BYTES = 2**20
+
+
+@dataclass
+class Scan:
+    findings: list[Finding] = field(default_factory=list)
+    files: int = 0
+    unread: list[str] = field(default_factory=list)
+
+
+def scan(root: Path, watch: Watch) -> Scan:
+    result = Scan()
+    sightings: list[Sighting] = []
+    python: dict[Path, str] = {}
+    others: set[Path] = set()
+    for path in source_files(root):
+        watch.check()
+        text = _read(path)
+        if text is None:
+            result.unread.append(path.relative_to(root).as_posix())
+        elif path.suffix == ".py":
+            python[path] = text
+        else:
+            others.add(path)
+            sightings += wording.in_text(path, text)
+    tracer = Tracer(code := CodeBase(python))
+    for path in python:
+        watch.check()
+        sightings += _in_python(path, code, tracer)
+    sent_files = dict(_sent_files(tracer.files_read, others, root))
+    sightings = [each for each in sightings if each.path not in sent_files]
+    # Where both saw a line, the later and stronger evidence stands.
+    by_line = {each[:2]: each for each in (*sightings, *tracer.sightings, *sent_files.values())}
+    result.findings = [describe(by_line[place], root) for place in sorted(by_line)]
+    result.files = len(python) + len(others)
+    return result
+
+
+def _read(path: Path) -> str | None:
+    try:
+        too_large = path.stat().st_size > MAX_FILE_BYTES
+        return None if too_large else path.read_text("utf-8-sig", "replace")
+    except OSError:
+        return None
+
+
+def _in_python(path: Path, code: CodeBase, tracer: Tracer) -> Iterator[Sighting]:
+    source = code.sources[path]
+    calls_sdk, has_wording = may_call_sdk(source), wording.may_hold_prompt(source)
+    if not calls_sdk and not has_wording:
+        return
+    module = code.module(path)
+    if module is None:
+        yield from wording.in_text(path, source)
+        return
+    if calls_sdk:
+        tracer.trace(module)
+    if has_wording:
+        yield from wording.in_python(module)
+
+
+def _sent_files(
+    reads: list[tuple[Path, str]], files: set[Path], root: Path
+) -> Iterator[tuple[Path, Sighting]]:
+    """A path is often built in pieces, so a file of that name under the module's folder will do."""
+    by_name: dict[str, list[Path]] = {}
+    for file in files:
+        by_name.setdefault(file.name, []).append(file)
+    for module, name in reads:
+        exact = {Path(os.path.normpath(folder / name)) for folder in (module.parent, root)} & files
+        nearby = (file for file in by_name.get(name, []) if file.is_relative_to(module.parent))
+        for file in exact or nearby:
+            yield file, Sighting(file, 1, _read(file) or "", "sdk_call")
