@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WrapValidator, model_validator
 
-from loop.evals.inputs.specs import Closed, Name, Open, Prompt
+from loop.evals.inputs.specs import Closed, Name, Open, Prompt, QuickEval
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 # A union would report each fault of a prompt twice, once as "not a string".
@@ -61,3 +61,12 @@ class ProviderArtifact(Open):
     reference: Name
     package_digest: Digest
     metadata: dict[str, Any] = Field(default={})
+
+
+MODELS: dict[str, type[Open]] = {
+    "prompt": Prompt,
+    "quick_eval": QuickEval,
+    "manifest": ConsumptionManifest,
+    "package": PromptPackage,
+    "artifact": ProviderArtifact,
+}
