@@ -1,0 +1,156 @@
+"""The kept requests: a folder for each, which only its owner can read."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ValidationError
+
+from loop.atomic import write_atomically
+from loop.errors import LoopError
+
+MARKER = ".apastra-request-log"
+MAX_BODY_BYTES = 64 * 2**20
+ErrorClass = Literal["upstream_error", "client_disconnect"]
+
+
+class Metadata(BaseModel):
+    """All that is kept beside the body: no other header, no query and no response."""
+
+    schema_version: int = 1
+    request_id: str
+    timestamp: AwareDatetime
+    provider: str
+    adapter: str
+    method: str
+    path: str
+    content_type: str | None = None
+    body_bytes: int
+    body_sha256: str
+    response_status: int | None = None
+    duration_ms: float | None = None
+    error_class: ErrorClass | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    metadata: Metadata
+
+    @property
+    def body_file(self) -> Path:
+        return self.folder / "request.body"
+
+    @property
+    def finished(self) -> bool:
+        return self.metadata.duration_ms is not None
+
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in os.scandir(self.folder))
+
+    def save_metadata(self) -> None:
+        text = self.metadata.model_dump_json(indent=2) + "\n"
+        _write_private(self.folder / "metadata.json", text.encode())
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    """In place: replacing or emptying a file makes ext4 flush it, which takes milliseconds."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(data)
+        file.truncate()
+
+
+def record(
+    root: Path,
+    body: bytes,
+    *,
+    provider: str,
+    client: str,
+    method: str,
+    path: str,
+    content_type: str | None,
+) -> Entry:
+    metadata = Metadata(
+        request_id=uuid.uuid4().hex,
+        timestamp=datetime.now(UTC),
+        provider=provider,
+        adapter=client,
+        method=method,
+        path=path,
+        content_type=content_type,
+        body_bytes=len(body),
+        body_sha256=hashlib.sha256(body).hexdigest(),
+    )
+    day = root / f"{metadata.timestamp:%Y-%m-%d}"
+    entry = Entry(day / f"{metadata.timestamp:%Y%m%dT%H%M%S.%fZ}_{metadata.request_id}", metadata)
+    for folder in (root, day, entry.folder):
+        folder.mkdir(0o700, exist_ok=True)
+    try:
+        _write_private(entry.folder / MARKER, b"")
+        _write_private(entry.body_file, body)
+        entry.save_metadata()
+    except OSError:
+        shutil.rmtree(entry.folder, ignore_errors=True)
+        raise
+    return entry
+
+
+def entries(root: Path) -> list[Entry]:
+    """Oldest first. A folder without the marker, or behind a link, is someone else's."""
+    return sorted(_marked(root), key=lambda entry: entry.metadata.timestamp)
+
+
+def _marked(root: Path) -> Iterator[Entry]:
+    for marker in root.glob(f"*/*/{MARKER}"):
+        folder = marker.parent
+        if folder.is_symlink() or folder.parent.is_symlink():
+            continue
+        try:
+            metadata = Metadata.model_validate_json((folder / "metadata.json").read_bytes())
+        except (OSError, ValidationError):
+            continue
+        yield Entry(folder, metadata)
+
+
+def find_entry(root: Path, request_id: str) -> Entry:
+    """The start of an id is enough."""
+    found = [entry for entry in entries(root) if entry.metadata.request_id.startswith(request_id)]
+    if not found or not request_id:
+        raise LoopError(f"no request has the id {request_id}; see `loop request-log list`")
+    if len(found) > 1:
+        raise LoopError(f"{len(found)} requests have an id that starts with {request_id}")
+    return found[0]
+
+
+def prepare_folder(folder: Path) -> None:
+    """Makes the folder private, and keeps git from ever offering to commit it."""
+    folder = folder.resolve()
+    if folder.exists() and not folder.is_dir():
+        raise LoopError(f"{folder} is a file; choose a folder for the requests")
+    if (folder / ".git").exists() or folder in (Path.home(), *Path.home().parents):
+        raise LoopError(f"{folder} is a repository's root or a home; choose a folder of its own")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    if shutil.which("git"):
+        _exclude_from_git(folder)
+
+
+def _exclude_from_git(folder: Path) -> None:
+    command = ["git", "rev-parse", "--show-prefix", "--git-path", "info/exclude"]
+    answer = subprocess.run(command, cwd=folder, capture_output=True)
+    prefix, _, exclude_file = answer.stdout.rstrip(b"\n").partition(b"\n")
+    if answer.returncode or not prefix:
+        return
+    pattern = b"/" + re.sub(rb"[\\*?\[]", rb"\\\g<0>", prefix)
+    exclude = folder / exclude_file.decode(errors="surrogateescape")
+    lines = exclude.read_bytes().splitlines() if exclude.exists() else []
+    if pattern not in lines:
+        write_atomically(exclude, b"\n".join([*lines, pattern, b""]))

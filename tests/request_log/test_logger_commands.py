@@ -1,0 +1,180 @@
+import gzip
+import json
+import subprocess
+import sys
+import urllib.request
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from loop.api import request_log
+from loop.cli.main import app
+from loop.errors import LoopError
+from loop.request_log import clients, store
+from loop.request_log.settings import PROVIDERS_OF, load_settings
+
+
+def command(*words, typed=None):
+    return CliRunner().invoke(app, ["request-log", *map(str, words)], input=typed)
+
+
+def keep(folder, body, path="/v1/messages", days_old=0, finished=True):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    route = {"provider": "anthropic", "client": "generic", "method": "POST", "path": path}
+    entry = store.record(folder, data, content_type="application/json", **route)
+    entry.metadata.timestamp -= timedelta(days=days_old)
+    entry.metadata.duration_ms = 1 if finished else None
+    entry.save_metadata()
+    return entry
+
+
+def test_nothing_is_logged_without_a_typed_yes(home):
+    assert command("start").exit_code == 2
+    assert command("configure", typed="generic\nkept\ny\n").exit_code == 2
+    assert not [*home.iterdir()] and not Path("kept").exists()
+    assert command("configure", typed="generic\nkept\nyes\n").exit_code == 0
+    assert json.loads(command("status", "--json").stdout)["enabled"] is True
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["--host", "0.0.0.0"], "loopback"),
+        (["--host", "localhost"], "numeric"),
+        (["--retention-days", "0"], "--unlimited"),
+        (["--adapters", "codex:anthropic"], "codex can call openai"),
+        (["--adapters", "cursor"], "unknown client"),
+        (["--upstream", "openai=http://me:secret@127.0.0.1:9"], "password"),
+        (["--save-dir", "."], "repository's root"),
+    ],
+)
+def test_unsafe_settings_are_refused_in_one_line(flags, cause):
+    Path(".git").mkdir()
+    result = command("configure", "--yes", "--adapters", "generic", "--save-dir", "kept", *flags)
+    assert result.exit_code == 2 and cause in result.stderr and result.stderr.count("\n") == 1
+    assert not load_settings().enabled
+
+
+def test_a_folder_inside_a_repository_is_kept_out_of_git(opt_in, tmp_path):
+    subprocess.run(["git", "init", "-q", "repo"], check=True)
+    for _ in range(2):
+        opt_in(save_dir=tmp_path / "repo/logs [1]")
+    keep(tmp_path / "repo/logs [1]", b"{}")
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd="repo") == b""
+    assert Path("repo/.git/info/exclude").read_text().count("logs") == 1
+
+
+def test_pruning_takes_only_old_finished_and_marked_requests(opt_in):
+    folder = opt_in()
+    old, foreign = keep(folder, b"", days_old=8), keep(folder, b"", days_old=8)
+    running, recent = keep(folder, b"", days_old=8, finished=False), keep(folder, b"hello")
+    (foreign.folder / store.MARKER).unlink()
+    assert request_log.prune().removed == 1
+    assert [e.folder.exists() for e in (old, foreign, running, recent)] == [False, True, True, True]
+    assert "hello" in command("show", recent.metadata.request_id[:12]).stdout
+    assert len(command("list").stdout.splitlines()) == 2
+
+
+ORIGINALS = {
+    "codex": '# mine\nmodel = "m"\n\n[profiles.a]\nmodel = "n"\n',
+    "claude-code": '\ufeff{"env": {"ANTHROPIC_API_KEY": "made-up-key"}}\r\n',
+    "opencode": '{\n  // mine\n  "theme": "dark",\n}',
+    "pi": '{"providers": {"openai": {"models": []}}}',
+}
+
+
+@pytest.mark.parametrize("client", PROVIDERS_OF)
+def test_installing_has_a_way_back(opt_in, client, home):
+    opt_in(adapters=[client])
+    file, original = clients.settings_file_of(client), ORIGINALS.get(client)
+    assert file.is_relative_to(home)
+    if original:
+        file.parent.mkdir(parents=True)
+        file.write_bytes(original.encode())
+
+    def content():
+        return file.read_bytes().decode() if file.exists() else None
+
+    preview = command("install", client, "--dry-run").stdout
+    assert f"/{client}" in preview and "made-up-key" not in preview and content() == original
+    assert request_log.install(client).diff and load_settings().origin() in content()
+    assert not request_log.install(client).diff
+    assert command("disable", client).exit_code == 0
+    assert content() == original and not load_settings().enabled
+
+
+def test_settings_that_changed_or_cannot_be_parsed_are_left_alone(opt_in):
+    opt_in(adapters=["codex"])
+    file = request_log.install("codex").file
+    file.write_text(edited := file.read_text() + 'model = "new"\n')
+    assert "has changed" in command("disable").stderr and file.read_text() == edited
+    file.write_text("model = ")
+    assert "cannot be parsed" in command("install", "codex").stderr
+    assert command("disable").exit_code == 0 and file.read_text() == "model = "
+
+
+@pytest.mark.parametrize(
+    "client, program, shows",
+    [
+        ("codex", "codex", 'echo "$@"'),
+        ("claude-code", "claude", "echo $ANTHROPIC_BASE_URL"),
+        ("opencode", "opencode", 'echo "$OPENCODE_CONFIG_CONTENT"'),
+        ("pi", "pi", '/bin/cat "$PI_CODING_AGENT_DIR/models.json"'),
+    ],
+)
+def test_a_session_routes_the_client_and_returns_its_code(
+    opt_in, monkeypatch, tmp_path, client, program, shows
+):
+    opt_in(adapters=[client])
+    Path(program).write_text(f"#!/bin/sh\n{shows} > seen\nexit 7\n")
+    Path(program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert request_log.run(client, ["--help"]) == 7
+    assert f"/{PROVIDERS_OF[client][0]}/{client}" in Path("seen").read_text()
+    assert not clients.settings_file_of(client).exists()
+
+
+def test_the_background_logger_starts_once_and_stops(opt_in):
+    opt_in()
+    try:
+        started = request_log.start()
+        assert request_log.start().pid == started.pid
+        assert urllib.request.urlopen(f"{started.origin}/health").status == 200
+    finally:
+        assert not request_log.stop().running
+
+
+def test_a_missing_extra_names_the_install_command(opt_in, monkeypatch):
+    opt_in()
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    assert command("start").stderr == (
+        "error: this needs the request-log extra: pip install 'loop-replay[request-log]'\n"
+    )
+
+
+def test_export_groups_every_api_by_system_prompt(opt_in):
+    folder = opt_in()
+
+    def user(text):
+        return {"role": "user", "content": text}
+
+    blocks = [{"type": "text", "text": "Sort"}]
+    chat = {"messages": [{"role": "developer", "content": "Sort"}, user("example"), user("=two")]}
+    for _ in range(2):
+        keep(folder, {"system": blocks, "messages": [user("één\n")]})
+    keep(folder, gzip.compress(json.dumps(chat).encode()), "/v1/chat/completions")
+    keep(folder, {"instructions": "Sort", "input": "three"}, "/v1/responses")
+    batch = {"requests": [{"params": {"system": "Judge", "messages": [user("four")]}}]}
+    keep(folder, batch, "/v1/messages/batches")
+    keep(folder, b"not json")
+    keep(folder, {"input": "a vector"}, "/v1/embeddings")
+
+    exported = request_log.export("out", column="ticket")
+    sort, judge = exported.groups
+    assert (sort.prompt.read_text(), judge.prompt.read_text()) == ("Sort", "Judge")
+    rows = [json.loads(line)["ticket"] for line in sort.pile.read_text().splitlines()]
+    assert (rows, sort.requests, exported.skipped) == (["één\n", "=two", "three"], 4, 2)
+    with pytest.raises(LoopError, match="not an empty folder"):
+        request_log.export("out")
