@@ -1,11 +1,12 @@
 """What an application pays to import `loop` and resolve a cached prompt through its manifest."""
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
+
+from benchmarks.installed import as_installed
 
 TARGET_MS = 100
 _REPEATS = 11
@@ -37,7 +38,7 @@ def publish(repository: Path, environment: dict[str, str]) -> str:
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         repository = Path(scratch, "repository")
-        environment = os.environ | {"HOME": scratch, "LOOP_CACHE_DIR": f"{scratch}/cache"}
+        environment = as_installed(scratch)
         pins = {
             "a digest": publish(repository, environment),
             "a git URL and tag": f"git+{repository.as_uri()}#v1.0.0",

@@ -1,20 +1,15 @@
-"""The prompt that ships: resolving it in an application, and packaging it."""
+"""Resolving the prompt that ships. Applications import this, so it loads as little as it can."""
 
 import os
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.evals.inputs.digest import digest_value
 from loop.evals.inputs.template import render_all
-from loop.events import Event, OnEvent, Watch
-from loop.pins import packages, resolver
-from loop.results import Result
+from loop.pins import resolver
 
 
 class ResolvedPrompt(NamedTuple):
@@ -25,14 +20,6 @@ class ResolvedPrompt(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict()
-
-
-@dataclass(frozen=True)
-class PackageResult(Result):
-    path: Path
-    digest: str
-    """The package's identity, which is also a pin."""
-    prompts: list[str]
 
 
 def resolve(
@@ -47,24 +34,17 @@ def resolve(
     manifest: str | os.PathLike[str] | None = None,
     workspace: bool = True,
     refresh: bool = False,
-    on_event: OnEvent | None = None,
-    cancel: threading.Event | None = None,
 ) -> ResolvedPrompt:
     """A prompt's template with `variables` filled in, and what is known of its origin.
 
     `ref_context` is a manifest's path, an override's path or a pin. An override comes first, then
     a file in the workspace (unless `workspace` is false), then the pin. A pin that is hidden, or
-    answered from the cache for want of a network, is a warning, or a notice to `on_event`.
+    answered from the cache for want of a network, raises a `UserWarning`.
     """
     wanted = _wanted(prompt_id, ref_context, pin, manifest)
-    notices: list[Event] = []
-    watch = Watch(notices.append, cancel)
-    found = resolver.find(wanted, watch, workspace=workspace, refresh=refresh)
-    for notice in notices:
-        if on_event:
-            on_event(notice)
-        else:
-            warnings.warn(notice.message, stacklevel=2)
+    found = resolver.find(wanted, workspace=workspace, refresh=refresh)
+    if found.warning:
+        warnings.warn(found.warning, stacklevel=2)
     metadata = {
         "prompt_digest": digest_value(found.prompt),
         "verification": "unverified",
@@ -72,34 +52,10 @@ def resolve(
         "dataset_digest": dataset_digest,
         "harness_version": harness_version,
         "provenance": found.provenance,
-        "warnings": [notice.message for notice in notices],
+        "warnings": found.warning and [found.warning],
     }
     template = render_all(found.prompt["template"], variables or {})
     return ResolvedPrompt(template, {key: value for key, value in metadata.items() if value})
-
-
-def package(
-    prompt_ids: str | Sequence[str],
-    out: str | os.PathLike[str],
-    *,
-    name: str | None = None,
-    version: str | None = None,
-) -> PackageResult:
-    """Writes the workspace's prompts to `out` as one package, and stores it under its digest."""
-    ids = [prompt_ids] if isinstance(prompt_ids, str) else [*prompt_ids]
-    if not ids:
-        raise LoopError("name at least one prompt")
-    path = Path(out)
-    if path.suffix != ".json":
-        raise LoopError(f"a package is JSON, so {path} must end in .json")
-    found = [resolver.find(resolver.Wanted(prompt_id), Watch()) for prompt_id in ids]
-    if any(path.resolve() == Path(each.provenance["path"]).resolve() for each in found):
-        raise LoopError(f"{path} is one of the prompts; choose another file for the package")
-    prompts = [each.prompt for each in found]
-    document = packages.build(prompts, name or prompts[0]["id"], version)
-    packages.keep(document)
-    write_atomically(path, packages.serialize(document))
-    return PackageResult(path, digest_value(document), [prompt["id"] for prompt in prompts])
 
 
 def _wanted(

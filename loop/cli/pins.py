@@ -1,6 +1,7 @@
 """`loop resolve` and `loop package`."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -42,15 +43,19 @@ def resolve(
     """Print the version of a prompt that an application would get."""
     from loop.api import pins
 
-    resolved = pins.resolve(
-        prompt_id,
-        variables=dict(map(_name_and_value, var or [])),
-        pin=pin,
-        manifest=manifest,
-        workspace=workspace,
-        refresh=refresh,
-        on_event=lambda event: warn(f"warning: {event.message}"),
-    )
+    variables = dict(map(_name_and_value, var or []))
+    with warnings.catch_warnings(action="ignore"):
+        resolved = pins.resolve(
+            prompt_id,
+            None,
+            variables,
+            pin=pin,
+            manifest=manifest,
+            workspace=workspace,
+            refresh=refresh,
+        )
+    for warning in resolved.metadata.get("warnings", []):
+        warn(f"warning: {warning}")
     if as_json:
         print_json(resolved.to_dict())
         return
@@ -77,9 +82,9 @@ def package(
     as_json: AsJson = False,
 ) -> None:
     """Put prompts in one file, which can be pinned by its digest."""
-    from loop.api import pins
+    from loop.api import packages
 
-    result = pins.package(prompt_ids, out, name=name, version=version)
+    result = packages.package(prompt_ids, out, name=name, version=version)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -11,6 +11,7 @@ class Found(NamedTuple):
     provenance: dict[str, str]
     fixed: bool = True
     """False if the pin may mean something else tomorrow, as a branch or a range does."""
+    warning: str | None = None
 
 
 class Unreachable(LoopError):

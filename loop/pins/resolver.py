@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loop.errors import LoopError
-from loop.events import Watch
-from loop.pins import packages
+from loop.pins import packages, pinned
 from loop.pins.found import Found, without_secrets
 from loop.pins.reading import read_file
 from loop.pins.workspace import project_root, prompt_file, prompt_paths
@@ -49,28 +48,32 @@ def from_manifest(alias: str, path: Path) -> Wanted:
     return Wanted(entry["id"], entry.get("pin"), override, entry.get("model"), path)
 
 
-def find(wanted: Wanted, watch: Watch, *, workspace: bool = True, refresh: bool = False) -> Found:
+def find(wanted: Wanted, *, workspace: bool = True, refresh: bool = False) -> Found:
     root = _root(wanted.manifest)
     local = prompt_file(root, wanted.prompt_id)
-    source, file = ("override", wanted.override) if wanted.override else ("workspace", local)
-    pin = wanted.pin and without_secrets(wanted.pin)
-    if file and (workspace or wanted.override):
-        prompt = _prompt_in_file(file, wanted.prompt_id)
-        if pin:
-            remedy = "" if wanted.override else "; --no-workspace (workspace=False) follows the pin"
-            watch.notice(f"the {source} file {file} hides the pin {pin}{remedy}")
-        hidden = {"hidden_pin": pin} if pin else {}
-        return Found(prompt, {"source": source, "path": str(file)} | hidden)
-    if wanted.pin and pin:
-        from loop.pins.pinned import follow
-
-        found = follow(wanted.pin, wanted.prompt_id, root, refresh, watch)
-        return Found(found.prompt, {"source": "pin", "pin": pin} | found.provenance)
+    if wanted.override:
+        return _from_file("override", wanted.override, wanted)
+    if local and workspace:
+        return _from_file("workspace", local, wanted)
+    if wanted.pin:
+        found = pinned.follow(wanted.pin, wanted.prompt_id, root, refresh)
+        origin = {"source": "pin", "pin": without_secrets(wanted.pin)}
+        return found._replace(provenance=origin | found.provenance)
     unpinned = f"{wanted.manifest} gives it no pin" if wanted.manifest else "no pin was given"
-    absent = (
-        f"there is no {prompt_paths(wanted.prompt_id)[0]}" if workspace else "the workspace is off"
-    )
+    usual_file = prompt_paths(wanted.prompt_id)[0]
+    absent = f"there is no {usual_file}" if workspace else "the workspace is off"
     raise LoopError(f"no prompt {wanted.prompt_id}: {absent}, and {unpinned}")
+
+
+def _from_file(source: str, file: Path, wanted: Wanted) -> Found:
+    prompt = _prompt_in_file(file, wanted.prompt_id)
+    origin = {"source": source, "path": str(file)}
+    if wanted.pin is None:
+        return Found(prompt, origin)
+    pin = without_secrets(wanted.pin)
+    remedy = "" if wanted.override else "; --no-workspace (workspace=False) follows the pin"
+    warning = f"the {source} file {file} hides the pin {pin}{remedy}"
+    return Found(prompt, origin | {"hidden_pin": pin}, warning=warning)
 
 
 def _root(manifest: Path | None) -> Path:

@@ -172,4 +172,4 @@ def test_a_cached_prompt_loads_no_heavy_library(repository):
     program = "import loop, sys; loop.resolve('mail', 'consumption.yaml'); print(*sys.modules)"
     source = {"PYTHONPATH": str(Path(loop.__file__).parent.parent)}
     loaded = subprocess.check_output([sys.executable, "-c", program], env=os.environ | source)
-    assert not {b"pydantic", b"yaml", b"numpy", b"ssl"} & set(loaded.split())
+    assert not {b"pydantic", b"yaml", b"numpy", b"ssl", b"dataclasses"} & set(loaded.split())

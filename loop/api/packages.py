@@ -1,0 +1,44 @@
+"""Packaging prompts, so that they can be published and pinned by digest."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from loop.atomic import write_atomically
+from loop.errors import LoopError
+from loop.evals.inputs.digest import digest_value
+from loop.pins import packages, resolver
+from loop.results import Result
+
+
+@dataclass(frozen=True)
+class PackageResult(Result):
+    path: Path
+    digest: str
+    """The package's identity, which is also a pin."""
+    prompts: list[str]
+
+
+def package(
+    prompt_ids: str | Sequence[str],
+    out: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    version: str | None = None,
+) -> PackageResult:
+    """Writes the workspace's prompts to `out` as one package, and stores it under its digest."""
+    ids = [prompt_ids] if isinstance(prompt_ids, str) else [*prompt_ids]
+    if not ids:
+        raise LoopError("name at least one prompt")
+    path = Path(out)
+    if path.suffix != ".json":
+        raise LoopError(f"a package is JSON, so {path} must end in .json")
+    found = [resolver.find(resolver.Wanted(prompt_id)) for prompt_id in ids]
+    if any(path.resolve() == Path(each.provenance["path"]).resolve() for each in found):
+        raise LoopError(f"{path} is one of the prompts; choose another file for the package")
+    prompts = [each.prompt for each in found]
+    document = packages.build(prompts, name or prompts[0]["id"], version)
+    packages.keep(document)
+    write_atomically(path, packages.serialize(document))
+    return PackageResult(path, digest_value(document), [prompt["id"] for prompt in prompts])
