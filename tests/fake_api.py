@@ -85,6 +85,9 @@ class FakeApi(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = lambda call: None
         self.on_batch = lambda: None
+        self.on_poll = lambda: None
+        self.before_reply = lambda call: None
+        self.models = None
         self.latency = 0
         self.polls_until_done = 1
         self.calls = []
@@ -120,6 +123,7 @@ class FakeApi(ThreadingHTTPServer):
             outcome = self.script(call) or toy_model(call)
             warm = call.system in self._cached
         time.sleep(self.latency)
+        self.before_reply(call)
         with self._lock:
             self._active -= 1
             if not isinstance(outcome, Says):
@@ -133,14 +137,21 @@ class FakeApi(ThreadingHTTPServer):
         return render(call, outcome, tokens, cached * warm, cached * (not warm), output)
 
     def message(self, body):
-        if unknown := body.keys() - {"model", "max_tokens", "messages", "system", "output_config"}:
+        if unknown := body.keys() - {
+            "model",
+            "max_tokens",
+            "messages",
+            "system",
+            "output_config",
+            "tools",
+        }:
             return Fails(400, "invalid_request_error", f"{unknown}: extra inputs are not permitted")
         system = "".join(block["text"] for block in body.get("system", []))
         schema = body.get("output_config", {}).get("format", {}).get("schema")
         return self.answer(Call(system, body["messages"][0]["content"], schema, body), _message)
 
     def completion(self, body):
-        said = {message["role"]: message["content"] for message in body["messages"]}
+        said = {message["role"]: _text(message["content"]) for message in body["messages"]}
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
         return self.answer(Call(said.get("system", ""), said["user"], schema, body), _completion)
 
@@ -174,6 +185,10 @@ class FakeApi(ThreadingHTTPServer):
         }
 
 
+def _text(content):
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
 def _message(call, says, tokens, read, written, output):
     thinking = {"type": "thinking", "thinking": "", "signature": "s"}
     return {
@@ -193,7 +208,8 @@ def _message(call, says, tokens, read, written, output):
 
 
 def _completion(call, says, tokens, read, written, output):
-    finish = {"max_tokens": "length", "refusal": "content_filter"}.get(says.stop, "stop")
+    names = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filter"}
+    finish = names.get(says.stop, says.stop)
     message = {"role": "assistant", "content": says.text}
     return {
         "id": "chatcmpl-1",
@@ -234,7 +250,9 @@ class _Handler(BaseHTTPRequestHandler):
         name, _, rest = (
             self.path.split("?")[0].removeprefix("/v1/messages/batches")[1:].partition("/")
         )
-        if not name:
+        if self.path == "/v1/models" and self.server.models:
+            self._send({"data": [{"id": name} for name in self.server.models]})
+        elif not name:
             listed = [self.server.batch(name) for name in reversed(self.server.batches)]
             self._send({"data": listed, "has_more": False, "first_id": None, "last_id": None})
         elif name not in self.server.batches:
@@ -243,7 +261,7 @@ class _Handler(BaseHTTPRequestHandler):
             lines = "\n".join(map(json.dumps, self.server.batches[name]["results"]))
             self._send(Raw(lines.encode(), "application/binary"))
         else:
-            self._send(self.server.batch(name, poll=True))
+            self._send(self.server.on_poll() or self.server.batch(name, poll=True))
 
     def _send(self, outcome):
         status, headers = 200, {}

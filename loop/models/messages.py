@@ -8,7 +8,7 @@ from loop.runlog.records import Usage
 
 # The server would not take this one request, though it takes others.
 RejectionCause = Literal["filtered", "too_long", "rejected"]
-# `garbled` is a reply that is not valid Unicode.
+# `garbled` is a reply that is not valid Unicode, or whose tool calls are not valid JSON.
 Finish = Literal["complete", "truncated", "refused", "garbled", RejectionCause]
 
 

@@ -51,16 +51,11 @@ def reply_of(received: Received, request: Request | None = None) -> Reply:
     # LM Studio applies the schema to a model's thinking, and leaves the answer there.
     if finish == "complete" and not text.strip() and _is_json_object(received.thinking):
         text = received.thinking
-    calls = json.dumps([vars(call) for call in received.tool_calls], ensure_ascii=False)
-    if _HALF_A_PAIR.search(text + calls):
-        finish, text, calls = "garbled", _HALF_A_PAIR.sub("\ufffd", text), "[]"
-    return Reply(
-        redact(text, public=public),
-        finish,
-        received.usage,
-        cost=received.cost,
-        tool_calls=_redacted_calls(received.tool_calls, public) if calls != "[]" else (),
-    )
+    calls = _redacted_calls(received.tool_calls, public)
+    if calls is None or _HALF_A_PAIR.search(text):
+        finish, text = "garbled", _HALF_A_PAIR.sub("\ufffd", text)
+    text = redact(text, public=public)
+    return Reply(text, finish, received.usage, cost=received.cost, tool_calls=calls or ())
 
 
 def is_blank(reply: Reply, request: Request) -> bool:
@@ -93,15 +88,16 @@ def _failure(received: Received) -> Exception:
     return failure
 
 
-def _redacted_calls(calls: tuple[ToolCall, ...], public: str) -> tuple[ToolCall, ...]:
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {clean(key): clean(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [clean(each) for each in value]
-        return redact(value, public=public) if isinstance(value, str) else value
-
-    return tuple(ToolCall(clean(call.name), clean(call.arguments)) for call in calls)
+def _redacted_calls(calls: tuple[ToolCall, ...], public: str) -> tuple[ToolCall, ...] | None:
+    """`None` if they cannot be stored as JSON."""
+    if not calls:
+        return ()
+    try:
+        written = json.dumps([vars(call) for call in calls], ensure_ascii=False, allow_nan=False)
+        read_back = json.loads(redact(written, public=public).encode())
+    except (ValueError, RecursionError):
+        return None
+    return tuple(ToolCall(**call) for call in read_back)
 
 
 def _is_json_object(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Users' files, as text."""
 
 import io
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from typing import BinaryIO, TextIO
 
 from loop.errors import LoopError
 from loop.task.limits import MAX_FILE_BYTES, MAX_PROMPT_CHARS
+
+# It would print a warning for a file that then gets an error of ours.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 _BLOCK_BYTES = 2**22
 _LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')

@@ -126,6 +126,8 @@ def test_a_workbook_says_which_sheet_was_read(read):
     book = workbook([HEADER, ROWS[0]], [HEADER, ROWS[1]])
     assert "page 0" in read(book, "b.xlsx").notices[0]
     assert cells(read(book, "b.xlsx", sheet="page 1")) == [ROWS[1]]
+    with pytest.raises(LoopError, match="picks another, of 'page 1'"):
+        read(workbook([["A cover page"]], [HEADER, ROWS[1]]), "b.xlsx")
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,9 @@ from loop.models.providers.transport import (
     TIMEOUT,
     Count,
     call_errors,
-    check_base_url,
+    check_addresses,
     header_setting,
     json_or_text,
-    proxy_errors,
 )
 from loop.models.replies import Received
 from loop.runlog.records import Usage
@@ -45,10 +44,9 @@ class Claude:
         if not (key := header_setting("ANTHROPIC_API_KEY")):
             raise LoopError("ANTHROPIC_API_KEY is not set. `--model local` needs no key")
         header_setting("ANTHROPIC_CUSTOM_HEADERS")
-        check_base_url("ANTHROPIC_BASE_URL")
+        check_addresses("ANTHROPIC_BASE_URL")
         self._model_id = model_id
-        with proxy_errors():
-            self._sdk = anthropic.Anthropic(api_key=key, max_retries=0, timeout=TIMEOUT)
+        self._sdk = anthropic.Anthropic(api_key=key, max_retries=0, timeout=TIMEOUT)
         self.endpoint = f"anthropic {self._sdk.base_url}"
 
     def output_limit(self, request: Request) -> int:

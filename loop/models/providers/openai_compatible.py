@@ -17,10 +17,9 @@ from loop.models.providers.transport import (
     TIMEOUT,
     Count,
     call_errors,
-    check_base_url,
+    check_addresses,
     header_setting,
     json_or_text,
-    proxy_errors,
 )
 from loop.models.replies import Received
 from loop.runlog.records import Usage
@@ -39,10 +38,9 @@ class OpenAICompatible:
         if not key and not os.environ.get("OPENAI_BASE_URL"):
             raise LoopError("set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own")
         header_setting("OPENAI_CUSTOM_HEADERS")
-        check_base_url("OPENAI_BASE_URL")
+        check_addresses("OPENAI_BASE_URL")
         self._model_id = model_id
-        with proxy_errors():
-            self._sdk = openai.OpenAI(api_key=key or "none", max_retries=0, timeout=TIMEOUT)
+        self._sdk = openai.OpenAI(api_key=key or "none", max_retries=0, timeout=TIMEOUT)
         self.endpoint = f"openai {self._sdk.base_url}"
         # OpenAI's reasoning models reject `max_tokens` and `temperature`. Other servers need them.
         self._hosted = self._sdk.base_url.host.endswith((".openai.com", ".azure.com"))

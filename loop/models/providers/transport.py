@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
+from urllib.request import getproxies
 
 import httpx2
 from pydantic import BeforeValidator, Field
@@ -31,28 +32,32 @@ def header_setting(name: str) -> str:
     return value
 
 
-def check_base_url(name: str) -> None:
-    if (value := os.environ.get(name)) is None:
-        return
+def check_addresses(base_url_name: str) -> None:
+    """Before an SDK reads the base URL and the proxies, and fails without naming either."""
+    if (base_url := os.environ.get(base_url_name)) is not None:
+        url = _parsed(base_url_name, base_url)
+        if url.scheme not in ("http", "https") or not url.host:
+            raise LoopError(f"{base_url_name} must start with http:// or https:// and a host")
+    for scheme, proxy in getproxies().items():
+        if scheme in ("http", "https", "all"):
+            name = f"{scheme.upper()}_PROXY"
+            url = _parsed(name, proxy if "://" in proxy else f"http://{proxy}")
+            try:
+                httpx2.HTTPTransport(proxy=url).close()
+            except (ValueError, ImportError) as error:
+                raise LoopError(f"{name} cannot be used: {quotable(str(error))}") from None
+
+
+def _parsed(name: str, address: str) -> httpx2.URL:
     try:
-        url = httpx2.URL(value)
+        url = httpx2.URL(address)
     except httpx2.InvalidURL as error:
-        raise LoopError(f"{name} is not a valid URL: {quotable(str(error))}") from None
-    if url.scheme not in ("http", "https") or not url.host:
-        raise LoopError(f"{name} must start with http:// or https:// and a host")
+        # The part that could not be parsed may be a piece of the password.
+        cause = "look at its port and its password" if "@" in address else quotable(str(error))
+        raise LoopError(f"{name} is not a valid URL: {cause}") from None
     if (url.port or 0) not in range(2**16):
         raise LoopError(f"{name} is not a valid URL: there is no port {url.port}")
-
-
-@contextmanager
-def proxy_errors() -> Iterator[None]:
-    """Goes round the making of an SDK's client, which reads the proxy and TLS variables."""
-    try:
-        yield
-    except (httpx2.InvalidURL, ValueError, ImportError) as error:
-        raise LoopError(
-            f"cannot use the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY: {quotable(str(error))}"
-        ) from None
+    return url
 
 
 @contextmanager

@@ -122,9 +122,12 @@ class _ArrayReader:
                 item, self._at = self._decoder.raw_decode(self._window, self._at)
             except (ValueError, RecursionError) as error:
                 # The item may only be cut off by the window's end.
-                if len(self._window) - self._at > MAX_ROW_CHARS or not self._read_more():
-                    cause = f"not JSON, or over {MAX_ROW_CHARS:,} characters ({_reason(error)})"
-                    raise self._source.error(number, cause) from None
+                cause = f"not JSON ({_reason(error)})"
+                if len(self._window) - self._at > MAX_ROW_CHARS:
+                    cause += f", or over the limit of {MAX_ROW_CHARS:,} characters for a row"
+                elif self._read_more():
+                    continue
+                raise self._source.error(number, cause) from None
             else:
                 return item
 
@@ -143,7 +146,8 @@ class _ArrayReader:
 
     def _read_more(self) -> bool:
         rest = self._window[self._at :]
-        more = self._file.read(max(_BLOCK_CHARS, len(rest)))
+        # The window grows fast, since a long item is decoded anew each time.
+        more = self._file.read(max(_BLOCK_CHARS, min(15 * len(rest), MAX_ROW_CHARS - len(rest))))
         self._window, self._at = rest + more, 0
         return bool(more)
 

@@ -11,7 +11,7 @@ from loop.task.limits import MAX_CELL_CHARS, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_C
 from loop.task.tables.delimited import delimited_lines
 from loop.task.tables.json_records import json_lines
 from loop.task.tables.source import Source
-from loop.task.tables.table import Line, Table, TableStream
+from loop.task.tables.table import Line, Table, TableStream, in_brackets
 from loop.task.tables.workbook import sheet_lines
 from loop.task.text_files import refuse_if_too_large
 
@@ -29,7 +29,7 @@ def read_table(
     """Every row, with its cells trimmed. `expected` holds names that the header may have."""
     refuse_if_too_large(path)
     with _opened(Source(path, expected, encoding, sheet, streamed=False)) as table:
-        return Table(path, table.header, list(table.rows), table.notices)
+        return Table(path, table.header, list(table.rows), notices=table.notices)
 
 
 @contextmanager
@@ -53,16 +53,16 @@ def _opened(source: Source) -> Iterator[TableStream]:
         filled = _filled_lines(source, lines)
         opening = list(islice(filled, _OPENING_ROWS))
         if len(opening) < 2:
-            raise LoopError(f"{source.path} has no rows of data")
+            raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
         at = 0 if reader is json_lines else _header_position(source, [c for _, c in opening])
         number, header = opening[at]
         if at:
             source.notice(f"the header is row {number}; the rows above it are a title")
         rows = _rows_under(source, header, chain(opening[at + 1 :], filled))
         if (first := next(rows, None)) is None:
-            raise LoopError(f"{source.path} has no rows of data")
+            raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
         yield TableStream(
-            source.path, header[: _width(header)], chain([first], rows), source.notices
+            source.path, header[: _width(header)], chain([first], rows), notices=source.notices
         )
 
 

@@ -15,6 +15,8 @@ Line = tuple[int, list[str]]
 class Columns:
     path: Path
     header: list[str]
+    notices: list[str] = field(default_factory=list, kw_only=True)
+    """What was guessed or left out. In a stream, it grows while the rows are read."""
 
     def find(self, *names: str) -> int | None:
         """The first of these columns that the table has."""
@@ -33,6 +35,7 @@ class Columns:
             raise LoopError(
                 f"{self.path} has no column {' or '.join(map(repr, names))}; "
                 f"its columns are {', '.join(repr(name[:40]) for name in self.header[:30])}"
+                + in_brackets(self.notices)
             )
         return place
 
@@ -40,14 +43,16 @@ class Columns:
 @dataclass(frozen=True)
 class Table(Columns):
     rows: list[Line]
-    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class TableStream(Columns):
     rows: Iterator[Line]
-    notices: list[str]
-    """Grows while the rows are read."""
+
+
+def in_brackets(notices: list[str]) -> str:
+    """For the end of an error, which a wrong guess of the sheet or the header may explain."""
+    return f" ({notices[0]})" if notices else ""
 
 
 def column_key(name: str) -> str:

@@ -81,7 +81,8 @@ def _choose_sheet(source: Source, pages: Sequence[Any]) -> Any:
         raise LoopError(f"{source.path} has no sheet of cells")
     page = next((page for page in pages if page.sheet_state == "visible"), pages[0])
     if len(pages) > 1:
-        source.notice(f"read the sheet {page.title!r}; `sheet` picks another")
+        others = ", ".join(repr(name) for name in list(by_name)[:10] if name != page.title)
+        source.notice(f"read the sheet {page.title!r}; `sheet` picks another, of {others}")
     return page
 
 

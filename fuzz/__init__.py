@@ -1,0 +1,1 @@
+"""Feeds damaged input to each parser written here. `python -m fuzz --help` says how."""
