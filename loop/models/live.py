@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from loop.events import Cancelled, Watch
 from loop.models.account import Account
-from loop.models.budget import CHARS_PER_TOKEN
 from loop.models.calls import BLANK_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault
 from loop.models.messages import Reply
@@ -17,8 +16,8 @@ from loop.models.providers.protocol import Provider
 from loop.models.replies import is_blank, reply_of
 from loop.models.retry import CalledOff, Retrier
 
-# No provider's prompt cache takes less than 512 tokens, and a token may be two bytes.
-_LEAST_CACHED_BYTES = 512 * CHARS_PER_TOKEN // 2
+# On the low side: a needless wait costs less than a prompt that every call in flight pays for.
+_BYTES_PER_TOKEN = 3
 _CANCEL_POLL_SECONDS = 0.1
 
 
@@ -55,7 +54,9 @@ class LiveSender:
         system = call.request.system
         if not system or system != following.request.system or system == self._warm_system:
             return False
-        return self._warm_system is None or len(system.encode()) >= _LEAST_CACHED_BYTES
+        shared = replace(call.request, user="").input_text.encode(errors="replace")
+        is_cacheable = len(shared) // _BYTES_PER_TOKEN >= self._provider.least_cached_tokens
+        return self._warm_system is None or is_cacheable
 
     def _land_until(self, flight: "_Flight", most: int, receive: Receiver) -> None:
         while len(flight) > most:

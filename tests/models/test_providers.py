@@ -49,6 +49,16 @@ def test_the_first_call_goes_alone_and_marks_the_prompt_for_caching(api):
 
 
 @each_provider
+@pytest.mark.parametrize(("words", "alone"), [(10, False), (1000, True)])
+def test_a_later_prompt_goes_alone_only_if_it_can_be_cached(api, model, words, alone):
+    with open_client(model) as client:
+        client.complete([Request("first", "row", 10)])
+        api.latency = 0.2
+        client.complete([Request("word " * words, f"row {n}", 10) for n in range(2)])
+    assert (max(api.at_once) == 1) == alone
+
+
+@each_provider
 @pytest.mark.parametrize(
     "fault",
     [

@@ -25,7 +25,8 @@ from loop.runlog.records import Usage
 
 CURRENT_MODEL = "anthropic:claude-sonnet-5-6"
 
-_THINKING_OFF_BY_DEFAULT = ("claude-sonnet-4", "claude-haiku-4", "claude-opus-4")
+# Later models think by default, and cache a shorter prefix.
+_VERSION_4 = ("claude-sonnet-4", "claude-haiku-4", "claude-opus-4")
 _BATCHES = "/v1/messages/batches"
 # An error in a batch has a type, but no status.
 _ERROR_STATUSES = {
@@ -48,9 +49,11 @@ class Claude:
         self._model_id = model_id
         self._sdk = anthropic.Anthropic(api_key=key, max_retries=0, timeout=TIMEOUT)
         self.endpoint = f"anthropic {self._sdk.base_url}"
+        self._is_version_4 = model_id.startswith(_VERSION_4)
+        self.least_cached_tokens = 1024 if self._is_version_4 else 512
 
     def output_limit(self, request: Request) -> int:
-        if request.exact_max_tokens or self._model_id.startswith(_THINKING_OFF_BY_DEFAULT):
+        if request.exact_max_tokens or self._is_version_4:
             return request.max_tokens
         return request.max_tokens + THINKING_ROOM
 

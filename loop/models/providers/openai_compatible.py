@@ -33,6 +33,8 @@ _WANTS_HOSTED_BODY = re.compile(
 
 
 class OpenAICompatible:
+    least_cached_tokens = 1024
+
     def __init__(self, model_id: str) -> None:
         key = header_setting("OPENAI_API_KEY")
         if not key and not os.environ.get("OPENAI_BASE_URL"):

@@ -16,6 +16,8 @@ THINKING_ROOM = 4096
 class Provider(Protocol):
     endpoint: str
     """Tells servers apart in cache keys. It may hold credentials, so it is never stored."""
+    least_cached_tokens: int
+    """The provider's prompt cache takes no shorter prefix."""
 
     def body(self, request: Request) -> Body:
         """Raises `LoopError` for a setting of the user's own that cannot be sent."""
