@@ -1,4 +1,4 @@
-"""The page's size, build time and first paint, and the diff's worst case."""
+"""How soon a page reaches its first edit and answers, its size and build time, and the diff."""
 
 import os
 import shutil
@@ -10,63 +10,113 @@ from pathlib import Path
 from statistics import median
 
 import plotly.graph_objects as go
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, ViewportSize, sync_playwright
 
 from benchmarks.made_up_runs import MadeUpRun
 from benchmarks.report import DEFAULT_RUN, seconds_for, within
 from loop.runlog.reader import read_log
 from loop.runlog.records import SPLITS
-from site_builder.diffs.words import word_diff
+from site_builder.diffs.layout import prompt_diff
+from site_builder.pages.page import FEATURED
+from site_builder.pages.run.scores import Scores
 
 _PAINT = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"
+# The words on view before the first changed word of a prompt, and how far down that word ends.
+FIRST_EDIT = """() => {
+  const change = [...document.querySelectorAll("ins, del")].find((node) => node.checkVisibility());
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  let words = 0;
+  while (walker.nextNode() && !change.contains(walker.currentNode)) {
+    const { data, parentElement } = walker.currentNode;
+    if (!parentElement.checkVisibility()) continue;
+    words += data.split(/\\s+/).filter((word) => /[\\p{L}\\p{N}]/u.test(word)).length;
+  }
+  return { words, top: change.getClientRects()[0].bottom + scrollY };
+}"""
+# Chromium reports only tasks of 50 ms or more.
+_WATCH_TASKS = """window.longestTask = 0;
+new PerformanceObserver((tasks) => {
+  for (const task of tasks.getEntries()) longestTask = Math.max(longestTask, task.duration);
+}).observe({ type: "longtask", buffered: true });"""
+# From the click to the end of the frame that shows it.
+_STEP = """() => new Promise((resolve) => {
+  const started = performance.now();
+  document.getElementById("next").click();
+  requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - started)));
+})"""
+_STEPS, _VISITS, _IDLE_MS = 3, 3, 2000
+_SCREEN: ViewportSize = {"width": 1280, "height": 800}
 
 
 def build(name: str, log: Path, out: Path, megabytes: float, seconds: float) -> Iterator[bool]:
     took = seconds_for("site_builder", "build", log, "--out", out)
     yield within(f"Build, {name}", took, seconds, "s")
-    size = (out / "projects" / "loop-replay.html").stat().st_size / 1e6
+    size = (out / FEATURED).stat().st_size / 1e6
     yield within(f"Page, {name}", size, megabytes, "MB")
 
 
 def first_paint(browser: Browser, path: Path) -> float:
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+    with browser.new_context(viewport=_SCREEN) as context:
         page = context.new_page()
         page.goto(path.as_uri())
         return float(page.wait_for_function(_PAINT).json_value())
 
 
-def paint_against_plotly(page: Path, plain: Path) -> bool:
-    steps = read_log(DEFAULT_RUN).iterations
-    curves = [go.Scatter(name=s, y=[step.scores[s].macro_f1 for step in steps]) for s in SPLITS]
-    go.Figure(curves).write_html(plain)
-    with sync_playwright() as playwright:
-        chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        browser = playwright.chromium.launch(executable_path=chromium)
-        pairs = [(first_paint(browser, page), first_paint(browser, plain)) for _ in range(5)]
+def paint_against_plotly(browser: Browser, page: Path, plain: Path) -> bool:
+    scores = Scores(read_log(DEFAULT_RUN))
+    go.Figure([go.Scatter(name=split, y=scores.series(split)) for split in SPLITS]).write_html(
+        plain
+    )
+    pairs = [(first_paint(browser, page), first_paint(browser, plain)) for _ in range(5)]
     ours, theirs = map(median, zip(*pairs, strict=True))
     name = f"First paint, {ours:.0f} ms against {theirs:.0f} ms for fig.write_html"
     return within(name, ours / theirs, 0.2, "times")
+
+
+def visit(browser: Browser, path: Path) -> dict[str, float]:
+    """Opens the page, lets it idle and steps the player, without touching the chart."""
+    with browser.new_context(viewport=_SCREEN) as context:
+        page = context.new_page()
+        page.add_init_script(_WATCH_TASKS)
+        page.goto(path.as_uri())
+        page.wait_for_timeout(_IDLE_MS)
+        measured: dict[str, float] = page.evaluate(FIRST_EDIT)
+        measured["step"] = max(page.evaluate(_STEP) for _ in range(_STEPS))
+        return measured | {"task": page.evaluate("longestTask")}
+
+
+def reading(name: str, browser: Browser, path: Path) -> Iterator[bool]:
+    visits = [visit(browser, path) for _ in range(_VISITS)]
+    for key, title, target, unit in (
+        ("words", "Before the first changed word", 299, "words"),
+        ("top", "Position of the first changed word", 1100, "px"),
+        ("task", "Longest task before the chart is used", 200, "ms"),
+        ("step", "Slowest step of the player", 100, "ms"),
+    ):
+        yield within(f"{title}, {name}", median(seen[key] for seen in visits), target, unit)
 
 
 def total_rewrite() -> bool:
     run = MadeUpRun()
     before, after = (run.prose(5000)[:20_000] for _ in range(2))
     started = time.perf_counter()
-    word_diff(before, after)
+    prompt_diff(before, after)
     return within("Diff of a 20,000-character rewrite", time.perf_counter() - started, 2, "s")
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        met = list(build("default run", DEFAULT_RUN, scratch / "default", 2.5, 2))
-        page = scratch / "default" / "projects" / "loop-replay.html"
-        met += [paint_against_plotly(page, scratch / "plain.html"), total_rewrite()]
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        scratch = Path(folder)
+        out, page = scratch / "site", scratch / "site" / FEATURED
+        chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=chromium)
+        name = DEFAULT_RUN.stem
+        met = [*build(name, DEFAULT_RUN, out, 1.2, 2), *reading(name, browser, page)]
+        met += [paint_against_plotly(browser, page, scratch / "plain.html"), total_rewrite()]
         for labels in (10, 77):
             log = MadeUpRun(rows=5000, labels=labels, edits=30).write(scratch / "large.jsonl")
-            met += build(
-                f"5,000 rows, 30 iterations, {labels} labels", log, scratch / "large", 8, 30
-            )
+            name = f"5,000 rows, 30 iterations, {labels} labels"
+            met += [*build(name, log, out, 8, 30), *reading(name, browser, page)]
     return int(not all(met))
 
 

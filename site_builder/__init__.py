@@ -1,1 +1,5 @@
-"""Private: turns run logs into pages. Use the `loop-site` command."""
+"""Turns run logs and eval runs into pages. Only the names in `__all__` are public."""
+
+from site_builder.api import BuiltSite, build
+
+__all__ = ["BuiltSite", "build"]

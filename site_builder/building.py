@@ -1,120 +1,130 @@
 """Logs and eval runs in, a site out. One bad source costs only its own page."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.reports.page import is_run_folder, load_run
-from loop.runlog.reader import read_log
-from site_builder.options import Options
-from site_builder.pages.eval import EvalEntry, case_count, eval_entry, render_eval
-from site_builder.pages.index import RunEntry, entry_of, shared_splits
-from site_builder.pages.rendering import plotly_bundle, render_page
-from site_builder.pages.run.page import RunPage, run_page
-from site_builder.publishing import Publication
+from loop.events import Watch
+from site_builder.charts.plotly_bundle import plotly_bundle
+from site_builder.pages import read_page
+from site_builder.pages.index import index_page, unreadable_listing
+from site_builder.pages.page import FEATURED, INDEX, Listing, Page, log_path, page_path
+from site_builder.pages.rendering import Renderer
+from site_builder.pages.writeup import with_writeup, writeup_files
+from site_builder.privacy.vouching import unvouched_in_general
+from site_builder.publishing import Changes, Publication
+from site_builder.settings import BuiltSite, SiteSettings
 from site_builder.sources import find_sources
 
-INDEX, FEATURED = "index.html", "projects/loop-replay.html"
+
+@dataclass(frozen=True)
+class _Reading:
+    """By page name."""
+
+    pages: dict[str, Page]
+    errors: dict[str, str]
 
 
-@dataclass
-class Outcome:
-    pages: list[Path] = field(default_factory=list)
-    """The featured page first."""
-    published_rows: int = 0
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-
-
-def build_site(options: Options) -> Outcome:
-    """Raises `LoopError`, and changes nothing, when there is no site to build."""
-    sources = find_sources([*options.sources, *filter(None, [options.featured])])
-    if not sources:
-        places = ", ".join(map(str, options.sources))
-        raise LoopError(f"no run log in {places}; `loop run` writes one")
-    if options.featured and options.featured.is_dir():
-        raise LoopError(f"--featured takes a run log, and {options.featured} is a folder")
-    with Publication(options.out) as publication:
-        site = _Site(options, publication)
-        for name, path in sources.items():
-            site.add(name, path)
-        return site.finish()
-
-
-class _Site:
-    def __init__(self, options: Options, publication: Publication) -> None:
-        self._options, self._publication = options, publication
-        self._plotly = plotly_bundle(options.plotly_js)
-        self._outcome = Outcome()
-        self._runs: list[RunEntry] = []
-        self._evals: list[EvalEntry] = []
-        self._featured: RunPage | None = None
-        self._pages: list[str] = []
-        self._failed: list[str] = []
-
-    def add(self, name: str, path: Path) -> None:
-        try:
-            if is_run_folder(path):
-                self._add_eval(name, path)
-            else:
-                self._add_run(name, path)
-        except LoopError as error:
-            self._outcome.errors.append(str(error))
-            self._failed += [f"projects/runs/{name}{end}" for end in (".html", ".jsonl.gz")]
-
-    def finish(self) -> Outcome:
-        options, outcome, featured = self._options, self._outcome, self._featured
-        if not self._pages or (options.featured and not featured):
-            raise LoopError("\n".join([*outcome.errors, f"{options.out} is left as it was"]))
-        runs = sorted(self._runs, key=lambda entry: entry.recency, reverse=True)
-        index = render_page(
-            "index.html",
-            root="",
-            options=options,
-            runs=runs,
-            evals=self._evals,
-            featured=next((run for run in runs if featured and run.name == featured.name), None),
-            shared=shared_splits(runs),
-        )
-        self._publication.add(INDEX, index)
+def build_site(settings: SiteSettings, watch: Watch) -> BuiltSite:
+    sources = _sources(settings)
+    plotly = plotly_bundle(settings.plotly_js)
+    reading = _read(sources, settings, watch)
+    with Publication(settings.out, settings.privacy) as publication:
+        featured = _featured(sources, reading, settings)
+        if not reading.pages or (settings.featured and not featured):
+            problems = [*reading.errors.values(), *_exposures(publication.exposed(), settings)]
+            raise LoopError("\n".join([*problems, f"{settings.out} is left as it was"]))
+        pages = dict(reading.pages)
+        for name, path in writeup_files(settings.writeup, pages, featured).items():
+            pages[name] = with_writeup(pages[name], path)
+        listings = [page.listing for page in pages.values()]
+        renderer = Renderer(settings, listings, plotly)
+        for name, page in pages.items():
+            watch.check()
+            publication.add(page_path(name), renderer.render(page, page_path(name)))
+            if page.log_file:
+                publication.add(log_path(name), page.log_file)
         if featured:
-            self._publication.add(FEATURED, featured.render("../", self._plotly))
-        # A log that went bad keeps its last good page, unless that page may show private rows.
-        blocked = self._publication.commit(keep=() if options.no_rows else self._failed)
-        for name in blocked:
+            publication.add(FEATURED, renderer.render(pages[featured], FEATURED))
+        unreadable, last_pages = _unreadable(reading, publication)
+        publication.add(INDEX, renderer.render(index_page(listings + unreadable, featured), INDEX))
+        watch.check()
+        changes = publication.commit(keep=last_pages)
+    return _result(replace(reading, pages=pages), featured, changes, settings)
+
+
+def _sources(settings: SiteSettings) -> dict[str, Path]:
+    sources = find_sources([*settings.sources, *filter(None, [settings.featured])])
+    if not sources:
+        places = ", ".join(map(str, settings.sources))
+        raise LoopError(f"no run log in {places}; `loop run` writes one")
+    if settings.featured and settings.featured.is_dir():
+        raise LoopError(f"--featured takes a run log, and {settings.featured} is a folder")
+    return sources
+
+
+def _read(sources: Mapping[str, Path], settings: SiteSettings, watch: Watch) -> _Reading:
+    reading = _Reading({}, {})
+    watch.working("reading runs", len(sources))
+    for name, path in sources.items():
+        watch.check()
+        try:
+            reading.pages[name] = read_page(name, path, settings.privacy)
+        except LoopError as error:
+            reading.errors[name] = str(error)
+        watch.advance(1)
+    return reading
+
+
+def _featured(sources: Mapping[str, Path], reading: _Reading, settings: SiteSettings) -> str | None:
+    claims = {name: claim for name, page in reading.pages.items() if (claim := page.claim)}
+    if not settings.featured:
+        return max(claims, key=claims.__getitem__, default=None)
+    name = next(n for n, path in sources.items() if path.resolve() == settings.featured.resolve())
+    if name in reading.pages and name not in claims:
+        raise LoopError(f"{settings.featured} fails `loop verify`, so it cannot be featured")
+    return name if name in claims else None
+
+
+def _unreadable(reading: _Reading, publication: Publication) -> tuple[list[Listing], list[str]]:
+    """A source that went bad stays in the index, and keeps the files of its last good build."""
+    files = [path(name) for name in reading.errors for path in (page_path, log_path)]
+    kept = list(filter(publication.can_keep, files))
+    return [unreadable_listing(name, page_path(name) in kept) for name in reading.errors], kept
+
+
+def _exposures(names: list[str], settings: SiteSettings) -> list[str]:
+    return [
+        f"{settings.out / name} is from an earlier build and may show private data; "
+        "delete it before you publish"
+        for name in names
+    ]
+
+
+def _result(
+    reading: _Reading, featured: str | None, changes: Changes, settings: SiteSettings
+) -> BuiltSite:
+    pages = reading.pages.values()
+    warnings = [warning for page in pages for warning in page.warnings]
+    errors = [*reading.errors.values(), *_exposures(changes.exposed, settings)]
+    for name in changes.blocked:
+        if name not in changes.exposed:
             # An index of the user's own is to be expected, in a folder that holds their site.
-            (outcome.warnings if name == INDEX else outcome.errors).append(
-                f"{options.out / name} is not as loop-site made it, so it is left alone; "
+            (warnings if name == INDEX else errors).append(
+                f"{settings.out / name} is not as loop-site made it, so it is left alone; "
                 "delete it to have it built"
             )
-        names = [*([FEATURED] if featured else []), INDEX, *self._pages]
-        outcome.pages = [options.out / name for name in names if name not in blocked]
-        return outcome
-
-    def _add_page(self, name: str, content: bytes) -> None:
-        self._pages.append(f"projects/runs/{name}.html")
-        self._publication.add(self._pages[-1], content)
-
-    def _add_eval(self, name: str, path: Path) -> None:
-        run = load_run(path)
-        self._add_page(name, render_eval(name, run, self._options))
-        self._evals.append(eval_entry(name, run))
-        self._outcome.published_rows += 0 if self._options.no_rows else case_count(run)
-
-    def _add_run(self, name: str, path: Path) -> None:
-        page = run_page(name, read_log(path), self._options)
-        self._add_page(name, page.render("../../", self._plotly))
-        if page.payloads.log_file:
-            self._publication.add(f"projects/runs/{name}.jsonl.gz", page.payloads.log_file)
-        self._runs.append(entry := entry_of(page))
-        self._outcome.published_rows += page.published_rows
-        if mismatch := page.verification.mismatch:
-            self._outcome.warnings.append(f"{path} fails `loop verify` at {mismatch}")
-        if page.log.torn_line:
-            self._outcome.warnings.append(f"{path}, line {page.log.torn_line}: torn, and left out")
-        if chosen := self._options.featured:
-            is_featured = chosen.resolve() == path.resolve()
-        else:
-            is_featured = entry is max(self._runs, key=lambda run: run.claim_to_feature)
-        if is_featured:
-            self._featured = page
+    names = [*([FEATURED] if featured else []), INDEX, *map(page_path, reading.pages)]
+    unvouched = unvouched_in_general(settings.privacy, settings.writeup is not None)
+    return BuiltSite(
+        pages=[settings.out / name for name in names if name not in changes.blocked],
+        featured=featured,
+        removed=[settings.out / name for name in changes.removed],
+        no_rows=settings.privacy.hides_rows,
+        no_prompts=settings.privacy.hides_prompts,
+        published_rows=sum(page.published_rows for page in pages),
+        unvouched=unvouched + [doubt for page in pages for doubt in page.unvouched],
+        warnings=warnings,
+        errors=errors,
+    )

@@ -1,16 +1,19 @@
 """The `loop-site` command."""
 
 import io
+import json
 import sys
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from loop.errors import LoopError
-from site_builder.options import Options
+from site_builder import api
+from site_builder.settings import DEFAULT_OUT, DEFAULT_SOURCE, BuiltSite
 
 app = typer.Typer(
     help="Publish run logs and eval runs as pages that need no server.",
@@ -31,45 +34,87 @@ Sources = Annotated[
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the site goes.")]
 Featured = Annotated[
     Path | None,
-    typer.Option(metavar="LOG", help="The run to feature. Default: the newest finished one."),
+    typer.Option(metavar="LOG", help="The run to feature. Default: your newest finished one."),
 ]
 NoRows = Annotated[
-    bool, typer.Option("--no-rows", help="Leave out rows' text and the log, for private data.")
+    bool | None,
+    typer.Option(
+        "--no-rows/--rows",
+        help="Leave out rows' text and the log, for private data. Later builds keep the choice.",
+    ),
 ]
-PlotlyJs = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Another plotly.js bundle, such as a smaller one."),
+NoPrompts = Annotated[
+    bool | None,
+    typer.Option(
+        "--no-prompts/--prompts",
+        help="Leave out prompts and rationales as well. Later builds keep the choice.",
+    ),
 ]
+PlotlyJs = Annotated[Path | None, typer.Option(metavar="FILE", help="Another plotly.js bundle.")]
 Title = Annotated[str | None, typer.Option(help="The site's title.")]
 Writeup = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Markdown, in place of the standard write-up.")
+    Path | None,
+    typer.Option(
+        metavar="FILE|DIR",
+        help="Markdown for the featured run, or a folder with NAME.md for each run.",
+    ),
 ]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"loop-site {version('loop-replay')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
 def build(
     sources: Sources = None,
-    out: Out = Options.out,
+    out: Out = DEFAULT_OUT,
     featured: Featured = None,
-    no_rows: NoRows = False,
+    no_rows: NoRows = None,
+    no_prompts: NoPrompts = None,
     plotly_js: PlotlyJs = None,
     title: Title = None,
     writeup: Writeup = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Build a page for each run, the featured page and an index."""
-    options = Options(
-        tuple(sources or _default(featured)), out, featured, no_rows, plotly_js, title
+    site = api.build(
+        sources or (),
+        out=out,
+        featured=featured,
+        no_rows=no_rows,
+        no_prompts=no_prompts,
+        plotly_js=plotly_js,
+        title=title,
+        writeup=writeup,
     )
-    if not _build(options, writeup):
+    if as_json:
+        print(json.dumps(site.to_dict(), indent=2))
+    else:
+        _show(site)
+    if site.errors:
         raise typer.Exit(1)
 
 
 @app.command()
 def serve(
     sources: Sources = None,
-    out: Out = Options.out,
+    out: Out = DEFAULT_OUT,
     featured: Featured = None,
-    no_rows: NoRows = False,
+    no_rows: NoRows = None,
+    no_prompts: NoPrompts = None,
     plotly_js: PlotlyJs = None,
     title: Title = None,
     writeup: Writeup = None,
@@ -78,45 +123,50 @@ def serve(
     """Preview the site on this machine, and rebuild it when a log grows."""
     from site_builder.serve import changes, serving
 
-    options = Options(tuple(sources or Options.sources), out, featured, no_rows, plotly_js, title)
+    sources = sources or [DEFAULT_SOURCE]
+    rebuild = partial(
+        api.build,
+        sources,
+        out=out,
+        featured=featured,
+        no_rows=no_rows,
+        no_prompts=no_prompts,
+        plotly_js=plotly_js,
+        title=title,
+        writeup=writeup,
+    )
     with serving(out, port) as address, suppress(KeyboardInterrupt):
-        for _ in changes([*options.sources, *filter(None, [featured, writeup])]):
+        for _ in changes([*sources, *filter(None, [featured])], writeup):
             try:
-                _build(options, writeup)
+                _show(rebuild())
             except (LoopError, OSError) as error:
                 _warn(f"error: {error}")
             print(f"Serving {address} (Ctrl-C stops it)", flush=True)
 
 
-def _default(featured: Path | None) -> tuple[Path, ...]:
-    return tuple(path for path in Options.sources if path.exists() or not featured)
-
-
-def _build(options: Options, writeup: Path | None) -> bool:
-    from loop.analysis.wording import count
-    from site_builder.building import build_site
-
-    outcome = build_site(replace(options, writeup=_read_text(writeup) if writeup else None))
-    for page in outcome.pages:
-        print(_plain(str(page)))
-    if options.no_rows:
-        print("Published no rows. Prompts and rationales are shown, so read them first.")
-    elif outcome.published_rows:
-        rows = count(outcome.published_rows, "row")
-        print(f"Published the text of {rows}. For private data, use --no-rows.")
-    else:
-        print("Published 0 rows: the logs hold none.")
-    for kind, messages in (("warning", outcome.warnings), ("error", outcome.errors)):
+def _show(site: BuiltSite) -> None:
+    removals = [f"Removed {path}, which this build does not make." for path in site.removed]
+    for line in (*map(str, site.pages), *removals, *_what_was_published(site)):
+        print(_plain(line))
+    for kind, messages in (("warning", site.warnings), ("error", site.errors)):
         for message in messages:
             _warn(f"{kind}: {message}")
-    return not outcome.errors
 
 
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise LoopError(f"{path} is not UTF-8; save it as UTF-8") from None
+def _what_was_published(site: BuiltSite) -> list[str]:
+    from loop.analysis.wording import count
+
+    if site.no_rows:
+        left_out = "no rows and no prompts" if site.no_prompts else "no rows"
+        return [
+            f"Published {left_out}. The site stays private until you build it with --rows.",
+            "Read these before you publish, as the build cannot vouch for them:",
+            *(f"  - {doubt}" for doubt in site.unvouched),
+        ]
+    if site.published_rows:
+        rows = count(site.published_rows, "row")
+        return [f"Published the text of {rows}. For private data, use --no-rows."]
+    return ["Published 0 rows: the logs hold none."]
 
 
 def _plain(text: str) -> str:

@@ -47,19 +47,21 @@ def serving(folder: Path, port: int) -> Iterator[str]:
             server.shutdown()
 
 
-def changes(paths: Sequence[Path]) -> Iterator[None]:
-    """Yields at once, and then whenever a source appears, grows or goes."""
+def changes(sources: Sequence[Path], writeup: Path | None) -> Iterator[None]:
+    """Yields at once, and then whenever a source or a write-up appears, changes or goes."""
     seen = None
     while True:
-        if (state := _state(paths)) != seen:
+        if (state := _state(sources, writeup)) != seen:
             seen = state
             yield
         time.sleep(_POLL_SECONDS)
 
 
-def _state(paths: Sequence[Path]) -> list[tuple[Path, int, int]]:
+def _state(sources: Sequence[Path], writeup: Path | None) -> list[tuple[Path, int, int]]:
     try:
-        found = [(path, path.stat()) for path in find_sources(paths).values() if path.exists()]
+        writeups = [writeup, *sorted(writeup.glob("*.md"))] if writeup else []
+        paths = [*find_sources(sources).values(), *writeups]
+        found = [(path, path.stat()) for path in paths if path.exists()]
     except OSError:
         return []
     return [(path, status.st_size, status.st_mtime_ns) for path, status in found]

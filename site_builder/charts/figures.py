@@ -1,6 +1,7 @@
 """Charts as Plotly figures. Colours are CSS variables, which the page resolves for its theme."""
 
 import html
+import json
 import textwrap
 from typing import Any
 
@@ -9,12 +10,16 @@ import plotly.graph_objects as go
 from site_builder.charts.chart import Chart, Series
 
 # The static SVG has the same margins, so nothing moves when Plotly takes its place.
-MARGIN = {"l": 48, "r": 8, "t": 22, "b": 24}
+MARGIN = {"l": 44, "r": 8, "t": 22, "b": 24}
 _MARKS = {"a": ("circle", "2px,3px"), "b": ("square", "6px,4px"), "c": ("diamond", "solid")}
 _LINE: dict[str, Any] = {"mode": "lines", "hoverinfo": "skip"}
 
 
-def figure(chart: Chart) -> go.Figure:
+def figure_json(chart: Chart) -> Any:
+    return json.loads(_figure(chart).to_json())
+
+
+def _figure(chart: Chart) -> go.Figure:
     timeline, scale = chart.timeline, chart.scale
     axis = {"fixedrange": True, "zeroline": False, "automargin": False, "ticklabelstandoff": 6}
     return go.Figure(
@@ -49,7 +54,7 @@ def figure(chart: Chart) -> go.Figure:
                 "gridcolor": "var(--grid)",
             },
             "shapes": _shapes(chart),
-            "annotations": _annotations(chart) if chart.stop else [],
+            "annotations": _annotations(chart) if chart.is_main else [],
         },
     )
 
@@ -96,7 +101,7 @@ def _points(chart: Chart, series: Series) -> go.Scatter:
         mode="markers",
         marker={
             "symbol": _MARKS[series.style][0],
-            "size": 7 if chart.stop else 5,
+            "size": 7 if chart.is_main else 5,
             "color": [colour if at in timeline.kept else "var(--paper)" for at in iterations],
             "line": {"color": colour, "width": 1.5},
         },
@@ -109,7 +114,7 @@ def _hover(chart: Chart, series: Series, at: int) -> str:
     value = series.values[at]
     shown = "not measured" if value is None else format(value, chart.number_format)
     lines = [f"Iteration {at}, {series.name}: {shown}"]
-    if chart.stop:
+    if chart.is_main:
         lines += textwrap.wrap(chart.timeline.summaries[at], 40, max_lines=3, placeholder=" …")
     return "<br>".join(map(_text, lines))
 
@@ -136,21 +141,9 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
     timeline = chart.timeline
     side = "right" if timeline.percent(timeline.best) > 85 else "center"
     notes: list[dict[str, Any]] = [
-        {"text": "best on B", "x": timeline.best, "y": 1, "xanchor": side},
-        {"text": _text(f"{chart.stop} ↓"), "x": timeline.last, "y": 0, "xanchor": "right"},
+        {"text": "best on B", "x": timeline.best, "y": 1, "xanchor": side}
     ]
-    if chart.shows_target:
-        place = {"xref": "paper", "x": 0.05, "yref": "y", "y": chart.target, "xanchor": "left"}
-        notes.append(
-            place | {"text": f"target for B: {chart.target:g}", "font": {"color": "var(--b)"}}
-        )
-    for level, text in chart.gap_labels.items():
-        place = {"x": timeline.best, "yref": "y", "y": level, "yanchor": "middle", "text": text}
-        is_left = timeline.percent(timeline.best) > 65
-        notes.append(
-            place | {"xanchor": "right" if is_left else "left", "xshift": -4 if is_left else 4}
-        )
     if chart.watermark:
-        place = {"xref": "paper", "x": 0.5, "y": 0.15, "font": {"size": 22}}
+        place = {"xref": "paper", "x": 0.5, "y": 0.15, "font": {"size": 18}}
         notes.append(place | {"text": chart.watermark})
     return [{"showarrow": False, "yref": "paper", "yanchor": "bottom"} | note for note in notes]

@@ -1,31 +1,45 @@
-"""Lays out prompts for reading: a diff in folded blocks, and each line's origin."""
+"""Lays a diff out for reading: what changed stays open, and the rest folds."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal
 
 from loop.runlog.prompt_text import frozen_span, words
-from loop.runlog.records import Iteration, RunMetadata
-from site_builder.diffs.words import LINE, Piece, word_diff
+from site_builder.diffs.lines import Line, is_in, line_diff, lines_of
 
-_LONGEST_CONTEXT = 240
-_LINE_WIDTH, _TALL_LINES = 100, 40
+Part = tuple[Literal["same", "del", "ins", "folded"], str]
+BlockKind = Literal["changed", "context", "unchanged", "frozen"]
+
+# Characters. A fold keeps up to `_CONTEXT` on each side, and must save `_LEAST_FOLDED`.
+_CONTEXT, _LEAST_FOLDED = 48, 30
+_CLAUSE_END = re.compile(r"[:;.!?]\s|[；。：]")
+_MARKUP_BYTES = 30
+# About what fits beside a rationale: this many lines of this many characters.
+_OPEN_LINES, _LINE_WIDTH = 24, 95
 
 
 @dataclass(frozen=True)
 class Block:
-    """Whole lines of a diff."""
+    """One line that is shown, or a stretch of lines that is folded."""
 
-    kind: Literal["changed", "context", "folded", "frozen"]
-    pieces: list[Piece]
-    """Empty when the text is left out."""
-    lines: int
+    kind: BlockKind
+    parts: list[Part]
+    lines: int = 1
+
+    @property
+    def is_folded(self) -> bool:
+        return self.kind in ("unchanged", "frozen")
 
     @property
     def size(self) -> int:
-        return sum(len(text.encode()) + 11 for _, text in self.pieces)
+        return sum(len(text.encode()) + _MARKUP_BYTES for _, text in self.parts)
+
+    @property
+    def height(self) -> int:
+        shown = sum(len(text) for kind, text in self.parts if kind != "folded")
+        return 1 + shown // _LINE_WIDTH
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,7 @@ class Diff:
     blocks: list[Block]
     words_added: int
     words_removed: int
+    has_unchanged_text: bool = True
     cut_short: bool = False
 
     @property
@@ -40,10 +55,22 @@ class Diff:
         return sum(block.size for block in self.blocks)
 
     @property
-    def is_tall(self) -> bool:
-        """Whether it would push the rest of its step far off the screen."""
-        shown = (block for block in self.blocks if block.kind in ("changed", "context"))
-        return sum(block.lines + block.size // _LINE_WIDTH for block in shown) > _TALL_LINES
+    def is_empty(self) -> bool:
+        return not self.cut_short and all(block.is_folded for block in self.blocks)
+
+    @property
+    def opening(self) -> int:
+        """How many blocks are shown at once. The rest wait in a fold, unless they are few."""
+        heights = [block.height for block in self.blocks]
+        if sum(heights) <= 1.5 * _OPEN_LINES:
+            return len(heights)
+        height = 0
+        for at, block in enumerate(self.blocks, start=1):
+            height += block.height
+            if height >= _OPEN_LINES and block.kind == "changed":
+                is_last = all(later.kind != "changed" for later in self.blocks[at:])
+                return len(heights) if is_last else at
+        return len(heights)
 
     def within(self, size: int) -> "Diff":
         """Drops the folded text if it must, and after that the end."""
@@ -51,95 +78,80 @@ class Diff:
             return self
         blocks = []
         for block in self.blocks:
-            if block.kind in ("folded", "frozen"):
-                blocks.append(replace(block, pieces=[]))
-                continue
-            if block.size > size:
-                share = size / block.size
-                kept = block.pieces[: max(2, int(len(block.pieces) * share))]
-                cut = replace(block, pieces=[(kind, text[: size // 2]) for kind, text in kept])
-                return replace(self, blocks=[*blocks, cut], cut_short=True)
-            blocks.append(block)
-            size -= block.size
-        return replace(self, blocks=blocks)
+            parts: list[Part] = []
+            for kind, text in block.parts:
+                parts.append((kind, "" if kind == "folded" else text[:size]))
+                size -= len(parts[-1][1].encode()) + _MARKUP_BYTES
+                if size <= 0:
+                    blocks.append(replace(block, parts=parts))
+                    return replace(self, blocks=blocks, has_unchanged_text=False, cut_short=True)
+            blocks.append(replace(block, parts=parts))
+        return replace(self, blocks=blocks, has_unchanged_text=False)
 
 
-@dataclass(frozen=True)
-class Passage:
-    """Consecutive lines that the same iteration added or last changed."""
-
-    iteration: int
-    text: str
-
-
-def prompt_diff(before: str, after: str, metadata: RunMetadata) -> Diff:
-    pieces = word_diff(before, after)
-    headings = (axis.frozen_block for axis in metadata.axes.values() if axis.frozen_block)
-    frozen = [span for heading in headings if (span := frozen_span(after, heading))]
-    lines = list(_lines(pieces, frozen))
+def prompt_diff(before: str, after: str, frozen_headings: Collection[str] = ()) -> Diff:
+    lines = line_diff(before, after)
+    kinds = _kinds(lines, _frozen_lines(after, frozen_headings))
     blocks = []
-    for kind, group in groupby(_with_context(lines), key=lambda line: line.kind):
-        run = list(group)
-        text = "".join(text for line in run for _, text in line.pieces)
-        if kind == "changed":
-            blocks += run
+    for kind, group in groupby(zip(kinds, lines, strict=True), key=lambda pair: pair[0]):
+        stretch = [line for _, line in group]
+        if kind in ("changed", "context"):
+            blocks += [Block(kind, list(_with_folds(line))) for line in stretch]
         else:
-            is_worth_folding = kind != "folded" or (len(text) > _LONGEST_CONTEXT or len(run) > 2)
-            blocks.append(
-                Block(kind if is_worth_folding else "context", [("same", text)], len(run))
-            )
+            text = "\n".join(line[0][1] for line in stretch)
+            blocks.append(Block(kind, [("folded", text)], len(stretch)))
     added, removed = (
-        sum(len(words(text)) for kind, text in pieces if kind == side) for side in ("ins", "del")
+        sum(len(words(text)) for line in lines for kind, text in line if kind == side)
+        for side in ("ins", "del")
     )
     return Diff(blocks, added, removed)
 
 
-def _lines(pieces: Sequence[Piece], frozen: Sequence[tuple[int, int]]) -> Iterator[Block]:
-    """Cuts the pieces wherever both prompts are at the start of a line."""
-    pending: list[Piece] = []
-    start = end = 0
-    old_is_open = new_is_open = False
-    parts = [
-        (kind, part)
-        for kind, text in pieces
-        for part in (LINE.findall(text) if kind == "same" else [text])
-    ]
-    for at, (kind, text) in enumerate(parts):
-        pending.append((kind, text))
-        if kind != "ins":
-            old_is_open = not text.endswith("\n")
-        if kind != "del":
-            new_is_open, end = not text.endswith("\n"), end + len(text)
-        following = parts[at + 1][0] if at + 1 < len(parts) else None
-        if following and (old_is_open or new_is_open or (kind, following) == ("del", "ins")):
-            continue
-        if any(kind != "same" for kind, _ in pending):
-            yield Block("changed", pending, 1)
+def _frozen_lines(prompt: str, headings: Collection[str]) -> set[int]:
+    text = "\n".join(lines_of(prompt))
+    spans = filter(None, (frozen_span(text, heading) for heading in headings))
+    return {
+        number
+        for start, end in spans
+        for number in range(text.count("\n", 0, start), text.count("\n", 0, end) + 1)
+    }
+
+
+def _kinds(lines: Sequence[Line], frozen: Collection[int]) -> Iterator[BlockKind]:
+    """A line that came or went whole is shown under the one before it, which says where."""
+    number = -1
+    for line, following in zip(lines, [*lines[1:], []], strict=False):
+        number += is_in(line, "after")
+        if any(kind != "same" for kind, _ in line):
+            yield "changed"
+        elif len(following) == 1 and following[0][0] != "same" and line[0][1].strip():
+            yield "context"
         else:
-            is_frozen = any(low <= start < high for low, high in frozen)
-            yield Block("frozen" if is_frozen else "folded", pending, 1)
-        pending, start = [], end
+            yield "frozen" if number in frozen else "unchanged"
 
 
-def _with_context(lines: Sequence[Block]) -> Iterator[Block]:
-    for at, line in enumerate(lines):
-        beside = any(other.kind == "changed" for other in lines[max(0, at - 1) : at + 2])
-        is_context = line.kind == "folded" and beside and line.size <= _LONGEST_CONTEXT
-        yield replace(line, kind="context") if is_context else line
+def _with_folds(line: Line) -> Iterator[Part]:
+    """Keeps the line's start, and the clause on each side of a change."""
+    for at, (kind, text) in enumerate(line):
+        start = _first_clause_end(text)
+        end = len(text) if at == len(line) - 1 else _last_clause_start(text)
+        if kind != "same" or end - start < _LEAST_FOLDED:
+            yield kind, text
+        else:
+            parts: list[Part] = [
+                ("same", text[:start]),
+                ("folded", text[start:end]),
+                ("same", text[end:]),
+            ]
+            yield from (part for part in parts if part[1])
 
 
-def origins(lineage: Sequence[Iteration]) -> list[Passage]:
-    """The last prompt of the lineage, whole, cut where its lines' origin changes."""
-    lines: list[str] = []
-    marks: list[int] = []
-    for step in lineage:
-        new_lines = LINE.findall(step.prompt)
-        new_marks = [step.iteration] * len(new_lines)
-        before, after = ([line.rstrip("\r\n") for line in side] for side in (lines, new_lines))
-        for old, new, size in SequenceMatcher(None, before, after).get_matching_blocks():
-            new_marks[new : new + size] = marks[old : old + size]
-        lines, marks = new_lines, new_marks
-    return [
-        Passage(mark, "".join(line for _, line in group))
-        for mark, group in groupby(zip(marks, lines, strict=True), key=lambda pair: pair[0])
-    ]
+def _first_clause_end(text: str) -> int:
+    clause = _CLAUSE_END.search(text, 0, _CONTEXT)
+    return clause.end() if clause else text.rfind(" ", 0, _CONTEXT) + 1 or _CONTEXT
+
+
+def _last_clause_start(text: str) -> int:
+    earliest = max(0, len(text) - _CONTEXT)
+    starts = [clause.end() for clause in _CLAUSE_END.finditer(text, earliest)]
+    return starts[-1] if starts else text.find(" ", earliest) + 1 or earliest

@@ -11,7 +11,6 @@ from diff_match_patch import diff_match_patch
 Kind = Literal["same", "del", "ins"]
 Piece = tuple[Kind, str]
 
-LINE = regex.compile(r"[^\n]*\n|[^\n]+")
 # A word of a spaced script, or else one whole character as a reader sees it.
 _TOKEN = regex.compile(r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\X", regex.V1)
 _KINDS: dict[int, Kind] = {0: "same", -1: "del", 1: "ins"}
@@ -22,19 +21,10 @@ _CHANCE_CHARS = 8
 
 
 def word_diff(before: str, after: str) -> list[Piece]:
-    """Whole lines are matched first, and then the words of those that differ."""
-    pieces: list[Piece] = []
-    by_line = _diff(LINE.findall(before), LINE.findall(after))
-    for is_same, group in groupby(by_line, key=lambda piece: piece[0] == "same"):
-        old, new = _sides(list(group))
-        if is_same:
-            pieces.append(("same", old))
-        else:
-            pieces += _readable(_diff(_TOKEN.findall(old), _TOKEN.findall(new)))
-    return pieces
+    return list(_readable(token_diff(_TOKEN.findall(before), _TOKEN.findall(after))))
 
 
-def _diff(before: Sequence[str], after: Sequence[str]) -> list[Piece]:
+def token_diff(before: Sequence[str], after: Sequence[str]) -> list[Piece]:
     # Each token becomes one character. Breaks stay themselves, so that edits end on them.
     codes = {"\n": "\n", " ": " "}
     old, new = (
@@ -48,7 +38,8 @@ def _diff(before: Sequence[str], after: Sequence[str]) -> list[Piece]:
     return [(_KINDS[kind], text.translate(tokens)) for kind, text in pieces if text]
 
 
-def _sides(pieces: Sequence[Piece]) -> tuple[str, str]:
+def sides(pieces: Sequence[Piece]) -> tuple[str, str]:
+    """The text before, and the text after."""
     old, new = ("".join(t for kind, t in pieces if kind != other) for other in ("ins", "del"))
     return old, new
 
@@ -63,7 +54,7 @@ def _readable(pieces: Sequence[Piece]) -> Iterator[Piece]:
     for _, places in groupby(range(len(pieces)), key=is_kept):
         stretch = [pieces[at] for at in places]
         if {kind for kind, _ in stretch} >= {"del", "ins"}:
-            old, new = _sides(stretch)
+            old, new = sides(stretch)
             stretch = [("del", old), ("ins", new)]
         yield from stretch
 

@@ -1,74 +1,153 @@
-"""An eval run's page: its verdict, scorecard, cases, and flips against the baseline."""
+"""An eval run's page: its verdict, scorecard, prompt, cases, and flips against the baseline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from loop.analysis.wording import count
-from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak
-from site_builder.options import Options
-from site_builder.pages.rendering import render_page
-from site_builder.privacy.scrubber import Scrubber
+from loop.analysis import wording
+from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak, load_run
+from site_builder.diffs.layout import Diff, prompt_diff
+from site_builder.pages.page import Listing, Page
+from site_builder.privacy.evals import EvalWords
+from site_builder.privacy.levels import Privacy
+from site_builder.privacy.vouching import unvouched_words
 
 # With each text cut to `_CHARS`, these keep the page to a few megabytes.
 _MOST_CASES, _MOST_FLIPS, _MOST_TRIALS, _CHARS = 1000, 200, 5, 500
 
 
 @dataclass(frozen=True)
-class EvalEntry:
-    name: str
-    suite: str
-    models: list[str]
-    started: str
-    verdict: str
-    headline: str
+class CaseView:
+    title: str
+    scores: dict[str, str]
+    texts: dict[str, str]
+    """The inputs first."""
+    is_bad: bool = False
 
 
-def eval_entry(name: str, run: EvalRun) -> EvalEntry:
-    return EvalEntry(name, run.name, run.models, run.started_at, run.verdict, eval_headline(run))
+@dataclass(frozen=True)
+class EvalView:
+    facts: dict[str, str]
+    scorecard: Sequence[Any]
+    baseline: str | None
+    rules: Sequence[Any]
+    flipped_worse: int
+    flipped_better: int
+    not_compared: int
+    """Cases that only one of the two runs has."""
+    flips: list[CaseView]
+    flaky: list[CaseView]
+    cases: list[CaseView]
+    """Those that would miss a threshold first."""
+    prompt: str | None
+    diff: Diff | None
+    digests: dict[str, str]
+    left_out: list[str]
 
 
-def case_count(run: EvalRun) -> int:
-    return len({case.case_id for case in run.cases})
-
-
-def render_eval(name: str, run: EvalRun, options: Options) -> bytes:
-    weak = {id(case) for case in run.cases if is_weak(run, case)}
-    cases = sorted(run.cases, key=lambda case: id(case) not in weak)[:_MOST_CASES]
-    flips = run.regression.flips if run.regression else []
-    prompt = as_text(run.template)
-    if options.no_rows:
-        prompt = Scrubber(text for case in run.cases for text in _inputs(case))(prompt)
-    return render_page(
+def eval_page(name: str, path: Path, privacy: Privacy) -> Page:
+    run = load_run(path)
+    words = EvalWords(run, privacy, prompt_text(run.template))
+    cases = len({case.case_id for case in run.cases})
+    budget = "" if run.cost_budget is None else f" of {wording.dollars(run.cost_budget)} allowed"
+    facts = {
+        "Models": ", ".join(map(words.name, run.models)),
+        "Cases": f"{cases:,}, with {wording.count(run.trials, 'trial')} each",
+        "Cost": wording.dollars(run.total_cost) + budget,
+    }
+    suite = words.name(run.name)
+    return Page(
+        Listing(name, "Eval runs", run.verdict, eval_headline(run), suite, run.started_at, facts),
         "eval.html",
-        scripts=("cases",),
-        root="../../",
-        name=name,
-        run=run,
-        options=options,
-        headline=eval_headline(run),
-        prompt=prompt,
-        case_count=case_count(run),
-        cases=[(case, id(case) in weak) for case in cases],
-        weak_count=len(weak),
-        flips=flips[:_MOST_FLIPS],
-        flaky=run.flaky[:_MOST_FLIPS],
-        inputs={case.case_id: "\n".join(_inputs(case)) for case in run.cases},
-        most_trials=_MOST_TRIALS,
-        shown=lambda value: _cut(as_text(value)),
-        left_out=_left_out(run, len(flips), options),
+        _view(run, words, facts, privacy),
+        scripts=("search", "prompts", "cases"),
+        published_rows=0 if privacy.hides_rows else cases,
+        unvouched=unvouched_words(name, words.scrubber),
     )
 
 
-def _inputs(case: CaseResult) -> list[str]:
-    return [as_text(value) for value in case.inputs.values()]
+def prompt_text(template: Any) -> str:
+    """A prompt is text, a list of messages, or a mapping of named parts."""
+    if isinstance(template, list):
+        return "\n\n".join(map(prompt_text, template))
+    if not isinstance(template, dict):
+        return as_text(template)
+    if template.keys() == {"role", "content"}:
+        template = {template["role"]: template["content"]}
+    if template.get("type") == "text" and "text" in template:
+        return prompt_text(template["text"])
+    return "\n\n".join(f"[{name}]\n{prompt_text(part).rstrip()}" for name, part in template.items())
+
+
+def _view(run: EvalRun, words: EvalWords, facts: dict[str, str], privacy: Privacy) -> EvalView:
+    regression = run.regression
+    flips = regression.flips if regression else []
+    prompt = words.prompt(prompt_text(run.template))
+    baseline = regression.baseline_template if regression else None
+    earlier = None if baseline is None else words.prompt(prompt_text(baseline))
+    cases = _CaseViews(run, words)
+    weak_first = sorted(run.cases, key=lambda case: not is_weak(run, case))
+    revision = {"revision": words.name(run.source_revision)} if run.source_revision else {}
+    return EvalView(
+        facts=facts | {"Adapter": words.name(f"{run.adapter_id} {run.adapter_version}")},
+        scorecard=run.scorecard,
+        baseline=words.name(regression.baseline) if regression else None,
+        rules=regression.rules if regression else [],
+        flipped_worse=sum(flip.worse for flip in flips),
+        flipped_better=sum(not flip.worse for flip in flips),
+        not_compared=len({*regression.only_in_run, *regression.only_in_baseline})
+        if regression
+        else 0,
+        flips=[cases.flip(flip) for flip in flips[:_MOST_FLIPS]],
+        flaky=[cases.flaky(case) for case in run.flaky[:_MOST_FLIPS]],
+        cases=[cases.result(case) for case in weak_first[:_MOST_CASES]],
+        prompt=prompt,
+        diff=None if prompt is None or earlier is None else prompt_diff(earlier, prompt),
+        digests={"run": run.run_digest} | run.digests | revision,
+        left_out=_left_out(run, len(flips), privacy),
+    )
+
+
+class _CaseViews:
+    def __init__(self, run: EvalRun, words: EvalWords) -> None:
+        self._run, self._words = run, words
+        self._inputs = {case.case_id: case.inputs for case in run.cases}
+
+    def result(self, case: CaseResult) -> CaseView:
+        outputs: dict[str, Any] = {"expected": case.expected} if case.expected else {}
+        outputs |= {f"trial {trial.number}": trial.output for trial in case.trials[:_MOST_TRIALS]}
+        means = {metric: f"{mean:.4g}" for metric, mean in case.means.items()}
+        return self._view(case, means, outputs, is_weak(self._run, case))
+
+    def flip(self, flip: Any) -> CaseView:
+        scores = {metric: f"{old:g} → {new:g}" for metric, (old, new) in flip.scores.items()}
+        return self._view(
+            flip, scores, {"baseline": flip.before, "this run": flip.after}, flip.worse
+        )
+
+    def flaky(self, case: Any) -> CaseView:
+        scores = {
+            name: ", ".join(f"{s:.3g}" for s in by_trial) for name, by_trial in case.scores.items()
+        }
+        return self._view(case, scores, {}, is_bad=False)
+
+    def _view(
+        self, case: Any, scores: dict[str, str], outputs: dict[str, Any], is_bad: bool
+    ) -> CaseView:
+        model = f" · {self._words.name(case.model)}" if len(self._run.models) > 1 else ""
+        texts = self._words.case_data(self._inputs[case.case_id] | outputs)
+        shown = {name: _cut(text) for name, text in texts.items()}
+        return CaseView(self._words.case_id(case.case_id) + model, scores, shown, is_bad)
 
 
 def _cut(text: str) -> str:
     return text if len(text) <= _CHARS else f"{text[:_CHARS]}… ({len(text):,} characters in all)"
 
 
-def _left_out(run: EvalRun, flips: int, options: Options) -> list[str]:
+def _left_out(run: EvalRun, flips: int, privacy: Privacy) -> list[str]:
     notes = [
-        f"All but {most:,} of the {count(total, noun)}."
+        f"All but {most:,} of the {wording.count(total, noun)}."
         for total, most, noun in (
             (len(run.cases), _MOST_CASES, "case result"),
             (flips, _MOST_FLIPS, "flip"),
@@ -77,5 +156,6 @@ def _left_out(run: EvalRun, flips: int, options: Options) -> list[str]:
         )
         if total > most
     ]
-    private = ["Every case's inputs, expected outputs and outputs, as private."]
-    return notes + (private if options.no_rows else [])
+    if privacy.hides_rows:
+        notes.append("Every case's id, inputs, expected outputs and outputs: private.")
+    return notes + (["The prompt: private."] if privacy.hides_prompts else [])

@@ -3,55 +3,47 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
-from loop.analysis import Report, Verification
 from loop.runlog.records import SPLITS
-from site_builder.pages.run.page import RunPage
-
-_NEVER = datetime.min.replace(tzinfo=UTC)
+from site_builder.pages.page import Listing, Page
 
 
 @dataclass(frozen=True)
-class RunEntry:
-    name: str
-    task: str | None
-    model: str
-    started: datetime | None
-    edits: int
-    split_hashes: dict[str, str]
-    report: Report
-    verification: Verification
-
-    @property
-    def recency(self) -> tuple[datetime, str]:
-        return self.started or _NEVER, self.name
-
-    @property
-    def claim_to_feature(self) -> tuple[bool, bool, datetime, str]:
-        """The newest run wins, but a real and finished one first."""
-        return not self.report.mock, self.report.finished, *self.recency
+class IndexView:
+    featured: Listing | None
+    groups: dict[str, list[Listing]]
+    """The newest first."""
+    shared_splits: dict[tuple[str, ...], list[str]] | None
+    """Groups of runs by name, and the splits that each has in common. `None` for a lone run."""
 
 
-def entry_of(page: RunPage) -> RunEntry:
-    metadata = page.log.metadata
-    return RunEntry(
-        name=page.name,
-        task=metadata.task,
-        model=metadata.model,
-        started=_parse_time(metadata.timestamp),
-        edits=max(0, len(page.log.iterations) - 1),
-        split_hashes={str(split): digest for split, digest in metadata.split_hashes.items()},
-        report=page.report,
-        verification=page.verification,
+def index_page(listings: Sequence[Listing], featured: str | None) -> Page:
+    newest_first = sorted(listings, key=lambda listing: listing.recency, reverse=True)
+    groups = defaultdict(list)
+    for listing in sorted(newest_first, key=lambda listing: not listing.split_hashes):
+        groups[listing.group].append(listing)
+    with_splits = [listing for listing in newest_first if listing.split_hashes]
+    view = IndexView(
+        featured=next((listing for listing in listings if listing.name == featured), None),
+        groups=dict(groups),
+        shared_splits=shared_splits(with_splits) if len(with_splits) > 1 else None,
     )
+    own = Listing("", group="", status="", headline="Recorded runs, each with its verdict.")
+    return Page(own, "index.html", view)
 
 
-def shared_splits(entries: Sequence[RunEntry]) -> dict[tuple[str, ...], list[str]]:
-    """Groups of runs, each with the splits that its runs have in common."""
+def unreadable_listing(name: str, has_page: bool) -> Listing:
+    """The error is left to the terminal: it names paths, and may quote a row."""
+    headline = "Its files could not be read when this site was built."
+    if has_page:
+        headline += " Its page is from an earlier build."
+    return Listing(name, "Unreadable", "unreadable", headline, has_page=has_page)
+
+
+def shared_splits(listings: Sequence[Listing]) -> dict[tuple[str, ...], list[str]]:
     groups = defaultdict(list)
     for split in SPLITS:
-        hashes = {e.name: e.split_hashes[split] for e in entries if e.split_hashes.get(split)}
+        hashes = {run.name: digest for run in listings if (digest := run.split_hashes.get(split))}
         # Unversioned logs cut the same hash to different lengths.
         length = max(12, min(map(len, hashes.values()), default=0))
         runs = defaultdict(list)
@@ -61,11 +53,3 @@ def shared_splits(entries: Sequence[RunEntry]) -> dict[tuple[str, ...], list[str
             if len(names) > 1:
                 groups[tuple(names)].append(str(split))
     return dict(groups)
-
-
-def _parse_time(timestamp: str | None) -> datetime | None:
-    try:
-        moment = datetime.fromisoformat(timestamp or "")
-    except ValueError:
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

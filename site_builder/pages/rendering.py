@@ -2,63 +2,75 @@
 
 import base64
 import hashlib
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from loop.analysis import wording
-from loop.errors import LoopError
 from loop.folders import bundled_folder
-from site_builder.pages.run.payloads import pack
+from site_builder.charts.plotly_bundle import PlotlyBundle
+from site_builder.pages.page import FEATURED, INDEX, Listing, Page, log_path
+from site_builder.settings import SiteSettings
 
 # Runs before the first paint, so that the page never shows a layout it is about to replace.
 _FIRST_SCRIPT = 'document.documentElement.className="js"'
+_COMMON_SCRIPTS = ("dom", "folds", "lists")
 
 
-@dataclass(frozen=True)
-class PlotlyBundle:
-    blob: str
-    digest: str
+class Renderer:
+    """Renders the pages of one site, each of which links to the others."""
 
+    def __init__(
+        self, settings: SiteSettings, listings: Sequence[Listing], plotly: PlotlyBundle
+    ) -> None:
+        self._settings, self._plotly = settings, plotly
+        self._listings = sorted(
+            listings, key=lambda listing: (listing.is_showcase, listing.recency), reverse=True
+        )
 
-@cache
-def asset(name: str) -> str:
-    return (bundled_folder("site_builder", "templates") / name).read_text(encoding="utf-8")
+    def render(self, page: Page, path: str) -> bytes:
+        """`path` is where in the site the page will stand."""
+        names = (*_COMMON_SCRIPTS, *page.scripts)
+        script = "\n".join(asset(f"scripts/{name}.js") for name in names)
+        allowed, blobs = [_FIRST_SCRIPT, script], dict(page.blobs)
+        if "charts" in page.scripts:
+            allowed.append(self._plotly.script)
+            blobs["plotly"] = self._plotly.blob
 
+        def link(target: str) -> str:
+            return "../" * path.count("/") + quote(target, errors="replace")
 
-def plotly_bundle(path: Path | None) -> PlotlyBundle:
-    source = path or files("plotly").joinpath("package_data", "plotly.min.js")
-    try:
-        script = source.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise LoopError(f"cannot read the Plotly bundle {source}: {error}") from None
-    if "Plotly" not in script:
-        raise LoopError(f"{source} is not a plotly.js bundle")
-    return PlotlyBundle(pack(script.encode()), _digest(script))
-
-
-def render_page(
-    template: str, scripts: Sequence[str] = (), plotly: PlotlyBundle | None = None, **context: Any
-) -> bytes:
-    script = "\n".join(asset(f"scripts/{name}.js") for name in scripts)
-    digests = [_digest(_FIRST_SCRIPT), _digest(script), *([plotly.digest] if plotly else [])]
-    policy = (
-        f"default-src 'none'; script-src {' '.join(digests)}; style-src 'unsafe-inline'; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
-    )
-    sealed = {"policy": policy, "first_script": _FIRST_SCRIPT, "script": script}
-    trusted = {name: Markup(text) for name, text in sealed.items()}
-    return fill(template, plotly=plotly, **trusted, **context).encode(errors="replace")
+        return fill(
+            page.template,
+            view=page.view,
+            listing=page.listing,
+            writeup=page.writeup,
+            blobs=blobs,
+            others=[other for other in self._listings if other.name != page.listing.name],
+            site_title=self._settings.title,
+            privacy=self._settings.privacy,
+            link=link,
+            index_url=link(INDEX),
+            featured_url=link(FEATURED),
+            log_url=link(log_path(page.listing.name)) if page.log_file else None,
+            policy=Markup(_security_policy(allowed)),
+            first_script=Markup(_FIRST_SCRIPT),
+            script=Markup(script),
+        ).encode(errors="replace")
 
 
 def fill(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
+
+
+@cache
+def asset(name: str) -> str:
+    return bundled_folder("site_builder", "templates").joinpath(name).read_text(encoding="utf-8")
 
 
 @cache
@@ -76,12 +88,23 @@ def _environment() -> Environment:
         "dollars": wording.dollars,
         "duration": wording.duration,
         "number": lambda value: wording.NOT_MEASURED if value is None else f"{value:,}",
-        "score": lambda value: wording.NOT_MEASURED if value is None else f"{value:.3f}",
+        "score": lambda value: "–" if value is None else f"{value:.3f}",
+        "shell_word": _shell_word,
         "signed": wording.signed,
         "span": wording.span,
     }
     return environment
 
 
-def _digest(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+def _security_policy(scripts: Sequence[str]) -> str:
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in scripts)
+    sources = " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
+    return (
+        f"default-src 'none'; script-src {sources}; style-src 'unsafe-inline'; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+
+
+def _shell_word(stem: str, suffix: str) -> str:
+    """A file's name, as a reader can paste it into a command."""
+    return shlex.quote(f"{'./' if stem.startswith('-') else ''}{stem}{suffix}")

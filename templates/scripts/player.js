@@ -1,8 +1,9 @@
-// Shows one iteration at a time. The address names it, so links and Back work.
+// Walks the timeline one card at a time. Each entry of the history keeps its iteration.
 const player = (() => {
-  const SECONDS_A_STEP = 2.5;
-  const steps = [...document.querySelectorAll(".step")];
+  const SECONDS_A_STEP = 4;
+  const steps = all(".step");
   const slider = byId("slider");
+  if (!slider) return null;
   const last = steps.length - 1;
   const opening = Number(slider.defaultValue);
   let current = opening;
@@ -12,23 +13,22 @@ const player = (() => {
   function show(iteration) {
     current = iteration;
     steps.forEach((step, at) => step.classList.toggle("current", at === current));
+    all(".tree .node").forEach((node, at) => node.classList.toggle("current", at === current));
     slider.value = current;
     byId("position").value = `${current} of ${last}`;
     byId("previous").setAttribute("aria-disabled", current === 0);
     byId("next").setAttribute("aria-disabled", current === last);
-    const summary = steps[current].querySelector("h3").textContent;
-    byId("selected").textContent = `Read iteration ${current}: ${summary}`;
+    byId("selected").textContent = current ? `Read edit ${current}` : "Read the baseline";
     byId("selected").href = `#iteration-${current}`;
-    document.dispatchEvent(new CustomEvent("iteration", { detail: current }));
+    document.dispatchEvent(new CustomEvent("iteration"));
   }
 
-  function go(iteration, { replace = false } = {}) {
-    if (iteration < 0 || iteration > last || iteration === current) return;
-    const box = byId("steps").getBoundingClientRect();
-    const isReading = box.top < 0 && box.bottom > 0;
-    history[replace ? "replaceState" : "pushState"](null, "", `#iteration-${iteration}`);
+  function go(iteration, { replace = false, scroll = true } = {}) {
+    if (iteration < 0 || iteration > last) return;
+    const record = replace || iteration === current ? "replaceState" : "pushState";
+    history[record]({ ...history.state, iteration }, "", `#iteration-${iteration}`);
     show(iteration);
-    if (isReading) steps[current].scrollIntoView();
+    if (scroll) steps[current].scrollIntoView();
   }
 
   function pause() {
@@ -40,7 +40,7 @@ const player = (() => {
   function play() {
     // A whole playback adds one entry to the history.
     let replace = current === last;
-    if (replace) go(0);
+    go(replace ? 0 : current);
     byId("play").textContent = "Pause";
     timer = setInterval(() => {
       go(current + 1, { replace });
@@ -54,10 +54,21 @@ const player = (() => {
     go(iteration, options);
   }
 
-  function followAddress() {
-    const linked = steps.findIndex((step) => `#${step.id}` === location.hash);
-    if (linked >= 0 || !location.hash) show(linked >= 0 ? linked : opening);
-    return linked >= 0;
+  const linkedStep = () => steps.find((step) => `#${step.id}` === location.hash);
+
+  // A link to a section makes an entry that names no iteration, so it inherits the current one.
+  function followHistory() {
+    pause();
+    const linked = steps.indexOf(linkedStep());
+    const inherited = location.hash ? current : opening;
+    show(linked >= 0 ? linked : Math.min(history.state?.iteration ?? inherited, last));
+    remember({ iteration: current });
+  }
+
+  // The browser returns to where the reader left, which may be the menu they scrolled up to.
+  function returnToCard() {
+    const box = linkedStep()?.getBoundingClientRect();
+    if (box && (box.bottom < 0 || box.top > innerHeight / 2)) linkedStep().scrollIntoView();
   }
 
   byId("previous").addEventListener("click", () => select(current - 1));
@@ -68,27 +79,18 @@ const player = (() => {
     isSliding = true;
   });
   slider.addEventListener("change", () => (isSliding = false));
+  for (const gesture of ["wheel", "touchmove"]) addEventListener(gesture, () => timer && pause(), { passive: true });
   addEventListener("keydown", (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const scroller = event.target.closest(".scroll");
-    const hasOwnUse = event.target.matches("input, select") || scroller?.scrollWidth > scroller?.clientWidth;
-    if (!move || hasOwnUse || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    const hasOwnUse = event.defaultPrevented || event.target.matches("input:not([type=checkbox]), select");
+    if (!move || hasOwnUse || hasModifier(event)) return;
     event.preventDefault();
-    const wasInStep = steps[current].contains(event.target);
     select(current + move);
-    if (wasInStep) steps[current].querySelector("a").focus({ preventScroll: true });
+    if (event.target.closest(".timeline")) steps[current].querySelector("a").focus({ preventScroll: true });
   });
-  // The step must be showing before the browser scrolls to it.
-  addEventListener("click", (event) => {
-    const link = event.target.closest('a[href^="#iteration-"]');
-    if (link) show(Number(link.hash.replace("#iteration-", "")));
-  });
-  addEventListener("hashchange", () => {
-    pause();
-    followAddress();
-  });
+  addEventListener("hashchange", followHistory);
+  addEventListener("popstate", () => setTimeout(() => requestAnimationFrame(returnToCard)));
 
-  show(current);
-  if (followAddress()) steps[current].scrollIntoView();
+  followHistory();
   return { select, last, get current() { return current; } };
 })();

@@ -1,27 +1,28 @@
-// The rows that an edit fixed and broke, and the grid of rows by iterations.
+// The rows that an edit fixed and broke, and the list of every row. Rows arrive worst first.
 if (byId("grid")) {
   const PAGE = 10;
+  const MARKS = { 1: ["right", "•"], 0: ["wrong", "×"], "-": ["unscored", ""] };
   const best = Number(byId("grid").dataset.best);
   let loaded;
   const allRows = () =>
     (loaded ??= data("rows").then(({ labels, rows }) =>
-      rows.map(([split, id, text, suspect, label, ...answers]) => ({
+      rows.map(([split, id, text, isSuspect, label, answers, marks]) => ({
         split,
         id,
         text,
-        suspect,
+        isSuspect,
+        marks,
         label: labels[label],
-        answers: answers.map((code) => labels[code]),
-        haystack: `${id} ${labels[label]} ${text}`.toLowerCase(),
+        answer: (iteration) => labels[answers[iteration]],
       })),
     ));
 
-  const isRight = (row, iteration) => row.answers[iteration] === row.label;
-  const spoken = (answer) => answer ?? "nothing";
+  const isRight = (row, iteration) => row.marks[iteration] === "1";
+  const isWrong = (row, iteration) => row.marks[iteration] === "0";
   const bold = (text) => element("b", {}, text);
 
   function movedRow(row, before, after) {
-    const answers = `, answered ${spoken(row.answers[before])}, then ${spoken(row.answers[after])}`;
+    const answers = `, answered ${row.answer(before)}, then ${row.answer(after)}`;
     const meta = element("p", { className: "meta" }, `${row.id} · labelled `, bold(row.label), answers);
     return element("li", {}, meta, row.text);
   }
@@ -42,64 +43,63 @@ if (byId("grid")) {
   async function listMoved(holder) {
     const { moved: split, before, after } = holder.dataset;
     const rows = (await allRows()).filter((row) => row.split === split);
-    const gained = (from, to) => rows.filter((row) => !isRight(row, from) && isRight(row, to));
+    const gained = (from, to) => rows.filter((row) => isWrong(row, from) && isRight(row, to));
     holder.append(
-      movedColumn("Fixed", gained(before, after), before, after),
       movedColumn("Broken", gained(after, before), before, after),
+      movedColumn("Fixed", gained(before, after), before, after),
     );
   }
 
-  for (const holder of document.querySelectorAll("[data-moved]")) {
-    holder.parentElement.addEventListener("toggle", () => listMoved(holder), { once: true });
-  }
-
-  function gridRow(row) {
-    const changes = row.answers.flatMap((answer, at) =>
-      at && answer === row.answers[at - 1] ? [] : `${spoken(answer)} from iteration ${at}`,
-    );
+  function listedRow(row) {
+    const scored = [...row.marks].flatMap((mark, at) => (mark === "-" ? [] : at));
+    const turns = scored.filter((at, place) => !place || row.answer(at) !== row.answer(scored[place - 1]));
+    const marks = [...row.marks].map((mark, at) => {
+      const [kind, sign] = MARKS[mark];
+      return element("i", { className: at === best ? `${kind} best` : kind, title: `${at}: ${row.answer(at)}` }, sign);
+    });
+    const ariaLabel = `Right ${scored.filter((at) => isRight(row, at)).length} of ${scored.length} times`;
     const summary = element(
       "summary",
       {},
-      element("span", { className: "meta" }, `${row.split} ${row.id} · `, bold(row.label), " "),
+      element("span", { className: "meta" }, `${row.split} ${row.id} · `, bold(row.label), isWrong(row, best) ? `, answered ${row.answer(best)}` : ""),
+      element("span", { className: "marks", role: "img", ariaLabel }, ...marks),
       element("span", { className: "row-text" }, row.text),
     );
-    const answers = element("p", { className: "meta" }, `Answered ${changes.join(", ")}.`);
-    const cells = row.answers.map((answer, at) => {
-      const [className, mark] = isRight(row, at) ? ["right", "•"] : ["wrong", "×"];
-      const title = `Iteration ${at}: ${spoken(answer)} (${className})`;
-      return element("td", { className, title, ariaLabel: title }, mark);
-    });
-    return element("tr", {}, element("th", { scope: "row" }, element("details", {}, summary, answers)), ...cells);
+    const answers = turns.map((at) => `${row.answer(at)} from iteration ${at}`).join(", ");
+    return element("li", {}, element("details", {}, summary, element("p", { className: "meta" }, `Answered ${answers}.`)));
   }
 
   const kinds = {
     all: () => true,
-    fixed: (row) => !isRight(row, 0) && isRight(row, best),
-    broken: (row) => isRight(row, 0) && !isRight(row, best),
-    wrong: (row) => !isRight(row, best),
-    suspect: (row) => row.suspect,
+    fixed: (row) => isWrong(row, 0) && isRight(row, best),
+    broken: (row) => isRight(row, 0) && isWrong(row, best),
+    wrong: (row) => isWrong(row, best),
+    suspect: (row) => row.isSuspect,
   };
   let page = 0;
 
-  async function drawGrid(wanted) {
+  async function listRows(wanted) {
     const everything = await allRows();
-    const terms = byId("row-search").value.toLowerCase().split(/\s+/);
+    const matches = matcher(byId("row-search").value);
     const split = byId("row-split").value;
     const rows = everything
       .filter(kinds[byId("row-kind").value])
-      .filter((row) => (!split || row.split === split) && terms.every((term) => row.haystack.includes(term)));
+      .filter((row) => !split || row.split === split)
+      .filter((row) => matches(() => (row.searchable ??= searchable(`${row.id} ${row.label} ${row.text}`))));
     const lastPage = Math.max(0, Math.ceil(rows.length / PAGE) - 1);
     page = Math.max(0, Math.min(wanted, lastPage));
     const shown = rows.slice(page * PAGE, (page + 1) * PAGE);
-    document.querySelector("#grid tbody").replaceChildren(...shown.map(gridRow));
+    byId("row-list").replaceChildren(...shown.map(listedRow));
     const [from, to, total] = [page * PAGE + 1, page * PAGE + shown.length, rows.length].map((n) => n.toLocaleString("en"));
     byId("row-count").textContent = rows.length ? `${from} to ${to} of ${total}` : "No row matches.";
     byId("rows-back").setAttribute("aria-disabled", page === 0);
     byId("rows-forward").setAttribute("aria-disabled", page === lastPage);
   }
 
-  document.querySelector("#grid .filters").addEventListener("input", () => drawGrid(0));
-  byId("rows-back").addEventListener("click", () => drawGrid(page - 1));
-  byId("rows-forward").addEventListener("click", () => drawGrid(page + 1));
-  drawGrid(0);
+  for (const holder of all("[data-moved]")) whenOpened(holder, () => listMoved(holder));
+  document.querySelector("#grid .filters").addEventListener("input", () => listRows(0));
+  byId("rows-back").addEventListener("click", () => listRows(page - 1));
+  byId("rows-forward").addEventListener("click", () => listRows(page + 1));
+  // Ahead of its fold's opening, since printing cannot wait for the rows to be unpacked.
+  addEventListener("load", () => listRows(0));
 }

@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 from playwright.sync_api import sync_playwright
 
-from site_builder.building import build_site
-from site_builder.options import Options
+import site_builder
+from tests.runlog.logs import FROZEN_LOG
+from tests.site.runs import branching_run
 
 
 @pytest.fixture(scope="session")
@@ -17,9 +20,24 @@ def idle_plotly(tmp_path_factory):
 def build(tmp_path, idle_plotly):
     def run(*sources, **options):
         defaults = {"out": tmp_path / "public", "plotly_js": idle_plotly}
-        return build_site(Options(sources, **defaults | options))
+        return site_builder.build(sources, **defaults | options)
 
     return run
+
+
+@pytest.fixture
+def runs(tmp_path):
+    (tmp_path / "runs").mkdir()
+    shutil.copy(FROZEN_LOG, tmp_path / "runs" / "real.jsonl")
+    return tmp_path / "runs"
+
+
+@pytest.fixture(scope="session")
+def story(tmp_path_factory):
+    """The page of the branching run, with the real Plotly."""
+    folder = tmp_path_factory.mktemp("story")
+    sources = branching_run(folder / "pets.jsonl"), FROZEN_LOG
+    return site_builder.build(sources, out=folder / "public", featured=sources[0]).pages[0]
 
 
 @pytest.fixture(scope="module")

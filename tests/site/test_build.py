@@ -1,42 +1,27 @@
-import base64
 import gzip
+import json
 import os
-import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
+from importlib.metadata import version
 
 import pytest
+from typer.testing import CliRunner
 
 from loop.errors import LoopError
+from loop.events import Cancelled
+from site_builder.charts.plotly_bundle import plotly_bundle
+from site_builder.cli import app
 from site_builder.pages.run import payloads
 from site_builder.pages.writeup import render_markdown
-from site_builder.privacy.scrubber import Scrubber
-from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
+from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, records_of, save, write_run
+from tests.site.runs import files_in, text_of
 
 COMMAND = [sys.executable, "-m", "site_builder"]
-
-
-def files_in(folder):
-    return {
-        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
-    }
-
-
-def everything_in(folder):
-    """The site's text, with every compressed part unpacked."""
-    pages = b"".join(files_in(folder).values())
-    blobs = re.findall(rb'id="blob-\w+">([^<]*)<', pages)
-    return b"".join([pages, *(gzip.decompress(base64.b64decode(blob)) for blob in blobs)]).decode()
-
-
-@pytest.fixture
-def runs(tmp_path):
-    (tmp_path / "runs").mkdir()
-    shutil.copy(FROZEN_LOG, tmp_path / "runs" / "real.jsonl")
-    return tmp_path / "runs"
 
 
 def test_the_command_builds_the_same_bytes_anywhere(tmp_path, runs):
@@ -47,8 +32,8 @@ def test_the_command_builds_the_same_bytes_anywhere(tmp_path, runs):
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
 
-    assert "the text of 50 rows" in run(seed="1").stdout
     (runs / "bad.jsonl").write_bytes(FROZEN_LOG.read_bytes().replace(b"\n", b"\n{oops\n", 1))
+    assert "the text of 50 rows" in run(seed="1").stdout
     second = run(str(runs), "--out", "other", seed="2")
     assert second.returncode == 1 and "bad.jsonl, line 2" in second.stderr
     site = files_in(tmp_path / "public")
@@ -62,7 +47,7 @@ def test_a_failed_build_leaves_the_site_as_it_was(tmp_path, runs, build, monkeyp
     write_run(runs / "new.jsonl", {})
     with pytest.raises(LoopError, match=r"missing\.jsonl"):
         build(runs, featured=runs / "missing.jsonl")
-    monkeypatch.setattr("site_builder.building.shared_splits", lambda _: 1 / 0)
+    monkeypatch.setattr("site_builder.building.index_page", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         build(runs)
     assert files_in(tmp_path / "public") == before
@@ -76,8 +61,8 @@ def test_only_the_builds_own_files_are_replaced_or_removed(tmp_path, runs, build
         path.write_text("mine")
     for name in ("old", "taken", "spoiled"):
         write_run(runs / f"{name}.jsonl", {})
-    outcome = build(runs)
-    assert "taken.html" in outcome.errors[0] and "index.html" in outcome.warnings[0]
+    site = build(runs)
+    assert "taken.html" in site.errors[0] and "index.html" in site.warnings[0]
     (runs / "old.jsonl").unlink()
     (runs / "spoiled.jsonl").write_text("oops")
     build(runs)
@@ -99,53 +84,8 @@ def test_the_newest_real_finished_run_is_featured_unless_one_is_named(runs, buil
     unfinished = write_run(runs / "unfinished.jsonl", {}, finish=False)
     featured, index = (page.read_text() for page in build(runs).pages[:2])
     assert ": newer</title>" in featured
-    assert re.search(r"unfinished</a>, .*mock</a>, .*newer</a> share A, B and C", index)
+    assert "unfinished, mock, newer share A, B and C" in index
     assert ": unfinished</title>" in build(runs, featured=unfinished).pages[0].read_text()
-
-
-def test_no_rows_leaves_no_row_text_anywhere(tmp_path, runs, build):
-    table = rows()
-    a, b = table["A"][0]["text"], table["B"][0]["text"]
-    edit = {"prompt": f"Such as {a}", "rationale": a[:40], "edit_summary": f'Saw "{a[:9]}"'}
-    edit |= {"proposer_request": a, "failures_read": ["A0"], "A": [1]}
-    records = records_of(path := write_run(runs / "private.jsonl", {"A": [0, 1], "B": [0]}, edit))
-    records[0]["notices"] = [f"Repeated: {b}"]
-    rejection = {
-        "stage": "guard",
-        "reason": f"copies {a.lower()}",
-        "prompt": a,
-        "proposer_request": a,
-    }
-    records[2]["rejected_proposals"] = records[3]["rejected_proposals"] = [rejection]
-    records[3]["stop_detail"] = a
-    save(path, records)
-    sources = path, save(runs / "old.jsonl", prompt_loop()), EVAL_RUN
-    secrets = r"(?i)[ABC]\d+w\d|purrs all night|dashboard page is very slow"
-    assert build(*sources).published_rows == 120 + 1 + 6
-    assert len(set(re.findall(secrets, everything_in(tmp_path / "public")))) > 120
-    assert build(*sources, no_rows=True).published_rows == 0
-    private = everything_in(tmp_path / "public")
-    assert not re.findall(secrets, private) and 'id="blob-log"' not in private
-    assert "Such as [row text]" in private
-
-
-@pytest.mark.parametrize(
-    ("text", "scrubbed"),
-    [
-        ("See MY LANDLORD  Bob Smith never paid.", "See [row text]."),
-        ("It said 'Bob Smith' twice", "It said '[row text]' twice"),
-        ("Mail bob@example.com on GB29-1234.", "Mail [row text] on [row text]."),
-        ("Like: card lost!", "Like: [row text]!"),
-        ("A refund never comes for my landlord", "A refund never comes for my landlord"),
-    ],
-)
-def test_what_the_scrubber_hides(text, scrubbed):
-    texts = [
-        "My landlord Bob Smith never paid GB29-1234, says bob@example.com",
-        "Card lost",
-        "Refund",
-    ]
-    assert Scrubber(texts, labels=["refund"])(text) == scrubbed
 
 
 def test_a_large_run_says_what_it_leaves_out(tmp_path, runs, build, monkeypatch):
@@ -159,32 +99,100 @@ def test_a_large_run_says_what_it_leaves_out(tmp_path, runs, build, monkeypatch)
     assert not beside.exists()
 
 
-def test_a_changed_log_is_flagged_on_its_page(tmp_path, build):
-    records = records_of(FROZEN_LOG)
+def test_the_showcase_is_featured_until_the_user_has_a_run_however_old(runs, build):
+    own = (runs / "real.jsonl").rename(runs.parent / "real.jsonl")
+    write_run(runs / "showcase.jsonl", {})
+    assert build(runs).featured == "showcase"
+    site = build(runs, own)
+    assert site.featured == "real"
+    assert 'runs/showcase.html">Showcase</a>' in site.pages[0].read_text()
+
+
+def test_an_altered_log_is_never_featured_and_has_no_verdict(runs, build):
+    records = records_of(path := write_run(runs / "altered.jsonl", {"C": range(30), "B": [0]}, {}))
+    assert "got better" in text_of(build(runs).pages[1])
     records[2]["scores"]["C"]["macro_f1"] = 0.99
-    outcome = build(save(tmp_path / "run.jsonl", records))
-    assert "line 3" in outcome.warnings[0] and "Do not trust" in outcome.pages[0].read_text()
+    save(path, records)
+    site = build(runs)
+    assert site.featured == "real" and "line 3" in site.warnings[0]
+    index, page = map(text_of, site.pages[1:3])
+    assert "fails verify" in index and "Do not trust" in page
+    assert not any(verdict in index + page for verdict in ("got better", "improved"))
+    assert build(path).featured is None
+    with pytest.raises(LoopError, match="cannot be featured"):
+        build(runs, featured=path)
+
+
+def test_a_build_says_which_pages_it_removed(tmp_path, runs, build):
+    build(runs)
+    arguments = ["build", str(EVAL_RUN), "--out", str(tmp_path / "public")]
+    said = CliRunner().invoke(app, arguments).output
+    assert [line.count("real.html") for line in said.splitlines() if "Removed" in line] == [0, 1]
+
+
+def test_an_unreadable_log_stays_in_the_index(runs, build):
+    spoiled = write_run(runs / "spoiled.jsonl", {})
+    build(runs)
+    for path in (spoiled, runs / "never.jsonl"):
+        path.write_text("oops\noops\n")
+    index = build(runs).pages[1]
+    assert "spoiled unreadable" in text_of(index) and "never unreadable" in text_of(index)
+    assert "spoiled.html" in index.read_text() and "never.html" not in index.read_text()
+
+
+def test_a_program_gets_events_a_plain_result_and_a_way_to_cancel(tmp_path, runs, build):
+    cancel, events = threading.Event(), []
+    site = build(str(runs), on_event=events.append, cancel=cancel)
+    assert [event.kind for event in events] == ["working", "progress"]
+    assert json.loads(json.dumps(site.to_dict()))["pages"][0].endswith("loop-replay.html")
+    before = files_in(tmp_path / "public")
+    with pytest.raises(Cancelled):
+        build(runs, title="New", on_event=lambda _: cancel.set(), cancel=cancel)
+    assert files_in(tmp_path / "public") == before
+
+
+def test_the_command_gives_its_version():
+    assert version("loop-replay") in CliRunner().invoke(app, ["--version"]).output
+
+
+def test_only_the_core_of_plotly_is_embedded_with_its_licence():
+    bundle = plotly_bundle(None)
+    assert len(bundle.blob) < 600_000 and "Licensed under the MIT license" in bundle.script
 
 
 def test_a_write_up_is_text_and_formatting_only():
     source = "# Why\n<script>x</script> <kind> `<b>` [a](javascript:x) [b]({{model}}) "
-    source += "![c](c.png) {{ model }} {{x}}"
+    source += "![c](c.png) {{ model }} `{{x}}`"
     body = render_markdown(source, {"model": "javascript:<i>*m*"})
     assert "<h3>Why</h3>" in body and "&lt;kind&gt; <code>&lt;b&gt;</code>" in body
-    assert "javascript:&lt;i&gt;*m* {{x}}" in body
-    assert not re.search("<script|<img|href", body)
+    assert "javascript:&lt;i&gt;*m* <code>{{x}}" in body
+    assert not any(markup in body for markup in ("<script", "<img", "href"))
 
 
-def test_a_title_and_a_write_up_of_ones_own(runs, build):
-    page = build(runs, title="My <run>", writeup="C has {{ rows_c }} rows.").pages[0].read_text()
-    assert "<title>My &lt;run&gt;" in page and "C has 15 rows." in page and "Goodhart" not in page
+@pytest.mark.parametrize("name", ["delta_cc", "Delta_C", "delta c", "delta-c"])
+def test_a_misspelt_placeholder_is_an_error_that_names_it(tmp_path, runs, build, name):
+    (writeup := tmp_path / "notes.md").write_text(f"It moved by {{{{{name}}}}}.")
+    with pytest.raises(LoopError, match=rf"notes\.md.*{name}.*did you mean delta_c"):
+        build(runs, writeup=writeup)
+    assert not files_in(tmp_path / "public")
+
+
+def test_a_write_up_belongs_to_one_run(runs, build):
+    write_run(runs / "newer.jsonl", {})
+    for name in ("real", "newer"):
+        (runs / f"{name}.md").write_text(f"On {name}, C has {{{{ rows_c }}}} rows.")
+    newer, real = map(text_of, build(runs, writeup=runs, title="My <run>").pages[2:])
+    assert "On newer, C has 40 rows." in newer and "On real, C has 15 rows." in real
+    assert "My <run>" in real and "Goodhart" not in real
+    newer, real = map(text_of, build(runs, writeup=runs / "newer.md").pages[2:])
+    assert "On newer" in newer and "On newer" not in real and "Goodhart" in real
 
 
 def test_a_tampered_eval_run_gets_no_page(tmp_path, runs, build):
     cases = shutil.copytree(EVAL_RUN, runs / "eval") / "cases.jsonl"
     cases.write_text(cases.read_text().replace("billing", "sales"))
-    outcome = build(runs)
-    assert len(outcome.errors) == 1 and "eval.html" not in [page.name for page in outcome.pages]
+    site = build(runs)
+    assert len(site.errors) == 1 and "eval.html" not in [page.name for page in site.pages]
 
 
 def test_serve_rebuilds_when_a_log_grows(tmp_path, runs, idle_plotly):

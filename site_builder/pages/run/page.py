@@ -1,134 +1,99 @@
-"""Everything that one run's page shows, worked out before any HTML is written."""
+"""Reads a log into its page, and into its line in the index."""
 
-import json
-from dataclasses import dataclass, field, replace
-from urllib.parse import quote
+from dataclasses import replace
+from pathlib import Path
 
-from markupsafe import Markup
+from loop.analysis import report, verify, wording
+from loop.analysis.leaks import audit
+from loop.runlog.reader import RunLog, read_log
+from site_builder.pages.page import Claim, Listing, Page
+from site_builder.pages.run.scores import Scores
+from site_builder.pages.run.story import placeholders
+from site_builder.pages.run.view import RunView
+from site_builder.privacy.levels import Privacy
+from site_builder.privacy.runs import PrivateRun
+from site_builder.privacy.vouching import unvouched_words
 
-from loop.analysis import Report, Verification, report, verify
-from loop.analysis.answers import answer_sheets
-from loop.analysis.verification import CANNOT_PROVE
-from loop.runlog.reader import RunLog
-from loop.runlog.records import SPLITS
-from site_builder.charts.chart import (
-    SPLIT_ROLES,
-    Chart,
-    Scale,
-    score_chart,
-    small_charts,
-    timeline_of,
-)
-from site_builder.charts.figures import figure
-from site_builder.diffs.layout import Diff, Passage, origins, prompt_diff
-from site_builder.options import Options
-from site_builder.pages.rendering import PlotlyBundle, fill, render_page
-from site_builder.pages.run import narrative
-from site_builder.pages.run.payloads import Payloads, payloads_of
-from site_builder.pages.run.steps import CLASS_ROWS, MATRIX_LABELS, Step, step_of
-from site_builder.pages.writeup import render_markdown
-from site_builder.privacy.scrubber import without_row_text
-
-# Bytes in the page, for all of the steps' diffs together.
-_DIFFS_SHARE = 1_600_000
+_SCRIPTS = ("search", "player", "prompts", "compare", "rows", "charts")
+_ALTERED = "This log fails loop verify, so it gives no verdict."
 
 
-@dataclass
-class RunPage:
-    name: str
-    log: RunLog
-    report: Report
-    verification: Verification
-    options: Options
-    writeup: Markup
-    payloads: Payloads
-    prompt_lengths: list[int]
-    """As logged, before any row's text was hidden."""
-    charts: list[Chart] = field(default_factory=list)
-    """The scores first."""
-    steps: list[Step] = field(default_factory=list)
-    overall_diff: Diff | None = None
-    winner: list[Passage] = field(default_factory=list)
-
-    @property
-    def published_rows(self) -> int:
-        """Rows whose text, or the start of it, a reader can get from the page."""
-        if self.options.no_rows:
-            return 0
-        if rows := self.log.metadata.rows:
-            return sum(map(len, rows.values()))
-        read = (failure for step in self.log.iterations for failure in step.failures_read)
-        return len({failure.id for failure in read if failure.text_snippet})
-
-    @property
-    def change_scale(self) -> Scale:
-        """One scale for the three splits' intervals, with zero on it."""
-        ends = [end for interval in self.report.interval.values() for end in interval or ()]
-        return Scale(min(-0.02, *ends) * 1.05, max(0.02, *ends) * 1.05, {})
-
-    @property
-    def left_out(self) -> list[str]:
-        notes = list(self.payloads.left_out)
-        if self.options.no_rows:
-            notes.append("Every row's text, the proposer's requests and the log, as private.")
-        diffs = [step.diff for step in self.steps if step.diff]
-        if any(not block.pieces for diff in diffs for block in diff.blocks):
-            notes.append("The unchanged text in long diffs.")
-        if any(diff.cut_short for diff in diffs):
-            notes.append("The end of the longest diffs.")
-        scores = self.log.iterations[0].scores if self.steps else {}
-        labels = len({label for score in scores.values() for label in score.per_class_f1})
-        if labels > MATRIX_LABELS and self.log.has_predictions:
-            notes.append(f"In confusion matrices, all but {MATRIX_LABELS} of the {labels} labels.")
-        if labels > CLASS_ROWS:
-            notes.append(f"In per-class tables, all but the {CLASS_ROWS} labels that moved most.")
-        return notes
-
-    def render(self, root: str, plotly: PlotlyBundle) -> bytes:
-        """`root` leads from the page's folder to the site's."""
-        return render_page(
-            "run.html",
-            scripts=("blobs", "player", "details", "rows", "charts") if self.steps else ("blobs",),
-            plotly=plotly if self.steps else None,
-            root=root,
-            page=self,
-            log=self.log,
-            report=self.report,
-            design=narrative.design(self.log, self.report),
-            figures={chart.id: json.loads(figure(chart).to_json()) for chart in self.charts},
-            log_url=f"{root}projects/runs/{quote(self.name, errors='replace')}.jsonl.gz",
-            splits=SPLITS,
-            roles=SPLIT_ROLES,
-            cannot_prove=CANNOT_PROVE,
-        )
+def run_page(name: str, path: Path, privacy: Privacy) -> Page:
+    log = read_log(path)
+    lengths = [len(step.prompt) for step in log.iterations]
+    verification = verify(log)
+    warnings = [f"{path}, line {log.torn_line}: torn, and left out"] if log.torn_line else []
+    if verification.mismatch:
+        warnings.append(f"{path} fails `loop verify` at {verification.mismatch}")
+    if privacy.hides_rows:
+        private = PrivateRun(log, privacy)
+        result = report(private.log)
+        leaks = result.audit and audit(log, result.best_iteration or 0)
+        result = replace(result, audit=leaks and private.audit(leaks))
+        shown = private.verification(verification)
+        view = RunView(Scores(private.log), result, shown, privacy, lengths)
+        unvouched = unvouched_words(name, private.scrubber)
+    else:
+        view, unvouched = RunView(Scores(log), report(log), verification, privacy, lengths), []
+    listing = _listing(name, view)
+    return Page(
+        listing,
+        "run.html",
+        view,
+        scripts=_SCRIPTS if log.iterations else (),
+        blobs=view.payloads.blobs,
+        log_file=view.payloads.log_file,
+        claim=_claim(listing, view) if verification.ok else None,
+        placeholders=placeholders(view.scores, view.report, listing.headline),
+        published_rows=0 if privacy.hides_rows else _rows_with_text(log),
+        unvouched=unvouched,
+        warnings=warnings,
+    )
 
 
-def run_page(name: str, log: RunLog, options: Options) -> RunPage:
-    result, verification = report(log), verify(log)
-    lengths = [len(record.prompt) for record in log.iterations]
-    if options.no_rows:
-        log = without_row_text(log)
-        result = replace(result, suspects=[replace(row, text="") for row in result.suspects])
-    sheets = answer_sheets(log)
-    source = options.writeup
-    if source is None:
-        source = fill("writeup.md", log=log, report=result)
-    writeup = render_markdown(source, narrative.facts(log, result))
-    payloads = Payloads() if options.no_rows else payloads_of(log, result, sheets)
-    page = RunPage(name, log, result, verification, options, writeup, payloads, lengths)
-    if (best := result.best_iteration) is None:
-        return page
-    records, timeline = log.iterations, timeline_of(log, best)
-    page.charts = [score_chart(log, timeline, sheets), *small_charts(log, timeline, lengths)]
-    page.steps = _within_share([step_of(log, record, sheets) for record in records])
-    page.winner = origins([records[at] for at in timeline.kept])
-    if best:
-        page.overall_diff = prompt_diff(records[0].prompt, records[best].prompt, log.metadata)
-    return page
+def _listing(name: str, view: RunView) -> Listing:
+    result, metadata = view.report, view.log.metadata
+    listing = Listing(
+        name,
+        group="Optimization runs",
+        status="fails_verify",
+        headline=_ALTERED,
+        task=metadata.task,
+        timestamp=metadata.timestamp,
+        split_hashes={str(split): digest for split, digest in metadata.split_hashes.items()},
+    )
+    if not view.verification.ok:
+        return listing
+    edits = wording.count(max(0, len(view.log.iterations) - 1), "edit")
+    changes = [
+        f"{wording.signed(d)} on {s}" for s in ("A", "B") if (d := result.delta[s]) is not None
+    ]
+    facts = {
+        "Classifier": "none called" if result.mock else metadata.model,
+        "Stop": f"{result.done_signal or 'not yet'}, after {edits}",
+        "Change": ", ".join(changes),
+        "Cost": view.story.cost,
+        "Verify": "passes in part" if view.verification.unchecked else "passes",
+    }
+    return replace(
+        listing,
+        status="mock" if result.mock else result.verdict if result.finished else "unfinished",
+        headline=result.headline,
+        facts={label: fact for label, fact in facts.items() if fact},
+    )
 
 
-def _within_share(steps: list[Step]) -> list[Step]:
-    if sum(step.diff.size for step in steps if step.diff) <= _DIFFS_SHARE:
-        return steps
-    share = _DIFFS_SHARE // len(steps)
-    return [replace(step, diff=step.diff and step.diff.within(share)) for step in steps]
+def _claim(listing: Listing, view: RunView) -> Claim:
+    return Claim(
+        is_real=not view.report.mock,
+        is_finished=view.report.finished,
+        is_users_own=not listing.is_showcase,
+        recency=listing.recency,
+    )
+
+
+def _rows_with_text(log: RunLog) -> int:
+    if rows := log.metadata.rows:
+        return sum(map(len, rows.values()))
+    read = (failure for step in log.iterations for failure in step.failures_read)
+    return len({failure.id for failure in read if failure.text_snippet})

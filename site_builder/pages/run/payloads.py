@@ -1,22 +1,21 @@
 """The bulk of a page, compressed, each part within its share of the page's size."""
 
 import base64
-import gzip
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from loop.analysis import Report
-from loop.analysis.answers import AnswerSheet
 from loop.analysis.suspects import suspects_csv
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Split
+from site_builder.blobs import compress, pack, pack_json, pack_texts
+from site_builder.pages.run.rows import rows_worst_first
+from site_builder.pages.run.scores import Scores
+from site_builder.privacy.levels import Privacy
 
 # Bytes in the page.
-_LOG_SHARE, _ROWS_SHARE, _REQUESTS_SHARE, _SUSPECTS_SHARE = 1_000_000, 1_700_000, 700_000, 400_000
-# Characters of a row, and rows of a split, from the most generous.
-_ROW_LIMITS = [(20_000, 20_000), (600, 20_000), (200, 10_000), (120, 3_000), (120, 500)]
+_LOG_SHARE, _ROWS_SHARE, _REQUESTS_SHARE = 1_000_000, 1_700_000, 700_000
+_SUSPECTS_SHARE, _PROMPTS_SHARE = 400_000, 1_000_000
+# Characters of a row, and rows in all, from the most generous.
+_ROW_LIMITS = [(20_000, 30_000), (600, 30_000), (200, 20_000), (120, 9_000), (120, 1_500)]
 
 
 @dataclass
@@ -29,63 +28,53 @@ class Payloads:
     """The log in gzip, when it is too large for the page and is published beside it."""
     left_out: list[str] = field(default_factory=list)
 
-
-def pack(content: bytes) -> str:
-    return base64.b64encode(_gzip(content)).decode()
-
-
-def payloads_of(log: RunLog, report: Report, sheets: Mapping[Split, AnswerSheet]) -> Payloads:
-    payloads = Payloads()
-    with log.path.open("rb") as file:
-        # A growing log may be longer by now than what was read.
-        packed = _gzip(file.read(-1 if log.torn_line else log.whole_bytes))
-    if len(packed) * 4 / 3 <= _LOG_SHARE:
-        payloads.blobs["log"] = base64.b64encode(packed).decode()
-    else:
-        payloads.log_file = packed
-        payloads.left_out.append("The log is too large to embed, so it is a file beside the page.")
-    if sheets:
-        _add_rows(payloads, sheets, report)
-    _add_requests(payloads, log)
-    if report.suspects:
-        if len(table := pack(suspects_csv(report.suspects))) <= _SUSPECTS_SHARE:
-            payloads.blobs["suspects"] = table
+    def add_if_small(self, name: str, blob: str, share: int, otherwise: str) -> None:
+        if len(blob) <= share:
+            self.blobs[name] = blob
         else:
-            payloads.left_out.append("The CSV of suspect labels: loop report --suspects writes it.")
+            self.left_out.append(otherwise)
+
+
+def payloads_of(scores: Scores, report: Report, privacy: Privacy) -> Payloads:
+    payloads, log = Payloads(), scores.log
+    if log.iterations[1:] and not privacy.hides_prompts:
+        prompts = pack_texts({str(step.iteration): step.prompt for step in log.iterations})
+        payloads.add_if_small("prompts", prompts, _PROMPTS_SHARE, "The comparison of two prompts.")
+    if privacy.hides_rows:
+        return payloads
+    _add_log(payloads, log)
+    _add_requests(payloads, log)
+    if scores.sheets:
+        _add_rows(payloads, scores, report)
+    if report.suspects:
+        note = "The CSV of suspect labels: loop report --suspects writes it."
+        payloads.add_if_small(
+            "suspects", pack(suspects_csv(report.suspects)), _SUSPECTS_SHARE, note
+        )
     return payloads
 
 
-def _gzip(content: bytes) -> bytes:
-    return gzip.compress(content, compresslevel=6, mtime=0)
+def _add_log(payloads: Payloads, log: RunLog) -> None:
+    with log.path.open("rb") as file:
+        # A growing log may be longer by now than what was read.
+        packed = compress(file.read(-1 if log.torn_line else log.whole_bytes))
+    note = "The log is too large to embed, so it is a file beside the page."
+    payloads.add_if_small("log", base64.b64encode(packed).decode(), _LOG_SHARE, note)
+    if "log" not in payloads.blobs:
+        payloads.log_file = packed
 
 
-def _pack_json(value: Any) -> str:
-    return pack(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
-
-
-def _add_rows(payloads: Payloads, sheets: Mapping[Split, AnswerSheet], report: Report) -> None:
-    codes: dict[str | None, int] = {}
-    suspects = {(suspect.split, suspect.id) for suspect in report.suspects}
-    tables = {
-        split: [
-            (row, [codes.setdefault(label, len(codes)) for label in labels])
-            for row, *labels in zip(sheet.rows, sheet.truth, *sheet.answers, strict=True)
-        ]
-        for split, sheet in sheets.items()
-    }
+def _add_rows(payloads: Payloads, scores: Scores, report: Report) -> None:
+    labels, rows = rows_worst_first(scores, report)
     for chars, count in _ROW_LIMITS:
-        rows = [
-            [split, row.id, _cut(row.text, chars), int((split, row.id) in suspects), *labels]
-            for split, table in tables.items()
-            for row, labels in table[:count]
-        ]
-        payloads.blobs["rows"] = _pack_json({"labels": list(codes), "rows": rows})
+        shown = [row._replace(text=_cut(row.text, chars)) for row in rows[:count]]
+        payloads.blobs["rows"] = pack_json({"labels": labels, "rows": shown})
         if len(payloads.blobs["rows"]) <= _ROWS_SHARE:
             break
-    if any(len(row.text) > chars for sheet in sheets.values() for row in sheet.rows):
+    if any(len(row.text) > chars for row in rows):
         payloads.left_out.append(f"Each row's text after its first {chars:,} characters.")
-    if any(len(sheet.rows) > count for sheet in sheets.values()):
-        payloads.left_out.append(f"In lists of rows, all but the first {count:,} of each split.")
+    if len(rows) > count:
+        payloads.left_out.append(f"In lists of rows, all but the worst {count:,}.")
 
 
 def _cut(text: str, chars: int) -> str:
@@ -103,18 +92,8 @@ def _add_requests(payloads: Payloads, log: RunLog) -> None:
     }
     requests = [(key, text) for key, text in (accepted | rejected).items() if text]
     total = len(requests)
-    while len(blob := _pack_texts(dict(requests))) > _REQUESTS_SHARE:
+    while len(blob := pack_texts(dict(requests))) > _REQUESTS_SHARE:
         requests = requests[: int(len(requests) * 0.9 * _REQUESTS_SHARE / len(blob))]
     payloads.blobs["requests"], payloads.requests = blob, {key for key, _ in requests}
     if missing := total - len(requests):
         payloads.left_out.append(f"{missing:,} of the {total:,} proposer requests.")
-
-
-def _pack_texts(texts: Mapping[str, str]) -> str:
-    """Requests repeat the prompt at a distance that gzip cannot see, so lines are stored once."""
-    lines: dict[str, int] = {}
-    coded = {
-        key: [lines.setdefault(line, len(lines)) for line in text.split("\n")]
-        for key, text in texts.items()
-    }
-    return _pack_json({"lines": list(lines), "texts": coded})

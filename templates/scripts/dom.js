@@ -1,8 +1,10 @@
 "use strict";
-// The page's bulk sits at its end, in gzip and base64, and is unpacked when first needed.
+// What the other scripts share. The page's bulk sits at its end, and is unpacked when first needed.
 
 const byId = (id) => document.getElementById(id);
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const parsed = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
+const hasModifier = (event) => event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
 
 async function unpack(name) {
   await parsed;
@@ -15,6 +17,12 @@ async function unpack(name) {
 const unpacked = {};
 const data = (name) => (unpacked[name] ??= unpack(name).then((body) => body.json()));
 
+// One of the texts that blobs.py's `pack_texts` stored, as lines.
+async function storedLines(name, key) {
+  const { lines, texts } = await data(name);
+  return texts[key].map((at) => lines[at]);
+}
+
 // Children are nodes or strings, so a log's text is never parsed as HTML.
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -22,7 +30,10 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-for (const button of document.querySelectorAll("[data-download]")) {
+// Adds to what this entry of the browser's history keeps across a reload.
+const remember = (facts) => history.replaceState({ ...history.state, ...facts }, "");
+
+for (const button of all("[data-download]")) {
   button.addEventListener("click", async () => {
     const href = URL.createObjectURL(await (await unpack(button.dataset.download)).blob());
     element("a", { href, download: button.dataset.name }).click();

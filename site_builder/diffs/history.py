@@ -1,0 +1,111 @@
+"""What a line of prompts, each built on the one before, says about who wrote what."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby, pairwise
+
+from loop.runlog.prompt_text import words
+from site_builder.diffs.lines import is_in, line_diff, lines_of
+
+Lineage = Mapping[int, str]
+"""Prompts by iteration, from the baseline on."""
+
+_CLAUSE = re.compile(r".+?(?:[:;.!?]\s+|[；。：]|$)")
+# An edit reverts another when it undoes this much of it, and that is this much of what it does.
+_LEAST_UNDONE, _LEAST_OWN_SHARE = 0.5, 0.25
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Consecutive clauses that the same iteration added or last changed."""
+
+    iteration: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Revert:
+    iteration: int
+    is_whole: bool
+
+
+def credited_lines(lineage: Lineage) -> list[list[Passage]]:
+    """The last prompt's lines. Only the lineage is read, so no discarded edit gets credit."""
+    previous = ""
+    origins: list[list[int]] = []
+    for iteration, prompt in lineage.items():
+        origins = list(_carried(origins, previous, prompt, iteration))
+        previous = prompt
+    return [_passages(*pair) for pair in zip(lines_of(previous), origins, strict=True)]
+
+
+def _carried(
+    origins: Sequence[list[int]], before: str, after: str, iteration: int
+) -> Iterator[list[int]]:
+    """For each line of `after`, the iteration that wrote each character."""
+    old_lines = iter(origins)
+    for line in line_diff(before, after):
+        old = next(old_lines) if is_in(line, "before") else []
+        new: list[int] = []
+        for kind, text in line:
+            if kind == "ins":
+                new += [iteration] * len(text)
+            else:
+                new += old[: len(text)] if kind == "same" else []
+                old = old[len(text) :]
+        if is_in(line, "after"):
+            yield new
+
+
+def _passages(line: str, origins: Sequence[int]) -> list[Passage]:
+    """Punctuation earns no credit: appending to a list adds a `;` to the clause before."""
+
+    def author(clause: re.Match[str]) -> int:
+        places = range(*clause.span())
+        return max((origins[at] for at in places if line[at].isalnum()), default=origins[places[0]])
+
+    return [
+        Passage(iteration, "".join(clause[0] for clause in clauses))
+        for iteration, clauses in groupby(_CLAUSE.finditer(line), key=author)
+    ]
+
+
+def reverts(lineage: Lineage) -> list[Revert]:
+    """The edits among its ancestors that the lineage's last edit mostly undoes."""
+    *earlier, (_, own) = (
+        (iteration, _word_change(before, after))
+        for (_, before), (iteration, after) in pairwise(lineage.items())
+    )
+    undone = {
+        iteration: (sum(_opposed(count, own[word]) for word, count in change.items()), change)
+        for iteration, change in earlier
+    }
+    found = {
+        Revert(iteration, is_whole=count == _size(change)): count
+        for iteration, (count, change) in undone.items()
+        if count and count >= _LEAST_UNDONE * _size(change)
+    }
+    return list(found) if sum(found.values()) >= _LEAST_OWN_SHARE * _size(own) else []
+
+
+@lru_cache(256)
+def _word_change(before: str, after: str) -> Counter[tuple[str, str]]:
+    """Words gained and lost, each with its line's first word, so that a move counts too."""
+    old, new = Counter(lines_of(before)), Counter(lines_of(after))
+    change: Counter[tuple[str, str]] = Counter()
+    for sign, lines in ((1, new - old), (-1, old - new)):
+        for line in map(words, lines.elements()):
+            for word in line:
+                change[line[0], word] += sign
+    return change
+
+
+def _opposed(one: int, other: int) -> int:
+    return min(abs(one), abs(other)) if one * other < 0 else 0
+
+
+def _size(change: Counter[tuple[str, str]]) -> int:
+    return sum(map(abs, change.values()))

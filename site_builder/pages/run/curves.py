@@ -1,0 +1,106 @@
+"""A run's charts."""
+
+from collections.abc import Sequence
+
+from loop.analysis.answers import compared_with, lineage
+from loop.analysis.comparison import Comparison
+from loop.metrics.intervals import PairedChange
+from loop.runlog.reader import RunLog
+from loop.runlog.records import SPLITS
+from site_builder.charts.chart import Chart, Series, Timeline, fitted_scale
+from site_builder.pages.run.scores import Scores
+
+_ROLES = {"A": "read by the proposer", "B": "picks the winner", "C": "held out"}
+_SCORE_LIMITS = (-1, 1)
+_MOST_ROWS_RESAMPLED = 5000
+
+
+def timeline_of(log: RunLog, best: int) -> Timeline:
+    return Timeline(
+        parents=[compared_with(step) for step in log.iterations],
+        kept=lineage(log, best),
+        summaries=[step.edit_summary or "" for step in log.iterations],
+    )
+
+
+def score_chart(scores: Scores, timeline: Timeline, on_c: Comparison | None) -> Chart:
+    log, target = scores.log, scores.log.metadata.target
+    series = [Series(split, split.lower(), scores.series(split), _ROLES[split]) for split in SPLITS]
+    band = _band(scores, timeline, on_c)
+    values = [*_measured(series), *(end for ends in band.values() for end in ends)]
+    # A distant target would flatten the curves.
+    reach = max(max(values) - min(values), 0.1) / 4
+    if target is not None and min(values) - reach < target < max(values) + reach:
+        values.append(target)
+    is_plateau = log.summary is not None and log.summary.done_signal == "plateau"
+    return Chart(
+        id="scores",
+        title=f"{_capital(scores.name)} after each edit",
+        timeline=timeline,
+        series=series,
+        scale=fitted_scale(values, 5, 0.04, limits=(-1 if min(values) < 0 else 0, 1)),
+        is_main=True,
+        band=band,
+        reference=scores.at(0, "C") if band else None,
+        target=target,
+        plateau=(timeline.best, timeline.last) if is_plateau else None,
+        watermark="MOCK: NOT MEASURED" if log.is_mock else None,
+    )
+
+
+def _band(
+    scores: Scores, timeline: Timeline, on_c: Comparison | None
+) -> dict[float, tuple[float, float]]:
+    """Along the winner's line, or as a bar at the winner where that line is unscored or costly."""
+    start, best = scores.at(0, "C"), timeline.best
+    if start is None or not best or not on_c:
+        return {}
+
+    def ends(change: PairedChange) -> tuple[float, float]:
+        return start + change.low, min(1, start + change.high)
+
+    if None in scores.series("C") or on_c.n * len(timeline.kept) > _MOST_ROWS_RESAMPLED:
+        half_width = timeline.last / 70
+        return dict.fromkeys([best - half_width, best + half_width], ends(on_c.change))
+    band: dict[float, tuple[float, float]] = {0: (start, start)}
+    for at in timeline.kept[1:]:
+        if change := on_c.change if at == best else scores.change(0, at, "C"):
+            band[at] = ends(change)
+    return band
+
+
+def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> list[Chart]:
+    a, b, c = (scores.series(split) for split in SPLITS)
+    gaps = [
+        Series("A − B", "a", _gaps(a, b), "memorizing"),
+        Series("B − C", "b", _gaps(b, c), "domain shift"),
+    ]
+    scale = fitted_scale([0, *_measured(gaps)], 3, 0.04, _SCORE_LIMITS)
+    charts = [Chart("gaps", "The two gaps", timeline, gaps, scale, "+.3f", reference=0)]
+    guardrails = [
+        Series(axis, style, values)
+        for (axis, values), style in zip(scores.guardrails().items(), "cba", strict=False)
+    ]
+    if guardrails:
+        scale = fitted_scale(_measured(guardrails), 3, 0.1, (0, 1))
+        charts.append(Chart("guardrail", "Guardrails on C", timeline, guardrails, scale))
+    title, length = (
+        f"Length of the {scores.log.dialect.subject}",
+        Series("characters", "a", lengths),
+    )
+    return [*charts, Chart("length", title, timeline, [length], fitted_scale(lengths, 3, 20), ",")]
+
+
+def _gaps(upper: Sequence[float | None], lower: Sequence[float | None]) -> list[float | None]:
+    return [
+        None if one is None or other is None else round(one - other, 12)
+        for one, other in zip(upper, lower, strict=True)
+    ]
+
+
+def _measured(series: Sequence[Series]) -> list[float]:
+    return [value for line in series for value in line.values if value is not None]
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,127 @@
+"""Everything that one run's page shows, worked out before any HTML is written."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from markupsafe import Markup
+
+from loop.analysis import Report, Verification
+from loop.analysis.verification import CANNOT_PROVE
+from loop.analysis.wording import SHARED_FLAW
+from loop.metrics.intervals import PairedChange
+from loop.runlog.reader import RunLog
+from site_builder.charts.chart import Chart, Scale, Timeline
+from site_builder.charts.figures import figure_json
+from site_builder.charts.tree import Tree, tree_of
+from site_builder.diffs.history import Passage, credited_lines
+from site_builder.pages.rendering import fill
+from site_builder.pages.run import curves
+from site_builder.pages.run.cards import Card, cards_of
+from site_builder.pages.run.label_tables import CLASS_ROWS, MATRIX_LABELS
+from site_builder.pages.run.payloads import Payloads, payloads_of
+from site_builder.pages.run.scores import Scores
+from site_builder.pages.run.story import Story, story_of
+from site_builder.pages.writeup import render_markdown
+from site_builder.privacy.levels import Privacy
+
+
+@dataclass(frozen=True)
+class RunView:
+    """On a private site, `scores` and `report` come from the log's private copy."""
+
+    scores: Scores
+    report: Report
+    verification: Verification
+    privacy: Privacy
+    prompt_lengths: list[int]
+    """As logged, before anything was hidden."""
+    cannot_prove: str = CANNOT_PROVE
+
+    @property
+    def log(self) -> RunLog:
+        return self.scores.log
+
+    @cached_property
+    def story(self) -> Story:
+        return story_of(self.scores, self.report)
+
+    @property
+    def cautions(self) -> list[str]:
+        return [note for note in self.report.notes if note == SHARED_FLAW]
+
+    @cached_property
+    def payloads(self) -> Payloads:
+        return payloads_of(self.scores, self.report, self.privacy)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return curves.timeline_of(self.log, self.report.best_iteration or 0)
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        """The baseline's first. Empty until that is scored."""
+        if not self.log.iterations:
+            return []
+        return cards_of(self.scores, self.timeline, has_prompts=not self.privacy.hides_prompts)
+
+    @cached_property
+    def charts(self) -> list[Chart]:
+        """The scores first."""
+        if not self.log.iterations:
+            return []
+        small = curves.small_charts(self.scores, self.timeline, self.prompt_lengths)
+        on_c = self.report.splits.get("C")
+        return [curves.score_chart(self.scores, self.timeline, on_c), *small]
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        return {chart.id: figure_json(chart) for chart in self.charts}
+
+    @cached_property
+    def tree(self) -> Tree | None:
+        return tree_of(self.timeline)
+
+    @cached_property
+    def winner(self) -> list[list[Passage]]:
+        steps = self.log.iterations
+        return credited_lines({at: steps[at].prompt for at in self.timeline.kept})
+
+    @cached_property
+    def edit_scale(self) -> Scale:
+        return _around_zero(card.on_b for card in self.cards if card.on_b)
+
+    @cached_property
+    def split_scale(self) -> Scale:
+        return _around_zero(paired.change for paired in self.report.splits.values())
+
+    @cached_property
+    def standard_writeup(self) -> Markup:
+        return render_markdown(fill("writeup.md", log=self.log, report=self.report), {})
+
+    @property
+    def left_out(self) -> list[str]:
+        notes = list(self.payloads.left_out)
+        if self.privacy.hides_rows:
+            notes.append("Every row's text and id, the requests, the notices and the log: private.")
+        if self.privacy.hides_prompts:
+            notes.append("The prompts, and the proposer's summaries and rationales: private.")
+        diffs = [card.diff for card in self.cards if card.diff]
+        if not all(diff.has_unchanged_text for diff in diffs):
+            notes.append("The unchanged text in long diffs.")
+        if any(diff.cut_short for diff in diffs):
+            notes.append("The end of the longest diffs.")
+        scores = self.log.iterations[0].scores if self.cards else {}
+        labels = len({label for score in scores.values() for label in score.per_class_f1})
+        if labels > MATRIX_LABELS and self.cards[0].tables.matrices:
+            notes.append(f"In confusion matrices, all but {MATRIX_LABELS} of the {labels} labels.")
+        if labels > CLASS_ROWS:
+            notes.append(f"In each edit's table, all but the {CLASS_ROWS} labels that moved most.")
+        return notes
+
+
+def _around_zero(changes: Iterable[PairedChange]) -> Scale:
+    """One scale for several intervals, so that they can be compared by eye."""
+    ends = [end for change in changes for end in (change.low, change.high)]
+    return Scale(min([-0.02, *ends]) * 1.08, max([0.02, *ends]) * 1.08, {})

@@ -1,0 +1,40 @@
+// Folds open for a link that leads into them, stay open across a reload, and all open for print.
+
+// Fills a fold when it is first opened. Printing cannot wait for the `toggle` event.
+function whenOpened(holder, fill) {
+  const fold = holder.closest("details");
+  let isFilled = false;
+  function fillOnce() {
+    if (isFilled || !fold.open) return;
+    isFilled = true;
+    fill();
+  }
+  fold.addEventListener("toggle", fillOnce);
+  addEventListener("beforeprint", fillOnce);
+  fillOnce();
+}
+
+{
+  const rememberOpen = () => remember({ open: all("details[id][open]").map((fold) => fold.id) });
+
+  function revealTarget() {
+    const fold = byId(location.hash.slice(1))?.closest("details");
+    if (fold) fold.open = true;
+    rememberOpen();
+  }
+
+  for (const id of history.state?.open ?? []) byId(id)?.setAttribute("open", "");
+  revealTarget();
+  addEventListener("hashchange", revealTarget);
+  for (const fold of all("details[id]")) fold.addEventListener("toggle", rememberOpen);
+
+  const openedForPrint = [];
+  addEventListener("beforeprint", () => {
+    const closed = all("details:not([open], .needs-js)");
+    for (const fold of closed) fold.open = true;
+    openedForPrint.push(...closed);
+  });
+  addEventListener("afterprint", () => {
+    for (const fold of openedForPrint.splice(0)) fold.open = false;
+  });
+}
