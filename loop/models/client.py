@@ -28,8 +28,6 @@ DEFAULT_CONCURRENCY = 8
 
 # Told how many more rows are done.
 Progress = Callable[[int], None]
-# Shown each reply with its request's position, as soon as it is known. It may raise to stop.
-Inspector = Callable[[int, Reply], None]
 
 
 def no_progress(rows: int) -> None:
@@ -57,6 +55,7 @@ class Client:
             else LiveSender(provider, self._account, self.watch, concurrency, retries)
         )
         self._cut_prompts = CutPromptDetector()
+        self._last_answered: Call | None = None
         # By a schema's JSON: whether the server takes it. One that is not listed is untried.
         self._takes_schema: dict[str, bool] = {}
 
@@ -69,7 +68,6 @@ class Client:
         requests: Sequence[Request],
         progress: Progress = no_progress,
         usable: Callable[[Reply], bool] | None = None,
-        inspect: Inspector | None = None,
     ) -> list[Reply]:
         """A reply to every request, or an error. Replies that arrived stay in the cache.
 
@@ -80,8 +78,6 @@ class Client:
         def deliver(position: int, reply: Reply) -> None:
             replies[position] = reply
             progress(1)
-            if inspect:
-                inspect(position, reply)
 
         def answer_the_rest() -> None:
             rest = {at: request for at, request in enumerate(requests) if at not in replies}
@@ -130,7 +126,10 @@ class Client:
             )
 
     def _answer(
-        self, requests: dict[int, Request], usable: Callable[[Reply], bool], deliver: Inspector
+        self,
+        requests: dict[int, Request],
+        usable: Callable[[Reply], bool],
+        deliver: Callable[[int, Reply], None],
     ) -> None:
         calls: dict[str, Call] = {}
         positions: defaultdict[str, list[int]] = defaultdict(list)
@@ -141,26 +140,33 @@ class Client:
             positions[key].append(position)
 
         def deliver_to_all(call: Call, reply: Reply) -> None:
-            if call.request.schema and reply.usage.calls:
-                self._takes_schema[_schema_key(call.request)] = True
-            if warning := self._cut_prompts.warning(call.request, reply):
-                self.watch.notice(warning)
+            if reply.usage.calls:
+                self._learn_from(call, reply)
             for position in positions[call.key]:
                 deliver(position, reply)
 
         if isinstance(self._sender, BatchSender):
             self._sender.collect_earlier(calls)
-        answered, unanswered = None, []
+        unanswered = []
         for call in calls.values():
             reply = self._account.cache.get(call.key, self._account.meter.payer)
             if reply and call.may_reuse(reply):
-                answered = call
                 deliver_to_all(call, reply)
             else:
                 unanswered.append(call)
         if unanswered:
             self._account.refuse_if_hopeless(call.request for call in unanswered)
-            Delivery(unanswered, self._sender, answered, deliver_to_all).run()
+            some_answered = len(unanswered) < len(calls)
+            Delivery(
+                unanswered, self._sender, deliver_to_all, self._last_answered, some_answered
+            ).run()
+
+    def _learn_from(self, call: Call, reply: Reply) -> None:
+        self._last_answered = call
+        if call.request.schema:
+            self._takes_schema[_schema_key(call.request)] = True
+        if warning := self._cut_prompts.warning(call.request, reply):
+            self.watch.notice(warning)
 
     def _as_sent(self, request: Request) -> Request:
         if all(self._takes_schema.values()) or self._takes_schema.get(_schema_key(request), True):

@@ -57,7 +57,7 @@ class Request:
     """A run keeps the edition of the body that it began with, so that its cache still answers.
 
     Edition 2 tells the model of its schema where the server may not, and marks the system text
-    for OpenAI's prompt cache.
+    for the prompt cache of more models.
     """
 
     @property
@@ -79,6 +79,8 @@ class Request:
         """The same request, with its instructions ending in the format of the reply."""
         schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
         words = f"\n\nReply with JSON and nothing else. It must fit this JSON Schema:\n{schema}"
+        if (self.system or self.user).endswith(words):
+            return self
         if self.system:
             return replace(self, system=self.system + words)
         return replace(self, user=self.user + words)

@@ -1,54 +1,67 @@
 """Tells a rejection that belongs to one request from one that would hit them all."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from loop.errors import LoopError
 from loop.models.calls import Call, Sender
 from loop.models.failures import RequestRejected
-from loop.models.messages import Reply
+from loop.models.messages import RejectionCause, Reply
 
 # So many rejections before the first reply mean that the server takes nothing.
 _MOST_EXPLAINED = 20
 _MOST_UNEXPLAINED = 3
 
+# For when it hits nearly every row.
+ADVICE: dict[RejectionCause, str] = {
+    "filtered": "Look in the prompt for what sets off the server's content filter",
+    "too_long": "Give the model a longer context, or shorten the prompt",
+    "rejected": "Check --model, and the settings under [reply] in task.toml",
+}
 
+
+class AllRejected(LoopError):
+    """The server blames the text of every request, so the cause is in what they share."""
+
+
+@dataclass
 class Delivery:
     """Gets each call a reply, in which a rejection of that call alone stands for one."""
 
-    def __init__(
-        self,
-        calls: list[Call],
-        sender: Sender,
-        answered: Call | None,
-        deliver: Callable[[Call, Reply], None],
-    ) -> None:
-        """`answered` is a call of the same kind that the cache holds a reply to."""
-        self._calls = calls
-        self._sender = sender
-        self._answered = answered
-        self._deliver = deliver
-        self._rejected: list[tuple[Call, RequestRejected]] = []
+    calls: list[Call]
+    sender: Sender
+    deliver: Callable[[Call, Reply], None]
+    control: Call | None
+    """The last call that the server answered. Sent again, it shows whether the server works."""
+    some_answered: bool
+    """Of the requests that these calls came with."""
+    _rejected: list[tuple[Call, RequestRejected]] = field(default_factory=list)
 
     def run(self) -> None:
-        self._sender.send(self._calls, self._receive)
-        if doubtful := [each for each in self._rejected if not each[1].is_explained]:
+        self.sender.send(self.calls, self._receive)
+        if doubtful := self._unexplained():
             # An account or a server that broke in mid-pass gives the same errors, for every row.
-            if self._answered is None:
+            if self.control is None or (not self.some_answered and len(self.calls) > 1):
                 raise doubtful[0][1]
             self._rejected = [each for each in self._rejected if each[1].is_explained]
-            self._sender.send([call for call, _ in doubtful], self._receive)
-            self._confirm_server_works(self._answered)
+            self.sender.send([call for call, _ in doubtful], self._receive)
+            if self._unexplained():
+                self.sender.send(
+                    [replace(self.control, usable=lambda _: False)], _raise_if_rejected
+                )
         for call, rejection in self._rejected:
-            self._deliver(call, rejection.as_reply())
+            self.deliver(call, rejection.as_reply())
+
+    def _unexplained(self) -> list[tuple[Call, RequestRejected]]:
+        return [each for each in self._rejected if not each[1].is_explained]
 
     def _receive(self, call: Call, outcome: Reply | RequestRejected) -> None:
         if isinstance(outcome, Reply):
-            self._answered = call
-            self._deliver(call, outcome)
+            self.control, self.some_answered = call, True
+            self.deliver(call, outcome)
             return
         self._rejected.append((call, outcome))
-        if self._answered is None:
+        if not self.some_answered:
             self._stop_if_all_are_rejected(outcome)
 
     def _stop_if_all_are_rejected(self, last: RequestRejected) -> None:
@@ -57,23 +70,17 @@ class Delivery:
         ):
             raise last
         if self._first_rejected(_MOST_EXPLAINED):
-            advice = "Look in the prompt for what sets off the server's content filter"
-            if last.cause == "too_long":
-                advice = "Give the model a longer context, or shorten the prompt"
-            raise LoopError(
+            raise AllRejected(
                 f"the server rejected each of the first {_MOST_EXPLAINED} requests "
-                f"({last.reason}). {advice}"
+                f"({last.reason}). {ADVICE[last.cause]}"
             )
 
     def _first_rejected(self, count: int) -> bool:
         """By the order of sending, since rejections come back sooner than replies."""
         rejected = {call.key for call, _ in self._rejected}
-        return len(self._calls) >= count and all(c.key in rejected for c in self._calls[:count])
+        return len(self.calls) >= count and all(c.key in rejected for c in self.calls[:count])
 
-    def _confirm_server_works(self, answered: Call) -> None:
-        def raise_if_rejected(_: Call, outcome: Reply | RequestRejected) -> None:
-            if isinstance(outcome, RequestRejected):
-                raise outcome
 
-        if any(not rejection.is_explained for _, rejection in self._rejected):
-            self._sender.send([replace(answered, usable=lambda _: False)], raise_if_rejected)
+def _raise_if_rejected(_: Call, outcome: Reply | RequestRejected) -> None:
+    if isinstance(outcome, RequestRejected):
+        raise outcome

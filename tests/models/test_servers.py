@@ -84,6 +84,11 @@ def test_newer_gpt_models_get_a_cache_breakpoint_after_the_prompt(api, name, edi
     assert ("prompt_cache_breakpoint" in json.dumps(api.calls[0].body["messages"][0])) == marked
 
 
+def test_claude_on_openrouter_gets_its_own_cache_mark(api):
+    ask("openai:anthropic/claude-sonnet-4.6", rows(1, edition=2))
+    assert api.calls[0].body["messages"][0]["content"][0]["cache_control"] == {"type": "ephemeral"}
+
+
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
 def test_thinking_is_no_answer_unless_the_answer_was_left_in_it(api, field):
     other = '{"topic": "b"}'
@@ -120,6 +125,10 @@ def test_cached_tokens_are_counted_once_under_any_name(api, reported, split):
 def test_a_servers_own_charge_is_the_cost(api):
     meter = Meter()
     assert reply_to(api, completion(SAID, cost=0.25), meter=meter).cost == meter.dollars == 0.25
+
+
+def test_a_fee_on_top_of_the_users_own_key_is_not_the_cost(api):
+    assert reply_to(api, completion(SAID, cost=0.01, is_byok=True)).cost is None
 
 
 def test_a_filtered_reply_without_a_message_is_a_refusal(api):

@@ -104,7 +104,7 @@ def test_a_stop_waits_for_the_calls_in_flight_and_says_so(api, stop):
         if call.user != "row 0":
             told.wait(30)
 
-    def stop_now(position, reply):
+    def stop_now(rows_done):
         cancel.set()
         if stop is KeyboardInterrupt:
             raise stop
@@ -113,7 +113,7 @@ def test_a_stop_waits_for_the_calls_in_flight_and_says_so(api, stop):
     watch = Watch(lambda event: notices.append(event.message) or told.set(), cancel)
     options = {"meter": meter, "concurrency": 4, "watch": watch}
     with open_client("anthropic", **options) as client, pytest.raises(stop):
-        client.complete(rows(100, system=""), inspect=stop_now)
+        client.complete(rows(100, system=""), stop_now)
     assert len(api.calls) == 4
     assert "waiting for the calls in flight (3)" in notices[0]
     assert meter.usage.tokens == stored_tokens() == api.billed_tokens
@@ -134,7 +134,7 @@ def test_a_second_interrupt_gives_up_the_calls_in_flight_and_says_so(api):
     api.before_reply = lambda call: call.user == "row 1" and released.wait(30)
     with open_client("anthropic", watch=Watch(interrupt_again)) as client:
         with pytest.raises(KeyboardInterrupt):
-            client.complete(rows(2, system=""), inspect=interrupt)
+            client.complete(rows(2, system=""), interrupt)
         released.set()
     assert "gave up the calls in flight (1)" in notices[1]
 

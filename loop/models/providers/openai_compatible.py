@@ -97,10 +97,8 @@ class OpenAICompatible:
         if not request.system:
             return []
         content: Any = request.system
-        # Without the mark, these models cache up to the row's text, so rows share nothing.
-        if request.edition > 1 and _gpt_version(self._model_id) >= _FIRST_GPT_WITH_BREAKPOINTS:
-            mark = {"mode": "explicit"}
-            content = [{"type": "text", "text": request.system, "prompt_cache_breakpoint": mark}]
+        if request.edition > 1 and (mark := _cache_mark(self._model_id)):
+            content = [{"type": "text", "text": request.system, **mark}]
         return [{"role": "system", "content": content}]
 
     def _current_models(self) -> str:
@@ -113,6 +111,15 @@ class OpenAICompatible:
         if self._hosted or not models:
             return f"If it is a retired model of OpenAI's, a current one is {CURRENT_MODEL}"
         return "The server has " + quotable(", ".join(f"openai:{each.id}" for each in models[:5]))
+
+
+def _cache_mark(model_id: str) -> dict[str, Any] | None:
+    """Without one at the end of the system text, these models' rows share no cached prefix."""
+    if _gpt_version(model_id) >= _FIRST_GPT_WITH_BREAKPOINTS:
+        return {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    if model_id.startswith("anthropic/claude"):  # On OpenRouter.
+        return {"cache_control": {"type": "ephemeral"}}
+    return None
 
 
 def _gpt_version(model_id: str) -> tuple[int, int]:
@@ -142,6 +149,8 @@ class _Usage(BaseModel):
     """DeepSeek's name for cached tokens."""
     cost: Any = None
     """OpenRouter's own charge, in dollars."""
+    is_byok: Any = False
+    """With the user's own upstream key, `cost` is only OpenRouter's fee."""
 
 
 class _Function(BaseModel):
@@ -220,4 +229,4 @@ def _charge(reported: Any) -> tuple[Usage | None, float | None]:
         cache_write_tokens=details.cache_write_tokens,
     )
     is_dollars = type(counts.cost) in (int, float) and 0 <= counts.cost < 1e6
-    return usage, float(counts.cost) if is_dollars else None
+    return usage, float(counts.cost) if is_dollars and not counts.is_byok else None
