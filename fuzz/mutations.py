@@ -58,7 +58,7 @@ def _mutate_bytes(content: bytes, other: bytes, random: Random) -> bytes:
             token * random.choice((2, 30, 3000)),
             random.randbytes(1),
             json.dumps(random.choice(_VALUES)).encode(),
-            content[start:end] * random.choice((2, 1000)),
+            content[start:end][:1000] * random.choice((2, 1000)),
             other[elsewhere : elsewhere + random.choice((4, 30, 300))],
         )
     )

@@ -1,5 +1,5 @@
 """The parsers, by name."""
 
-from fuzz.targets import evals, replies, tables
+from fuzz.targets import evals, replies, shipping, tables
 
-TARGETS = tables.TARGETS | replies.TARGETS | evals.TARGETS
+TARGETS = tables.TARGETS | replies.TARGETS | evals.TARGETS | shipping.TARGETS
