@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from fuzz.target import FIXTURES, ROOT, Target, saved
+from loop.api.evals import validate
 from loop.errors import LoopError
 from loop.evals.inputs.documents import digest_file
-from loop.evals.inputs.validate import validate
 
 _STARTER = ROOT / "loop" / "evals" / "starting" / "starter"
 _RUN = FIXTURES / "evals-1" / "promptops" / "runs" / "candidate"

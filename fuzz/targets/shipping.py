@@ -19,7 +19,7 @@ from loop.request_log.piles import group_by_prompt
 from loop.request_log.store import Entry, Metadata
 
 _PROMPT = {"id": "triage", "variables": {"text": {}}, "template": "Sort {{text}}"}
-_PACKAGE = json.dumps({"id": "all", "version": "1.2.3", "specs": [_PROMPT]}).encode()
+_PACKAGE = json.dumps({"id": "all", "specs": [_PROMPT]}).encode()
 _PROGRAM = b"""\
 import anthropic
 from . import app as other
