@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from loop.optimize.policies import POLICIES
-from loop.optimize.standing import best_iteration, standings
-from loop.optimize.stop import done_signal
 from loop.runlog.assemble import build_iteration, build_summary
+from loop.runlog.decisions import done_signal, next_parent
 from loop.runlog.derived import split_hash
 from loop.runlog.records import (
     AnyRecord,
-    Axis,
     AxisAnswers,
     Failure,
     Iteration,
@@ -22,6 +19,7 @@ from loop.runlog.records import (
     Split,
     Usage,
 )
+from loop.runlog.setup import AxisSettings
 
 _SHARES: dict[Split, float] = {"A": 0.5, "B": 0.2, "C": 0.3}
 _TONES = ["calm", "urgent"]
@@ -49,8 +47,8 @@ class MadeUpRun:
             iteration_cap=edits,
             start_prompt=f"Name the topic.\n\n{definitions}\n\n{_FROZEN}\n\nAnswer in JSON.\n",
             axes={
-                "topic": Axis(role="primary", labels=self._labels),
-                "tone": Axis(role="guardrail", labels=_TONES, frozen_block="Tone rules:"),
+                "topic": AxisSettings(role="primary", labels=self._labels),
+                "tone": AxisSettings(role="guardrail", labels=_TONES, frozen_block="Tone rules:"),
             },
             rows=self._rows,
             split_hashes={split: split_hash(rows) for split, rows in self._rows.items()},
@@ -63,7 +61,7 @@ class MadeUpRun:
         steps: list[Iteration] = []
         while not steps or not steps[-1].done_signal:
             steps.append(self._iteration(steps))
-        summary = build_summary(steps, best_iteration(standings(steps)), steps[-1].done_signal)
+        summary = build_summary(steps, steps[-1].done_signal)
         records: list[AnyRecord] = [self.metadata, *steps, summary]
         path.write_bytes(b"".join(r.model_dump_json().encode() + b"\n" for r in records))
         return path
@@ -82,8 +80,8 @@ class MadeUpRun:
         ]
 
     def _iteration(self, steps: Sequence[Iteration]) -> Iteration:
-        metadata, policy = self.metadata, POLICIES[self.metadata.policy or "last"]
-        parent = steps[policy(standings(steps), metadata.seed or 0)] if steps else None
+        metadata = self.metadata
+        parent = steps[next_parent(metadata, steps)] if steps else None
         step = build_iteration(
             metadata,
             len(steps),
@@ -96,14 +94,7 @@ class MadeUpRun:
             seconds=2.0,
             **(self._proposal(parent) if parent else {}),
         )
-        signal = done_signal(
-            standings([*steps, step]),
-            target=metadata.target,
-            plateau=metadata.plateau,
-            budgets=metadata,
-            tokens_spent=step.tokens_spent or 0,
-            cost=0.25 * (len(steps) + 1),
-        )
+        signal = done_signal(metadata, [*steps, step], metadata)
         return step.model_copy(update={"done_signal": signal})
 
     def _edited(self, prompt: str) -> str:

@@ -1,6 +1,7 @@
 """How long work tells its caller what is happening, and how the caller calls it off."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -36,6 +37,12 @@ class Watch:
 
     def notice(self, text: str) -> None:
         self.tell("notice", text)
+
+    def warn(self, text: str) -> None:
+        """A notice that must not go unseen, even by a caller who is not listening."""
+        if self.on_event is None:
+            warnings.warn(text, stacklevel=3)
+        self.notice(text)
 
     def working(self, purpose: str, total: int | None = None) -> None:
         """A stretch of work begins, of `total` steps if that is known."""

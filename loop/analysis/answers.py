@@ -1,61 +1,73 @@
-"""The primary axis's true labels and answers, and the descent of prompts, as a log holds them."""
+"""The primary axis's true labels and answers, as a log holds them."""
 
 from dataclasses import dataclass
 
-from loop.metrics.classification import Answers
-from loop.optimize.standing import best_iteration, standings
+from loop.axes.axis import Axis
+from loop.metrics.comparison import compare
+from loop.metrics.counts import Answers, Counts, Value
+from loop.metrics.intervals import PairedChange
+from loop.metrics.objective import Objective
+from loop.runlog.derived import truth_of
 from loop.runlog.reader import RunLog
-from loop.runlog.records import SPLITS, Iteration, Row, Split
+from loop.runlog.records import Row, Split
 
 
 @dataclass(frozen=True)
 class AnswerSheet:
-    """One split's rows, and every iteration's answers to them."""
+    """One split's scored rows, and the answers of each iteration that was scored on it."""
 
     rows: list[Row]
-    truth: list[str]
-    answers: list[Answers]
+    axis: Axis
+    objective: Objective
+    truth: list[Value]
+    answers: dict[int, Answers]
+
+    def counts(self, iteration: int) -> Counts:
+        return Counts.of(self.axis, self.truth, self.answers[iteration])
 
     def right(self, iteration: int) -> int:
-        return sum(map(_same, self.truth, self.answers[iteration]))
+        return sum(map(self.axis.is_right, self.truth, self.answers[iteration]))
 
     def fixed(self, before: int, after: int) -> list[int]:
         """Indexes of the rows that were wrong and became right. Swap the two for broken rows."""
-        triples = zip(self.truth, self.answers[before], self.answers[after], strict=True)
-        return [index for index, (label, old, new) in enumerate(triples) if old != label == new]
+        return self.axis.fixed(self.truth, self.answers[before], self.answers[after])
+
+    def confusions(self, iteration: int) -> dict[str, int]:
+        return self.axis.confusion_counts(self.truth, self.answers[iteration])
+
+    def change(self, before: int, after: int) -> PairedChange:
+        """Of the objective, with its 95% interval."""
+        if before == after:
+            return PairedChange(0.0, 0.0, 0.0, 0.0)
+        groups = [row.group or at for at, row in enumerate(self.rows)]
+        return compare(
+            self.truth, self.answers[before], self.answers[after], self.objective, groups
+        )
+
+    def only(self, indexes: list[int]) -> "AnswerSheet":
+        answers: dict[int, Answers] = {
+            iteration: [given[at] for at in indexes] for iteration, given in self.answers.items()
+        }
+        rows, truth = [self.rows[at] for at in indexes], [self.truth[at] for at in indexes]
+        return AnswerSheet(rows, self.axis, self.objective, truth, answers)
 
 
 def answer_sheets(log: RunLog) -> dict[Split, AnswerSheet]:
     """Empty for a log without predictions."""
-    rows, axis = log.metadata.rows, log.metadata.primary_axis
-    if not (rows and axis and log.has_predictions):
+    if not log.has_predictions:
         return {}
+    axis, objective = log.metadata.open_primary_axis(), log.metadata.open_objective()
     return {
         split: AnswerSheet(
-            rows[split],
-            [row.labels[axis] for row in rows[split]],
-            [step.predictions[split][axis] for step in log.iterations if step.predictions],
+            rows,
+            axis,
+            objective,
+            truth_of(rows, axis),
+            {
+                step.iteration: step.predictions[split][axis.name]
+                for step in log.iterations
+                if step.predictions and split in step.predictions
+            },
         )
-        for split in SPLITS
+        for split, rows in log.metadata.scored_rows.items()
     }
-
-
-def chosen_iteration(log: RunLog) -> int:
-    return best_iteration(standings(log.iterations))
-
-
-def compared_with(step: Iteration) -> int:
-    """The parent, or the iteration before where the log names none."""
-    return max(0, step.iteration - 1) if step.parent is None else step.parent
-
-
-def lineage(log: RunLog, iteration: int) -> list[int]:
-    """The iterations from the baseline to this one, each built on the one before."""
-    line = [iteration]
-    while line[-1]:
-        line.append(compared_with(log.iterations[line[-1]]))
-    return line[::-1]
-
-
-def _same(label: str, answer: str | None) -> bool:
-    return label == answer

@@ -2,17 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
 
 from loop.analysis.answers import AnswerSheet
-from loop.metrics.f1_change import macro_f1_change, rows_to_settle
+from loop.axes.axis import labels_in
 from loop.metrics.intervals import PairedChange, mcnemar, wilson
+from loop.metrics.power import rows_to_settle
 
-Verdict = Literal["improved", "worse", "no_detectable_change", "not_measurable"]
 Interval = tuple[float, float]
-
-# Fixed, so that a run's own seed cannot be chosen to flatter it.
-SEED = 0
 
 
 @dataclass(frozen=True)
@@ -26,7 +22,7 @@ class Accuracy:
 class Comparison:
     n: int
     change: PairedChange
-    """Of macro-F1."""
+    """Of the objective."""
     baseline_accuracy: Accuracy
     best_accuracy: Accuracy
     fixed: int
@@ -43,28 +39,16 @@ class NoiseFloor:
     rarest_label: str
     rarest_label_rows: int
     rarest_row_worth: float
-    """About what one row of the rarest label moves macro-F1 by."""
+    """About what one row of the rarest label moves a mean over the labels by."""
     rows_to_settle: int | None
     """`None` when nothing changed."""
 
 
-def change_from_baseline(sheet: AnswerSheet, iteration: int) -> PairedChange:
-    if iteration == 0:
-        return PairedChange(0.0, 0.0, 0.0, 0.0)
-    return macro_f1_change(sheet.truth, sheet.answers[0], sheet.answers[iteration], SEED)
-
-
-def verdict_of(change: PairedChange) -> Verdict:
-    if change.low > 0:
-        return "improved"
-    return "worse" if change.high < 0 else "no_detectable_change"
-
-
-def compare(sheet: AnswerSheet, best: int, *, optimistic: bool) -> Comparison:
+def compare_split(sheet: AnswerSheet, best: int, *, optimistic: bool) -> Comparison:
     fixed, broken = len(sheet.fixed(0, best)), len(sheet.fixed(best, 0))
     return Comparison(
         n=len(sheet.rows),
-        change=change_from_baseline(sheet, best),
+        change=sheet.change(0, best),
         baseline_accuracy=_accuracy(sheet, 0),
         best_accuracy=_accuracy(sheet, best),
         fixed=fixed,
@@ -75,13 +59,13 @@ def compare(sheet: AnswerSheet, best: int, *, optimistic: bool) -> Comparison:
 
 
 def noise_floor(sheet: AnswerSheet, change: PairedChange) -> NoiseFloor:
-    support = Counter(sheet.truth)
-    rarest = min(sorted(support), key=support.__getitem__)
+    support = Counter(label for value in sheet.truth for label in labels_in(value))
+    rarest = min(sorted(support), key=support.__getitem__, default="")
     return NoiseFloor(
         row_worth=1 / len(sheet.rows),
         rarest_label=rarest,
         rarest_label_rows=support[rarest],
-        rarest_row_worth=1 / (len(support) * support[rarest]),
+        rarest_row_worth=1 / max(1, len(support) * support[rarest]),
         rows_to_settle=rows_to_settle(change, len(sheet.rows)),
     )
 

@@ -8,8 +8,8 @@ from math import ceil
 
 import numpy as np
 
-from loop.runlog.prompt_text import text_key, words
 from loop.runlog.records import SPLITS, Row, Split
+from loop.words import text_key, words
 
 # Of the distinct words in either of two texts, the share that must be in both.
 NEAR = 0.8

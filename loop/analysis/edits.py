@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from loop.analysis.answers import AnswerSheet, compared_with
-from loop.runlog.derived import confusion_stats
+from loop.analysis.answers import AnswerSheet
+from loop.runlog.decisions import compared_with
 from loop.runlog.records import Iteration, Split
 
 
@@ -24,14 +24,18 @@ class Edit:
     parent: int
     summary: str | None
     splits: dict[Split, Effect]
-    """Empty for a log without predictions."""
+    """Those on which both it and its parent have predictions."""
     failures_read: int
     failures_fixed: int | None
 
 
 def edit_of(step: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Edit:
     parent = compared_with(step)
-    effects = {split: _effect(sheet, parent, step.iteration) for split, sheet in sheets.items()}
+    effects = {
+        split: _effect(sheet, parent, step.iteration)
+        for split, sheet in sheets.items()
+        if {parent, step.iteration} <= sheet.answers.keys()
+    }
     read = {failure.id for failure in step.failures_read}
     return Edit(
         iteration=step.iteration,
@@ -44,8 +48,8 @@ def edit_of(step: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Edit:
 
 
 def _effect(sheet: AnswerSheet, before: int, after: int) -> Effect:
-    change = Counter(confusion_stats(sheet.truth, sheet.answers[after]))
-    change.subtract(confusion_stats(sheet.truth, sheet.answers[before]))
+    change = Counter(sheet.confusions(after))
+    change.subtract(sheet.confusions(before))
     ranked = sorted(change.items(), key=lambda item: (-abs(item[1]), item[0]))
     return Effect(
         fixed=[sheet.rows[index].id for index in sheet.fixed(before, after)],

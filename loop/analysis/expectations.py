@@ -1,17 +1,31 @@
 """What each field of a log must be, given the rest. The engine's own functions say so."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loop.optimize.policies import POLICIES
-from loop.optimize.standing import best_iteration, standings
-from loop.optimize.stop import done_signal
+from loop.metrics.counts import Value
+from loop.metrics.measures import DEFAULT_MEASURE
+from loop.placeholders import placeholders
+from loop.rules.frozen import keeps_block
+from loop.rules.policies import POLICIES
 from loop.runlog import derived
-from loop.runlog.assemble import build_iteration, build_summary, total_cost
-from loop.runlog.dialects import FORMAT_1
-from loop.runlog.prompt_text import frozen_span
+from loop.runlog.assemble import build_held_out, build_iteration, build_summary, with_held_out
+from loop.runlog.decisions import done_signal, next_parent
+from loop.runlog.dialects import NATIVE
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Budgets, Iteration, RunMetadata, RunSummary
+from loop.runlog.records import (
+    AxisAnswers,
+    Budgets,
+    HeldOutPass,
+    Iteration,
+    OutsideProposal,
+    Row,
+    RunMetadata,
+    RunResumed,
+    RunSummary,
+    Split,
+    Unanswered,
+)
 
 
 class Expectation(NamedTuple):
@@ -29,7 +43,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
     history: list[Iteration] = []
     stopped = None
     for line, record in log.records.items():
-        found: Iterator[Expectation]
+        found: Iterator[Expectation] = iter(())
         if isinstance(record, RunMetadata):
             found = _of_metadata(record)
         elif isinstance(record, Iteration):
@@ -38,11 +52,14 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
             stopped = record.done_signal
             found = _of_iteration(log, history, budgets)
         elif isinstance(record, RunSummary):
-            stopped = record.done_signal
+            stopped, best = record.done_signal, record.best_iteration
+            history[best] = with_held_out(history[best], record.held_out)
             found = _of_summary(log, record, history, budgets)
+        elif isinstance(record, RunResumed):
+            budgets = record
+            stopped = done_signal(metadata, history, budgets) if history else None
         else:
-            budgets, found = record, iter(())
-            stopped = _signal(metadata, history, budgets) if history else None
+            found = iter([Expectation("iteration", record.iteration, len(history))])
         yield from ((line, expectation) for expectation in found)
 
 
@@ -66,67 +83,94 @@ def _of_iteration(
     if step.iteration == 0:
         yield Expectation("prompt", step.prompt, metadata.start_prompt, "is not the start_prompt")
     elif metadata.policy:
-        chosen = POLICIES[metadata.policy](standings(history[:-1]), metadata.seed or 0)
-        yield Expectation("parent", step.parent, chosen)
-    if log.dialect is not FORMAT_1:
+        yield Expectation("parent", step.parent, next_parent(metadata, history[:-1]))
+    if log.dialect is not NATIVE:
         return
     yield _holds("parent", parent is not None or step.iteration == 0, "an edit needs one")
     diff = derived.prompt_diff(parent.prompt, step.prompt) if parent else None
     problem = "is not the diff from the parent's prompt to this prompt"
     yield Expectation("prompt_diff", step.prompt_diff or None, diff or None, problem)
-    yield _holds(
-        "predictions",
-        bool(step.predictions) == bool(history[0].predictions),
-        "only some iterations have them",
-    )
+    is_alike = bool(step.predictions) == bool(history[0].predictions)
+    yield _holds("predictions", is_alike, "only some iterations have them")
+    if metadata.held_out == "end" and step.iteration:
+        yield _holds("scores.C", "C" not in step.scores, "was to be scored only at the end")
     if step.predictions:
         yield from _of_answers(metadata, step, parent)
     if metadata.policy:
-        yield from _of_frozen_blocks(metadata, step)
+        yield from _of_prompt(log, step)
         yield from _of_tokens(history)
-        yield Expectation("done_signal", step.done_signal, _signal(metadata, history, budgets))
+        yield Expectation("done_signal", step.done_signal, done_signal(metadata, history, budgets))
 
 
 def _of_answers(
     metadata: RunMetadata, step: Iteration, parent: Iteration | None
 ) -> Iterator[Expectation]:
     assert step.predictions
-    for split, by_axis in step.predictions.items():
-        for name, answers in by_axis.items():
-            allowed = {None, *metadata.axes[name].labels} if name in metadata.axes else set()
-            field, problem = f"predictions.{split}.{name}", "holds an answer outside the labels"
-            yield _holds(field, allowed.issuperset(answers), problem)
+    yield from _of_predictions(metadata, step.predictions, step.unanswered)
     rebuilt = build_iteration(metadata, step.iteration, parent, step.prompt, step.predictions)
     for field in ("scores", "guardrails", "region_guardrail", "confusion_stats"):
         yield Expectation(field, getattr(step, field), getattr(rebuilt, field))
     failures = _failures(metadata, parent)
     for index, read in enumerate(step.failures_read):
         genuine = any(
-            text.startswith(read.text_snippet or "")
-            and read.true_label in (None, label)
+            row.text.startswith(read.text_snippet or "")
+            and read.true_label in (None, row.labels[metadata.primary_axis or ""])
             and read.predicted_label == answer
-            for text, label, answer in failures.get(read.id, ())
+            for row, answer in failures.get(read.id, ())
         )
         yield _holds(f"failures_read.{index}", genuine, "is not a failure of the parent on A")
 
 
+def _of_predictions(
+    metadata: RunMetadata, predictions: Mapping[Split, AxisAnswers], unanswered: list[Unanswered]
+) -> Iterator[Expectation]:
+    axes, rows = metadata.open_axes(), metadata.scored_rows
+    for split, by_axis in predictions.items():
+        for name, answers in by_axis.items():
+            given = [answer for answer in answers if answer is not None]
+            is_known = name in axes and all(map(axes[name].holds, given))
+            yield _holds(
+                f"predictions.{split}.{name}", is_known, "holds an answer outside the labels"
+            )
+    blank = {
+        (split, row.id)
+        for split, by_axis in predictions.items()
+        for row, answer in zip(rows[split], by_axis[next(iter(axes))], strict=True)
+        if answer is None
+    }
+    named = {(row.split, row.id) for row in unanswered}
+    yield _holds("unanswered", named <= blank, "names a row that has an answer")
+
+
 def _failures(
     metadata: RunMetadata, step: Iteration | None
-) -> dict[str, list[tuple[str, str, str | None]]]:
-    """Text, label and answer of A's wrong rows, by id."""
-    failures: dict[str, list[tuple[str, str, str | None]]] = {}
-    if step and step.predictions and metadata.rows and (axis := metadata.primary_axis):
-        for row, answer in zip(metadata.rows["A"], step.predictions["A"][axis], strict=True):
-            if answer != row.labels[axis]:
-                failures.setdefault(row.id, []).append((row.text, row.labels[axis], answer))
+) -> dict[str, list[tuple[Row, Value | None]]]:
+    """A's wrong rows with their answers, by id."""
+    failures: dict[str, list[tuple[Row, Value | None]]] = {}
+    if step and step.predictions:
+        axis = metadata.open_primary_axis()
+        answers = step.predictions["A"][axis.name]
+        for row, answer in zip(metadata.scored_rows["A"], answers, strict=True):
+            if not axis.is_right(row.labels[axis.name], answer):
+                failures.setdefault(row.id, []).append((row, answer))
     return failures
 
 
-def _of_frozen_blocks(metadata: RunMetadata, step: Iteration) -> Iterator[Expectation]:
+def _of_prompt(log: RunLog, step: Iteration) -> Iterator[Expectation]:
+    metadata = log.metadata
     for name, axis in metadata.axes.items():
-        if axis.frozen_block and (span := frozen_span(metadata.start_prompt, axis.frozen_block)):
-            kept = metadata.start_prompt[slice(*span)] in step.prompt
+        if axis.frozen_block:
+            kept = keeps_block(metadata.start_prompt, step.prompt, axis.frozen_block)
             yield _holds("prompt", kept, f"does not keep the frozen block of {name}")
+    if metadata.prompt_is_message:
+        kept = placeholders(step.prompt) == placeholders(metadata.start_prompt)
+        yield _holds("prompt", kept, "does not keep the start prompt's placeholders")
+    # Of several candidates, the winner may be a merge that nobody proposed.
+    if metadata.blindness_is_declared and metadata.candidates == 1 and step.iteration:
+        told = (
+            p.revised_prompt for p in log.every(OutsideProposal) if p.iteration == step.iteration
+        )
+        yield _holds("prompt", step.prompt in told, "is not among the logged proposals")
 
 
 def _of_tokens(history: Sequence[Iteration]) -> Iterator[Expectation]:
@@ -135,48 +179,60 @@ def _of_tokens(history: Sequence[Iteration]) -> Iterator[Expectation]:
         yield Expectation("tokens_spent", step.tokens_spent, before + step.usage.tokens)
 
 
-def _signal(metadata: RunMetadata, history: Sequence[Iteration], budgets: Budgets) -> str | None:
-    return done_signal(
-        standings(history),
-        target=metadata.target,
-        plateau=metadata.plateau,
-        budgets=budgets,
-        tokens_spent=history[-1].tokens_spent or 0,
-        cost=total_cost(history),
-    )
-
-
 def _of_summary(
     log: RunLog, summary: RunSummary, history: Sequence[Iteration], budgets: Budgets
 ) -> Iterator[Expectation]:
-    rebuilt = build_summary(history, best_iteration(standings(history)), summary.done_signal)
-    fields = ["best_iteration", "final_iteration", "delta_macro_f1"]
-    if log.dialect is FORMAT_1 or summary.overfitting_gap_a_vs_c is not None:
+    metadata, rebuilt = log.metadata, build_summary(history, summary.done_signal)
+    yield Expectation("best_iteration", summary.best_iteration, rebuilt.best_iteration)
+    yield _holds(
+        "held_out", "C" in history[summary.best_iteration].scores, "the winner has no score on C"
+    )
+    if summary.held_out:
+        yield from _of_held_out(metadata, summary.held_out)
+    fields = ["final_iteration", "delta_macro_f1"]
+    if summary.delta_objective or metadata.objective.name != DEFAULT_MEASURE:
+        fields.append("delta_objective")
+    if log.dialect is NATIVE or summary.overfitting_gap_a_vs_c is not None:
         fields.append("overfitting_gap_a_vs_c")
     for field in fields:
         yield Expectation(field, getattr(summary, field), getattr(rebuilt, field))
-    signal = (
-        _signal(log.metadata, history, budgets) if log.metadata.policy else history[-1].done_signal
-    )
+    signal = done_signal(metadata, history, budgets) if metadata.policy else history[-1].done_signal
     if signal:
         yield Expectation("done_signal", summary.done_signal, signal)
-    elif log.metadata.policy:
+    elif metadata.policy:
         problem = "does not follow from the scores, the budgets or the rejected proposals"
-        justified = _stopped_midway(log.metadata, summary, history, budgets)
-        yield _holds("done_signal", justified, problem)
+        yield _holds("done_signal", _stopped_midway(metadata, summary, history, budgets), problem)
+    yield from _of_totals(summary, rebuilt, may_be_more=not signal)
+
+
+def _of_totals(
+    summary: RunSummary, rebuilt: RunSummary, may_be_more: bool
+) -> Iterator[Expectation]:
+    """A round that was cut short, like the winner's pass over C, has no iteration to show."""
+    unfinished = summary.unfinished_usage.tokens if summary.unfinished_usage else 0
+    if summary.unfinished_usage and rebuilt.total_tokens_spent is not None:
+        total = rebuilt.total_tokens_spent + unfinished
+        yield Expectation("total_tokens_spent", summary.total_tokens_spent, total)
     for field in ("total_tokens_spent", "total_cost"):
         logged, least = getattr(summary, field), getattr(rebuilt, field)
-        # A round that was cut short spent something, and has no iteration to show for it.
-        if logged is not None and least is not None and (signal or logged < least):
+        is_exact = not (may_be_more or unfinished)
+        if logged is not None and least is not None and (is_exact or logged < least):
             yield Expectation(field, logged, least)
+
+
+def _of_held_out(metadata: RunMetadata, on_c: HeldOutPass) -> Iterator[Expectation]:
+    yield from _of_predictions(metadata, {"C": on_c.predictions}, on_c.unanswered)
+    rebuilt = build_held_out(metadata, on_c.predictions)
+    for field in ("score", "guardrails"):
+        yield Expectation(f"held_out.{field}", getattr(on_c, field), getattr(rebuilt, field))
 
 
 def _stopped_midway(
     metadata: RunMetadata, summary: RunSummary, history: Sequence[Iteration], budgets: Budgets
 ) -> bool:
     if summary.done_signal == "proposer_failed":
-        chosen = POLICIES[metadata.policy or ""](standings(history), metadata.seed or 0)
-        return bool(summary.rejected_proposals) or not _failures(metadata, history[chosen])
+        parent = history[next_parent(metadata, history)]
+        return bool(summary.rejected_proposals) or not _failures(metadata, parent)
     spent, budget = {
         "budget_tokens": (summary.total_tokens_spent, budgets.token_budget),
         "budget_cost": (summary.total_cost, budgets.cost_budget),

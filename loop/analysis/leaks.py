@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from loop.analysis.duplicates import Duplicate, cross_split_duplicates
-from loop.runlog.prompt_text import COPIED_RUN, CopyFinder, text_key, words
+from loop.rules.copies import COPIED_RUN, CopyFinder
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Iteration, Row, Split
+from loop.runlog.records import Iteration, ProposalRequest, Rejection, Row, Split
+from loop.words import text_key, words
 
 # This many runs of `COPIED_RUN` words make twelve words in a row: part of a row, leaked.
 _RUNS_OF_A_PART = 5
@@ -40,7 +41,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Audit:
+class LeakAudit:
     requests_checked: int
     requests_missing: int
     """Edits whose request is not in the log."""
@@ -51,14 +52,14 @@ class Audit:
     copies: list[Copy]
 
 
-def audit(log: RunLog, best: int) -> Audit | None:
+def audit_leaks(log: RunLog, best: int) -> LeakAudit | None:
     """`None` for a log without rows."""
     rows = log.metadata.rows
     if not rows:
         return None
     requests = list(_requests(log))
     leaks, coincidences = _sightings(log, rows, requests)
-    return Audit(
+    return LeakAudit(
         requests_checked=len(requests),
         requests_missing=sum(not step.proposer_request for step in log.iterations[1:]),
         leaks=leaks,
@@ -69,9 +70,14 @@ def audit(log: RunLog, best: int) -> Audit | None:
 
 
 def _requests(log: RunLog) -> Iterator[tuple[int, str, str]]:
+    answered = {step.proposer_request for step in log.iterations}
+    answered |= {rejection.proposer_request for rejection in _rejections(log)}
     for line, record in log.records.items():
         if isinstance(record, Iteration) and record.proposer_request:
             yield line, "proposer_request", record.proposer_request
+        # An answered request is logged again, with what came of it.
+        if isinstance(record, ProposalRequest) and record.request not in answered:
+            yield line, "request", record.request
         for index, rejection in enumerate(getattr(record, "rejected_proposals", [])):
             if request := rejection.proposer_request:
                 yield line, f"rejected_proposals.{index}.proposer_request", request
@@ -108,10 +114,15 @@ def _sightings(
     )
 
 
+def _rejections(log: RunLog) -> list[Rejection]:
+    return [r for record in log.records.values() for r in getattr(record, "rejected_proposals", [])]
+
+
 def _prompts(log: RunLog) -> list[str]:
     """Every prompt, the longest first."""
-    rejected = (r for x in log.records.values() for r in getattr(x, "rejected_proposals", []))
-    texts = {step.prompt for step in log.iterations} | {r.prompt for r in rejected if r.prompt}
+    texts = {step.prompt for step in log.iterations} | {
+        r.prompt for r in _rejections(log) if r.prompt
+    }
     return sorted(texts, key=lambda text: (-len(text), text))
 
 

@@ -1,24 +1,24 @@
 """Rows of A and B whose label the classifier disputes under nearly every prompt."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 
 from loop.analysis.answers import AnswerSheet
+from loop.axes.axis import shown
+from loop.metrics.counts import Value
 from loop.runlog.records import Iteration, Split
+from loop.spreadsheets import csv_bytes
 
 NEARLY_ALL = 0.8
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 @dataclass(frozen=True)
 class Suspect:
     split: Split
     id: str
-    label: str
-    suggested_label: str
+    label: Value
+    suggested_label: Value
     votes: int
     """The iterations that gave the suggested label."""
     iterations: int
@@ -38,10 +38,12 @@ def suspect_labels(
     splits: tuple[Split, ...] = ("A", "B")
     for split in splits:
         sheet = sheets[split]
-        by_row = zip(*sheet.answers, strict=True)
+        by_row = zip(*sheet.answers.values(), strict=True)
         for row, label, answers in zip(sheet.rows, sheet.truth, by_row, strict=True):
-            ((answer, votes),) = Counter(answers).most_common(1)
-            if answer is not None and answer != label and votes / len(steps) >= NEARLY_ALL:
+            ((commonest, votes),) = Counter(map(shown, answers)).most_common(1)
+            answer = next(answer for answer in answers if shown(answer) == commonest)
+            is_disputed = answer is not None and not sheet.axis.is_right(label, answer)
+            if is_disputed and votes / len(steps) >= NEARLY_ALL:
                 times_read = read[row.id] if split == "A" else 0
                 suspects.append(
                     Suspect(split, row.id, label, answer, votes, len(steps), times_read, row.text)
@@ -50,15 +52,5 @@ def suspect_labels(
 
 
 def suspects_csv(suspects: Sequence[Suspect]) -> bytes:
-    """With the byte order mark that makes a spreadsheet read UTF-8."""
-    table = io.StringIO()
-    writer = csv.writer(table, quoting=csv.QUOTE_ALL)
-    writer.writerow(field.name for field in fields(Suspect))
-    writer.writerows(map(_inert, astuple(suspect)) for suspect in suspects)
-    return table.getvalue().encode("utf-8-sig")
-
-
-def _inert(value: object) -> str:
-    text = str(value)
-    is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
-    return f"'{text}" if is_formula else text
+    header = [field.name for field in fields(Suspect)]
+    return csv_bytes([header, *map(astuple, suspects)])

@@ -8,13 +8,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from loop.analysis.expectations import Expectation, expectations
-from loop.runlog.dialects import FORMAT_1
+from loop.results import Result
+from loop.runlog.dialects import NATIVE
 from loop.runlog.reader import RunLog
 
-CANNOT_PROVE = (
-    "It cannot prove that the named model really gave these answers, that the labels are right, "
-    "or that this run was the only one tried."
-)
 _LONGEST_SHOWN = 70
 
 
@@ -29,7 +26,7 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Result):
     """True when nothing in the log contradicts the rest."""
 
     mismatch: Mismatch | None
@@ -45,10 +42,13 @@ class Verification:
     def __bool__(self) -> bool:
         return self.ok
 
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok} | super().to_dict()
+
 
 def verify(log: RunLog) -> Verification:
     # Unversioned logs round each figure to three places.
-    tolerance = 1e-9 if log.dialect is FORMAT_1 else 2.1e-3
+    tolerance = 1e-9 if log.dialect is NATIVE else 2.1e-3
     mismatches = (
         Mismatch(line, field, problem)
         for line, expectation in expectations(log)
@@ -67,10 +67,14 @@ def _coverage(log: RunLog) -> dict[str, bool]:
     coverage = {
         "split hashes": log.metadata.rows is not None,
         "scores": log.has_predictions or not log.iterations,
-        "diffs": log.dialect is FORMAT_1,
+        "diffs": log.dialect is NATIVE,
         "parent choices": own_rules,
         "the stop decision": own_rules,
     }
+    if log.metadata.held_out == "end":
+        coverage["that C was scored only for the baseline and the winner"] = True
+    if log.metadata.sample:
+        coverage["the sample of A and B"] = True
     return coverage | ({"the best iteration": True, "the summary": True} if log.summary else {})
 
 

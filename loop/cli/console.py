@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from typing import Any
 
 from rich.console import Console
@@ -17,6 +18,14 @@ def plain(text: str) -> str:
 
 def say(text: str = "") -> None:
     out.print(plain(text))
+
+
+def say_verbatim(text: str) -> None:
+    """Byte for byte into a pipe or a file, since a program will take it as it is."""
+    if out.is_terminal or not hasattr(sys.stdout, "buffer"):
+        say(text)
+    else:
+        sys.stdout.buffer.write(text.encode())
 
 
 def warn(text: str) -> None:

@@ -6,18 +6,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from loop.cli.console import err, say, warn
 from loop.errors import LoopError
+from loop.events import Event
 from loop.models.budget import BudgetReached
 from loop.models.prices import prices_date
 from loop.models.retry import Outage
 from loop.optimize.forecast import Estimate, Forecast
-from loop.optimize.observer import Observer
-from loop.runlog.records import SPLITS, Iteration, RunMetadata
+from loop.present.numbers import count, listing, score
+from loop.present.wording import cause_in_words
+from loop.runlog.records import SPLITS
 
 _COLUMNS = "{:>4}  {:>5}  {:>5}  {:>5}  {:>9}  {:>9}  {}"
 _LONGEST_EDIT = 120
@@ -51,9 +54,13 @@ def forecast_lines(forecast: Forecast) -> list[str]:
     ]
 
 
-class RunDisplay(Observer):
-    def __init__(self) -> None:
+class Display:
+    """Shows the events of long work. Its table of scores goes to stdout, unless set aside."""
+
+    def __init__(self, aside: bool = False) -> None:
         self.log: Path | None = None
+        self._print = warn if aside else say
+        self._has_header = False
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -66,58 +73,59 @@ class RunDisplay(Observer):
         )
         self._task = self._bar.add_task("")
 
-    def notice(self, text: str) -> None:
-        warn(f"notice: {text}")
-
-    def planned(self, metadata: RunMetadata, forecast: Forecast | None) -> None:
-        sizes = ", ".join(f"{split} {len(rows):,}" for split, rows in (metadata.rows or {}).items())
-        warn(f"{metadata.task} on {metadata.model}, macro-F1 of {metadata.primary_axis} ({sizes})")
-        if metadata.model_note:
-            warn(metadata.model_note)
-        for notice in metadata.notices:
-            self.notice(notice)
-        if metadata.target and metadata.target > 1:
-            self.notice("macro-F1 is at most 1, so the target will never be reached")
-        if forecast:
-            warn("\n".join(forecast_lines(forecast)))
-
-    def writing(self, log: Path) -> None:
-        self.log = log
-
-    def working(self, purpose: str, rows: int | None) -> None:
-        self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(purpose, total=rows)
-        self._bar.start()
-
-    def advance(self, rows: int) -> None:
-        self._bar.advance(self._task, rows)
-
-    def scored(self, iteration: Iteration) -> None:
-        self.clear()
-        if iteration.iteration == 0:
-            say(_COLUMNS.format("iter", *SPLITS, "guardrail", "tokens", "edit"))
-        edit = "baseline" if iteration.parent is None else iteration.edit_summary or ""
-        if iteration.parent not in (None, iteration.iteration - 1):
-            edit = f"(from {iteration.parent}) {edit}"
-        say(
-            _COLUMNS.format(
-                iteration.iteration,
-                *(f"{iteration.scores[split].macro_f1:.3f}" for split in SPLITS),
-                " ".join(f"{score.macro_f1:.3f}" for score in iteration.guardrails.values()) or "-",
-                f"{iteration.tokens_spent:,}",
-                edit if len(edit) <= _LONGEST_EDIT else edit[: _LONGEST_EDIT - 1] + "…",
-            )
-        )
+    def __call__(self, event: Event) -> None:
+        match event.kind:
+            case "notice":
+                warn(f"notice: {event.message}")
+            case "planned":
+                forecast = event.data.get("forecast")
+                lines = [
+                    event.message,
+                    event.data.get("note"),
+                    *(forecast_lines(forecast) if forecast else ()),
+                ]
+                warn("\n".join(filter(None, lines)))
+            case "writing":
+                self.log = event.data["log"]
+            case "working":
+                self._bar.remove_task(self._task)
+                self._task = self._bar.add_task(event.message, total=event.data["total"])
+                self._bar.start()
+            case "progress":
+                self._bar.advance(self._task, event.data["steps"])
+            case "scored":
+                self.clear()
+                self._scored(event.message, **event.data)
 
     def clear(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
+    def _scored(self, edit: str, iteration: int, parent: int | None, **data: Any) -> None:
+        if not self._has_header:
+            self._print(_COLUMNS.format("iter", *SPLITS, "guardrail", "tokens", "edit"))
+            self._has_header = True
+        if parent not in (None, iteration - 1):
+            edit = f"(from {parent}) {edit}"
+        scores = data["scores"]
+        self._print(
+            _COLUMNS.format(
+                iteration,
+                *(score(scores[split]) if split in scores else "-" for split in SPLITS),
+                " ".join(map(score, data["guardrails"].values())) or "-",
+                f"{data['tokens']:,}",
+                edit if len(edit) <= _LONGEST_EDIT else edit[: _LONGEST_EDIT - 1] + "…",
+            )
+        )
+        if rows := data["unanswered"]:
+            named = [f"{row['split']} {row['id']} ({cause_in_words(row['cause'])})" for row in rows]
+            warn(f"notice: no answer for {count(len(rows), 'row')}: {listing(named)}")
+
 
 @contextmanager
-def watched() -> Iterator[RunDisplay]:
+def watched(aside: bool = False) -> Iterator[Display]:
     """Whatever breaks a run off, the user is told how to go on."""
-    display = RunDisplay()
+    display = Display(aside)
     try:
         yield display
     except (LoopError, KeyboardInterrupt) as error:
@@ -132,7 +140,7 @@ def watched() -> Iterator[RunDisplay]:
             command += (
                 " --token-budget N" if error.signal == "budget_tokens" else " --cost-budget USD"
             )
-        warn(f"Nothing paid for is lost. To go on: {command}")
+        warn(f"To go on: {command}")
         raise typer.Exit(130 if interrupted else 1) from None
     finally:
         display.clear()

@@ -1,53 +1,66 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share, and the flags that a run's settings become."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from loop.optimize.settings import LOCAL_SEARCH, PAID_SEARCH, Settings
+from loop.models.resolution import model_choices
+from loop.optimize.settings import Settings
 
-DEFAULTS = Settings()
+Command = TypeVar("Command", bound=Callable[..., None])
 
 Task = Annotated[
     str, typer.Argument(metavar="TASK", help="A folder with a task.toml, or a bundled task.")
 ]
 Log = Annotated[Path, typer.Argument(metavar="LOG", help="A run log.", show_default=False)]
-Model = Annotated[
-    str, typer.Option(metavar="M", help="local, local:words, anthropic, anthropic:ID or openai:ID.")
-]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Model = Annotated[str, typer.Option(metavar="M", help=f"{model_choices()}.")]
 Proposer = Annotated[
-    str | None, typer.Option(metavar="M", help="The model that edits the prompt. Default: --model.")
-]
-Seed = Annotated[int, typer.Option(metavar="N", help="Fixes the splits and every draw.")]
-MaxIterations = Annotated[
-    int | None, typer.Option(metavar="N", help="The most iterations after the baseline.")
-]
-TokenBudget = Annotated[
-    int | None, typer.Option(metavar="N", help="A hard cap on the whole run's paid tokens.")
-]
-CostBudget = Annotated[
-    float | None, typer.Option(metavar="USD", help="A hard cap on the whole run's cost.")
-]
-Concurrency = Annotated[int | None, typer.Option(metavar="N", help="The most calls at once.")]
-Retries = Annotated[int, typer.Option(metavar="N", help="Retries of a call before the run pauses.")]
-Batch = Annotated[bool, typer.Option("--batch", help="Classify by Message Batches, at half price.")]
-Policy = Annotated[
-    Literal["last", "best", "pareto"] | None,
+    str | None,
     typer.Option(
-        help=f"Which prompt each edit builds on. Default: {LOCAL_SEARCH.policy} on local models, "
-        f"{PAID_SEARCH.policy} on others."
+        metavar="M",
+        help="What edits the prompt: a model, `agent` (see `loop ask`) or `command:CMD`. "
+        "Default: --model.",
     ),
 ]
-Candidates = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N",
-        help=f"Proposals raced in each iteration. Default: {LOCAL_SEARCH.candidates} on local "
-        f"models, {PAID_SEARCH.candidates} on others.",
-    ),
+OwnModel = Annotated[
+    str | None,
+    typer.Option("--model", metavar="M", help="Your own classifier again, if it is asked for."),
 ]
-MaxPromptChars = Annotated[
-    int | None,
-    typer.Option(metavar="N", help="The length cap. Its default grows with the number of labels."),
+SameClassifier = Annotated[
+    bool,
+    typer.Option("--same-classifier", help="Your function has changed, but classifies as it did."),
 ]
+
+
+def with_settings(*names: str, defaults: bool = True) -> Callable[[Command], Command]:
+    """Gives a command that takes `**settings` a flag for each of these.
+
+    Without `defaults`, a flag that is not given is `None`.
+    """
+
+    def add_flags(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        flags = [_flag(name, defaults) for name in names]
+        command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+        return command
+
+    return add_flags
+
+
+def _flag(name: str, has_default: bool) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    kind: Any = field.annotation
+    option = typer.Option(
+        f"--{name.replace('_', '-')}", metavar=field.title, help=field.description
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=field.default if has_default else None,
+        annotation=Annotated[kind if has_default else kind | None, option],
+    )

@@ -1,21 +1,20 @@
-"""`loop run`, `loop resume` and `loop export`."""
+"""`loop run`, `loop resume`, `loop ask` and `loop tell`."""
 
+import json
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
-from loop import analysis
-from loop.analysis import wording
-from loop.api import optimize as api
+from loop.api import runs
 from loop.cli import options
-from loop.cli.console import out as stdout
-from loop.cli.console import plain, say
+from loop.cli.console import print_json, say, say_verbatim, warn
 from loop.cli.display import program, quoted, watched
-from loop.cli.options import DEFAULTS
 from loop.errors import LoopError
-from loop.runlog.reader import read_log
+from loop.optimize.settings import Changeable, Settings
+from loop.present.status import RunStatus
+from loop.task.limits import MAX_FILE_BYTES
 from loop.task.spec import DEFAULT_TASK
 
 commands = typer.Typer()
@@ -28,6 +27,7 @@ _RAISE = {
 
 
 @commands.command()
+@options.with_settings(*Settings.model_fields)
 def run(
     task: options.Task = DEFAULT_TASK,
     model: options.Model = "local",
@@ -35,115 +35,114 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="LOG", help="A new file. Default: runs/TASK-TIME.jsonl.")
     ] = None,
-    seed: options.Seed = DEFAULTS.seed,
-    max_iterations: options.MaxIterations = DEFAULTS.max_iterations,
-    target: Annotated[
-        float, typer.Option(metavar="F", help="Stop when macro-F1 on B reaches this.")
-    ] = DEFAULTS.target,
-    plateau: Annotated[
-        int,
-        typer.Option(metavar="N", help="Stop after this many iterations with no new best on B."),
-    ] = DEFAULTS.plateau,
-    token_budget: options.TokenBudget = DEFAULTS.token_budget,
-    cost_budget: options.CostBudget = None,
-    concurrency: options.Concurrency = DEFAULTS.concurrency,
-    retries: options.Retries = DEFAULTS.retries,
-    batch: options.Batch = False,
-    policy: options.Policy = None,
-    candidates: options.Candidates = None,
-    max_prompt_chars: options.MaxPromptChars = None,
+    as_json: options.AsJson = False,
+    **settings: Any,
 ) -> None:
     """Revise the task's prompt until a done-signal fires, and log every step."""
-    with watched() as display:
-        log = api.run(
-            task,
-            model=model,
-            proposer=proposer,
-            out=out,
-            seed=seed,
-            max_iterations=max_iterations,
-            target=target,
-            plateau=plateau,
-            token_budget=token_budget,
-            cost_budget=cost_budget,
-            concurrency=concurrency,
-            retries=retries,
-            batch=batch,
-            policy=policy,
-            candidates=candidates,
-            max_prompt_chars=max_prompt_chars,
-            _observer=display,
-        )
-    _print_ending(log)
+    with watched(as_json) as display:
+        log = runs.run(task, model=model, proposer=proposer, out=out, on_event=display, **settings)
+    _print_status(runs.ask(log), as_json)
 
 
 @commands.command()
+@options.with_settings(*Changeable.model_fields, defaults=False)
 def resume(
     log: options.Log,
-    token_budget: options.TokenBudget = None,
-    cost_budget: options.CostBudget = None,
-    max_iterations: options.MaxIterations = None,
-    concurrency: options.Concurrency = None,
-    retries: options.Retries = DEFAULTS.retries,
+    model: options.OwnModel = None,
+    proposer: Annotated[
+        str | None, typer.Option(metavar="M", help="Your own proposer again, if it is asked for.")
+    ] = None,
+    same_classifier: options.SameClassifier = False,
+    as_json: options.AsJson = False,
+    **settings: Any,
 ) -> None:
     """Continue a run from its log, without paying again for any reply."""
-    with watched() as display:
-        api.resume(
-            log,
-            token_budget=token_budget,
-            cost_budget=cost_budget,
-            max_iterations=max_iterations,
-            concurrency=concurrency,
-            retries=retries,
-            _observer=display,
-        )
-    _print_ending(log)
+    given: dict[str, Any] = {
+        "model": model,
+        "proposer": proposer,
+        "same_classifier": same_classifier,
+    }
+    with watched(as_json) as display:
+        runs.resume(log, on_event=display, **given, **settings)
+    _print_status(runs.ask(log), as_json)
 
 
 @commands.command()
-def export(
+def ask(log: options.Log, as_json: options.AsJson = False) -> None:
+    """Print the request that a run with `--proposer agent` is waiting on."""
+    _print_status(runs.ask(log), as_json, with_request=True)
+
+
+@commands.command()
+@options.with_settings("concurrency", "retries", defaults=False)
+def tell(
     log: options.Log,
-    form: Annotated[
-        Literal["text", "promptops"],
-        typer.Option(
-            "--format", help="promptops also writes a dataset from B, a suite and a policy."
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="JSON of revised_prompt, rationale and edit_summary, or - for stdin.",
         ),
-    ] = "text",
-    out: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A new file, or the folder for promptops.")
-    ] = None,
+    ],
+    model: options.OwnModel = None,
+    same_classifier: options.SameClassifier = False,
+    as_json: options.AsJson = False,
+    **settings: Any,
 ) -> None:
-    """Print the winning prompt: the one that scored best on B."""
-    if form == "promptops":
-        from loop.evals.starting.export import export_promptops
+    """Score a proposal for a waiting run, then ask again or finish."""
+    proposal = _piped_text() if str(file) == "-" else file
+    with watched(aside=True) as display:
+        status = runs.tell(
+            log,
+            proposal,
+            model=model,
+            same_classifier=same_classifier,
+            on_event=display,
+            **settings,
+        )
+    _print_status(status, as_json, with_request=True)
 
-        if out is None:
-            raise LoopError("--format promptops writes a folder; name it with --out DIR")
-        say(export_promptops(read_log(log), out))
-        return
-    prompt = api.export(log)
-    if out:
-        with out.open("xb") as file:
-            file.write(prompt.encode())
-    elif stdout.is_terminal:
-        say(plain(prompt))
+
+def _piped_text() -> str:
+    piped = sys.stdin.buffer.read(MAX_FILE_BYTES)
+    try:
+        return piped.decode(json.detect_encoding(piped))
+    except UnicodeDecodeError:
+        raise LoopError("the proposal is not UTF-8. No attempt was used") from None
+
+
+def _print_status(status: RunStatus, as_json: bool, *, with_request: bool = False) -> None:
+    log = quoted(status.log)
+    if as_json:
+        print_json(status.to_dict())
+    elif status.status == "finished":
+        _print_ending(status)
+    elif status.request is None:
+        raise LoopError(
+            f"this run is being scored, or was cut short. To go on: {program()} resume {log}"
+        )
+    elif with_request:
+        if status.rejected:
+            warn(f"The last proposal was rejected unscored: {status.rejected}.")
+        say_verbatim(f"{status.request}\n")
     else:
-        sys.stdout.buffer.write(prompt.encode())
+        say(f"\nThe run is waiting for a proposal. Log: {status.log}")
+        say(f"Next: {program()} ask {log}")
+        say(f"      {program()} tell {log} proposal.json")
+        say("The log and the task's data hold B and C, so the proposer must read neither.")
 
 
-def _print_ending(path: Path) -> None:
-    log = read_log(path)
-    summary = log.summary
-    assert summary
-    best = summary.best_iteration
-    say(f"\nStopped: {summary.done_signal}. {wording.why_it_stopped(log, best)}")
-    if summary.stop_detail:
-        say(f"Cause: {summary.stop_detail}.")
-    say(f"Best on B: iteration {best}. Proposals tried: {summary.proposals_tried}.")
-    say(analysis.report(log).headline)
-    say(f"Log: {path}")
-    in_runs = path.resolve().parent == Path("runs").resolve()
-    say(f"Next: {program()} report {quoted(path)}")
-    say(f"      {program('loop-site')} build{'' if in_runs else ' ' + quoted(path)}")
-    if flag := _RAISE.get(summary.done_signal):
-        say(f"      {program()} resume {quoted(path)} {flag}")
+def _print_ending(status: RunStatus) -> None:
+    log = quoted(status.log)
+    say(f"\nStopped: {status.done_signal}. {status.stopped}")
+    if status.stop_detail:
+        say(f"Cause: {status.stop_detail}.")
+    say(f"Best on B: iteration {status.best_iteration}. Proposals tried: {status.proposals_tried}.")
+    for line in (status.headline, *status.notes):
+        say(line or "")
+    say(f"Log: {status.log}")
+    in_runs = status.log.resolve().parent == Path("runs").resolve()
+    say(f"Next: {program()} report {log}")
+    say(f"      {program('loop-site')} build{'' if in_runs else ' ' + log}")
+    if flag := _RAISE.get(status.done_signal or ""):
+        say(f"      {program()} resume {log} {flag}")

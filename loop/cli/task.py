@@ -1,96 +1,106 @@
 """`loop init`, `loop check` and `loop classify`."""
 
 import json
-from dataclasses import asdict
+import os
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
-from loop.api import optimize as api
+from loop.api import tasks
 from loop.cli import options
 from loop.cli.console import out as stdout
 from loop.cli.console import plain, print_json, say, warn
-from loop.cli.display import forecast_lines, program, quoted
-from loop.cli.options import DEFAULTS
-from loop.metrics.power import CHANGED_SHARE
-from loop.optimize.preview import MEASURABLE_ROWS, Preview
-from loop.task.spec import DEFAULT_TASK, read_spec
+from loop.cli.display import Display, forecast_lines, program, quoted
+from loop.errors import LoopError
+from loop.metrics.measures import MEASURES
+from loop.metrics.power import CHANGED_SHARE, MEASURABLE_ROWS
+from loop.optimize.preview import Preview
+from loop.optimize.settings import Limits
+from loop.present.numbers import listing
+from loop.task.spec import DEFAULT_TASK
 from loop.task.text_files import read_prompt
 
 commands = typer.Typer()
 
 
+def _column(help: str) -> Any:
+    return typer.Option(metavar="COL", help=help)
+
+
+def _file(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help)
+
+
 @commands.command()
 def init(
+    context: typer.Context,
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="Labelled rows: CSV, TSV, JSON Lines or xlsx.")
+        Path,
+        typer.Argument(metavar="DATA", help="Labelled rows: CSV, TSV, JSON, JSON Lines or xlsx."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The task folder to make.")],
     label: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL", help="A label column. Repeat it; the first drives the loop."),
+        list[str] | None, _column("A label column. Repeat it; the first drives the loop.")
     ] = None,
-    text: Annotated[str | None, typer.Option(metavar="COL", help="The text column.")] = None,
-    test: Annotated[Path | None, typer.Option(metavar="FILE", help="Held-out rows, for C.")] = None,
-    prompt: Annotated[Path | None, typer.Option(metavar="FILE", help="Your start prompt.")] = None,
+    multi: Annotated[
+        list[str] | None, _column("A label column with any number of labels a row.")
+    ] = None,
+    ordinal: Annotated[
+        list[str] | None,
+        _column("A label column that is a scale: of numbers, or COL=low,mid,high."),
+    ] = None,
+    text: Annotated[list[str] | None, _column("A text column. Repeat it for several.")] = None,
+    test: Annotated[Path | None, _file("Held-out rows, for C.")] = None,
+    prompt: Annotated[Path | None, _file("Your start prompt.")] = None,
+    template: Annotated[Path | None, _file("Your user message, with {{column}} in it.")] = None,
+    objective: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"{', '.join(MEASURES)}. For one label, NAME:LABEL."),
+    ] = None,
+    notes: Annotated[str | None, _column("A reviewer's reasons, for the proposer.")] = None,
+    group: Annotated[str | None, _column("Rows that share a value stay in one split.")] = None,
+    time: Annotated[str | None, _column("The oldest rows become A, and the newest C.")] = None,
+    split: Annotated[
+        str | None, _column("Each row's split: A, B, C, or train, validation, test.")
+    ] = None,
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="For any but UTF-8, UTF-16 and Windows-1252.")
     ] = None,
     sheet: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The sheet of a workbook. Default: the first."),
+        typer.Option(metavar="NAME", help="The sheet of a workbook. Default: the first visible."),
     ] = None,
 ) -> None:
     """Make a task from a table of labelled texts. Overwrites nothing."""
-    api.init(
-        data,
-        out,
-        label=label or (),
-        text=text,
-        test=test,
-        prompt=prompt,
-        encoding=encoding,
-        sheet=sheet,
-    )
+    tasks.init(**context.params)
     say(f"Wrote {out / 'task.toml'}, with the prompt and the data beside it.")
-    say(f"The text is the column {read_spec(out).text_column!r}.")
-    _print_preview(api.check(out))
+    preview = tasks.check(out)
+    columns = [*map(repr, preview.text_columns)]
+    say(f"The text is the column{'s' * (len(columns) > 1)} {listing(columns)}.")
+    _print_preview(preview)
     say(f"Next: {program()} run {quoted(out)}")
 
 
 @commands.command()
+@options.with_settings(
+    "seed", *Limits.model_fields, "batch", "candidates", "max_prompt_chars", "held_out", "sample"
+)
 def check(
     task: options.Task = DEFAULT_TASK,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.AsJson = False,
     model: options.Model = "local",
     proposer: options.Proposer = None,
-    seed: options.Seed = DEFAULTS.seed,
-    max_iterations: options.MaxIterations = DEFAULTS.max_iterations,
-    token_budget: options.TokenBudget = DEFAULTS.token_budget,
-    cost_budget: options.CostBudget = None,
-    batch: options.Batch = False,
-    candidates: options.Candidates = None,
-    max_prompt_chars: options.MaxPromptChars = None,
+    **settings: Any,
 ) -> None:
     """Validate a task, show its splits and forecast a run. Calls no model."""
-    preview = api.check(
-        task,
-        model=model,
-        proposer=proposer,
-        seed=seed,
-        max_iterations=max_iterations,
-        token_budget=token_budget,
-        cost_budget=cost_budget,
-        batch=batch,
-        candidates=candidates,
-        max_prompt_chars=max_prompt_chars,
-    )
+    preview = tasks.check(task, model=model, proposer=proposer, **settings)
     if as_json:
         _print_notices(preview)
-        print_json(asdict(preview))
+        print_json(preview.to_dict())
         return
     _print_preview(preview)
     free = f"Forecast: {model} makes no paid calls. --model gives the forecast for another."
@@ -99,18 +109,33 @@ def check(
 
 @commands.command()
 def classify(
-    texts: Annotated[list[str], typer.Argument(metavar="TEXT...", help="The texts, each quoted.")],
+    texts: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TEXT...", help="The texts, each quoted. Give several columns as a JSON object."
+        ),
+    ],
     task: Annotated[
         str, typer.Option("--task", metavar="TASK", help="The task that gives the labels.")
     ] = DEFAULT_TASK,
-    prompt: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: the task's start prompt.")
-    ] = None,
+    prompt: Annotated[Path | None, _file("Default: the task's start prompt.")] = None,
     model: options.Model = "local",
 ) -> None:
     """Label texts on every axis of a task. Prints a line of JSON for each."""
-    for answer in api._classify_all(texts, read_prompt(prompt) if prompt else None, task, model):
+    for text in filter(_names_a_file, texts):
+        raise LoopError(
+            f"{text} is a file's name, and classify takes texts. For its rows: "
+            f"{program()} label {quoted(Path(text))} --with LOG --out FILE"
+        )
+    own_prompt = read_prompt(prompt) if prompt else None
+    for answer in tasks.classify_all(texts, own_prompt, task=task, model=model, on_event=Display()):
         say(json.dumps(answer, ensure_ascii=False))
+
+
+def _names_a_file(text: str) -> bool:
+    """A table's name counts even where it is mistyped, and any other only if the file is there."""
+    is_table = re.fullmatch(r"[^\s:]+\.(csv|tsv|jsonl?|xlsx)", text, re.IGNORECASE)
+    return bool(is_table) or ("." in text and os.path.isfile(text))  # noqa: PTH113
 
 
 def _print_notices(preview: Preview) -> None:

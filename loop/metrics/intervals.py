@@ -6,18 +6,18 @@ from math import comb, sqrt
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
+
+from loop.metrics.counts import Floats, Integers
+from loop.metrics.objective import tidy
 
 Z_95 = NormalDist().inv_cdf(0.975)
 # One less than a multiple of 20, so that 5% of the draws plus the observation is a whole number.
 DRAWS = 3999
 _CELLS_AT_ONCE = 2_000_000
 
-Floats = NDArray[np.float64]
-Counts = NDArray[np.int64]
 # Both arguments have a row per draw and a column per kind of pair: how many pairs of that kind
 # keep their sides, and how many have before and after swapped.
-Statistic = Callable[[Counts, Counts], Floats]
+Statistic = Callable[[Integers, Integers], Floats]
 
 
 @dataclass(frozen=True)
@@ -59,33 +59,37 @@ def paired_mean_interval(differences: Sequence[float], seed: int = 0) -> tuple[f
     return max(change.low, -largest) + 0.0, min(change.high, largest)
 
 
-def paired_change(counts: Counts, statistic: Statistic, seed: int) -> PairedChange:
+def paired_change(
+    counts: Integers, statistic: Statistic, seed: int, cells: int = 0
+) -> PairedChange:
     """Spans both the bootstrap interval and the reach of chance under random swaps.
 
     The bootstrap alone is too narrow when few pairs differ. With the swaps, the interval leaves
-    out zero only where a permutation test rejects at 5%.
+    out zero only where a permutation test rejects at 5%. `cells` is how many numbers the
+    statistic works on for each draw, which bounds the memory and changes no result.
     """
     random = np.random.default_rng(seed)
     total = int(counts.sum())
     delta = float(statistic(counts[None], np.zeros_like(counts)[None])[0])
+
+    def in_parts(kept: Integers, swapped: Integers) -> Floats:
+        step = max(1, _CELLS_AT_ONCE // max(cells, 1))
+        parts = (slice(at, at + step) for at in range(0, len(kept), step))
+        return np.concatenate([statistic(kept[part], swapped[part]) for part in parts])
+
     resampled, chance = np.empty(DRAWS), np.empty(DRAWS)
     batch = max(1, _CELLS_AT_ONCE // len(counts))
     for start in range(0, DRAWS, batch):
         size = min(batch, DRAWS - start)
         drawn = random.multinomial(total, counts / total, size=size)
-        resampled[start : start + size] = statistic(drawn, np.zeros_like(drawn))
+        resampled[start : start + size] = in_parts(drawn, np.zeros_like(drawn))
         swapped = random.binomial(counts, 0.5, size=(size, len(counts)))
-        chance[start : start + size] = statistic(counts - swapped, swapped)
+        chance[start : start + size] = in_parts(counts - swapped, swapped)
     reach = float(np.sort(np.abs(chance))[(DRAWS + 1) * 19 // 20 - 1])
     low, high = np.quantile(resampled, [0.025, 0.975])
     return PairedChange(
-        delta=_tidy(delta),
-        low=_tidy(min(low, delta - reach)),
-        high=_tidy(max(high, delta + reach)),
-        standard_error=_tidy(max(resampled.std(), chance.std())),
+        delta=tidy(delta),
+        low=tidy(min(low, delta - reach)),
+        high=tidy(max(high, delta + reach)),
+        standard_error=tidy(max(resampled.std(), chance.std())),
     )
-
-
-def _tidy(value: float) -> float:
-    # An end that equals zero must not pass it by a rounding error.
-    return round(float(value), 12) + 0.0

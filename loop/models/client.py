@@ -13,6 +13,7 @@ from loop.models.batch import BatchSender
 from loop.models.budget import Meter
 from loop.models.cache import reply_key
 from loop.models.calls import Call, Sender
+from loop.models.classifier import Progress, no_progress
 from loop.models.cut_prompts import CutPromptDetector
 from loop.models.failures import RequestRejected
 from loop.models.live import LiveSender
@@ -25,13 +26,6 @@ from loop.models.retry import DEFAULT_RETRIES
 from loop.runlog.records import Price
 
 DEFAULT_CONCURRENCY = 8
-
-# Told how many more rows are done.
-Progress = Callable[[int], None]
-
-
-def no_progress(rows: int) -> None:
-    pass
 
 
 class Client:

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
-from loop.models.registry import is_local
 from loop.runlog.records import Price, Usage
 
 BATCH_DISCOUNT = 0.5
@@ -22,8 +21,6 @@ def prices_date() -> str:
 
 
 def price_of(model: str) -> Price | None:
-    if is_local(model):
-        return FREE
     for path in filter(None, [os.environ.get("LOOP_PRICES"), str(_BUNDLED)]):
         if isinstance(entry := _table(Path(path)).get(model), dict):
             uncached = dict.fromkeys(("cache_read", "cache_write"), entry.get("input"))

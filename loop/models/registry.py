@@ -1,30 +1,30 @@
-"""Model names, and the provider behind each. An SDK is imported only when it is used."""
+"""The provider behind a language model's name. An SDK is imported only when it is used."""
 
 from loop.errors import LoopError
-from loop.models.providers import PROVIDERS
+from loop.models.providers import PROVIDERS, Registration
 from loop.models.providers.protocol import Provider
 
-LOCAL_MODELS = ("local", "local:words")
-DEFAULT_CLAUDE = "anthropic:claude-sonnet-4-6"
 
-
-def is_local(model: str) -> bool:
-    return model in LOCAL_MODELS
+def split_name(model: str) -> tuple[str, Registration, str] | None:
+    """The prefix, its provider and the model's id. `None` if it names no language model."""
+    prefix, colon, given = model.partition(":")
+    provider = PROVIDERS.get(prefix)
+    model_id = given if colon else provider and provider.default_model
+    return (prefix, provider, model_id) if provider and model_id else None
 
 
 def full_name(model: str) -> str:
-    if model == "anthropic":
-        return DEFAULT_CLAUDE
-    provider, _, model_id = model.partition(":")
-    if is_local(model) or (provider in ("anthropic", "openai") and model_id):
-        return model
-    raise LoopError(
-        f"unknown model {model!r}; use local, local:words, anthropic, anthropic:ID or openai:ID"
-    )
+    prefix, _, model_id = _require(model)
+    return f"{prefix}:{model_id}"
 
 
 def open_provider(model: str) -> Provider:
-    provider, _, model_id = full_name(model).partition(":")
-    if provider not in PROVIDERS:
-        raise LoopError(f"{model} is not a language model")
-    return PROVIDERS[provider].open(model_id)
+    _, provider, model_id = _require(model)
+    return provider.open(model_id)
+
+
+def _require(model: str) -> tuple[str, Registration, str]:
+    if (parts := split_name(model)) is None:
+        choices = " or ".join(f"{prefix}:ID" for prefix in PROVIDERS)
+        raise LoopError(f"{model} is not a language model; use {choices}")
+    return parts

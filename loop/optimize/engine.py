@@ -6,66 +6,87 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from loop.classifiers import Classifier
 from loop.models.budget import BudgetReached
-from loop.optimize import stop
-from loop.optimize.feedback import EarlierEdit, Feedback
+from loop.models.classifier import Classifier
+from loop.optimize.announcer import Announcer
 from loop.optimize.guards import Guards
 from loop.optimize.ledger import Ledger
-from loop.optimize.observer import Observer
-from loop.optimize.plan import Plan
+from loop.optimize.passes import Passes
+from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposer
-from loop.optimize.race import Race
-from loop.optimize.scorer import Scorer
+from loop.optimize.proposers.outside import AwaitingProposal
+from loop.optimize.rounds import search_from
 from loop.optimize.search import Search
-from loop.optimize.standing import best_iteration, standings
-from loop.runlog import derived
-from loop.runlog.assemble import build_iteration, build_summary, total_cost
+from loop.rules.standing import best_iteration
+from loop.rules.stop import DoneSignal
+from loop.runlog.assemble import build_held_out, build_iteration, build_summary
+from loop.runlog.decisions import done_signal, next_parent, standings
 from loop.runlog.journal import Journal
-from loop.runlog.records import AxisAnswers, Budgets, DoneSignal, Iteration, Rejection, Split
+from loop.runlog.records import (
+    Budgets,
+    HeldOutPass,
+    Iteration,
+    ProposalRequest,
+    Rejection,
+    RunSummary,
+)
 
 
 @dataclass
 class Engine:
-    plan: Plan
+    plan: RunPlan
     budgets: Budgets
     classifier: Classifier
     proposer: Proposer
     ledger: Ledger
     journal: Journal
-    observer: Observer
+    announcer: Announcer
     iterations: list[Iteration]
 
-    def run(self) -> None:
-        if not self.iterations:
-            self._log(self._begin_round(), None, self.plan.metadata.start_prompt)
-        while not (signal := self._done_signal(self.iterations)):
-            scorer = self._begin_round()
-            parent = self.iterations[self.plan.policy(standings(self.iterations), self.plan.seed)]
-            search = self._search(scorer, parent)
-            if not search.briefing.confusions:
+    def run(self) -> RunSummary | None:
+        """`None` if it ends with a request that an agent must answer."""
+        metadata, steps = self.plan.metadata, self.iterations
+        if not steps:
+            self._begin_round()
+            self._score(None, metadata.start_prompt)
+        while not (signal := done_signal(metadata, steps, self.budgets)):
+            self._begin_round()
+            parent = steps[next_parent(metadata, steps)]
+            search = search_from(
+                parent, steps, self.plan, self.proposer, self._guards, self._passes
+            )
+            if not search.briefing.wrong:
                 return self._finish("proposer_failed", "A has no failures left to read")
             try:
-                if not self._revise(scorer, parent, search):
+                if not self._revise(parent, search):
                     detail = f"no usable proposal; the last: {search.rejections[-1].reason}"
                     return self._finish("proposer_failed", detail, search.rejections)
             except BudgetReached as budget:
-                return self._finish(budget.signal, str(budget), search.rejections, budget.needed)
+                shortfall = self.ledger.shortfall(budget)
+                return self._finish(budget.signal, str(budget), search.rejections, shortfall)
+            except AwaitingProposal as waiting:
+                self._wait(waiting.request, search.rejections)
+                return None
         self._begin_round()
         return self._finish(signal)
 
-    def _begin_round(self) -> Scorer:
-        self._started = time.monotonic()
-        self.ledger.begin_round(self.iterations)
-        return Scorer(self.classifier, self.observer)
+    @cached_property
+    def _guards(self) -> Guards:
+        return Guards.of(self.plan.metadata)
 
-    def _revise(self, scorer: Scorer, parent: Iteration, search: Search) -> bool:
-        plan = self.plan
-        self.observer.working("proposing", None)
-        winner = search.run(plan.candidates, plan.attempts, f"{plan.seed}:{len(self.iterations)}")
-        if winner:
-            self._log(
-                scorer,
+    def _begin_round(self) -> None:
+        self._started = time.monotonic()
+        self._passes = Passes(self.classifier, self.announcer.watch)
+        self.ledger.begin_round(self.iterations)
+
+    def _revise(self, parent: Iteration, search: Search) -> bool:
+        metadata = self.plan.metadata
+        self.announcer.watch.working("proposing")
+        self.ledger.keep_room_for_c(self.iterations, parent.prompt)
+        salt = f"{metadata.seed}:{len(self.iterations)}"
+        if winner := search.run(self.plan.candidates, metadata.proposal_attempts or 1, salt):
+            self.ledger.keep_room_for_c(self.iterations, winner.proposal.prompt)
+            self._score(
                 parent,
                 winner.proposal.prompt,
                 failures_read=winner.failures_read,
@@ -76,69 +97,33 @@ class Engine:
             )
         return winner is not None
 
-    def _search(self, scorer: Scorer, parent: Iteration) -> Search:
-        plan, steps = self.plan, self.iterations
-        assert parent.predictions
-        answers = parent.predictions["A"][plan.axis]
-        truth = [row.labels[plan.axis] for row in plan.rows["A"]]
-        on_a = [step.scores["A"].macro_f1 for step in steps]
-        edits = [
-            EarlierEdit(step.edit_summary or "", on_a[step.iteration] - on_a[step.parent or 0])
-            for step in steps[1:]
-        ]
-        confusions = derived.confusion_stats(truth, answers)
-        briefing = Feedback(
-            parent.prompt, plan.axis, plan.labels, [], confusions, plan.constraints, edits
-        )
-        raced = [r.prompt for step in steps for r in step.rejected_proposals if r.stage == "race"]
-        tried = {step.prompt for step in steps} | set(filter(None, raced))
-        race = Race(scorer, plan.rows["A"], plan.axis)
-        return Search(
-            self.proposer, self._guards, race, briefing, answers, tried, plan.feedback_rows
-        )
-
-    @cached_property
-    def _guards(self) -> Guards:
-        return Guards.of(self.plan.metadata, self.plan.constraints)
-
-    def _log(self, scorer: Scorer, parent: Iteration | None, prompt: str, **story: Any) -> None:
-        predictions = self._predict(scorer, prompt)
+    def _score(self, parent: Iteration | None, prompt: str, **story: Any) -> None:
+        plan, number = self.plan, len(self.iterations)
+        rows = {split: plan.rows[split] for split in plan.splits_of(number)}
+        predictions = self._passes.predict(prompt, rows, f"scoring {number}")
         record = build_iteration(
-            self.plan.metadata,
-            len(self.iterations),
+            plan.metadata,
+            number,
             parent,
             prompt,
-            predictions,
+            predictions.by_split,
+            unanswered=predictions.unanswered,
+            notices=self.announcer.take_notices(),
             seconds=round(time.monotonic() - self._started, 3),
-            row_evaluations=scorer.row_evaluations,
+            row_evaluations=self._passes.row_evaluations,
             **self.ledger.round_fields(),
             **story,
         )
-        signal = self._done_signal([*self.iterations, record])
+        signal = done_signal(plan.metadata, [*self.iterations, record], self.budgets)
         record = record.model_copy(update={"done_signal": signal})
         self.journal.append(record)
         self.iterations.append(record)
-        self.observer.scored(record)
+        self.announcer.scored(record)
 
-    def _predict(self, scorer: Scorer, prompt: str) -> dict[Split, AxisAnswers]:
-        plan = self.plan
-        # One pass over all three splits keeps every worker busy.
-        answers = iter(scorer.answers(prompt, plan.texts, f"scoring {len(self.iterations)}"))
-        by_split = {split: [next(answers) for _ in rows] for split, rows in plan.rows.items()}
-        return {
-            split: {axis: [answer[axis] for answer in given] for axis in plan.labels}
-            for split, given in by_split.items()
-        }
-
-    def _done_signal(self, iterations: Sequence[Iteration]) -> DoneSignal | None:
-        return stop.done_signal(
-            standings(iterations),
-            target=self.plan.metadata.target,
-            plateau=self.plan.metadata.plateau,
-            budgets=self.budgets,
-            tokens_spent=iterations[-1].tokens_spent or 0,
-            cost=total_cost(iterations),
-        )
+    def _wait(self, request: str, rejections: Sequence[Rejection]) -> None:
+        rejected = rejections[-1].reason if rejections else None
+        number = len(self.iterations)
+        self.journal.append(ProposalRequest(iteration=number, request=request, rejected=rejected))
 
     def _finish(
         self,
@@ -146,13 +131,13 @@ class Engine:
         detail: str | None = None,
         rejections: Sequence[Rejection] = (),
         shortfall: float | None = None,
-    ) -> None:
+    ) -> RunSummary:
         steps = self.iterations
         tried = sum(1 + len(step.rejected_proposals) for step in steps[1:]) + len(rejections)
         summary = build_summary(
             steps,
-            best_iteration(standings(steps)),
             signal,
+            self._held_out(steps[best_iteration(standings(steps))]),
             stop_detail=detail,
             shortfall=shortfall,
             proposals_tried=tried,
@@ -160,3 +145,17 @@ class Engine:
             **self.ledger.total_fields(),
         )
         self.journal.append(summary)
+        return summary
+
+    def _held_out(self, winner: Iteration) -> HeldOutPass | None:
+        if "C" in winner.scores:
+            return None
+        self.ledger.release_room()
+        passes = Passes(self.classifier, self.announcer.watch)
+        on_c = passes.predict(winner.prompt, {"C": self.plan.rows["C"]}, "scoring the winner on C")
+        return build_held_out(
+            self.plan.metadata,
+            on_c.by_split["C"],
+            unanswered=on_c.unanswered,
+            row_evaluations=passes.row_evaluations,
+        )

@@ -1,59 +1,137 @@
 """All that a proposer learns about a run. It is made from A alone, and has no room for B or C."""
 
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 
-from loop.metrics.classification import Answers
+from loop.axes.axis import Axis, labels_in, shown
+from loop.metrics.counts import Answers, Counts, Value
+from loop.metrics.objective import Objective
 from loop.optimize.guards import Constraints
 from loop.runlog.records import Failure, Row
+from loop.runlog.setup import ClassifierSetup
 
 SNIPPET_CHARS = 1000
+# Rows that are right, shown for every three failures.
+_KEEPERS_PER_FAILURE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What holds for the whole run."""
+
+    axes: Mapping[str, Axis]
+    """The primary axis first."""
+    objective: Objective
+    classifier: str
+    """How it reads a prompt."""
+    setup: ClassifierSetup
+    constraints: Constraints
+    a_rows: Sequence[Row]
+    failures_shown: int
+
+    @property
+    def axis(self) -> Axis:
+        return next(iter(self.axes.values()))
+
+
+@dataclass(frozen=True)
+class Example:
+    """A row of A, with the current prompt's answer."""
+
+    row: Row
+    truth: Value
+    answer: Value | None
+
+    def as_failure(self) -> Failure:
+        return Failure(
+            id=self.row.id,
+            text_snippet=self.row.text[:SNIPPET_CHARS],
+            true_label=self.truth,
+            predicted_label=self.answer,
+        )
 
 
 @dataclass(frozen=True)
 class EarlierEdit:
     summary: str
     change_on_a: float
+    fixed: int
+    broken: int
+    in_current_prompt: bool
 
 
 @dataclass(frozen=True)
 class Feedback:
+    brief: Brief
     prompt: str
-    axis: str
-    labels: dict[str, list[str]]
-    """Of every axis."""
-    failures: list[Failure]
+    wrong: Sequence[Example]
+    """Every scored row of A is here or in `right`."""
+    right: Sequence[Example]
+    counts: Counts
     confusions: dict[str, int]
-    constraints: Constraints
     earlier_edits: Sequence[EarlierEdit] = ()
+    failures: Sequence[Example] = ()
+    """The sample of `wrong` that a request quotes."""
+    keepers: Sequence[Example] = ()
+    """The sample of `right` that it quotes."""
     rejections: Sequence[str] = ()
     """Why this round's earlier proposals were turned down."""
     draw: int = 0
     """Differs between the proposals of a run, and between seeds."""
 
+    @classmethod
+    def of(
+        cls, brief: Brief, prompt: str, answers: Answers, edits: Sequence[EarlierEdit] = ()
+    ) -> "Feedback":
+        """`answers` are to the leading rows of A."""
+        axis = brief.axis
+        examples = [
+            Example(row, row.labels[axis.name], answer)
+            for row, answer in zip(brief.a_rows, answers, strict=False)
+        ]
+        truth = [example.truth for example in examples]
+        return cls(
+            brief,
+            prompt,
+            wrong=[each for each in examples if not axis.is_right(each.truth, each.answer)],
+            right=[each for each in examples if axis.is_right(each.truth, each.answer)],
+            counts=Counts.of(axis, truth, answers),
+            confusions=axis.confusion_counts(truth, answers),
+            earlier_edits=edits,
+        )
 
-def sample_failures(
-    a_rows: Sequence[Row], axis: str, answers: Answers, limit: int, draw: int
-) -> list[Failure]:
+    def sampled(self, failures: int, draw: int) -> "Feedback":
+        shown_wrong = sample_failures(self.wrong, self.brief.axis, failures, draw)
+        count = max(3, round(len(shown_wrong) * _KEEPERS_PER_FAILURE))
+        keepers = _sample_keepers(self.right, shown_wrong, count, draw)
+        return replace(self, failures=shown_wrong, keepers=keepers, draw=draw)
+
+
+def sample_failures(wrong: Sequence[Example], axis: Axis, limit: int, draw: int) -> list[Example]:
     """Seats go to confusions in proportion to their size, the largest first."""
-    wrong = [pair for pair in zip(a_rows, answers, strict=True) if pair[0].labels[axis] != pair[1]]
-    random.Random(draw).shuffle(wrong)
-    by_confusion: dict[tuple[str, str | None], list[Row]] = {}
-    for row, answer in wrong:
-        by_confusion.setdefault((row.labels[axis], answer), []).append(row)
+    shuffled = list(wrong)
+    random.Random(draw).shuffle(shuffled)
+    by_confusion: dict[tuple[str, str], list[Example]] = {}
+    for example in shuffled:
+        confusion = axis.confusions(example.truth, example.answer)[0]
+        by_confusion.setdefault(confusion, []).append(example)
     seats = [
-        (len(rows) / (2 * taken + 1), row, answer)
-        for (_, answer), rows in by_confusion.items()
-        for taken, row in enumerate(rows)
+        (len(examples) / (2 * taken + 1), example)
+        for examples in by_confusion.values()
+        for taken, example in enumerate(examples)
     ]
     seats.sort(key=lambda seat: -seat[0])
-    return [
-        Failure(
-            id=row.id,
-            text_snippet=row.text[:SNIPPET_CHARS],
-            true_label=row.labels[axis],
-            predicted_label=answer,
-        )
-        for _, row, answer in seats[:limit]
-    ]
+    return [example for _, example in seats[:limit]]
+
+
+def _sample_keepers(
+    right: Sequence[Example], failures: Sequence[Example], count: int, draw: int
+) -> list[Example]:
+    """One of each label in turn. First come the wrong answers, from which an edit will pull."""
+    at_risk = (label for each in failures for label in labels_in(each.answer))
+    by_label: dict[str, list[Example]] = {label: [] for label in at_risk}
+    for example in random.Random(draw).sample(right, len(right)):
+        by_label.setdefault(shown(example.truth), []).append(example)
+    return list(filter(None, chain.from_iterable(zip_longest(*by_label.values()))))[:count]

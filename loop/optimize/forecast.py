@@ -3,14 +3,15 @@
 import json
 from dataclasses import dataclass
 
-from loop.classifiers import classification_requests
+from loop.errors import LoopError
 from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
 from loop.models.messages import Request
 from loop.models.prices import cost_of
-from loop.optimize.feedback import Feedback, sample_failures
+from loop.optimize.feedback import Feedback
 from loop.optimize.heats import heats
-from loop.optimize.plan import Plan
+from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.language_model import proposal_request
+from loop.runlog.items import Item
 from loop.runlog.records import Budgets, Usage
 
 _RATIONALE_TOKENS = 200
@@ -34,29 +35,38 @@ class Forecast:
     iterations_fit_at_length_cap: int
 
 
-def forecast(plan: Plan) -> Forecast | None:
+def forecast(plan: RunPlan) -> Forecast | None:
     """`None` if the run makes no paid call."""
-    if not (_is_paid(plan.metadata.model) or _is_paid(plan.proposer)):
+    if not (plan.model.is_metered or plan.proposer.is_metered):
         return None
     start = plan.metadata.start_prompt
-    baseline = _estimate(plan, _scoring(plan, start, 0), Usage())
+    baseline = _estimate(plan, _scoring(plan, start, 0, 0), Usage())
     rounds, fits = [], []
-    for prompt in (start, start.ljust(plan.constraints.max_chars)):
-        each = _estimate(plan, _scoring(plan, prompt, _race_rows(plan)), _proposing(plan, prompt))
+    for prompt in (start, start.ljust(plan.brief.constraints.max_chars)):
+        each = _estimate(
+            plan, _scoring(plan, prompt, 1, _race_rows(plan)), _proposing(plan, prompt)
+        )
         rounds.append(each)
         fits.append(_fit(plan.metadata, baseline, each, _reserved_to_propose(plan, prompt)))
     return Forecast(baseline, rounds[0], fits[0], fits[1])
 
 
-def _is_paid(model: str) -> bool:
-    return model.startswith(("anthropic:", "openai:"))
+def require_room(expected: Forecast | None, budgets: Budgets) -> None:
+    if expected and expected.iterations_fit < min(1, budgets.iteration_cap or 0):
+        tokens = expected.baseline.tokens + expected.iteration.tokens
+        raise LoopError(
+            f"no iteration fits the budget: the baseline and one edit need at least {tokens:,} "
+            "tokens, and room to reserve each call's worst case. "
+            "Raise --token-budget or --cost-budget. Nothing was spent"
+        )
 
 
-def _scoring(plan: Plan, prompt: str, extra_rows: int) -> Usage:
-    if not _is_paid(plan.metadata.model):
+def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usage:
+    if not plan.model.is_metered:
         return Usage()
-    requests = classification_requests(prompt, list(set(plan.texts)), plan.labels)
-    answer = json.dumps({axis: labels[0] for axis, labels in plan.labels.items()})
+    items = {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
+    requests = [plan.call_format.request(prompt, item) for item in items]
+    answer = json.dumps({name: axis.labels[0] for name, axis in plan.call_format.axes.items()})
     calls = len(requests) + extra_rows
     return Usage(
         calls=calls,
@@ -65,22 +75,19 @@ def _scoring(plan: Plan, prompt: str, extra_rows: int) -> Usage:
     )
 
 
-def _race_rows(plan: Plan) -> int:
+def _race_rows(plan: RunPlan) -> int:
     """The rows that the losers classify, a merged candidate among them."""
     schedule = heats(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
     return sum(heat.rows * (heat.entrants - heat.survivors) for heat in schedule)
 
 
-def _proposal_request(plan: Plan, prompt: str) -> Request:
-    a_rows = plan.rows["A"]
-    failures = sample_failures(a_rows, plan.axis, [None] * len(a_rows), plan.feedback_rows, 0)
-    return proposal_request(
-        Feedback(prompt, plan.axis, plan.labels, failures, {}, plan.constraints)
-    )
+def _proposal_request(plan: RunPlan, prompt: str) -> Request:
+    all_wrong = Feedback.of(plan.brief, prompt, [None] * len(plan.rows["A"]))
+    return proposal_request(all_wrong.sampled(plan.brief.failures_shown, 0))
 
 
-def _proposing(plan: Plan, prompt: str) -> Usage:
-    if not _is_paid(plan.proposer):
+def _proposing(plan: RunPlan, prompt: str) -> Usage:
+    if not plan.proposer.is_metered:
         return Usage()
     return Usage(
         calls=plan.candidates,
@@ -89,17 +96,17 @@ def _proposing(plan: Plan, prompt: str) -> Usage:
     )
 
 
-def _reserved_to_propose(plan: Plan, prompt: str) -> Amount:
-    if not _is_paid(plan.proposer):
+def _reserved_to_propose(plan: RunPlan, prompt: str) -> Amount:
+    if not plan.proposer.is_metered:
         return Amount()
     request = _proposal_request(plan, prompt)
-    return worst_case(request, request.max_tokens, plan.metadata.prices.get(plan.proposer), False)
+    return worst_case(request, request.max_tokens, plan.proposer.price, False)
 
 
-def _estimate(plan: Plan, scoring: Usage, proposing: Usage) -> Estimate:
-    prices, batched = plan.metadata.prices, bool(plan.metadata.batch)
-    first = cost_of(scoring, prices.get(plan.metadata.model), batched=batched)
-    second = cost_of(proposing, prices.get(plan.proposer))
+def _estimate(plan: RunPlan, scoring: Usage, proposing: Usage) -> Estimate:
+    batched = bool(plan.metadata.batch)
+    first = cost_of(scoring, plan.model.price, batched=batched)
+    second = cost_of(proposing, plan.proposer.price)
     total = scoring + proposing
     cost = None if first is None or second is None else first + second
     return Estimate(total.calls, total.tokens, cost)

@@ -1,16 +1,16 @@
 """Free checks on a proposal, made before any row is paid for."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from loop.runlog.prompt_text import CopyFinder, frozen_span
-from loop.runlog.records import Axis, RunMetadata
+from loop.placeholders import placeholders
+from loop.rules.copies import CopyFinder
+from loop.rules.frozen import keeps_block
+from loop.runlog.records import RunMetadata
 
 # A revision shorter than this share of its parent has lost its content.
 COLLAPSE_SHARE = 0.25
-
-_PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,11 @@ class Constraints:
     guarded_labels: Sequence[str] = ()
 
     @classmethod
-    def of(cls, axes: Mapping[str, Axis], max_chars: int) -> "Constraints":
+    def of(cls, metadata: RunMetadata) -> "Constraints":
+        axes = metadata.axes
         guardrails = [axis for axis in axes.values() if axis.role == "guardrail"]
         return cls(
-            max_chars,
+            metadata.max_prompt_chars or 0,
             [axis.frozen_block for axis in axes.values() if axis.frozen_block],
             [label for axis in guardrails for label in axis.labels],
         )
@@ -35,10 +36,11 @@ class Guards:
     copies: CopyFinder
 
     @classmethod
-    def of(cls, metadata: RunMetadata, constraints: Constraints) -> "Guards":
+    def of(cls, metadata: RunMetadata) -> "Guards":
         a_texts = [row.text for row in (metadata.rows or {})["A"]]
         labels = [label for axis in metadata.axes.values() for label in axis.labels]
-        return cls(constraints, CopyFinder(a_texts, "\n".join([metadata.start_prompt, *labels])))
+        own_wording = "\n".join([metadata.start_prompt, *labels])
+        return cls(Constraints.of(metadata), CopyFinder(a_texts, own_wording))
 
     def violation(self, parent: str, revised: str, tried: Collection[str]) -> str | None:
         """Why the revision may not be scored, in words that the proposer can act on."""
@@ -71,21 +73,12 @@ def _unusable(parent: str, revised: str, max_chars: int) -> str | None:
 
 def _frozen_block_changed(parent: str, revised: str, headings: Sequence[str]) -> str | None:
     for heading in headings:
-        if _blocks(parent, heading) != _blocks(revised, heading):
+        if not keeps_block(parent, revised, heading):
             return (
                 f'it changes the frozen block "{heading}", which must stay byte for byte, '
                 "with a blank line or the end of the prompt after it"
             )
     return None
-
-
-def _blocks(prompt: str, heading: str) -> list[str]:
-    """Every block under the heading, so that a second one cannot overrule the first."""
-    blocks = []
-    while span := frozen_span(prompt, heading):
-        blocks.append(prompt[span[0] : span[1]])
-        prompt = prompt[span[1] :]
-    return blocks
 
 
 def _guarded_label_dropped(parent: str, revised: str, labels: Sequence[str]) -> str | None:
@@ -99,7 +92,7 @@ def _guarded_label_dropped(parent: str, revised: str, labels: Sequence[str]) -> 
 
 
 def _placeholders_changed(parent: str, revised: str) -> str | None:
-    before, after = set(_PLACEHOLDER.findall(parent)), set(_PLACEHOLDER.findall(revised))
+    before, after = placeholders(parent), placeholders(revised)
     for verb, names in (("drops", before - after), ("invents", after - before)):
         if names:
             return f"it {verb} the placeholder {{{{{min(names)}}}}}"

@@ -1,50 +1,95 @@
 """A run's spending: what the log has recorded, and what the round under way has added."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from loop.models.budget import Amount, Meter
+from loop.metrics.objective import tidy
+from loop.models.budget import Amount, BudgetReached, likely_input_tokens, worst_case
 from loop.models.cache import ReplyCache
-from loop.runlog.assemble import total_cost
-from loop.runlog.derived import DECIMALS
+from loop.models.model import Connections
+from loop.models.prices import cost_of
+from loop.models.providers.protocol import THINKING_ROOM
+from loop.optimize.plan import RunPlan
+from loop.runlog.decisions import total_cost
+from loop.runlog.items import Item
 from loop.runlog.records import Iteration, RunSummary, Usage
 
+# Four characters a token is too few tokens for newer tokenizers.
+_MARGIN = 1.5
 
-@dataclass(frozen=True)
+
 class Ledger:
-    meter: Meter
-    run_id: str
-    priced: bool
-    cache: ReplyCache | None
-    last_stop: RunSummary | None
+    def __init__(
+        self, plan: RunPlan, connections: Connections, last_stop: RunSummary | None
+    ) -> None:
+        self._plan = plan
+        self._meter = connections.meter
+        self._last_stop = last_stop
+        self._budgets = self._meter.token_budget, self._meter.cost_budget
+        self._room = Amount()
+        self._cache = ReplyCache() if plan.model.is_metered or plan.proposer.is_metered else None
+        if self._cache:
+            connections.on_close(self._cache.close)
 
     def begin_round(self, logged: Sequence[Iteration]) -> None:
         """Replies that an interrupted round paid for are in the cache, and still count."""
-        payer = f"{self.run_id}:{len(logged)}"
+        payer = f"{self._plan.metadata.run_id}:{len(logged)}"
         earlier = Amount((logged[-1].tokens_spent or 0) if logged else 0, total_cost(logged) or 0)
-        usage, dollars = self.cache.paid_by(payer) if self.cache else (Usage(), 0.0)
-        stop = self.last_stop
+        usage, dollars = self._cache.paid_by(payer) if self._cache else (Usage(), 0.0)
+        stop = self._last_stop
         # A log that is resumed with another cache has only its summary's word for that round.
         if stop and stop.final_iteration == len(logged) - 1:
             unlogged = stop.unfinished_usage or Usage()
             if unlogged.tokens > usage.tokens:
                 usage, dollars = unlogged, max(0, (stop.total_cost or 0) - earlier.dollars)
-        self.meter.begin(payer, earlier, usage, dollars)
+        self._meter.begin(payer, earlier, usage, dollars)
+
+    def keep_room_for_c(self, logged: Sequence[Iteration], prompt: str) -> None:
+        """Where C is scored at the end, the search may not spend what that will take."""
+        plan = self._plan
+        if plan.metadata.held_out != "end" or not plan.model.is_metered:
+            return
+        longest = max(prompt, *(step.prompt for step in logged), key=len)
+        requests = [plan.call_format.request(longest, Item.of(row)) for row in plan.rows["C"]]
+        baseline = logged[0].usage or Usage()
+        answer = (
+            baseline.output_tokens / baseline.calls if baseline.calls else requests[0].max_tokens
+        )
+        usage = Usage(
+            input_tokens=round(_MARGIN * sum(map(likely_input_tokens, requests))),
+            output_tokens=round(_MARGIN * answer * len(requests)),
+        )
+        largest = max(requests, key=likely_input_tokens)
+        last_call = worst_case(largest, largest.max_tokens + THINKING_ROOM, plan.model.price, False)
+        self._hold(Amount(usage.tokens, cost_of(usage, plan.model.price) or 0) + last_call)
+
+    def release_room(self) -> None:
+        self._hold(Amount())
+
+    def shortfall(self, budget: BudgetReached) -> float:
+        """What the step that did not fit needed, the room for C included."""
+        room = self._room.tokens if budget.signal == "budget_tokens" else self._room.dollars
+        return budget.needed + room
 
     def round_fields(self) -> dict[str, Any]:
         return {
-            "tokens_spent": self.meter.spent.tokens,
-            "usage": self.meter.usage,
-            "cost": self._dollars(self.meter.dollars),
+            "tokens_spent": self._meter.spent.tokens,
+            "usage": self._meter.usage,
+            "cost": self._dollars(self._meter.dollars),
         }
 
     def total_fields(self) -> dict[str, Any]:
         return {
-            "total_tokens_spent": self.meter.spent.tokens,
-            "total_cost": self._dollars(self.meter.spent.dollars),
-            "unfinished_usage": self.meter.usage,
+            "total_tokens_spent": self._meter.spent.tokens,
+            "total_cost": self._dollars(self._meter.spent.dollars),
+            "unfinished_usage": self._meter.usage,
         }
 
+    def _hold(self, room: Amount) -> None:
+        tokens, dollars = self._budgets
+        self._room = room
+        self._meter.token_budget = None if tokens is None else tokens - room.tokens
+        self._meter.cost_budget = None if dollars is None else dollars - room.dollars
+
     def _dollars(self, amount: float) -> float | None:
-        return round(amount, DECIMALS) if self.priced else None
+        return None if None in self._plan.metadata.prices.values() else tidy(amount)

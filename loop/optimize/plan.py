@@ -1,54 +1,123 @@
-"""The settings of a run that this program started, read from the log's first record."""
+"""A run's plan: its first record, made from a task or read from a log, and who takes part."""
 
+import uuid
 from dataclasses import dataclass
+from functools import cached_property
 
+from loop.axes.axis import Axis
 from loop.errors import LoopError
+from loop.metrics.objective import Objective
+from loop.models.call_format import CallFormat
+from loop.models.client import require_price
+from loop.models.local.model import LocalModel
+from loop.models.model import Model
+from loop.optimize import settings as defaults
+from loop.optimize.feedback import Brief
 from loop.optimize.guards import Constraints
-from loop.optimize.policies import POLICIES, Policy
+from loop.optimize.proposers.sources import ProposerSource
+from loop.optimize.settings import SearchSettings, Settings
+from loop.rules.policies import POLICIES
+from loop.runlog.assemble import now
+from loop.runlog.derived import split_hash
 from loop.runlog.records import Row, RunMetadata, Split
+from loop.runlog.setup import ObjectiveSettings
+from loop.task.load import Task
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """A new run is driven by its logged settings too, so a resumed one cannot differ from it."""
 
     metadata: RunMetadata
-    run_id: str
-    proposer: str
-    rows: dict[Split, list[Row]]
-    axis: str
-    labels: dict[str, list[str]]
-    seed: int
-    policy: Policy
-    candidates: int
-    attempts: int
-    feedback_rows: int
-    constraints: Constraints
+    model: Model
+    proposer: ProposerSource
 
-    @classmethod
-    def of(cls, m: RunMetadata) -> "Plan":
-        if not (
-            (m.run_id and m.proposer and m.rows and m.primary_axis and m.seed is not None)
-            and (m.candidates and m.proposal_attempts and m.feedback_rows and m.max_prompt_chars)
-            and (m.policy and m.policy in POLICIES)
-        ):
-            raise LoopError("only a log that `loop run` wrote can be resumed")
-        return cls(
-            metadata=m,
-            run_id=m.run_id,
-            proposer=m.proposer,
-            rows=m.rows,
-            axis=m.primary_axis,
-            # The primary axis comes first, since a user's function may answer with a bare label.
-            labels={name: m.axes[name].labels for name in (m.primary_axis, *m.axes)},
-            seed=m.seed,
-            policy=POLICIES[m.policy],
-            candidates=m.candidates,
-            attempts=m.proposal_attempts,
-            feedback_rows=m.feedback_rows,
-            constraints=Constraints.of(m.axes, m.max_prompt_chars),
+    @cached_property
+    def rows(self) -> dict[Split, list[Row]]:
+        """Those that are scored."""
+        return self.metadata.scored_rows
+
+    @cached_property
+    def call_format(self) -> CallFormat:
+        return CallFormat.of(self.metadata)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.metadata.open_objective()
+
+    @cached_property
+    def axis(self) -> Axis:
+        return self.metadata.open_primary_axis()
+
+    @cached_property
+    def brief(self) -> Brief:
+        metadata = self.metadata
+        return Brief(
+            axes=self.call_format.axes,
+            objective=self.objective,
+            classifier=self.model.description,
+            setup=self.call_format.setup.without_rows(),
+            constraints=Constraints.of(metadata),
+            a_rows=(metadata.rows or {})["A"],
+            failures_shown=metadata.feedback_rows or 0,
         )
 
     @property
-    def texts(self) -> list[str]:
-        return [row.text for rows in self.rows.values() for row in rows]
+    def candidates(self) -> int:
+        return self.metadata.candidates or 1
+
+    @property
+    def is_blind(self) -> bool:
+        """Whoever reads this run's output is its proposer, and may learn nothing of B or C."""
+        return self.metadata.proposer_route == "agent"
+
+    def splits_of(self, iteration: int) -> list[Split]:
+        """Those that this iteration is scored on at once."""
+        skips_c = self.metadata.held_out == "end" and iteration > 0
+        return [split for split in self.rows if not (skips_c and split == "C")]
+
+
+def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Settings) -> RunPlan:
+    prices = {model.name: model.price, proposer.name: proposer.price}
+    if settings.cost_budget is not None:
+        for name, price in prices.items():
+            require_price(name, price)
+    if settings.batch and not model.has_batches:
+        raise LoopError("--batch uses Message Batches, so it needs an anthropic model")
+    spec, labels = task.spec, len(task.setup.open_primary_axis().labels)
+    is_free = isinstance(model, LocalModel) and proposer.is_keyless
+    search = defaults.LOCAL_SEARCH if is_free else defaults.PAID_SEARCH
+    unless_given = search._asdict() | {
+        "max_prompt_chars": defaults.default_prompt_cap(task.prompt, labels)
+    }
+    given = settings.model_dump(include=set(SearchSettings.model_fields), exclude_none=True)
+    metadata = RunMetadata(
+        run_id=uuid.uuid4().hex,
+        timestamp=now(),
+        task=spec.name,
+        model=model.name,
+        fingerprint=model.fingerprint,
+        proposer=proposer.name,
+        proposer_route=proposer.route,
+        model_note=" ".join(filter(None, [model.note, proposer.note])) or None,
+        test_note=spec.data.test_note,
+        credit=spec.data.credit,
+        notices=task.notices,
+        objective=ObjectiveSettings(**dict(spec.objective)),
+        proposal_attempts=defaults.PROPOSAL_ATTEMPTS,
+        feedback_rows=defaults.default_feedback_rows(labels),
+        concurrency=settings.concurrency,
+        prices=prices,
+        split_hashes={split: split_hash(rows) for split, rows in task.rows.items()},
+        start_prompt=task.prompt,
+        rows=task.rows,
+        **dict(task.setup) | dict(settings.budgets) | unless_given | given,
+    )
+    return RunPlan(metadata, model, proposer)
+
+
+def require_own_log(metadata: RunMetadata) -> None:
+    needed = ("run_id", "proposer", "rows", "candidates", "proposal_attempts", "feedback_rows")
+    is_whole = all(getattr(metadata, name) for name in (*needed, "max_prompt_chars"))
+    if not is_whole or metadata.seed is None or metadata.policy not in POLICIES:
+        raise LoopError("only a log that `loop run` wrote can be resumed")

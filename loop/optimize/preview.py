@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from loop.metrics.power import detectable_change
+from loop.axes.axis import labels_in
+from loop.metrics.comparison import rows_that_count
+from loop.metrics.power import MEASURABLE_ROWS, detectable_change
 from loop.optimize.forecast import Forecast, forecast
-from loop.optimize.plan import Plan
+from loop.optimize.plan import RunPlan
+from loop.results import Result
+from loop.runlog.derived import truth_of
 from loop.runlog.records import Split
-
-# With fewer rows in a split, one of them moves the label's F1 there by 0.1 or more.
-MEASURABLE_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class SplitPreview:
 
 
 @dataclass(frozen=True)
-class Preview:
+class Preview(Result):
     task: str
     axis: str
     rows: int
@@ -32,23 +33,30 @@ class Preview:
     """On C."""
     notices: list[str]
     forecast: Forecast | None
+    objective: str
+    text_columns: list[str]
 
 
-def preview(plan: Plan) -> Preview:
-    labels, splits = plan.labels[plan.axis], {}
+def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
+    labels, splits = plan.axis.labels, {}
     for split, rows in plan.rows.items():
-        counts = Counter(row.labels[plan.axis] for row in rows)
+        counts = Counter(label for value in truth_of(rows, plan.axis) for label in labels_in(value))
         by_label = {label: counts[label] for label in labels}
         splits[split] = SplitPreview(len(rows), by_label, plan.metadata.split_hashes[split])
     per_split = {label: [part.labels[label] for part in splits.values()] for label in labels}
     return Preview(
         task=plan.metadata.task or "",
-        axis=plan.axis,
-        rows=len(plan.texts),
+        axis=plan.axis.name,
+        rows=sum(part.rows for part in splits.values()),
         labels={label: sum(counts) for label, counts in per_split.items()},
         splits=splits,
         small_classes=[label for label in labels if min(per_split[label]) < MEASURABLE_ROWS],
-        detectable_change=round(detectable_change(len(plan.rows["C"])), 3),
+        detectable_change=round(
+            detectable_change(rows_that_count(truth_of(plan.rows["C"], plan.axis), plan.objective)),
+            3,
+        ),
         notices=plan.metadata.notices,
         forecast=forecast(plan),
+        objective=plan.metadata.objective.name,
+        text_columns=text_columns,
     )

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loop.metrics.classification import Answers, macro_f1, per_class_f1
+from loop.axes.axis import Axis
+from loop.metrics.counts import Answers, Counts
+from loop.metrics.objective import Merit, Objective
 from loop.optimize.heats import first_sample, heats
-from loop.optimize.scorer import Scorer
+from loop.optimize.passes import Passes
+from loop.runlog.derived import truth_of
 from loop.runlog.records import Row
 
 
@@ -13,37 +16,41 @@ from loop.runlog.records import Row
 class Race:
     """A's rows are in random order, so each sample is a longer lead of them."""
 
-    scorer: Scorer
+    passes: Passes
     a_rows: Sequence[Row]
-    axis: str
+    axis: Axis
+    objective: Objective
+    parent_answers: Answers
 
     def run(self, prompts: Sequence[str]) -> tuple[str, dict[str, str]]:
         """The winner, and why each other prompt lost."""
         field, losers = list(prompts), {}
         for size, _, survivors in heats(len(field), len(self.a_rows)):
-            scores = self.ranked(field, size)
-            leader = max(scores.values())
-            field = list(scores)[:survivors]
-            for prompt in scores.keys() - set(field):
+            merits = self.ranked(field, size)
+            leader = max(merits.values())
+            field = list(merits)[:survivors]
+            for prompt in merits.keys() - set(field):
+                own = merits[prompt]
+                further = " and further from the floors" * (own.floor_margin < leader.floor_margin)
                 losers[prompt] = (
-                    f"lost the race on {size:,} rows of A, with macro-F1 "
-                    f"{scores[prompt]:.3f} against the leader's {leader:.3f}"
+                    f"lost the race on {size:,} rows of A, with {self.objective.title} "
+                    f"{own.value:.3f} against the leader's {leader.value:.3f}{further}"
                 )
         return field[0], losers
 
-    def ranked(self, prompts: Sequence[str], size: int) -> dict[str, float]:
-        scores = {p: macro_f1(self._truth(size), self._answers(p, size)) for p in prompts}
-        return dict(sorted(scores.items(), key=lambda entry: -entry[1]))
+    def ranked(self, prompts: Sequence[str], size: int) -> dict[str, Merit]:
+        merits = {p: self.objective.merit(self._counts(self._answers(p, size))) for p in prompts}
+        return dict(sorted(merits.items(), key=lambda entry: entry[1], reverse=True))
 
-    def labels_helped(self, prompt: str, parent_answers: Answers) -> set[str]:
+    def labels_helped(self, prompt: str) -> set[str]:
         size = first_sample(len(self.a_rows))
-        before = per_class_f1(self._truth(size), parent_answers[:size])
-        after = per_class_f1(self._truth(size), self._answers(prompt, size))
-        return {label for label in before if after[label] > before[label]}
+        before = self._counts(self.parent_answers[:size]).f1[0]
+        after = self._counts(self._answers(prompt, size)).f1[0]
+        return {label for at, label in enumerate(self.axis.labels) if after[at] > before[at]}
 
-    def _truth(self, size: int) -> list[str]:
-        return [row.labels[self.axis] for row in self.a_rows[:size]]
+    def _counts(self, answers: Answers) -> Counts:
+        return Counts.of(self.axis, truth_of(self.a_rows[: len(answers)], self.axis), answers)
 
     def _answers(self, prompt: str, size: int) -> Answers:
-        texts = [row.text for row in self.a_rows[:size]]
-        return [answer[self.axis] for answer in self.scorer.answers(prompt, texts, "racing on A")]
+        answers = self.passes.answers(prompt, self.a_rows[:size], "racing on A")
+        return [answer.labels[self.axis.name] for answer in answers]

@@ -7,8 +7,7 @@ from itertools import combinations
 from math import ceil
 from typing import Literal
 
-from loop.metrics.classification import Answers
-from loop.optimize.feedback import Feedback, sample_failures
+from loop.optimize.feedback import Feedback
 from loop.optimize.guards import Guards
 from loop.optimize.heats import first_sample
 from loop.optimize.merge import merge_edits
@@ -32,9 +31,7 @@ class Search:
     race: Race
     briefing: Feedback
     """What every proposal of the round is told. Each gets its own sample of failures."""
-    parent_answers: Answers
     tried: set[str]
-    feedback_rows: int
     rejections: list[Rejection] = field(default_factory=list)
     _pending: dict[str, Candidate] = field(default_factory=dict)
 
@@ -62,19 +59,17 @@ class Search:
                 )
                 self.rejections.append(rejection)
             else:
-                self._admit(Candidate(outcome, feedback.failures, request))
+                read = [example.as_failure() for example in feedback.failures]
+                self._admit(Candidate(outcome, read, request))
 
     def _feedback(self, salt: str) -> Feedback:
         draw = int.from_bytes(hashlib.sha256(salt.encode()).digest()[:6])
-        limit = self.feedback_rows
+        limit = self.briefing.brief.failures_shown
         if self.rejections:
             # Where all the failures fit, only leaving some out makes a retry differ.
-            limit = min(limit, ceil(sum(self.briefing.confusions.values()) * 2 / 3))
-        failures = sample_failures(
-            self.race.a_rows, self.race.axis, self.parent_answers, limit, draw
-        )
+            limit = min(limit, ceil(len(self.briefing.wrong) * 2 / 3))
         reasons = list(dict.fromkeys(rejection.reason for rejection in self.rejections))
-        return replace(self.briefing, failures=failures, rejections=reasons, draw=draw)
+        return replace(self.briefing.sampled(limit, draw), rejections=reasons)
 
     def _admit(self, candidate: Candidate) -> None:
         prompt = candidate.proposal.prompt
@@ -87,11 +82,11 @@ class Search:
     def _try_merge(self) -> None:
         """Enters the best pair of edits that help different labels and do not collide."""
         ranked = self.race.ranked(list(self._pending), first_sample(len(self.race.a_rows)))
-        helped = {prompt: self.race.labels_helped(prompt, self.parent_answers) for prompt in ranked}
+        helped = {prompt: self.race.labels_helped(prompt) for prompt in ranked}
         for first, second in combinations(ranked, 2):
             if helped[first] - helped[second] and helped[second] - helped[first]:
                 merged = merge_edits(self.briefing.prompt, first, second)
-                if merged and len(merged) <= self.briefing.constraints.max_chars:
+                if merged and len(merged) <= self.guards.constraints.max_chars:
                     self._admit(_merged(merged, self._pending[first], self._pending[second]))
                     return
 

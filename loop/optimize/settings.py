@@ -1,12 +1,12 @@
-"""What a user may set for a run, and the defaults."""
+"""What a user may set for a run. Each setting is declared here once, for Python and the flags."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from loop.errors import LoopError, explain
-from loop.models.client import DEFAULT_CONCURRENCY
 from loop.models.retry import DEFAULT_RETRIES
+from loop.runlog.records import Budgets
 
 PROPOSAL_ATTEMPTS = 3
 
@@ -21,29 +21,85 @@ LOCAL_SEARCH = SearchDefaults("last", 4)
 PAID_SEARCH = SearchDefaults("best", 1)
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+class _Group(BaseModel):
+    """A field's docstring is its flag's help, and its title what the help calls its value."""
 
-    seed: int = Field(default=42, ge=0, lt=2**53)
-    max_iterations: int = Field(default=8, ge=0)
-    target: float = Field(default=0.9, ge=0)
-    plateau: int = Field(default=3, ge=1)
-    token_budget: int = Field(default=2_000_000, ge=1)
-    cost_budget: float | None = Field(default=None, gt=0)
-    concurrency: int = Field(default=DEFAULT_CONCURRENCY, ge=1, le=256)
-    retries: int = Field(default=DEFAULT_RETRIES, ge=0)
-    batch: bool = False
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, **given: Any) -> Self:
+        """`None` stands for the default."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise LoopError(explain(error)) from None
+
+
+class SearchSettings(_Group):
+    """Logged under these names, and fixed for the whole run."""
+
+    seed: int = Field(default=42, ge=0, lt=2**53, title="N")
+    """Fixes the splits and every draw."""
+    target: float = Field(default=0.9, ge=0, title="F")
+    """Stop when the objective on B reaches this."""
+    plateau: int = Field(default=3, ge=1, title="N")
+    """Stop after this many iterations with no new best on B."""
     policy: Literal["last", "best", "pareto"] | None = None
-    candidates: int | None = Field(default=None, ge=1, le=32)
-    max_prompt_chars: int | None = Field(default=None, ge=1)
+    """Which prompt each edit builds on. The default depends on the models."""
+    candidates: int | None = Field(default=None, ge=1, le=32, title="N")
+    """Proposals raced in each iteration. The default depends on the models."""
+    max_prompt_chars: int | None = Field(default=None, ge=1, title="N")
+    """The length cap. Its default grows with the number of labels."""
+    held_out: Literal["each", "end"] = "each"
+    """Score C at each iteration, or only for the baseline and, at the end, the winner."""
+    sample: int | None = Field(default=None, ge=1, title="N")
+    """Score only this many rows of A, and of B. C stays whole."""
+    batch: bool = False
+    """Classify by Message Batches, at half price."""
+    cache_name: str | None = Field(default=None, min_length=1, title="NAME")
+    """Cache your own function's answers under this name. Change it when the function changes."""
+    proposer_note: str | None = Field(default=None, title="TEXT")
+    """Tell readers who proposed the edits, and what they could see."""
 
 
-def parse_settings(**given: Any) -> Settings:
-    """`None` stands for the default."""
-    try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
-        raise LoopError(explain(error)) from None
+class Limits(_Group):
+    """A resumed run may change these. Each is the whole run's total."""
+
+    max_iterations: int = Field(default=8, ge=0, title="N")
+    """The most iterations after the baseline."""
+    token_budget: int = Field(default=2_000_000, ge=1, title="N")
+    """A hard cap on the paid tokens."""
+    cost_budget: float | None = Field(default=None, gt=0, title="USD")
+    """A hard cap on the cost."""
+
+    @property
+    def budgets(self) -> Budgets:
+        return Budgets(
+            iteration_cap=self.max_iterations,
+            token_budget=self.token_budget,
+            cost_budget=self.cost_budget,
+        )
+
+
+class Runtime(_Group):
+    """How the work is done. These decide nothing."""
+
+    concurrency: int | None = Field(default=None, ge=1, le=256, title="N")
+    """The most calls at once. Default: 8."""
+    retries: int = Field(default=DEFAULT_RETRIES, ge=0, title="N")
+    """Retries of a call before the work pauses."""
+    proposer_timeout: float = Field(default=600, gt=0, le=86_400, title="SECONDS")
+    """How long a proposer's command may take."""
+
+
+class Changeable(Runtime, Limits):
+    """What a resumed run takes."""
+
+
+class Settings(Changeable, SearchSettings):
+    """What a new run takes."""
 
 
 def default_feedback_rows(labels: int) -> int:

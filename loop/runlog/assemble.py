@@ -2,20 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from math import fsum
 from typing import Any
 
+from loop.metrics.objective import tidy
+from loop.rules.standing import best_iteration
 from loop.runlog import derived
-from loop.runlog.records import AxisAnswers, Iteration, RunMetadata, RunSummary, Split
+from loop.runlog.decisions import standings, total_cost
+from loop.runlog.records import AxisAnswers, HeldOutPass, Iteration, RunMetadata, RunSummary, Split
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
-
-
-def total_cost(iterations: Sequence[Iteration]) -> float | None:
-    costs = [step.cost for step in iterations if step.cost is not None]
-    return round(fsum(costs), derived.DECIMALS) if len(costs) == len(iterations) else None
 
 
 def build_iteration(
@@ -26,19 +23,18 @@ def build_iteration(
     predictions: Mapping[Split, AxisAnswers],
     **observed: Any,
 ) -> Iteration:
-    rows, axis = metadata.rows, metadata.primary_axis
-    assert rows and axis
-    guardrails = derived.role_scores("guardrail", metadata.axes, rows["C"], predictions["C"])
+    rows, axis = metadata.scored_rows, metadata.open_primary_axis()
+    guardrails = derived.role_scores("guardrail", metadata, rows["C"], predictions.get("C", {}))
     confusions = {}
     if parent and parent.predictions:
-        truth = [row.labels[axis] for row in rows["A"]]
-        confusions = derived.confusion_stats(truth, parent.predictions["A"][axis])
+        truth = derived.truth_of(rows["A"], axis)
+        confusions = axis.confusion_counts(truth, parent.predictions["A"][axis.name])
     return Iteration(
         iteration=number,
         parent=parent.iteration if parent else None,
         prompt=prompt,
         prompt_diff=derived.prompt_diff(parent.prompt, prompt) if parent else None,
-        scores={s: derived.split_score(metadata.axes, rows[s], predictions[s]) for s in rows},
+        scores={s: derived.split_score(metadata, rows[s], predictions[s]) for s in predictions},
         predictions=dict(predictions),
         confusion_stats=confusions,
         region_guardrail=guardrails.get("region"),
@@ -47,10 +43,40 @@ def build_iteration(
     )
 
 
+def build_held_out(metadata: RunMetadata, answers: AxisAnswers, **observed: Any) -> HeldOutPass:
+    rows = metadata.scored_rows["C"]
+    return HeldOutPass(
+        predictions=answers,
+        score=derived.split_score(metadata, rows, answers),
+        guardrails=derived.role_scores("guardrail", metadata, rows, answers),
+        **observed,
+    )
+
+
+def with_held_out(step: Iteration, on_c: HeldOutPass | None) -> Iteration:
+    """The iteration as if it had been scored on C at once."""
+    if on_c is None or "C" in step.scores:
+        return step
+    return step.model_copy(
+        update={
+            "scores": step.scores | {"C": on_c.score},
+            "predictions": (step.predictions or {}) | {"C": on_c.predictions},
+            "guardrails": on_c.guardrails,
+            "region_guardrail": on_c.guardrails.get("region"),
+            "unanswered": step.unanswered + on_c.unanswered,
+        }
+    )
+
+
 def build_summary(
-    iterations: Sequence[Iteration], best: int, done_signal: str, **observed: Any
+    iterations: Sequence[Iteration],
+    done_signal: str,
+    held_out: HeldOutPass | None = None,
+    **observed: Any,
 ) -> RunSummary:
-    changes = derived.score_changes(iterations[0].scores, iterations[best].scores)
+    best = best_iteration(standings(iterations))
+    before, after = iterations[0].scores, with_held_out(iterations[best], held_out).scores
+    f1 = derived.score_changes(before, after, "macro_f1")
     spent = {
         "total_tokens_spent": iterations[-1].tokens_spent,
         "total_cost": total_cost(iterations),
@@ -59,7 +85,9 @@ def build_summary(
         best_iteration=best,
         final_iteration=iterations[-1].iteration,
         done_signal=done_signal,
-        delta_macro_f1=changes,
-        overfitting_gap_a_vs_c=derived.overfitting_gap(changes),
+        delta_macro_f1=f1,
+        delta_objective=derived.score_changes(before, after),
+        overfitting_gap_a_vs_c=tidy(f1["A"] - f1["C"]) if "C" in f1 else None,
+        held_out=held_out,
         **spent | observed,
     )

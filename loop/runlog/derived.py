@@ -6,17 +6,17 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from loop.metrics import classification
-from loop.runlog.records import Axis, AxisAnswers, Row, Score, Split, SplitScore
-
-NO_ANSWER = "(no answer)"
-# Rounding makes equal scores tie, whichever way their fractions were summed.
-DECIMALS = 12
+from loop.axes.axis import Axis
+from loop.metrics.counts import Answers, Counts, Value
+from loop.metrics.objective import Objective, tidy
+from loop.runlog.records import AxisAnswers, Row, RunMetadata, Score, Split, SplitScore
+from loop.runlog.setup import Role
 
 
 def split_hash(rows: Sequence[Row]) -> str:
-    content = [[row.id, row.text, row.labels] for row in rows]
-    canonical = json.dumps(content, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    canonical = json.dumps(
+        [*map(_hashed, rows)], ensure_ascii=False, sort_keys=True, separators=(",", ":")
+    )
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
@@ -28,53 +28,57 @@ def prompt_diff(parent: str, prompt: str) -> str:
     )
 
 
-def confusion_stats(truth: Sequence[str], answers: classification.Answers) -> dict[str, int]:
-    return {
-        f"{label}->{NO_ANSWER if answer is None else answer}": count
-        for (label, answer), count in classification.confusions(truth, answers).items()
-    }
+def truth_of(rows: Sequence[Row], axis: Axis) -> list[Value]:
+    return [row.labels[axis.name] for row in rows]
 
 
-def axis_score(rows: Sequence[Row], axis: str, answers: classification.Answers) -> Score | None:
-    """The score over the rows that have a label on this axis, if any do."""
-    truth = [row.labels[axis] for row in rows if axis in row.labels]
-    given = [answer for row, answer in zip(rows, answers, strict=True) if axis in row.labels]
-    if not truth:
-        return None
-    by_label = classification.per_class_f1(truth, given)
-    return Score(
-        macro_f1=round(classification.macro_f1(truth, given), DECIMALS),
-        accuracy=round(classification.accuracy(truth, given), DECIMALS),
-        per_class_f1={label: round(f1, DECIMALS) for label, f1 in by_label.items()},
-        unanswered=given.count(None),
+def split_score(metadata: RunMetadata, rows: Sequence[Row], answers: AxisAnswers) -> SplitScore:
+    axis = metadata.open_primary_axis()
+    given = answers[axis.name]
+    counts = Counts.of(axis, truth_of(rows, axis), given)
+    merit = metadata.open_objective().merit(counts)
+    return SplitScore(
+        **dict(_score(axis, counts, given)),
+        objective=merit.value,
+        floor_shortfall=tidy(-merit.floor_margin),
+        tracked=role_scores("tracked", metadata, rows, answers),
     )
 
 
 def role_scores(
-    role: str, axes: Mapping[str, Axis], rows: Sequence[Row], answers: AxisAnswers
+    role: Role, metadata: RunMetadata, rows: Sequence[Row], answers: AxisAnswers
 ) -> dict[str, Score]:
-    """Scores of the measurable axes that have this role."""
-    return {
-        name: score
-        for name, axis in axes.items()
-        if axis.role == role and name in answers
-        if (score := axis_score(rows, name, answers[name]))
-    }
-
-
-def split_score(axes: Mapping[str, Axis], rows: Sequence[Row], answers: AxisAnswers) -> SplitScore:
-    (primary,) = role_scores("primary", axes, rows, answers).values()
-    return SplitScore(**dict(primary), tracked=role_scores("tracked", axes, rows, answers))
+    """Each axis of this role that was answered, over the rows that have a label on it."""
+    scores = {}
+    for name, axis in metadata.open_axes().items():
+        labelled = [at for at, row in enumerate(rows) if name in row.labels]
+        if metadata.axes[name].role == role and name in answers and labelled:
+            given = [answers[name][at] for at in labelled]
+            truth = [rows[at].labels[name] for at in labelled]
+            scores[name] = _score(axis, Counts.of(axis, truth, given), given)
+    return scores
 
 
 def score_changes(
-    baseline: Mapping[Split, SplitScore], best: Mapping[Split, SplitScore]
+    baseline: Mapping[Split, SplitScore], best: Mapping[Split, SplitScore], field: str = "objective"
 ) -> dict[Split, float]:
     return {
-        split: round(best[split].macro_f1 - score.macro_f1, DECIMALS)
+        split: tidy(getattr(best[split], field) - getattr(score, field))
         for split, score in baseline.items()
+        if split in best
     }
 
 
-def overfitting_gap(changes: Mapping[Split, float]) -> float:
-    return round(changes["A"] - changes["C"], DECIMALS)
+def _hashed(row: Row) -> list[object]:
+    added = row.model_dump(include={"fields", "notes", "group"})
+    return [row.id, row.text, row.labels, *([added] if added else [])]
+
+
+def _score(axis: Axis, counts: Counts, answers: Answers) -> Score:
+    by_label = zip(axis.labels, counts.support[0], counts.f1[0], strict=True)
+    return Score(
+        macro_f1=Objective(axis, "macro_f1").value(counts),
+        accuracy=Objective(axis, "accuracy").value(counts),
+        per_class_f1={label: tidy(f1) for label, support, f1 in sorted(by_label) if support},
+        unanswered=answers.count(None),
+    )

@@ -1,4 +1,4 @@
-"""Translates the unversioned logs of San Lee's defense-news-classifier into format 1's fields."""
+"""Translates the unversioned logs of San Lee's defense-news-classifier into our own fields."""
 
 import json
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Dialect:
 
 def dialect_of(first: Fields) -> Dialect:
     if "format_version" in first or "rows" in first:
-        return FORMAT_1
+        return NATIVE
     return SETTINGS_LOOP if "record" in first else PROMPT_LOOP
 
 
@@ -107,6 +107,6 @@ def _settings_text(experiment: Fields) -> str:
     )
 
 
-FORMAT_1 = Dialect("format 1", dict)
+NATIVE = Dialect("a loop-replay log", dict)
 PROMPT_LOOP = Dialect("an unversioned prompt log", _from_prompt_loop)
 SETTINGS_LOOP = Dialect("an unversioned settings log", _from_settings_loop, "configuration")

@@ -1,6 +1,7 @@
 """The append-only file under a log: one writer, and each record synced."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -11,18 +12,22 @@ from loop.runlog.records import AnyRecord
 
 
 class Journal:
-    """Holds the log's lock from construction until `close`."""
+    """Holds the log's lock from `open` until `close`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         real = path.resolve()
-        self._lock = FileLock(real.with_name(f".{real.name}.lock"), blocking=False)
+        self._lock_file = real.with_name(f".{real.name}.lock")
+        self._lock = FileLock(self._lock_file, blocking=False)
+
+    def open(self) -> Self:
         try:
             self._lock.acquire()
         except Timeout:
-            raise LoopError(f"another process is writing {path}") from None
+            raise LoopError(f"another process is writing {self.path}") from None
         except OSError as error:
-            raise LoopError(f"cannot write {path}: {error.strerror}") from None
+            raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
+        return self
 
     def create(self, first: AnyRecord) -> None:
         """Starts the log. It appears with its first record whole, or not at all."""
@@ -44,10 +49,14 @@ class Journal:
                 file.write(b"\n")
 
     def close(self) -> None:
-        self._lock.release()
+        if self._lock.is_locked:
+            # While it is held, so that no other writer has it. Windows removes it on release.
+            with suppress(OSError):
+                self._lock_file.unlink()
+            self._lock.release()
 
     def __enter__(self) -> Self:
-        return self
+        return self.open()
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -3,18 +3,24 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
-from loop.runlog.dialects import FORMAT_1, Dialect, dialect_of
+from loop.rules.standing import best_iteration
+from loop.runlog.assemble import with_held_out
+from loop.runlog.decisions import standings
+from loop.runlog.dialects import NATIVE, Dialect, dialect_of
 from loop.runlog.records import (
     FORMAT_VERSION,
     AnyRecord,
     Budgets,
     Iteration,
+    OutsideProposal,
+    ProposalRequest,
     RunMetadata,
     RunResumed,
     RunSummary,
@@ -23,10 +29,15 @@ from loop.runlog.shape import check_shape
 
 MAX_LOG_BYTES = 2**30
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+R = TypeVar("R", bound=AnyRecord)
 
 _RECORD_TYPES: dict[str, type[AnyRecord]] = {
     "run_metadata": RunMetadata,
     "iteration": Iteration,
+    "proposal_request": ProposalRequest,
+    "proposal": OutsideProposal,
     "run_resumed": RunResumed,
     "run_summary": RunSummary,
 }
@@ -41,11 +52,36 @@ class RunLog:
     torn_line: int | None
     whole_bytes: int
     """The length of the file without a torn last line."""
-    dialect: Dialect = FORMAT_1
+    dialect: Dialect = NATIVE
+    file_bytes: int = 0
+
+    def every(self, kind: type[R]) -> list[R]:
+        return [record for record in self.records.values() if isinstance(record, kind)]
+
+    @cached_property
+    def iterations(self) -> list[Iteration]:
+        """A winner that was scored on C at the end has that score here, like any other."""
+        steps = self.every(Iteration)
+        for summary in self.every(RunSummary):
+            best = summary.best_iteration
+            steps[best] = with_held_out(steps[best], summary.held_out)
+        return steps
 
     @property
-    def iterations(self) -> list[Iteration]:
-        return [record for record in self.records.values() if isinstance(record, Iteration)]
+    def best(self) -> int:
+        """The iteration that is best on B so far. Needs one."""
+        return best_iteration(standings(self.iterations))
+
+    @property
+    def fingerprint(self) -> str | None:
+        """The classifier's, as it was last vouched for."""
+        vouched = [record.fingerprint for record in self.every(RunResumed) if record.fingerprint]
+        return vouched[-1] if vouched else self.metadata.fingerprint
+
+    @property
+    def waiting_request(self) -> ProposalRequest | None:
+        last = next(reversed(self.records.values()))
+        return last if isinstance(last, ProposalRequest) else None
 
     @property
     def summary(self) -> RunSummary | None:
@@ -61,7 +97,7 @@ class RunLog:
     @property
     def is_mock(self) -> bool:
         """Unversioned logs do not declare it, so a dry run is known by its traces."""
-        if self.metadata.mock or self.dialect is FORMAT_1:
+        if self.metadata.mock or self.dialect is NATIVE:
             return self.metadata.mock
         steps = self.iterations
         if any((step.agent_rationale or "").startswith("[dry-run]") for step in steps):
@@ -87,7 +123,7 @@ def read_log(path: Path) -> RunLog:
 
 def _read(path: Path, file: BinaryIO) -> RunLog:
     records: dict[int, AnyRecord] = {}
-    metadata, dialect, torn_line = None, FORMAT_1, None
+    metadata, dialect, torn_line = None, NATIVE, None
     whole_bytes = iterations = 0
     for number, line in enumerate(file, 1):
         try:
@@ -110,7 +146,7 @@ def _read(path: Path, file: BinaryIO) -> RunLog:
         whole_bytes += len(line)
     if metadata is None:
         raise LoopError(f"{path}, line 1: not a run log, which starts with a run_metadata record")
-    return RunLog(path, metadata, records, torn_line, whole_bytes, dialect)
+    return RunLog(path, metadata, records, torn_line, whole_bytes, dialect, file.tell())
 
 
 def _decode(line: bytes) -> dict[str, Any]:
@@ -119,10 +155,8 @@ def _decode(line: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ValueError("not a JSON object")
     if _ESCAPED_SURROGATE.search(text):
-        try:
-            json.dumps(fields, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            raise ValueError("a string holds half of a surrogate pair") from None
+        # Half of a pair is not text, and could be neither shown nor written again.
+        fields = dict(json.loads(_SURROGATE.sub("\ufffd", json.dumps(fields, ensure_ascii=False))))
     return fields
 
 

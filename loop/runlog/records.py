@@ -1,42 +1,40 @@
-"""The records of log format 1. `None` means not measured, never zero."""
+"""The records of a run log. `None` means not measured, never zero.
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+Format 2 only adds to format 1, and each added field's default is what format 1 meant.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Any, Literal, Self
 
-FORMAT_VERSION = 1
+from pydantic import Field, model_validator
+
+from loop.metrics.counts import Value
+from loop.metrics.objective import Objective
+from loop.runlog.setup import ClassifierSetup, ObjectiveSettings, Record
+
+FORMAT_VERSION = 2
 
 Split = Literal["A", "B", "C"]
 SPLITS: tuple[Split, ...] = ("A", "B", "C")
-Role = Literal["primary", "tracked", "guardrail"]
-DoneSignal = Literal[
-    "threshold", "plateau", "budget_iterations", "budget_tokens", "budget_cost", "proposer_failed"
-]
-# Axis name -> its labels.
-Labels = Mapping[str, Sequence[str]]
+ProposerRoute = Literal["model", "agent", "command", "function"]
 # Axis name -> one answer per row, in row order.
-AxisAnswers = dict[str, list[str | None]]
+AxisAnswers = dict[str, list[Value | None]]
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(
-        extra="ignore", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
-
-
-class Axis(Record):
-    role: Role
-    labels: list[str]
-    frozen_block: str | None = None
-    """Heading of a block of the prompt, up to the next blank line, that no edit may change."""
+def _is_empty(value: object) -> bool:
+    return not value
 
 
 class Row(Record):
     id: str
     text: str
-    labels: dict[str, str]
-    """True label by axis. A row may lack any axis but the primary one."""
+    """Of several text columns, each under its name."""
+    labels: dict[str, Value]
+    """The truth by axis. A row may lack any axis but the primary one."""
+    fields: dict[str, str] = Field(default={}, exclude_if=_is_empty)
+    """By text column, where the task names `text_columns` or a template."""
+    notes: str | None = Field(default=None, exclude_if=_is_empty)
+    """A reviewer's reasons, for the proposer. Only rows of A have them."""
+    group: str | None = Field(default=None, exclude_if=_is_empty)
 
 
 class Score(Record):
@@ -50,7 +48,25 @@ class Score(Record):
 class SplitScore(Score):
     """The primary axis's score on one split."""
 
+    objective: float
+    """The value of the run's objective. In format 1, which leaves it out, that is macro-F1."""
+    floor_shortfall: float = 0
+    """How far the objective's floors are missed, summed."""
     tracked: dict[str, Score] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        is_older = isinstance(fields, dict) and "objective" not in fields and "macro_f1" in fields
+        return fields | {"objective": fields["macro_f1"]} if is_older else fields
+
+
+class Unanswered(Record):
+    """A row that got no answer on the primary axis, and why."""
+
+    split: Split
+    id: str
+    cause: str
 
 
 class Usage(Record):
@@ -72,7 +88,7 @@ class Usage(Record):
         return Usage(**{name: count + getattr(other, name) for name, count in self})
 
 
-class Price(Record):
+class Rates(Record):
     """US dollars per million tokens."""
 
     input: float = Field(ge=0)
@@ -81,13 +97,22 @@ class Price(Record):
     cache_write: float = Field(ge=0)
 
 
+class PriceTier(Rates):
+    above: int = Field(ge=0)
+    """These rates hold for a call whose prompt has more tokens than this."""
+
+
+class Price(Rates):
+    tiers: list[PriceTier] = Field(default=[], exclude_if=_is_empty)
+
+
 class Failure(Record):
     """A row of A that the parent prompt got wrong."""
 
     id: str
     text_snippet: str | None = None
-    true_label: str | None = None
-    predicted_label: str | None = None
+    true_label: Value | None = None
+    predicted_label: Value | None = None
 
 
 class Rejection(Record):
@@ -109,7 +134,7 @@ class Budgets(Record):
     cost_budget: float | None = None
 
 
-class RunMetadata(Budgets):
+class RunMetadata(ClassifierSetup, Budgets):
     """The first record: the rows, and every setting that decides anything."""
 
     type: Literal["run_metadata"] = "run_metadata"
@@ -118,7 +143,15 @@ class RunMetadata(Budgets):
     timestamp: str | None = None
     task: str | None = None
     model: str
+    fingerprint: str | None = None
+    """Tells this classifier from another of the same name."""
+    cache_name: str | None = None
+    """What the answers of the user's own function are cached under."""
     proposer: str | None = None
+    proposer_route: ProposerRoute | None = None
+    """How the proposer was reached. On any route but `model`, its blindness is only declared."""
+    proposer_note: str | None = None
+    """The user's word on who proposed, and what they could see."""
     model_note: str | None = None
     """What a reader must know about the classifier and the proposer."""
     mock: bool = False
@@ -129,6 +162,11 @@ class RunMetadata(Budgets):
     """The source and licence of the data."""
     notices: list[str] = []
     """What was left out of the splits, or looked wrong, when the task was read."""
+    objective: ObjectiveSettings = ObjectiveSettings()
+    held_out: Literal["each", "end"] = "each"
+    """With `end`, C is scored only for the baseline and, in the summary, for the winner."""
+    sample: int | None = Field(default=None, ge=1)
+    """Only this many leading rows of A, and of B, are scored."""
     seed: int | None = None
     target: float | None = None
     plateau: int | None = None
@@ -144,12 +182,22 @@ class RunMetadata(Budgets):
     """The prices in force at the start, by model."""
     split_hashes: dict[Split, str] = {}
     start_prompt: str
-    axes: dict[str, Axis] = {}
     rows: dict[Split, list[Row]] | None = None
 
     @property
-    def primary_axis(self) -> str | None:
-        return next((name for name, axis in self.axes.items() if axis.role == "primary"), None)
+    def scored_rows(self) -> dict[Split, list[Row]]:
+        """The rows that predictions answer, in their order."""
+        rows = self.rows or {}
+        return {split: rows[split][: None if split == "C" else self.sample] for split in rows}
+
+    @property
+    def blindness_is_declared(self) -> bool:
+        """The proposer ran outside this program, on a machine that may hold B and C."""
+        return self.proposer_route not in (None, "model")
+
+    def open_objective(self) -> Objective:
+        """Needs a primary axis, which every log with rows has."""
+        return self.objective.on(self.open_primary_axis())
 
 
 class Iteration(Record):
@@ -163,6 +211,9 @@ class Iteration(Record):
     """Unified, against the parent."""
     scores: dict[Split, SplitScore]
     predictions: dict[Split, AxisAnswers] | None = None
+    unanswered: list[Unanswered] = []
+    notices: list[str] = []
+    """What the classifier's server did or needed in this round, such as a fallback."""
     failures_read: list[Failure] = []
     """The parent's failures on A that produced this prompt."""
     confusion_stats: dict[str, int] = {}
@@ -187,10 +238,43 @@ class Iteration(Record):
     """On C, by axis. No decision reads them."""
 
 
+class ProposalRequest(Record):
+    """The run is waiting for an agent to answer this."""
+
+    type: Literal["proposal_request"] = "proposal_request"
+    iteration: int
+    """The one that is being sought."""
+    request: str
+    rejected: str | None = None
+    """Why this round's last proposal was not scored."""
+
+
+class OutsideProposal(Record):
+    """What an agent, a command or a function answered. A resumed run does not ask again."""
+
+    type: Literal["proposal"] = "proposal"
+    iteration: int
+    revised_prompt: str = ""
+    rationale: str = ""
+    edit_summary: str = ""
+    problem: str | None = None
+    """Why the answer was no proposal."""
+
+
+class HeldOutPass(Record):
+    predictions: AxisAnswers
+    score: SplitScore
+    guardrails: dict[str, Score] = {}
+    unanswered: list[Unanswered] = []
+    row_evaluations: int | None = None
+
+
 class RunResumed(Budgets):
     """A resumed run changed its limits. These hold for every later record."""
 
     type: Literal["run_resumed"] = "run_resumed"
+    fingerprint: str | None = None
+    """The classifier's, if it had changed and the user said that it was the same classifier."""
     timestamp: str | None = None
 
 
@@ -199,14 +283,17 @@ class RunSummary(Record):
 
     type: Literal["run_summary"] = "run_summary"
     best_iteration: int
-    """Highest on B, earliest on a tie."""
+    """Best on B, earliest on a tie."""
     final_iteration: int
     done_signal: str
     stop_detail: str | None = None
     delta_macro_f1: dict[Split, float] = {}
     """Baseline to best."""
+    delta_objective: dict[Split, float] = {}
     overfitting_gap_a_vs_c: float | None = None
-    """A's change minus C's."""
+    """A's change in macro-F1 minus C's."""
+    held_out: HeldOutPass | None = None
+    """The best iteration on C, where its own record has no score there."""
     total_tokens_spent: int | None = None
     """Includes what an unfinished last round spent."""
     total_cost: float | None = None
@@ -219,4 +306,4 @@ class RunSummary(Record):
     """Those of an unfinished last round."""
 
 
-AnyRecord = RunMetadata | Iteration | RunResumed | RunSummary
+AnyRecord = RunMetadata | Iteration | ProposalRequest | OutsideProposal | RunResumed | RunSummary

@@ -14,9 +14,10 @@ def schema_text() -> str:
         for field in ("format_version", "type"):
             if field in definition["properties"]:
                 definition.setdefault("required", []).insert(0, field)
+    schema["$defs"]["SplitScore"]["required"].remove("objective")  # Format 1 has none.
     heading = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": f"One line of a loop-replay run log, format {FORMAT_VERSION}",
+        "title": f"One line of a loop-replay run log, format {FORMAT_VERSION} or older",
     }
     return json.dumps(heading | schema, indent=2) + "\n"
 

@@ -1,6 +1,14 @@
 """What must hold between records before anything can be computed from them."""
 
-from loop.runlog.records import SPLITS, AnyRecord, Iteration, RunMetadata, RunSummary
+from loop.runlog.records import (
+    SPLITS,
+    AnyRecord,
+    AxisAnswers,
+    Iteration,
+    RunMetadata,
+    RunSummary,
+    Split,
+)
 
 
 def check_shape(record: AnyRecord, metadata: RunMetadata | None, iterations: int) -> None:
@@ -12,13 +20,14 @@ def check_shape(record: AnyRecord, metadata: RunMetadata | None, iterations: int
     elif metadata is None:
         raise ValueError("type: a run log starts with a run_metadata record")
     elif isinstance(record, Iteration):
-        _check_iteration(record, iterations)
-        _check_predictions(record, metadata)
-    elif isinstance(record, RunSummary) and not 0 <= record.best_iteration < iterations:
-        raise ValueError(f"best_iteration: there is no iteration {record.best_iteration}")
+        _check_iteration(record, iterations, metadata)
+    elif isinstance(record, RunSummary):
+        _check_summary(record, iterations, metadata)
 
 
 def _check_rows(metadata: RunMetadata) -> None:
+    if metadata.primary_axis:
+        metadata.open_objective()
     if metadata.rows is None:
         return
     primary = [name for name, axis in metadata.axes.items() if axis.role == "primary"]
@@ -32,29 +41,35 @@ def _check_rows(metadata: RunMetadata) -> None:
                 raise ValueError(f"rows.{split}.{index}.labels: no label for {primary[0]}")
 
 
-def _check_iteration(step: Iteration, expected: int) -> None:
+def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> None:
     if step.iteration != expected:
         raise ValueError(f"iteration: {step.iteration} where {expected} should come")
     if step.parent is not None and not 0 <= step.parent < step.iteration:
         raise ValueError(f"parent: {step.parent} is not an earlier iteration")
-    for split in SPLITS:
+    skips_c = metadata.held_out == "end" and step.iteration > 0
+    for split in SPLITS[:2] if skips_c else SPLITS:
         if split not in step.scores:
             raise ValueError(f"scores.{split}: missing")
         if not 0 <= step.scores[split].macro_f1 <= 1:
             raise ValueError(f"scores.{split}.macro_f1: not between 0 and 1")
+    if step.predictions is not None:
+        for split in {**step.scores, **step.predictions}:
+            _check_answers(f"predictions.{split}", step.predictions.get(split, {}), split, metadata)
 
 
-def _check_predictions(step: Iteration, metadata: RunMetadata) -> None:
-    if step.predictions is None:
-        return
+def _check_summary(summary: RunSummary, iterations: int, metadata: RunMetadata) -> None:
+    if not 0 <= summary.best_iteration < iterations:
+        raise ValueError(f"best_iteration: there is no iteration {summary.best_iteration}")
+    if summary.held_out:
+        _check_answers("held_out.predictions", summary.held_out.predictions, "C", metadata)
+
+
+def _check_answers(field: str, by_axis: AxisAnswers, split: Split, metadata: RunMetadata) -> None:
     if metadata.rows is None:
         raise ValueError("predictions: the run_metadata record has no rows to go with them")
-    for split, rows in metadata.rows.items():
-        by_axis = step.predictions.get(split, {})
-        if metadata.primary_axis not in by_axis:
-            raise ValueError(f"predictions.{split}.{metadata.primary_axis}: missing")
-        for axis, answers in by_axis.items():
-            if len(answers) != len(rows):
-                raise ValueError(
-                    f"predictions.{split}.{axis}: {len(answers)} answers for {len(rows)} rows"
-                )
+    if metadata.primary_axis not in by_axis:
+        raise ValueError(f"{field}.{metadata.primary_axis}: missing")
+    rows = len(metadata.scored_rows[split])
+    for axis, answers in by_axis.items():
+        if len(answers) != rows:
+            raise ValueError(f"{field}.{axis}: {len(answers)} answers for {rows} rows")

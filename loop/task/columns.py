@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
 
+from loop.axes.axis import listed
+from loop.axes.multi import split_cell
 from loop.errors import LoopError
-from loop.runlog.prompt_text import text_key, words
 from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
 from loop.task.tables import Table, column_key
+from loop.words import text_key, words
 
 TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")
-LABEL_NAMES = ("label", "category", "class", "intent", "topic")
+LABEL_NAMES = ("label", "category", "class", "intent", "topic", "labels", "tags", "intents")
 
 _ID_ENDINGS = ("id", "#", "no", "no.")
 _SAMPLE_ROWS = 2000
@@ -23,13 +25,13 @@ def text_column(table: Table) -> int:
     return _only(table, candidates, "text", "--text COL")
 
 
-def label_column(table: Table, text_at: int) -> int:
+def label_column(table: Table, taken: list[int]) -> int:
     if (named := table.find("label")) is not None:
         return named
     candidates = [
         at
         for at in _named_columns(table)
-        if at != text_at
+        if at not in taken
         and (column_key(table.header[at]) in LABEL_NAMES or _reads_as_labels(_values(table, at)))
     ]
     return _only(table, candidates, "label", "--label COL (repeat it for several axes)")
@@ -44,25 +46,32 @@ def id_column(table: Table, taken: list[int]) -> int | None:
     return None
 
 
-def collect_labels(tables: Iterable[Table], column: str) -> list[str]:
+def collect_labels(tables: Iterable[Table], column: str, *, several: bool = False) -> list[str]:
     """Each label in its most common spelling."""
     spellings: dict[str, Counter[str]] = {}
     for table in tables:
         if (at := table.find(column)) is None:
             continue
         for number, cells in table.rows:
-            if len(cells[at]) > MAX_LABEL_CHARS:
-                raise LoopError(
-                    f"{table.path}, row {number}: a label is over {MAX_LABEL_CHARS} characters"
-                )
-            if key := text_key(cells[at]):
-                spellings.setdefault(key, Counter())[" ".join(cells[at].split())] += 1
+            items = split_cell(cells[at]) if several else listed(cells[at])
+            for label in [cells[at]] if items is None else items:
+                if len(label) > MAX_LABEL_CHARS:
+                    raise LoopError(
+                        f"{table.path}, row {number}: a label is over {MAX_LABEL_CHARS} characters"
+                    )
+                if key := text_key(label):
+                    spellings.setdefault(key, Counter())[" ".join(label.split())] += 1
     if not 2 <= len(spellings) <= MAX_LABELS:
         raise LoopError(
             f"the column {column!r} holds {len(spellings):,} different labels; "
             f"an axis needs from 2 to {MAX_LABELS:,}"
         )
     return [max(sorted(counts), key=counts.__getitem__) for _, counts in sorted(spellings.items())]
+
+
+def holds_lists(table: Table, at: int) -> bool:
+    """Whether some cell is a list of several labels."""
+    return any(len(listed(value) or ()) > 1 for value in _values(table, at))
 
 
 def _named_columns(table: Table) -> list[int]:
@@ -84,7 +93,8 @@ def _reads_as_prose(values: list[str]) -> bool:
 
 def _reads_as_labels(values: list[str]) -> bool:
     distinct = len(set(map(text_key, values)))
-    return 2 <= distinct <= min(MAX_LABELS, len(values) / 2)
+    are_lists = all(listed(value) is not None for value in values)
+    return distinct >= 2 and (are_lists or distinct <= min(MAX_LABELS, len(values) / 2))
 
 
 def _only(table: Table, candidates: list[int], what: str, flag: str) -> int:

@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from loop.axes.axis import labels_in
 from loop.errors import LoopError
 from loop.runlog.records import Row, Split
+from loop.runlog.setup import ClassifierSetup
+from loop.task.classifier_setup import read_setup, unfilled_notices
 from loop.task.download import locate
-from loop.task.rows import SourceRow, labelled_rows, row_numbers
-from loop.task.spec import Source, TaskSpec, find_task, read_spec, read_start_prompt
-from loop.task.splits import B_SHARE, C_SHARE, carve, shuffled
+from loop.task.drift import drift_notice
+from loop.task.rows import SourceRow, labelled_rows
+from loop.task.spec import Source, TaskSpec, find_task, read_spec
+from loop.task.splits import divide
+from loop.task.start_prompt import read_start_prompt
 from loop.task.tables import read_table
 
 
@@ -16,8 +21,10 @@ from loop.task.tables import read_table
 class Task:
     spec: TaskSpec
     prompt: str
+    setup: ClassifierSetup
     rows: dict[Split, list[Row]]
     notices: list[str]
+    data_files: list[Path]
 
 
 def load_task(task: str | Path, seed: int) -> Task:
@@ -26,42 +33,30 @@ def load_task(task: str | Path, seed: int) -> Task:
 
 
 def split_task(folder: Path, spec: TaskSpec, seed: int) -> Task:
-    prompt = read_start_prompt(folder, spec)
-    notices: list[str] = []
+    notices, files = list[str](), list[Path]()
+    prompt = read_start_prompt(folder, spec, notices)
+    setup = read_setup(folder, spec, prompt)
+    notices += unfilled_notices(spec, prompt, setup)
 
-    def read(source: Source) -> list[SourceRow]:
-        path = locate(source, folder, spec.name)
-        table = read_table(path, [spec.text_column], spec.data.encoding, spec.data.sheet)
+    def read(source: Source, *, is_test: bool) -> list[SourceRow]:
+        files.append(locate(source, folder, spec.name))
+        table = read_table(files[-1], spec.texts, spec.data.encoding, spec.data.sheet)
         notices.extend(table.notices)
-        return labelled_rows(table, spec, notices)
+        return labelled_rows(table, spec, setup, notices, is_test=is_test)
 
-    train = read(spec.data.train)
-    if spec.data.test:
-        test = read(spec.data.test)
-        train = _without(train, test, notices)
-    else:
-        train, test = carve(train, spec.primary_axis, C_SHARE, seed)
-    a, b = carve(train, spec.primary_axis, B_SHARE, seed)
-    rows: dict[Split, list[Row]] = {
-        "A": shuffled(a, f"{seed}"),
-        "B": shuffled(b, f"{seed}"),
-        # Without the seed, so that runs on one test file share C's hash.
-        "C": shuffled(test, ""),
-    }
+    train = read(spec.data.train, is_test=False)
+    test = read(spec.data.test, is_test=True) if spec.data.test else []
+    try:
+        rows = divide(train, test, spec, seed, notices)
+    except LoopError as error:
+        raise LoopError(f"{files[0]}, {error}") from None
     if not all(rows.values()):
         sizes = ", ".join(f"{split} {len(part)}" for split, part in rows.items())
-        raise LoopError(f"too few distinct rows per label to fill all three splits ({sizes})")
-    notices += _unmeasured_axes(spec, rows)
-    return Task(spec, prompt, rows, notices)
-
-
-def _without(train: list[SourceRow], test: list[SourceRow], notices: list[str]) -> list[SourceRow]:
-    held_out = {row.key for row in test}
-    if shared := [row.number for row in train if row.key in held_out]:
-        notices.append(
-            f"left train {row_numbers(shared)} out of A and B: the text is also in the test file"
-        )
-    return [row for row in train if row.key not in held_out]
+        units = "groups" if spec.group_column else "distinct rows per label"
+        raise LoopError(f"too few {units} to fill all three splits ({sizes})")
+    notices += _unmeasured_axes(spec, rows) + _absent_labels(spec, rows)
+    notices += filter(None, [drift_notice(rows)])
+    return Task(spec, prompt, setup, rows, notices, files)
 
 
 def _unmeasured_axes(spec: TaskSpec, rows: dict[Split, list[Row]]) -> list[str]:
@@ -71,3 +66,27 @@ def _unmeasured_axes(spec: TaskSpec, rows: dict[Split, list[Row]]) -> list[str]:
         if missing := [s for s in splits if not any(name in row.labels for row in rows[s])]:
             notices.append(f"{name} is not measured on {', '.join(missing)}: no row has its label")
     return notices
+
+
+def _absent_labels(spec: TaskSpec, rows: dict[Split, list[Row]]) -> list[str]:
+    """Refuses a task whose scores would mean nothing."""
+    present = {
+        split: {label for row in part for label in labels_in(row.labels[spec.primary_axis])}
+        for split, part in rows.items()
+    }
+    for label in filter(None, [spec.objective.label, *spec.objective.floors]):
+        if label not in present["B"]:
+            raise LoopError(
+                f"the objective rests on {label!r}, and no row of B has that label, so no prompt "
+                "could be chosen; add rows that have it"
+            )
+    unseen = sorted(present["C"] - present["A"] - present["B"])
+    names = ", ".join(map(repr, unseen[:10]))
+    if unseen and len(unseen) == len(present["C"]):
+        raise LoopError(
+            f"C's labels ({names}) occur in no row of A or B, so a verdict would mean nothing; "
+            "spell the labels of the train and test rows alike"
+        )
+    return [f"C has labels that no row of A or B has, so no edit can learn them: {names}"] * bool(
+        unseen
+    )

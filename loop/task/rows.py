@@ -1,14 +1,20 @@
 """From a table to labelled rows. Every row that is left out gets a notice."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from loop.axes.axis import UnknownLabel, shown
 from loop.errors import LoopError
-from loop.runlog.prompt_text import text_key
+from loop.metrics.counts import Value
+from loop.runlog.setup import ClassifierSetup
+from loop.task.classifier_setup import row_text
 from loop.task.spec import TaskSpec
 from loop.task.tables import Table
+from loop.words import text_key
+
+_LISTED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,65 +22,99 @@ class SourceRow:
     number: int
     id: str
     text: str
-    labels: dict[str, str]
+    fields: dict[str, str]
+    labels: dict[str, Value]
     key: str
     """Equal for duplicate texts."""
+    notes: str
+    group: str
+    time: str
+    split: str
 
 
 def row_numbers(numbers: Sequence[int]) -> str:
-    shown = ", ".join(map(str, numbers[:20]))
-    more = f" and {len(numbers) - 20:,} more" if len(numbers) > 20 else ""
-    return f"row{'s' * (len(numbers) > 1)} {shown}{more}"
+    listed = ", ".join(map(str, numbers[:_LISTED]))
+    more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED else ""
+    return f"row{'s' * (len(numbers) > 1)} {listed}{more}"
 
 
-def labelled_rows(table: Table, spec: TaskSpec, notices: list[str]) -> list[SourceRow]:
-    text_at = table.require(spec.text_column)
+def duplicate_key(text: str) -> str:
+    return hashlib.sha256(text_key(text).encode()).hexdigest()
+
+
+def labelled_rows(
+    table: Table,
+    spec: TaskSpec,
+    setup: ClassifierSetup,
+    notices: list[str],
+    *,
+    is_test: bool = False,
+) -> list[SourceRow]:
+    """A test file is all of C, so it need not have the columns that place a row."""
+    texts = {name: table.require(name) for name in spec.texts}
     id_at = table.require(spec.id_column) if spec.id_column else table.find("id")
-    columns = _LabelColumns(table, spec)
+    extras = [
+        (table.find if is_test else table.require)(name) if name else None
+        for name in (spec.notes_column, spec.group_column, spec.time_column, spec.split_column)
+    ]
+    columns = _LabelColumns(table, spec, setup)
     rows, blank = [], {"text": list[int](), spec.primary_axis: list[int]()}
     for number, cells in table.rows:
-        labels, text = columns.read(number, cells), cells[text_at]
-        if not text or spec.primary_axis not in labels:
-            blank[spec.primary_axis if text else "text"].append(number)
+        labels = columns.read(number, cells)
+        fields = {name: cells[at] for name, at in texts.items()}
+        if not any(fields.values()) or spec.primary_axis not in labels:
+            blank[spec.primary_axis if any(fields.values()) else "text"].append(number)
             continue
-        key = hashlib.sha256(text_key(text).encode()).hexdigest()
-        own_id = cells[id_at] if id_at is not None else ""
-        rows.append(SourceRow(number, own_id or key[:10], text, labels, key))
-    notices += [
-        f"{table.path.name}: left out {row_numbers(numbers)}, where {what} is blank"
-        for what, numbers in blank.items()
-        if numbers
-    ]
+        text = row_text(fields)
+        key = duplicate_key(text)
+        own_id, *rest = ("" if at is None else cells[at] for at in (id_at, *extras))
+        kept = fields if setup.text_columns else {}
+        rows.append(SourceRow(number, own_id or key[:10], text, kept, labels, key, *rest))
     if not rows:
         raise LoopError(f"{table.path} has no row with both a text and a {spec.primary_axis}")
-    notices += _duplicate_notices(table, rows, spec.primary_axis)
+    found = [
+        *(f"left out {row_numbers(n)}, where {what} is blank" for what, n in blank.items() if n),
+        *columns.spelling_notices(),
+        *_duplicate_notices(rows, spec.primary_axis),
+    ]
+    notices += [f"{table.path.name}: {notice}" for notice in found]
     return rows
 
 
 class _LabelColumns:
-    def __init__(self, table: Table, spec: TaskSpec) -> None:
+    def __init__(self, table: Table, spec: TaskSpec, setup: ClassifierSetup) -> None:
         self._path = table.path
-        self._columns = {}
-        for name, axis in spec.axes.items():
-            names = axis.columns or [name]
-            at = table.require(*names) if axis.role == "primary" else table.find(*names)
+        self._columns = []
+        self._spellings: dict[tuple[str, str], set[str]] = defaultdict(set)
+        axes = setup.open_axes()
+        for name, own in spec.axes.items():
+            names = own.columns or [name]
+            at = table.require(*names) if own.role == "primary" else table.find(*names)
             if at is not None:
-                self._columns[name] = at, {text_key(label): label for label in axis.labels}
+                self._columns.append((axes[name], at, own.separator))
 
-    def read(self, number: int, cells: list[str]) -> dict[str, str]:
+    def read(self, number: int, cells: list[str]) -> dict[str, Value]:
         labels = {}
-        for axis, (at, known) in self._columns.items():
-            if key := text_key(cells[at]):
-                if key not in known:
-                    raise LoopError(
-                        f"{self._path}, row {number}: {cells[at][:80]!r} is not among "
-                        f"axes.{axis}.labels in task.toml; correct the row, or add the label"
-                    )
-                labels[axis] = known[key]
+        for axis, at, separator in self._columns:
+            try:
+                value = axis.read_cell(cells[at], separator)
+            except UnknownLabel as error:
+                raise LoopError(f"{self._path}, row {number}: {error}") from None
+            if value is not None:
+                labels[axis.name] = value
+            if isinstance(value, str) and text_key(value) == text_key(cells[at]):
+                self._spellings[axis.name, value].add(cells[at])
         return labels
 
+    def spelling_notices(self) -> list[str]:
+        return [
+            f"{' and '.join(map(repr, sorted(spellings)[:5]))} are read as one label, {label!r}"
+            for (_, label), spellings in sorted(self._spellings.items())
+            if len(spellings) > 1
+        ][:_LISTED]
 
-def _duplicate_notices(table: Table, rows: list[SourceRow], axis: str) -> list[str]:
+
+def _duplicate_notices(rows: list[SourceRow], axis: str) -> list[str]:
     copies = Counter(row.key for row in rows)
     groups: dict[str, list[SourceRow]] = {}
     for row in rows:
@@ -84,11 +124,13 @@ def _duplicate_notices(table: Table, rows: list[SourceRow], axis: str) -> list[s
         return []
     repeats = [row.number for group in groups.values() for row in group[1:]]
     notices = [f"an earlier text is repeated in {row_numbers(repeats)}; copies stay in one split"]
-    conflicts = [g for g in groups.values() if len({row.labels[axis] for row in g}) > 1]
-    for group in conflicts[:20]:
-        labels = ", ".join(sorted({row.labels[axis] for row in group}))
+    labelled = [(group, {shown(row.labels[axis]) for row in group}) for group in groups.values()]
+    conflicts = [(group, labels) for group, labels in labelled if len(labels) > 1]
+    for group, labels in conflicts[:_LISTED]:
         numbers = row_numbers([row.number for row in group])
-        notices.append(f"{numbers} have the same text but conflicting labels ({labels})")
-    if len(conflicts) > 20:
-        notices.append(f"{len(conflicts) - 20:,} more texts have conflicting labels")
-    return [f"{table.path.name}: {notice}" for notice in notices]
+        notices.append(
+            f"{numbers} have the same text but conflicting labels ({', '.join(sorted(labels))})"
+        )
+    if len(conflicts) > _LISTED:
+        notices.append(f"{len(conflicts) - _LISTED:,} more texts have conflicting labels")
+    return notices

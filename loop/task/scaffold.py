@@ -1,45 +1,51 @@
-"""Makes a task folder from a table. It overwrites nothing."""
+"""Makes a task folder from a table. It overwrites nothing, and writes nothing after an error."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
+from loop.axes import AXIS_KINDS
 from loop.errors import LoopError
-from loop.runlog.prompt_text import text_key, words
+from loop.placeholders import placeholders
 from loop.task import columns
-from loop.task.spec import TASK_FILE
-from loop.task.tables import Table, read_table
+from loop.task.choices import Choices, task_keys
+from loop.task.classifier_setup import make_setup
+from loop.task.spec import TASK_FILE, parse_spec
+from loop.task.start_prompt import prompt_of_labels
+from loop.task.tables import read_table
 from loop.task.text_files import read_prompt
 
 PROMPT_FILE = "prompt.md"
+TEMPLATE_FILE = "message.md"
 
 
-def create_task(
-    data: Path,
-    out: Path,
-    *,
-    labels: Sequence[str],
-    text: str | None,
-    test: Path | None,
-    prompt: Path | None,
-    encoding: str | None,
-    sheet: str | None,
-) -> None:
-    expected = [text] if text else [*labels, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
-    sources = {"train": data} | ({"test": test} if test else {})
-    tables = [read_table(path, expected, encoding, sheet) for path in sources.values()]
-    settings, axes = _choose_columns(tables, text, labels)
+@dataclass(frozen=True)
+class Materials:
+    data: Path
+    test: Path | None = None
+    prompt: Path | None = None
+    template: Path | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def create_task(given: Materials, choices: Choices, out: Path) -> None:
+    if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise LoopError(f"{blocker} is a file, and --out names the folder to make")
+    sources = {"train": given.data} | ({"test": given.test} if given.test else {})
     names = _file_names(sources)
-    data_settings = names | {"encoding": encoding, "sheet": sheet}
-    written = {
-        PROMPT_FILE: read_prompt(prompt) if prompt else start_prompt(axes),
-        TASK_FILE: _task_file({"name": out.resolve().name} | settings, data_settings, axes),
-    }
+    written = _own_files(given, choices, sources, names, out.resolve().name)
     copied = {names[role]: path for role, path in sources.items()}
     # A file that is already in its place needs no writing.
-    for name, path in [*copied.items(), (PROMPT_FILE, prompt)]:
+    for name, path in [
+        *copied.items(),
+        (PROMPT_FILE, given.prompt),
+        (TEMPLATE_FILE, given.template),
+    ]:
         if path and (out / name).exists() and path.samefile(out / name):
             (written if name in written else copied).pop(name)
     if taken := [name for name in (*written, *copied) if (out / name).exists()]:
@@ -51,38 +57,32 @@ def create_task(
         (out / name).write_text(content, encoding="utf-8", newline="\n")
 
 
-def start_prompt(axes: Mapping[str, Sequence[str]]) -> str:
-    lines = [f"Classify the text. Choose exactly one label for {' and one for '.join(axes)}."]
-    for axis, labels in axes.items():
-        lines += ["", f"Labels for {axis}:"]
-        lines += [f"- {label}: {' '.join(words(label)) or label}" for label in labels]
-    return "\n".join(lines) + "\n"
-
-
-def _choose_columns(
-    tables: list[Table], text: str | None, labels: Sequence[str]
-) -> tuple[dict[str, str | None], dict[str, list[str]]]:
-    train = tables[0]
-    text_at = train.require(text) if text else columns.text_column(train)
-    label_ats = [train.require(name) for name in labels] or [columns.label_column(train, text_at)]
-    if text_at in label_ats:
-        raise LoopError(f"the column {train.header[text_at]!r} cannot be both text and label")
-    name = text_key(train.header[label_ats[0]])
-    if not labels and any(text_key(cells[label_ats[0]]) == name for _, cells in train.rows):
-        raise LoopError(
-            f"{train.path} seems to have no header, since {name!r} is also a label. Add a row "
-            "that names the columns, or confirm this one with --label"
-        )
-    for table in tables[1:]:
-        table.require(train.header[text_at])
-        table.require(train.header[label_ats[0]])
-    id_at = columns.id_column(train, [text_at, *label_ats])
-    id_name = None if id_at is None else train.header[id_at]
-    if id_name and any(table.find(id_name) is None for table in tables):
-        id_name = None
-    names = [text_key(train.header[at]) for at in label_ats]
-    axes = {name: columns.collect_labels(tables, name) for name in names}
-    return {"text_column": train.header[text_at], "id_column": id_name}, axes
+def _own_files(
+    given: Materials,
+    choices: Choices,
+    sources: Mapping[str, Path],
+    names: Mapping[str, str],
+    name: str,
+) -> dict[str, str]:
+    usual = [*choices.label_columns, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
+    tables = [
+        read_table(path, choices.texts or usual, given.encoding, given.sheet)
+        for path in sources.values()
+    ]
+    prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
+    keys = task_keys(tables, choices, placeholders(template or prompt or ""))
+    data = {**names, "encoding": given.encoding, "sheet": given.sheet}
+    task_file = _task_file({"name": name, **keys, "template": template and TEMPLATE_FILE}, data)
+    spec = parse_spec(task_file, TASK_FILE)
+    prompt = prompt or prompt_of_labels(
+        AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items()
+    )
+    try:
+        make_setup(spec, prompt, template, None)
+    except ValueError as error:
+        raise LoopError(str(error)) from None
+    files = {PROMPT_FILE: prompt, TASK_FILE: task_file}
+    return files | ({TEMPLATE_FILE: template} if template else {})
 
 
 def _file_names(sources: Mapping[str, Path]) -> dict[str, str]:
@@ -92,29 +92,25 @@ def _file_names(sources: Mapping[str, Path]) -> dict[str, str]:
     return names
 
 
-def _task_file(
-    settings: Mapping[str, str | None],
-    data: Mapping[str, str | None],
-    axes: Mapping[str, list[str]],
-) -> str:
+def _task_file(keys: dict[str, Any], data: Mapping[str, str | None]) -> str:
     def pairs(values: Mapping[str, object]) -> str:
-        return tomli_w.dumps({key: value for key, value in values.items() if value is not None})
+        return tomli_w.dumps({key: value for key, value in values.items() if value})
 
-    text = (
+    axes, objective = keys.pop("axes"), keys.pop("objective")
+    parts = [
         "# `loop check` validates this task without calling a model.\n"
-        f"{pairs(settings)}"
+        f"{pairs(keys)}"
         "# The start prompt. Saying what each label means gives the loop a better start.\n"
-        f"{pairs({'prompt': PROMPT_FILE})}\n"
+        f"{pairs({'prompt': PROMPT_FILE})}",
         "[data]\n"
         "# train becomes A (read by the proposer) and B (decides when to stop).\n"
         "# test becomes C (only reported). Without it, a fifth of train is held out as C.\n"
         f"{pairs(data)}"
         "# Tell the replay's readers who labelled C:\n"
-        '# test_note = "labelled by our support team"\n\n'
+        '# test_note = "labelled by our support team"\n',
+        pairs({"objective": objective}),
         "# Roles: the primary axis drives the loop, a tracked one is scored and reported, and a\n"
         "# guardrail is scored on C only.\n"
-    )
-    return text + "\n".join(
-        pairs({"axes": {axis: {"role": "tracked" if at else "primary", "labels": labels}}})
-        for at, (axis, labels) in enumerate(axes.items())
-    )
+        + "\n".join(pairs({"axes": {name: axis}}) for name, axis in axes.items()),
+    ]
+    return "\n".join(filter(None, parts))

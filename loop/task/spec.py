@@ -1,6 +1,7 @@
 """The task file, `task.toml`."""
 
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -16,10 +17,11 @@ from pydantic import (
 
 from loop.errors import LoopError, explain
 from loop.folders import bundled_folder
-from loop.runlog.prompt_text import frozen_span, text_key
-from loop.runlog.records import Axis, Role
+from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings
 from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
-from loop.task.text_files import read_prompt, read_text
+from loop.task.tables import column_key
+from loop.task.text_files import read_text
+from loop.words import text_key
 
 DEFAULT_TASK = "defense-news"
 TASK_FILE = "task.toml"
@@ -61,19 +63,33 @@ class DataSpec(_Section):
     sheet: str | None = None
 
 
-class AxisSpec(_Section):
-    role: Role
+class AxisSpec(AxisSettings, _Section):
     labels: list[Label] = Field(min_length=2, max_length=MAX_LABELS)
     columns: list[str] = []
-    frozen_block: str | None = Field(default=None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _separates_several(self) -> Self:
+        if self.separator and self.kind != "multi":
+            raise ValueError('separator needs kind = "multi"')
+        return self
 
     @field_validator("labels")
     @classmethod
     def _distinct(cls, labels: list[str]) -> list[str]:
-        keys = [text_key(label) for label in labels]
-        if repeated := [label for label in labels if keys.count(text_key(label)) > 1]:
+        uses = Counter(map(text_key, labels))
+        if repeated := [label for label in labels if uses[text_key(label)] > 1]:
             raise ValueError(f"{repeated[0]!r} is listed twice, letter case and spaces aside")
         return labels
+
+
+class ObjectiveSpec(ObjectiveSettings, _Section):
+    pass
+
+
+class ReplySpec(ReplySettings, _Section):
+    own_schema: None = None
+    schema_file: str | None = Field(default=None, alias="schema")
 
 
 class TaskSpec(_Section):
@@ -81,8 +97,16 @@ class TaskSpec(_Section):
     name: str = Field(min_length=1)
     prompt: str = "prompt.md"
     text_column: str = "text"
+    text_columns: list[str] = []
+    template: str | None = None
     id_column: str | None = None
+    notes_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    split_column: str | None = None
     data: DataSpec
+    objective: ObjectiveSpec = ObjectiveSpec()
+    reply: ReplySpec = ReplySpec()
     axes: dict[str, AxisSpec]
 
     @field_validator("axes")
@@ -97,8 +121,24 @@ class TaskSpec(_Section):
         return next(name for name, axis in self.axes.items() if axis.role == "primary")
 
     @property
-    def logged_axes(self) -> dict[str, Axis]:
-        return {name: Axis.model_validate(dict(axis)) for name, axis in self.axes.items()}
+    def texts(self) -> list[str]:
+        """The columns that the classifier reads."""
+        return self.text_columns or [self.text_column]
+
+    @model_validator(mode="after")
+    def _columns_have_one_job(self) -> Self:
+        if self.text_columns and "text_column" in self.model_fields_set:
+            raise ValueError("give text_column or text_columns, not both")
+        if self.split_column and self.time_column:
+            raise ValueError("give split_column or time_column, not both")
+        texts = [column_key(name) for name in self.texts]
+        if len(set(texts)) < len(texts):
+            raise ValueError("text_columns: a column is listed twice")
+        primary = self.axes[self.primary_axis].columns or [self.primary_axis]
+        for name in filter(None, [*primary, self.notes_column]):
+            if column_key(name) in texts:
+                raise ValueError(f"the column {name!r} holds answers, so it cannot be a text too")
+        return self
 
 
 def find_task(task: str | Path) -> Path:
@@ -122,20 +162,15 @@ def find_task(task: str | Path) -> Path:
 
 def read_spec(folder: Path) -> TaskSpec:
     path = folder / TASK_FILE
+    return parse_spec(read_text(path), str(path))
+
+
+def parse_spec(text: str, source: str) -> TaskSpec:
     try:
-        return TaskSpec.model_validate(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise LoopError(f"{path}: {error}") from None
+        return TaskSpec.model_validate(tomllib.loads(text))
     except ValidationError as error:
-        raise LoopError(f"{path}: {explain(error)}") from None
-
-
-def read_start_prompt(folder: Path, spec: TaskSpec) -> str:
-    prompt = read_prompt(folder / spec.prompt)
-    for name, axis in spec.axes.items():
-        if axis.frozen_block and not frozen_span(prompt, axis.frozen_block):
-            raise LoopError(
-                f"no line of {folder / spec.prompt} starts with {axis.frozen_block!r}, "
-                f"which axes.{name}.frozen_block names"
-            )
-    return prompt
+        raise LoopError(f"{source}: {explain(error)}") from None
+    except RecursionError:
+        raise LoopError(f"{source}: its values are nested too deeply") from None
+    except ValueError as error:
+        raise LoopError(f"{source}: {error}") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-from loop.runlog.prompt_text import words
+from loop.words import words
 from site_builder.diffs.lines import is_in, line_diff, lines_of
 
 Lineage = Mapping[int, str]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from loop.runlog.prompt_text import frozen_span, words
+from loop.rules.frozen import frozen_span
+from loop.words import words
 from site_builder.diffs.lines import Line, is_in, line_diff, lines_of
 
 Part = tuple[Literal["same", "del", "ins", "folded"], str]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from loop.runlog.prompt_text import words
+from loop.words import words
 from site_builder.diffs.words import Piece, sides, token_diff, word_diff
 
 Line = list[Piece]

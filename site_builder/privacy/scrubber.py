@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from loop.runlog.prompt_text import SHORTEST_COPY, WORD, text_key
+from loop.rules.copies import SHORTEST_COPY
+from loop.words import WORD, text_key
 
 MARK = "[row text]"
 Span = tuple[int, int]

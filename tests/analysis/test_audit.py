@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loop.analysis import report
 from loop.analysis.duplicates import NEAR, cross_split_duplicates
+from loop.present.report import report
 from loop.runlog.reader import read_log
 from loop.runlog.records import Row
 from tests.runlog.logs import records_of, rows, save, write_run

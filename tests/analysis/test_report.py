@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from loop.analysis import report
-from loop.analysis.wording import SHARED_FLAW
+from loop.present.report import report
+from loop.present.wording import SHARED_FLAW
 from loop.runlog.reader import read_log
 from tests.runlog.logs import FROZEN_LOG, records_of, rows, save, write_run
 

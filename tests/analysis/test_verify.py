@@ -3,7 +3,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.made_up_runs import MadeUpRun
-from loop.analysis import verify
+from loop.analysis.verification import verify
 from loop.errors import LoopError
 from loop.runlog.reader import read_log
 from tests.runlog.logs import FROZEN_LOG, records_of, save

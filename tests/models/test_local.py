@@ -1,16 +1,12 @@
 import pytest
 
 import loop
+from loop.axes.single import SingleAxis
 from loop.models.local.cues import read_cues
-from loop.models.local.embedders import load_embedder
-from loop.optimize.feedback import Feedback
-from loop.optimize.guards import Constraints
-from loop.optimize.proposers.phrases import PhraseProposer
-from loop.runlog.records import Failure
 
 
 def cues(prompt, **labels):
-    found = read_cues(prompt, labels)
+    found = read_cues(prompt, {name: SingleAxis(name, own) for name, own in labels.items()})
     return {axis: {name: label.cues[1:] for name, label in found[axis].items()} for axis in found}
 
 
@@ -39,29 +35,6 @@ def test_a_label_on_two_axes_belongs_to_its_section():
     found = cues(prompt, urgent=["yes", "no"], polite=["yes", "a", "a: b"])
     assert (found["urgent"]["yes"], found["polite"]["yes"]) == (["today"], ["thanks"])
     assert found["polite"]["a: b"] == ["colon"]
-
-
-def test_the_proposer_mines_general_phrases_and_spares_the_frozen_block():
-    prompt = "Fixed:\n- spam: ads\n- ham: letters\n"
-    failure = Failure(
-        id="1",
-        text_snippet="Win lottery prizes in Utopia, 500 letters",
-        true_label="spam",
-        predicted_label="ham",
-    )
-    feedback = Feedback(
-        prompt,
-        "kind",
-        {"kind": ["spam", "ham"]},
-        [failure],
-        {"spam->ham": 1},
-        Constraints(500, ["Fixed:"]),
-    )
-    (edit,) = PhraseProposer(load_embedder("local:words")).propose([feedback])
-    added = edit.prompt.removeprefix(prompt)
-    assert added.startswith("\nMore on kind:\n- spam: ") and "lottery" in added
-    assert "utopia" not in added and "500" not in added
-    assert "1 of the 1 come out right" in edit.rationale
 
 
 def test_a_failed_download_names_the_model_that_needs_none(api, cli, tmp_path):

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.classifiers import parse_answer
 from loop.models.cache import ReplyCache, reply_key
 from loop.models.client import open_client
 from loop.models.messages import Request
@@ -142,21 +141,6 @@ def test_a_refusal_or_an_invalid_label_is_null_on_its_axis_alone(api, tickets, t
     assert step.scores["A"].unanswered == 2
     assert step.predictions["A"]["tone"].count(None) == 1
     assert list(step.scores["A"].per_class_f1) == ["billing", "login", "shipping"]
-
-
-@pytest.mark.parametrize(
-    ("reply", "label"),
-    [
-        ('```json\n{"x": "A"}\n```', "a"),
-        ('<think>{"x": "7"}</think>\n{"x": "a"}', "a"),
-        ('{"x": 7}', "7"),
-        ('{"x": ["a"]}', None),
-        ('{"x": "a', None),
-        ("a", None),
-    ],
-)
-def test_replies_are_read_strictly_but_not_pedantically(reply, label):
-    assert parse_answer(reply, {"x": ["a", "7"]}) == {"x": label}
 
 
 def test_no_secret_reaches_the_log_the_cache_or_the_console(api, tickets, tmp_path, cli):

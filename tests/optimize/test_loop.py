@@ -30,7 +30,10 @@ def proposing(api, reply):
 
 def test_the_default_task_repeats_the_recorded_run(run):
     log = run("defense-news", "local")
-    assert decisions(log) == decisions(read_log(RECORDED)), "record runs/example.jsonl again"
+    recorded = read_log(RECORDED).iterations
+    assert [(s.parent, s.prompt, s.scores) for s in log.iterations] == [
+        (s.parent, s.prompt, s.scores) for s in recorded
+    ]
     assert len(log.iterations) >= 3
     assert log.summary.done_signal in ("threshold", "plateau", "budget_iterations")
     assert all(0 < len(step.failures_read) <= 15 for step in log.iterations[1:])

@@ -2,22 +2,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loop.optimize.feedback import sample_failures
+from loop.axes.single import SingleAxis
+from loop.metrics.objective import Merit
+from loop.optimize.feedback import Example, sample_failures
 from loop.optimize.guards import Constraints, Guards
 from loop.optimize.merge import merge_edits
-from loop.optimize.policies import POLICIES
 from loop.optimize.settings import default_feedback_rows
-from loop.optimize.standing import Standing
-from loop.optimize.stop import done_signal
-from loop.runlog.prompt_text import CopyFinder
-from loop.runlog.records import Budgets, Row
+from loop.rules.copies import CopyFinder
+from loop.rules.policies import POLICIES
+from loop.rules.standing import Standing
+from loop.rules.stop import StopRules
+from loop.runlog.records import Row
 from tests.tickets import PROMPT
 
 ROW = "my new card has still not arrived although I ordered it weeks ago"
 
 
 def history(*scores):
-    return [Standing(at, score, {"x": score}) for at, score in enumerate(scores)]
+    return [Standing(at, Merit(0, score), {"x": score}) for at, score in enumerate(scores)]
 
 
 def violation(revised, parent=PROMPT, start=PROMPT):
@@ -38,9 +40,8 @@ def violation(revised, parent=PROMPT, start=PROMPT):
     ],
 )
 def test_done_signals_keep_their_precedence(scores, cap, tokens, cost, expected):
-    budgets = Budgets(iteration_cap=cap, token_budget=100, cost_budget=1)
-    limits = {"target": 0.9, "plateau": 3, "budgets": budgets}
-    assert done_signal(history(*scores), tokens_spent=tokens, cost=cost, **limits) == expected
+    rules = StopRules(target=0.9, plateau=3, iteration_cap=cap, token_budget=100, cost_budget=1)
+    assert rules.signal(history(*scores), tokens, cost) == expected
 
 
 def test_last_follows_a_regression_and_best_takes_the_earliest_peak():
@@ -50,17 +51,21 @@ def test_last_follows_a_regression_and_best_takes_the_earliest_peak():
 
 def test_pareto_draws_only_prompts_that_lead_on_a_label():
     by_label = [(0.9, 0.1), (0.4, 0.4), (0.2, 0.8), (0.9, 0.0)]
-    steps = [Standing(at, (x + y) / 2, {"x": x, "y": y}) for at, (x, y) in enumerate(by_label)]
+    steps = [
+        Standing(at, Merit(0, (x + y) / 2), {"x": x, "y": y}) for at, (x, y) in enumerate(by_label)
+    ]
     assert {POLICIES["pareto"](steps, seed) for seed in range(30)} == {0, 2}
 
 
 def test_feedback_covers_the_largest_confusion_first_and_varies():
-    answers = ["big"] * 30 + ["middle"] * 10 + ["small", None] + ["true"] * 20
+    answers = ["big"] * 30 + ["middle"] * 10 + ["small", None]
     rows = [Row(id=str(at), text="t", labels={"x": "true"}) for at in range(len(answers))]
-    first, second = (sample_failures(rows, "x", answers, 8, draw) for draw in (1, 2))
-    assert [failure.predicted_label for failure in first].count("big") == 6
-    assert {failure.predicted_label for failure in first} == {"big", "middle"}
-    assert first[0].predicted_label == "big"
+    wrong = [Example(row, "true", answer) for row, answer in zip(rows, answers, strict=True)]
+    axis = SingleAxis("x", ["true", "big", "middle", "small"])
+    first, second = (sample_failures(wrong, axis, 8, draw) for draw in (1, 2))
+    assert [failure.answer for failure in first].count("big") == 6
+    assert {failure.answer for failure in first} == {"big", "middle"}
+    assert first[0].answer == "big"
     assert first != second
     assert default_feedback_rows(5) == 15 < default_feedback_rows(77)
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from loop.analysis import LogWriter
+from loop import LogWriter
 
 FROZEN_LOG = Path(__file__).parent.parent / "fixtures" / "log-1.jsonl"
 EVAL_RUN = FROZEN_LOG.parent / "evals-1" / "promptops" / "runs" / "candidate"

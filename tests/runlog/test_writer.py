@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loop.analysis import LogWriter, report, verify
+from loop import LogWriter
+from loop.analysis.verification import verify
 from loop.errors import LoopError
+from loop.present.report import report
 from loop.runlog.reader import read_log
 from tests.runlog.logs import answers, rows, write_run
 

@@ -2,20 +2,18 @@
 
 import re
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from loop.errors import LoopError
 from loop.evals.inputs.adapters import NOTICE_MARK, PROGRESS_MARK, Adapter
 from loop.evals.inputs.request import REQUEST_FILE
-from loop.evals.running import keeper
 from loop.events import Watch
+from loop.processes.supervision import supervised
 
 MAX_PRINTED_BYTES = 64 * 1024
 _SHOWN_CHARS = 2000
@@ -36,7 +34,8 @@ class AdapterTimedOut(LoopError):
 def run_adapter(adapter: Adapter, folder: Path, cwd: Path, seconds: float, watch: Watch) -> None:
     folder = folder.resolve()
     command = [*adapter.command, str(folder / REQUEST_FILE), str(folder)]
-    with _supervised(command, cwd) as process:
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with supervised(command, "the adapter", cwd=cwd, **streams) as process:
         assert process.stdout
         printed = _Printed(process.stdout, adapter)
         code = _wait(process, printed, seconds, watch)
@@ -101,47 +100,3 @@ def _wait(process: subprocess.Popen[bytes], printed: _Printed, seconds: float, w
         f"the adapter timed out after {seconds:g} s and was stopped; the limit is the "
         "lower of budgets.time and timeouts.run (or --timeout)"
     )
-
-
-@contextmanager
-def _supervised(command: list[str], cwd: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """The adapter ends with this block or, if this process is killed, by the keeper's hand."""
-    with _keeper() as lifeline:
-        process = _start(command, cwd)
-        try:
-            lifeline.write(b"%d\n" % process.pid)
-            yield process
-        finally:
-            keeper.end_family(process.pid, alive=process.poll() is None)
-            process.wait()
-
-
-@contextmanager
-def _keeper() -> Iterator[IO[bytes]]:
-    with subprocess.Popen(
-        [sys.executable, "-P", keeper.__file__],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as process:
-        assert process.stdin
-        try:
-            yield process.stdin
-        finally:
-            process.kill()
-
-
-def _start(command: list[str], cwd: Path) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            command,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise LoopError(f"cannot start the adapter {command[0]}: {error.strerror}") from None

@@ -1,40 +1,64 @@
-"""Classifies from the prompt alone: a text gets the label whose cues lie nearest on average."""
+"""Classifies from the prompt alone, by the cues that it gives each label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from loop.models.client import Progress, no_progress
+from loop.axes.axis import Axis
+from loop.events import Watch
+from loop.metrics.counts import Value
+from loop.models.classifier import Answer, Progress, no_progress
 from loop.models.local.cues import read_cues
 from loop.models.local.embedders import Embedder, unit
-from loop.runlog.records import Labels
+from loop.models.local.mentions import mentions
+from loop.runlog.items import Item
 
 _ROWS_AT_ONCE = 256
 
+_Chooser = Callable[[Sequence[str]], Sequence[Value]]
+
 
 class LocalClassifier:
-    def __init__(self, embedder: Embedder, labels: Labels) -> None:
+    def __init__(self, embedder: Embedder, axes: Mapping[str, Axis], watch: Watch) -> None:
         self._embedder = embedder
-        self._labels = labels
+        self._axes = axes
+        self._watch = watch
 
     def classify(
-        self, prompt: str, texts: Sequence[str], progress: Progress = no_progress
-    ) -> list[dict[str, str | None]]:
-        embed = self._embedder.embed
-        prototypes = {
-            axis: unit(np.array([embed(label.cues).sum(axis=0) for label in by_label.values()]))
-            for axis, by_label in read_cues(prompt, self._labels).items()
-        }
-        answers: list[dict[str, str | None]] = []
-        for start in range(0, len(texts), _ROWS_AT_ONCE):
-            vectors = embed(texts[start : start + _ROWS_AT_ONCE])
-            # Rounding lets true ties go to the first label, whatever order the sums were made in.
-            columns = [
-                [self._labels[axis][at] for at in (vectors @ centres.T).round(5).argmax(axis=1)]
-                for axis, centres in prototypes.items()
-            ]
-            answers += [
-                dict(zip(prototypes, row, strict=True)) for row in zip(*columns, strict=True)
-            ]
-            progress(len(vectors))
+        self, prompt: str, items: Sequence[Item], progress: Progress = no_progress
+    ) -> list[Answer]:
+        choosers = {}
+        for name, by_label in read_cues(prompt, self._axes).items():
+            make = self._all_mentioned if self._axes[name].takes_several else self._nearest
+            choosers[name] = make({label: found.cues for label, found in by_label.items()})
+        answers = []
+        for start in range(0, len(items), _ROWS_AT_ONCE):
+            self._watch.check()
+            texts = [item.text for item in items[start : start + _ROWS_AT_ONCE]]
+            by_row = zip(*(choose(texts) for choose in choosers.values()), strict=True)
+            answers += [Answer(dict(zip(choosers, row, strict=True))) for row in by_row]
+            progress(len(texts))
         return answers
+
+    def _nearest(self, cues: Mapping[str, list[str]]) -> _Chooser:
+        """The label whose cues lie nearest on average."""
+        embed, labels = self._embedder.embed, list(cues)
+        centres = unit(np.array([embed(own).sum(axis=0) for own in cues.values()]))
+        # Rounding lets true ties go to the first label, whatever order the sums were made in.
+        return lambda texts: [
+            labels[at] for at in (embed(texts) @ centres.T).round(5).argmax(axis=1)
+        ]
+
+    def _all_mentioned(self, cues: Mapping[str, list[str]]) -> _Chooser:
+        """Every label of which some cue is mentioned."""
+        every = [cue for own in cues.values() for cue in own]
+        starts = np.cumsum([0, *map(len, cues.values())])[:-1]
+        labels = np.array(list(cues))
+
+        def choose(texts: Sequence[str]) -> list[Value]:
+            by_label = np.logical_or.reduceat(
+                mentions(self._embedder, texts, every), starts, axis=1
+            )
+            return [labels[row].tolist() for row in by_label]
+
+        return choose

@@ -1,10 +1,11 @@
 """What a prompt says about each label: its definition, the rules that name it, its examples."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from loop.runlog.prompt_text import text_key, words
-from loop.runlog.records import Labels
+from loop.axes.axis import Axis
+from loop.words import text_key, words
 
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 _HEAD_END = re.compile(r"[:：=]|\s[-–—]\s|$")
@@ -20,19 +21,19 @@ class LabelCues:
     indent: str = ""
 
 
-def read_cues(prompt: str, labels: Labels) -> dict[str, dict[str, LabelCues]]:
+def read_cues(prompt: str, axes: Mapping[str, Axis]) -> dict[str, dict[str, LabelCues]]:
     """Axis -> label -> cues. A label's own name is its first cue."""
-    reader = _Reader(labels)
+    reader = _Reader(axes)
     for number, line in enumerate(prompt.split("\n")):
         reader.read(number, line)
     return reader.found
 
 
 class _Reader:
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, axes: Mapping[str, Axis]) -> None:
         self.found = {
-            axis: {label: LabelCues([_spoken(label) or label]) for label in names}
-            for axis, names in labels.items()
+            name: {label: LabelCues([_spoken(label) or label]) for label in axis.labels}
+            for name, axis in axes.items()
         }
         self._by_key = {
             axis: {text_key(label): cues for label, cues in by_label.items()}

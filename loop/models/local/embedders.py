@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loop.errors import LoopError
-from loop.runlog.prompt_text import words
+from loop.words import words
 
 Vectors = NDArray[np.float32]
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 MINILM_TOKENS = 256
+STEM_LETTERS = 5
 
 FUNCTION_WORDS = frozenset(
     """a about after also am an and any are as at be been being but by can could did do does for
@@ -36,11 +38,14 @@ def unit(vectors: Vectors) -> Vectors:
     return np.asarray(vectors / np.maximum(lengths, 1e-9), dtype=np.float32)
 
 
+def stem(word: str) -> str:
+    return word.removesuffix("s")[:STEM_LETTERS]
+
+
 class WordEmbedder:
     """Hashed word stems, with nothing to download."""
 
     DIMENSIONS = 4096
-    STEM_LETTERS = 5
 
     def __init__(self) -> None:
         self._slots: dict[str, list[int]] = {}
@@ -50,7 +55,7 @@ class WordEmbedder:
         for vector, text in zip(vectors, texts, strict=True):
             if text not in self._slots:
                 kept = (word for word in words(text) if word not in FUNCTION_WORDS)
-                stems = {word.removesuffix("s")[: self.STEM_LETTERS] for word in kept}
+                stems = set(map(stem, kept))
                 self._slots[text] = list({zlib.crc32(s.encode()) % self.DIMENSIONS for s in stems})
             if slots := self._slots[text]:
                 vector[slots] = len(slots) ** -0.5
@@ -91,11 +96,11 @@ class MiniLmEmbedder:
 def _model_file(name: str) -> str:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(path := try_to_load_from_cache(MINILM, name), str):
+    if isinstance(path := try_to_load_from_cache(MINILM, name, revision=MINILM_REVISION), str):
         return path
     logging.getLogger("loop").warning("Downloading %s of %s, once.", name, MINILM)
     try:
-        return hf_hub_download(MINILM, name)
+        return hf_hub_download(MINILM, name, revision=MINILM_REVISION)
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         raise LoopError(
             f"cannot download {MINILM} ({type(error).__name__}). The model local:words needs no "
@@ -104,5 +109,10 @@ def _model_file(name: str) -> str:
 
 
 @cache
-def load_embedder(model: str) -> Embedder:
-    return WordEmbedder() if model == "local:words" else MiniLmEmbedder()
+def minilm() -> Embedder:
+    return MiniLmEmbedder()
+
+
+@cache
+def word_stems() -> Embedder:
+    return WordEmbedder()

@@ -3,7 +3,8 @@
 import re
 
 from loop.models.local.embedders import FUNCTION_WORDS
-from loop.runlog.prompt_text import SHORTEST_COPY, WORD, text_key
+from loop.rules.copies import SHORTEST_COPY
+from loop.words import WORD, text_key
 
 LONGEST_PHRASE = SHORTEST_COPY - 1
 LONGEST_PHRASE_CHARS = 60

@@ -34,7 +34,7 @@ def mine_phrases(
 ) -> Mined:
     labels = list(cues)
     texts = [failure.text_snippet or "" for failure in failures]
-    truth = [labels.index(failure.true_label or "") for failure in failures]
+    truth = [labels.index(str(failure.true_label)) for failure in failures]
     fit = _Fit(embedder, list(cues.values()), texts, truth)
     shortlists: dict[int, list[str]] = {}
     for text, label in zip(texts, truth, strict=True):

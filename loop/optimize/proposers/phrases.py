@@ -7,7 +7,7 @@ from loop.models.local.embedders import Embedder
 from loop.optimize.feedback import Feedback
 from loop.optimize.proposers import NoProposal, Proposal
 from loop.optimize.proposers.phrase_mining import Mined, mine_phrases
-from loop.runlog.prompt_text import frozen_span
+from loop.rules.frozen import frozen_span
 
 _NAMED_IN_PROSE = 3
 
@@ -20,10 +20,12 @@ class PhraseProposer:
         return [self._propose(feedback) for feedback in feedbacks]
 
     def _propose(self, feedback: Feedback) -> Proposal | NoProposal:
-        labels = read_cues(feedback.prompt, feedback.labels)[feedback.axis]
+        labels = read_cues(feedback.prompt, feedback.brief.axes)[feedback.brief.axis.name]
         cues = {label: found.cues for label, found in labels.items()}
-        room = feedback.constraints.max_chars - len(feedback.prompt)
-        mined = mine_phrases(self._embedder, cues, feedback.failures, room)
+        room = feedback.brief.constraints.max_chars - len(feedback.prompt)
+        mined = mine_phrases(
+            self._embedder, cues, [f.as_failure() for f in feedback.failures], room
+        )
         if not mined.phrases:
             return NoProposal("no phrase that fits under the length cap helps on the failures read")
         revised = _with_phrases(feedback, labels, mined.phrases)
@@ -43,13 +45,15 @@ def _with_phrases(
             lines[at] += f"\n{labels[label].indent}  also: {'; '.join(added)}"
     revised = "\n".join(lines)
     if homeless:
-        return f"{revised.rstrip(chr(10))}\n\nMore on {feedback.axis}:\n{''.join(homeless)}"
+        return (
+            f"{revised.rstrip(chr(10))}\n\nMore on {feedback.brief.axis.name}:\n{''.join(homeless)}"
+        )
     return revised
 
 
 def _frozen_lines(feedback: Feedback) -> set[int]:
     prompt, lines = feedback.prompt, set[int]()
-    for heading in feedback.constraints.frozen_headings:
+    for heading in feedback.brief.constraints.frozen_headings:
         if span := frozen_span(prompt, heading):
             lines.update(range(prompt.count("\n", 0, span[0]), prompt.count("\n", 0, span[1]) + 1))
     return lines

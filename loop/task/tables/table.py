@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.runlog.prompt_text import text_key
+from loop.words import text_key
 
 # A row's number, as a spreadsheet shows it, and its cells.
 Line = tuple[int, list[str]]

@@ -1,0 +1,135 @@
+"""Whether the prompt got better, with all the evidence that the log holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from loop.analysis.answers import AnswerSheet, answer_sheets
+from loop.analysis.comparison import Comparison, Interval, NoiseFloor, compare_split, noise_floor
+from loop.analysis.edits import Edit, edit_of
+from loop.analysis.labels import (
+    FloorResult,
+    LabelResult,
+    Majority,
+    floor_results,
+    label_results,
+    majority,
+)
+from loop.analysis.leaks import LeakAudit, audit_leaks
+from loop.analysis.spending import Movement, Spending, side_effects, spending_of
+from loop.analysis.suspects import Suspect, suspect_labels
+from loop.analysis.unanswered import UnansweredRows, unanswered_rows
+from loop.analysis.verification import Verification, verify
+from loop.metrics.comparison import Verdict, verdict_of
+from loop.metrics.objective import tidy
+from loop.results import Result
+from loop.runlog.derived import score_changes
+from loop.runlog.reader import RunLog
+from loop.runlog.records import SPLITS, Iteration, Split
+
+
+@dataclass(frozen=True)
+class Gaps:
+    iteration: int
+    a_minus_b: float
+    """Memorizing."""
+    b_minus_c: float | None
+    """Domain shift. `None` where C was not scored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(Result):
+    """The baseline against the iteration chosen on B. `None` is what the log cannot support."""
+
+    verdict: Verdict = "not_measurable"
+    """Decided on C alone."""
+    objective: str
+    best_iteration: int | None
+    mock: bool
+    finished: bool
+    torn_line: int | None
+    done_signal: str | None
+    delta: Mapping[Split, float | None] = field(default_factory=lambda: dict.fromkeys(SPLITS))
+    """The change in the objective."""
+    interval: Mapping[Split, Interval | None] = field(default_factory=lambda: dict.fromkeys(SPLITS))
+    splits: dict[Split, Comparison] = field(default_factory=dict)
+    labels: dict[str, LabelResult] = field(default_factory=dict)
+    floors: list[FloorResult] = field(default_factory=list)
+    majority: Majority | None = None
+    unanswered: UnansweredRows | None = None
+    gaps: list[Gaps] = field(default_factory=list)
+    noise_floor: NoiseFloor | None = None
+    edits: list[Edit] = field(default_factory=list)
+    price: Spending | None = None
+    guardrails: dict[str, Movement] = field(default_factory=dict)
+    tracked: dict[str, Movement] = field(default_factory=dict)
+    suspects: list[Suspect] = field(default_factory=list)
+    audit: LeakAudit | None = None
+    verification: Verification
+
+
+def findings_of(log: RunLog) -> Findings:
+    steps = log.iterations
+    findings = Findings(
+        objective=log.metadata.objective.name,
+        best_iteration=log.best if steps else None,
+        mock=log.is_mock,
+        finished=log.summary is not None,
+        torn_line=log.torn_line,
+        done_signal=log.summary.done_signal if log.summary else None,
+        verification=verify(log),
+    )
+    if log.is_mock or not steps:
+        return findings
+    best, sheets = log.best, answer_sheets(log)
+    splits = {
+        split: compare_split(sheet, best, optimistic=split != "C")
+        for split, sheet in sheets.items()
+        if best in sheet.answers
+    }
+    logged = score_changes(steps[0].scores, steps[best].scores)
+    guardrails, tracked = side_effects(log, best)
+    findings = replace(
+        findings,
+        delta={s: splits[s].change.delta if s in splits else logged.get(s) for s in SPLITS},
+        interval=dict.fromkeys(SPLITS)
+        | {s: (c.change.low, c.change.high) for s, c in splits.items()},
+        splits=splits,
+        gaps=[gaps_of(step) for step in steps],
+        edits=[edit_of(step, sheets) for step in steps[1:]],
+        price=spending_of(log, best),
+        guardrails=guardrails,
+        tracked=tracked,
+        suspects=suspect_labels(steps, sheets),
+        audit=audit_leaks(log, best),
+    )
+    return _with_verdict(findings, log, sheets) if "C" in splits else findings
+
+
+def verdict_on(log: RunLog) -> tuple[Verdict, Comparison | None]:
+    """The verdict alone, which is much quicker than all the findings."""
+    on_c = answer_sheets(log).get("C")
+    if log.is_mock or on_c is None or log.best not in on_c.answers:
+        return "not_measurable", None
+    comparison = compare_split(on_c, log.best, optimistic=False)
+    return verdict_of(comparison.change), comparison
+
+
+def gaps_of(step: Iteration) -> Gaps:
+    a, b, c = map(step.scores.get, SPLITS)
+    assert a and b
+    shift = tidy(b.objective - c.objective) if c else None
+    return Gaps(step.iteration, tidy(a.objective - b.objective), shift)
+
+
+def _with_verdict(findings: Findings, log: RunLog, sheets: Mapping[Split, AnswerSheet]) -> Findings:
+    change = findings.splits["C"].change
+    verdict = verdict_of(change)
+    return replace(
+        findings,
+        verdict=verdict,
+        labels=label_results(sheets["C"], log.best),
+        floors=floor_results(sheets, log.best),
+        majority=majority(sheets),
+        unanswered=unanswered_rows(log, sheets["C"], log.best, verdict),
+        noise_floor=noise_floor(sheets["C"], change),
+    )

@@ -1,0 +1,57 @@
+"""`export`: the winning prompt, alone or with what guards it."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from loop.analysis.findings import verdict_on
+from loop.analysis.verification import verify
+from loop.errors import LoopError
+from loop.events import OnEvent, Watch
+from loop.present import wording
+from loop.runlog.reader import RunLog, read_log
+
+ExportFormat = Literal["text", "promptops"]
+
+
+def export(
+    log: str | os.PathLike[str],
+    *,
+    format: ExportFormat = "text",
+    out: str | os.PathLike[str] | None = None,
+    on_event: OnEvent | None = None,
+) -> str:
+    """The winning prompt: the best on B, which may be the start prompt.
+
+    `promptops` writes an eval suite under `out`, and returns what it wrote. A winner that did
+    worse on C draws a notice, which is a Python warning unless `on_event` takes it.
+    """
+    run_log = read_log(Path(log))
+    if not run_log.iterations:
+        raise LoopError(f"{log} has no scored prompt yet")
+    for text in _warnings(run_log):
+        Watch(on_event).warn(text)
+    if format == "promptops":
+        from loop.evals.starting.export import export_promptops
+
+        if out is None:
+            raise LoopError("--format promptops writes a folder; name it with --out DIR")
+        return export_promptops(run_log, Path(out))
+    if format != "text":
+        raise LoopError(f"unknown format {format!r}")
+    prompt = run_log.iterations[run_log.best].prompt
+    if out:
+        with Path(out).open("xb") as file:
+            file.write(prompt.encode())
+    return prompt
+
+
+def _warnings(log: RunLog) -> list[str]:
+    if mismatch := verify(log).mismatch:
+        return [wording.altered_sentence(log, mismatch)]
+    verdict, on_c = verdict_on(log)
+    if verdict != "worse" or not log.summary:
+        return []
+    return [
+        f"{wording.headline(log, verdict, on_c)} Its verdict is `worse`: keep the start prompt."
+    ]

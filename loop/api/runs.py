@@ -1,0 +1,116 @@
+"""`run`, `resume`, `ask` and `tell`."""
+
+import os
+import re
+import threading
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from loop.analysis.verification import verify
+from loop.api.tasks import AnyPath, Rows, planned
+from loop.errors import LoopError
+from loop.events import OnEvent, Watch
+from loop.models.resolution import ModelSpec
+from loop.optimize.opening import Start, open_run
+from loop.optimize.proposers import NoProposal
+from loop.optimize.proposers.answers import FIELDS, proposal_in, proposal_of
+from loop.optimize.proposers.outside import record_of
+from loop.optimize.proposers.sources import ProposerSpec
+from loop.optimize.resuming import Resumption, resume_run
+from loop.optimize.settings import Settings
+from loop.present.status import RunStatus, status_of
+from loop.runlog.reader import RunLog, read_log
+from loop.task.spec import DEFAULT_TASK
+from loop.task.text_files import read_text
+
+
+def run(
+    task: AnyPath | Rows = DEFAULT_TASK,
+    *,
+    model: ModelSpec = "local",
+    proposer: ProposerSpec | None = None,
+    out: AnyPath | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **options: Any,
+) -> Path:
+    """Runs the loop and returns its log. `model` and `proposer` may be your own functions."""
+    settings = Settings.parse(**options)
+    loaded, plan = planned(task, model, proposer, settings)
+    path = Path(out) if out else unused_log_path(loaded.spec.name)
+    open_run(path, plan, settings, Watch(on_event, cancel), Start(data_files=loaded.data_files))
+    return path
+
+
+def resume(
+    log: AnyPath,
+    *,
+    model: ModelSpec | None = None,
+    proposer: ProposerSpec | None = None,
+    same_classifier: bool = False,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> Path:
+    """Continues a run from its log. `model` and `proposer` are for your own programs alone."""
+    given = Resumption(model, proposer, same_classifier, limits)
+    resume_run(intact_log(Path(log)), given, Watch(on_event, cancel))
+    return Path(log)
+
+
+def ask(log: AnyPath) -> RunStatus:
+    """Where a run stands: the request that it is waiting on, or how it ended."""
+    return status_of(read_log(Path(log)))
+
+
+def tell(
+    log: AnyPath,
+    proposal: Mapping[str, str] | str | os.PathLike[str],
+    *,
+    model: ModelSpec | None = None,
+    same_classifier: bool = False,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> RunStatus:
+    """Scores a proposal for a waiting run: the three fields, a text that holds them, or a file.
+
+    One that is malformed is an error, and uses no attempt.
+    """
+    earlier = intact_log(Path(log))
+    if (waiting := earlier.waiting_request) is None:
+        cause = "has finished" if earlier.summary else "is not waiting for one; try `loop resume`"
+        raise LoopError(f"{log} takes no proposal: the run {cause}")
+    if isinstance(proposal, os.PathLike) or (isinstance(proposal, str) and "{" not in proposal):
+        proposal = read_text(Path(proposal))
+    answer = proposal_of(proposal) if isinstance(proposal, Mapping) else proposal_in(proposal)
+    if isinstance(answer, NoProposal):
+        raise LoopError(
+            f"{answer.reason.replace('the reply', 'the proposal')}. It must be a JSON object of "
+            f"{', '.join(FIELDS)}. No attempt was used"
+        )
+    told = [record_of(answer, waiting.iteration)]
+    resume_run(
+        earlier, Resumption(model, None, same_classifier, limits, told), Watch(on_event, cancel)
+    )
+    return ask(log)
+
+
+def intact_log(path: Path) -> RunLog:
+    """A log that work may be built on."""
+    if not path.is_file():
+        raise LoopError(f"there is no log at {path}")
+    log = read_log(path)
+    if mismatch := verify(log).mismatch:
+        raise LoopError(f"{path} was changed, so it cannot be continued: {mismatch}")
+    return log
+
+
+def unused_log_path(name: str) -> Path:
+    stem = re.sub(r"\W+", "-", name).strip("-")[:60] or "run"
+    stem += f"-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (Path("runs", f"{stem}{f'-{n}' * (n > 1)}.jsonl") for n in count(1))
+    return next(path for path in paths if not path.exists())

@@ -1,0 +1,139 @@
+"""`init`, `check` and `classify`."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from loop.errors import LoopError
+from loop.events import OnEvent, Watch
+from loop.metrics.counts import Value
+from loop.models.call_format import CallFormat
+from loop.models.model import Connections
+from loop.models.resolution import ModelSpec, resolve_model
+from loop.optimize.plan import RunPlan, plan_run
+from loop.optimize.preview import Preview, preview
+from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
+from loop.optimize.settings import Settings
+from loop.task.choices import Choices
+from loop.task.classifier_setup import read_setup
+from loop.task.in_memory import as_json_lines, item_of
+from loop.task.load import Task, load_task
+from loop.task.scaffold import Materials, create_task
+from loop.task.spec import DEFAULT_TASK, find_task, read_spec
+from loop.task.start_prompt import read_start_prompt
+
+AnyPath = str | os.PathLike[str]
+# A file, a DataFrame or a list of dicts.
+Rows = Any
+Names = str | Sequence[str] | None
+
+
+def init(
+    data: Rows,
+    out: AnyPath,
+    *,
+    label: Names = (),
+    text: Names = None,
+    test: Rows = None,
+    prompt: AnyPath | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    template: AnyPath | None = None,
+    objective: str | None = None,
+    multi: Names = None,
+    ordinal: Names = None,
+    notes: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    split: str | None = None,
+) -> Path:
+    """Makes a task folder from a table, and returns it. The first label is the primary axis."""
+    texts, labels, several, scales = map(_listed, (text, label, multi, ordinal))
+    choices = Choices(texts, labels, several, scales, objective, notes, group, time, split)
+    with _as_file(data, "train") as train, _as_file(test, "test") as held_out:
+        if train is None:
+            raise LoopError("no rows were given")
+        own_files = (Path(path) if path else None for path in (prompt, template))
+        prompt_file, template_file = own_files
+        given = Materials(train, held_out, prompt_file, template_file, encoding, sheet)
+        create_task(given, choices, Path(out))
+    return Path(out)
+
+
+def check(
+    task: AnyPath | Rows = DEFAULT_TASK,
+    *,
+    model: ModelSpec = "local",
+    proposer: ProposerSpec | None = None,
+    **options: Any,
+) -> Preview:
+    """Validates a task and forecasts a run of it, without calling a model."""
+    loaded, plan = planned(task, model, proposer, Settings.parse(**options))
+    return preview(plan, loaded.spec.texts)
+
+
+def classify(
+    text: str | Mapping[str, str],
+    prompt: str | None = None,
+    *,
+    task: AnyPath = DEFAULT_TASK,
+    model: ModelSpec = "local",
+) -> dict[str, Value | None]:
+    """The text's label on each axis of the task, under `prompt` or the task's start prompt.
+
+    For a task with several text columns, `text` maps each to its text.
+    """
+    return classify_all([text], prompt, task=task, model=model)[0]
+
+
+def classify_all(
+    texts: Sequence[str | Mapping[str, str]],
+    prompt: str | None = None,
+    *,
+    task: AnyPath = DEFAULT_TASK,
+    model: ModelSpec = "local",
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+) -> list[dict[str, Value | None]]:
+    """As `classify`, with the calls made at once."""
+    folder = find_task(Path(task))
+    spec = read_spec(folder)
+    prompt = prompt or read_start_prompt(folder, spec, [])
+    setup = read_setup(folder, spec, prompt)
+    items = [item_of(text, setup.text_columns) for text in texts]
+    with Connections(watch=Watch(on_event, cancel)) as connections:
+        classifier = resolve_model(model).classifier(CallFormat(setup), connections)
+        answers = classifier.classify(prompt, items)
+    return [dict.fromkeys(setup.open_axes()) | answer.labels for answer in answers]
+
+
+def planned(
+    task: AnyPath | Rows, model: ModelSpec, proposer: ProposerSpec | None, settings: Settings
+) -> tuple[Task, RunPlan]:
+    """Rows in place of a task's folder become the task that `init` would make of them."""
+    classifier = resolve_model(model, settings.cache_name)
+    source = resolve_proposer(proposer, classifier)
+    if isinstance(task, str | os.PathLike):
+        loaded = load_task(Path(task), settings.seed)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            loaded = load_task(init(task, Path(scratch, "task")), settings.seed)
+    return loaded, plan_run(loaded, classifier, source, settings)
+
+
+def _listed(names: Names) -> list[str]:
+    return list(filter(None, [names] if isinstance(names, str) else names or ()))
+
+
+@contextmanager
+def _as_file(rows: Rows, name: str) -> Iterator[Path | None]:
+    if rows is None or isinstance(rows, str | os.PathLike):
+        yield Path(rows) if rows else None
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, f"{name}.jsonl")).write_bytes(as_json_lines(rows))
+        yield path

@@ -1,0 +1,130 @@
+"""What every kind of axis does, and how any of them recognizes a label."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any, ClassVar
+
+from loop.metrics.counts import Answers, RowCount, Value
+from loop.words import text_key
+
+NO_ANSWER = "(no answer)"
+
+_WRAPPING = " *_`\"'“”‘’«».!。"
+
+
+class UnknownLabel(ValueError):
+    """A cell holds something that is no label of the axis."""
+
+
+class Axis(ABC):
+    kind: ClassVar[str]
+    takes_several: ClassVar[bool] = False
+    how_to_answer: ClassVar[str]
+    """Completes "Choose ...", for a start prompt or a proposer."""
+
+    def __init__(self, name: str, labels: Sequence[str]) -> None:
+        self.name = name
+        self.labels = list(labels)
+        self._places = {label: at for at, label in enumerate(labels)}
+        loose = Counter(map(_loose_key, labels))
+        self._by_loose_key = {_loose_key(x): x for x in labels if loose[_loose_key(x)] == 1}
+        self._by_key = {text_key(label): label for label in labels}
+
+    @abstractmethod
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of an answer."""
+
+    @abstractmethod
+    def longest_answer(self) -> Value: ...
+
+    @abstractmethod
+    def read(self, given: object) -> Value | None:
+        """The answer in a JSON value or a piece of a reply. `None` if it is outside the labels."""
+
+    @abstractmethod
+    def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
+        """The truth in a table's cell, or `None` if it has none. Raises `UnknownLabel`."""
+
+    @abstractmethod
+    def holds(self, value: object) -> bool:
+        """Whether this is a value of the axis, just as `read` would give it."""
+
+    @abstractmethod
+    def confusions(self, truth: Value, answer: Value | None) -> list[tuple[str, str]]:
+        """What is wrong with an answer, as pairs of what was true and what was given."""
+
+    def is_right(self, truth: Value, answer: Value | None) -> bool:
+        return truth == answer
+
+    def fixed(self, truth: Sequence[Value], before: Answers, after: Answers) -> list[int]:
+        """Indexes of the rows that were wrong and became right. Swap the two for broken rows."""
+        rows = enumerate(zip(truth, before, after, strict=True))
+        return [
+            at for at, (x, old, new) in rows if self.is_right(x, new) and not self.is_right(x, old)
+        ]
+
+    def count(self, truth: Value, answer: Value | None) -> RowCount:
+        true, given = (
+            [self._places[label] for label in labels_in(value) if label in self._places]
+            for value in (truth, answer)
+        )
+        return RowCount(true, given, self.is_right(truth, answer))
+
+    def confusion_counts(self, truth: Sequence[Value], answers: Answers) -> dict[str, int]:
+        """Keyed `truth->answer`, the largest first."""
+        pairs = zip(truth, answers, strict=True)
+        counts = Counter(confusion for pair in pairs for confusion in self.confusions(*pair))
+        ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+        return {f"{true}->{given}": count for (true, given), count in ranked}
+
+    def find_label(self, given: object) -> str | None:
+        """Models keep neither a label's letter case nor its punctuation, and write 3 as 3.0."""
+        if not isinstance(given, str | Number):
+            return None
+        text = str(given)
+        if text in self._places:
+            return text
+        return (
+            self._by_key.get(text_key(text))
+            or self._by_key.get(text_key(text).strip(_WRAPPING))
+            or self._by_loose_key.get(_loose_key(text))
+        )
+
+    def _true_label(self, text: str) -> str:
+        if (label := self._by_key.get(text_key(text))) is None:
+            raise UnknownLabel(
+                f"{text[:80]!r} is not among axes.{self.name}.labels in task.toml; "
+                "correct the row, or add the label"
+            )
+        return label
+
+
+def labels_in(value: Value | None) -> Sequence[str]:
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
+def shown(value: Value | None) -> str:
+    return NO_ANSWER if value is None else ", ".join(labels_in(value)) or "(none)"
+
+
+def listed(cell: str) -> list[str] | None:
+    """The items of a cell that holds a list, as JSON or as Python and pandas print one."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    for text in (cell, cell.replace("'", '"')):
+        try:
+            items = json.loads(text, parse_int=str, parse_float=str)
+        except (ValueError, RecursionError):
+            continue
+        if all(isinstance(item, str) for item in items):
+            return [item.strip() for item in items if item.strip()]
+    return None
+
+
+def _loose_key(text: str) -> str:
+    spaced = re.sub(r"_|(?<=\w)-", " ", text_key(text).strip(_WRAPPING))
+    return re.sub(r"(?<=\d)\.0+$", "", " ".join(spaced.split()))

@@ -1,0 +1,81 @@
+"""Two sets of answers to the same rows: the change in an objective, its interval, the verdict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from loop.metrics.counts import Answers, Counts, Floats, Integers, Tally, Value
+from loop.metrics.intervals import PairedChange, paired_change
+from loop.metrics.objective import Objective, tidy
+
+Verdict = Literal["improved", "worse", "no_detectable_change", "not_measurable"]
+
+# Fixed, so that a run's own seed cannot be chosen to flatter it.
+SEED = 0
+# The rule of three: a kind of row this common, in rows per sample, is missed in 5% of samples.
+UNSEEN_ROWS = 3
+
+# A row's truth and its two answers.
+_Triple = tuple[Value, Value | None, Value | None]
+
+
+def compare(
+    truth: Sequence[Value],
+    answers_a: Answers,
+    answers_b: Answers,
+    objective: Objective,
+    groups: Sequence[Hashable] | None = None,
+) -> PairedChange:
+    """From a to b. The rows of a group are not independent, so they are resampled together."""
+    kinds, sizes = _kinds_of_unit(list(zip(truth, answers_a, answers_b, strict=True)), groups)
+    a = Tally(objective.axis, ([(label, old) for label, old, _ in unit] for unit in kinds))
+    b = Tally(objective.axis, ([(label, new) for label, _, new in unit] for unit in kinds))
+
+    def gain(kept: Integers, swapped: Integers) -> Floats:
+        before = a.counts(a.sums(kept) + b.sums(swapped))
+        after = b.counts(b.sums(kept) + a.sums(swapped))
+        return objective(after) - objective(before)
+
+    change = paired_change(sizes, gain, SEED, a.size)
+    unseen = UNSEEN_ROWS / max(1, min(sizes.sum(), rows_that_count(truth, objective)))
+    widest = 1.0 - objective.measure.lowest
+    return replace(
+        change,
+        low=max(-widest, min(change.low, tidy(change.delta - unseen))),
+        high=min(widest, max(change.high, tidy(change.delta + unseen))),
+    )
+
+
+def verdict_of(change: PairedChange) -> Verdict:
+    if change.low > 0:
+        return "improved"
+    return "worse" if change.high < 0 else "no_detectable_change"
+
+
+def rows_that_count(truth: Sequence[Value], objective: Objective) -> int:
+    """An objective of one label rests on that label's rows."""
+    if objective.label is None:
+        return len(truth)
+    support = Counts.of(objective.axis, truth, truth).support
+    return int(support[0, objective.axis.labels.index(objective.label)])
+
+
+def _kinds_of_unit(
+    rows: list[_Triple], groups: Sequence[Hashable] | None
+) -> tuple[list[list[_Triple]], Integers]:
+    """Units that agree in labels and answers are drawn as one kind, which is much faster."""
+    units: dict[Hashable, list[_Triple]] = defaultdict(list)
+    for group, row in zip(groups or range(len(rows)), rows, strict=True):
+        units[group].append(row)
+    # This order fixes the draws, and so the interval that a stored log is given.
+    codes = {name: at for at, name in enumerate(sorted({str(label) for label, _, _ in rows}))}
+    keys = [
+        tuple(sorted((tuple(codes.get(str(value), -1) for value in row), str(row)) for row in unit))
+        for unit in units.values()
+    ]
+    examples, sizes = dict(zip(keys, units.values(), strict=True)), Counter(keys)
+    order = sorted(sizes)
+    return [examples[key] for key in order], np.array([sizes[key] for key in order])

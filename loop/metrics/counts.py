@@ -1,0 +1,124 @@
+"""What every score is a function of: sums over rows, made once or for many resamples at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+# One label, or a list of them on a multi-label axis.
+Value = str | list[str]
+# `None` is no answer, which is wrong and makes no new class.
+Answers = Sequence[Value | None]
+
+
+@dataclass(frozen=True)
+class RowCount:
+    """What one row adds. Labels are given by their place in the axis."""
+
+    truth: Sequence[int]
+    given: Sequence[int]
+    right: bool
+    ranks: tuple[int, int] = (0, 0)
+    """On an ordinal axis, the places of the truth and of the answer."""
+
+
+class Countable(Protocol):
+    @property
+    def labels(self) -> Sequence[str]: ...
+
+    def count(self, truth: Value, answer: Value | None) -> RowCount: ...
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Each array has a row for each sample. The first three have a column for each label."""
+
+    support: Floats
+    given: Floats
+    hits: Floats
+    rows: Floats
+    right: Floats
+    true_ranks: Floats
+    given_ranks: Floats
+    squared_ranks: Floats
+    squared_misses: Floats
+
+    @classmethod
+    def of(cls, axis: Countable, truth: Sequence[Value], answers: Answers) -> "Counts":
+        tally = Tally(axis, [zip(truth, answers, strict=True)])
+        return tally.counts(tally.sums(np.ones((1, 1), dtype=np.int64)))
+
+    @property
+    def precision(self) -> Floats:
+        return ratio(self.hits, self.given)
+
+    @property
+    def recall(self) -> Floats:
+        return ratio(self.hits, self.support)
+
+    @property
+    def f1(self) -> Floats:
+        return ratio(2 * self.hits, self.support + self.given)
+
+    def mean_over_present(self, by_label: Floats) -> Floats:
+        """A label that is in no row's truth is left out."""
+        return ratio(by_label.sum(axis=1), np.count_nonzero(self.support, axis=1))
+
+
+def ratio(numerator: Floats, denominator: Floats | NDArray[np.intp]) -> Floats:
+    """Zero where nothing was counted."""
+    return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator != 0)
+
+
+class Tally:
+    """The counts of some units of rows, kept sparse, to be summed under any weights."""
+
+    _TOTALS = 6
+
+    def __init__(
+        self, axis: Countable, units: Iterable[Iterable[tuple[Value, Value | None]]]
+    ) -> None:
+        self._labels = len(axis.labels)
+        entries = [
+            (column, at, amount)
+            for at, pairs in enumerate(units)
+            for column, amount in self._amounts(axis.count(*pair) for pair in pairs).items()
+            if amount
+        ]
+        columns, self._units, self._values = np.array(sorted(entries), np.int64).reshape(-1, 3).T
+        self._columns, self._starts = np.unique(columns, return_index=True)
+
+    @property
+    def size(self) -> int:
+        return len(self._units) + 3 * self._labels
+
+    def sums(self, weights: Integers) -> Floats:
+        """`weights` has a row for each sample and a column for each unit."""
+        sums = np.zeros((len(weights), 3 * self._labels + self._TOTALS))
+        if len(self._units) and weights.any():
+            weighted = weights[:, self._units] * self._values
+            sums[:, self._columns] = np.add.reduceat(weighted, self._starts, axis=1)
+        return sums
+
+    def counts(self, sums: Floats) -> Counts:
+        by_label, totals = np.hsplit(sums, [3 * self._labels])
+        return Counts(*np.hsplit(by_label, 3), *totals.T)
+
+    def _amounts(self, rows: Iterable[RowCount]) -> dict[int, int]:
+        amounts: dict[int, int] = {}
+        for row in rows:
+            hits = [label for label in row.given if label in row.truth]
+            for block, labels in enumerate((row.truth, row.given, hits)):
+                for label in labels:
+                    column = block * self._labels + label
+                    amounts[column] = amounts.get(column, 0) + 1
+            true, given = row.ranks
+            totals = (1, row.right, true, given, true**2 + given**2, (true - given) ** 2)
+            for column, amount in enumerate(totals, 3 * self._labels):
+                amounts[column] = amounts.get(column, 0) + amount
+        return amounts

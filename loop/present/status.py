@@ -1,0 +1,53 @@
+"""Where a run stands: what `loop run --json`, `loop ask` and `loop tell` give."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from loop.present import wording
+from loop.present.report import report
+from loop.results import Result
+from loop.runlog.reader import RunLog
+
+
+@dataclass(frozen=True)
+class RunStatus(Result):
+    """Until the run finishes, this holds nothing of B or C."""
+
+    status: Literal["waiting", "finished", "unfinished"]
+    """`unfinished`: it is being scored, or was cut short and needs `loop resume`."""
+    log: Path
+    request: str | None = None
+    """For the proposer, while the run waits."""
+    iteration: int | None = None
+    """The one that the request is for."""
+    rejected: str | None = None
+    """Why the last proposal was not scored."""
+    done_signal: str | None = None
+    stopped: str | None = None
+    stop_detail: str | None = None
+    best_iteration: int | None = None
+    proposals_tried: int | None = None
+    verdict: str | None = None
+    headline: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def status_of(log: RunLog) -> RunStatus:
+    if waiting := log.waiting_request:
+        return RunStatus("waiting", log.path, waiting.request, waiting.iteration, waiting.rejected)
+    if (summary := log.summary) is None:
+        return RunStatus("unfinished", log.path)
+    result = report(log)
+    return RunStatus(
+        "finished",
+        log.path,
+        done_signal=summary.done_signal,
+        stopped=wording.why_it_stopped(log),
+        stop_detail=summary.stop_detail,
+        best_iteration=result.best_iteration,
+        proposals_tried=summary.proposals_tried,
+        verdict=result.verdict,
+        headline=result.headline,
+        notes=[*filter(None, [wording.unanswered_sentence(result.unanswered)]), *result.notes],
+    )

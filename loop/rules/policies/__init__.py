@@ -1,0 +1,14 @@
+"""Which iteration the next edit builds on. Logs name a policy, so none may change its choices."""
+
+from collections.abc import Callable, Sequence
+
+from loop.rules.policies import best, last, pareto
+from loop.rules.standing import Standing
+
+ParentPolicy = Callable[[Sequence[Standing], int], int]
+
+POLICIES: dict[str, ParentPolicy] = {
+    "last": last.choose_parent,
+    "best": best.choose_parent,
+    "pareto": pareto.choose_parent,
+}

@@ -1,0 +1,39 @@
+"""The done-signals that follow from the history alone, in their order of precedence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from loop.metrics.objective import Merit
+from loop.rules.standing import Standing, best_iteration
+
+DoneSignal = Literal[
+    "threshold", "plateau", "budget_iterations", "budget_tokens", "budget_cost", "proposer_failed"
+]
+
+
+@dataclass(frozen=True)
+class StopRules:
+    """`None` turns a rule off."""
+
+    target: float | None
+    plateau: int | None
+    iteration_cap: int | None
+    token_budget: int | None
+    cost_budget: float | None
+
+    def signal(
+        self, history: Sequence[Standing], tokens: int, cost: float | None
+    ) -> DoneSignal | None:
+        last = history[-1]
+        if self.target is not None and last.iteration > 0 and last.b_merit >= Merit(0, self.target):
+            return "threshold"
+        if self.plateau is not None and last.iteration - best_iteration(history) >= self.plateau:
+            return "plateau"
+        if self.iteration_cap is not None and last.iteration >= self.iteration_cap:
+            return "budget_iterations"
+        if self.token_budget is not None and tokens >= self.token_budget:
+            return "budget_tokens"
+        if self.cost_budget is not None and cost is not None and cost >= self.cost_budget:
+            return "budget_cost"
+        return None

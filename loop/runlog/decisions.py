@@ -1,0 +1,49 @@
+"""Hands a log's history to the rules, with nothing of C. The engine and `verify` both ask here."""
+
+from collections.abc import Sequence
+from math import fsum
+
+from loop.metrics.objective import Merit, tidy
+from loop.rules.policies import POLICIES
+from loop.rules.standing import Standing
+from loop.rules.stop import DoneSignal, StopRules
+from loop.runlog.records import Budgets, Iteration, RunMetadata
+
+
+def standings(iterations: Sequence[Iteration]) -> list[Standing]:
+    on_b = ((step.iteration, step.scores["B"]) for step in iterations)
+    return [
+        Standing(number, Merit(-score.floor_shortfall, score.objective), score.per_class_f1)
+        for number, score in on_b
+    ]
+
+
+def next_parent(metadata: RunMetadata, iterations: Sequence[Iteration]) -> int:
+    return POLICIES[metadata.policy or "last"](standings(iterations), metadata.seed or 0)
+
+
+def done_signal(
+    metadata: RunMetadata, iterations: Sequence[Iteration], budgets: Budgets
+) -> DoneSignal | None:
+    limits = budgets.iteration_cap, budgets.token_budget, budgets.cost_budget
+    rules = StopRules(metadata.target, metadata.plateau, *limits)
+    tokens = iterations[-1].tokens_spent or 0
+    return rules.signal(standings(iterations), tokens, total_cost(iterations))
+
+
+def compared_with(step: Iteration) -> int:
+    """The parent, or the iteration before where the log names none."""
+    return max(0, step.iteration - 1) if step.parent is None else step.parent
+
+
+def lineage(iterations: Sequence[Iteration], last: int) -> list[int]:
+    """The iterations from the baseline to this one, each built on the one before."""
+    line = [last]
+    while line[-1]:
+        line.append(compared_with(iterations[line[-1]]))
+    return line[::-1]
+
+
+def total_cost(iterations: Sequence[Iteration]) -> float | None:
+    costs = [step.cost for step in iterations if step.cost is not None]
+    return tidy(fsum(costs)) if len(costs) == len(iterations) else None

@@ -1,0 +1,114 @@
+"""What a task says about its classifier. The task file sets it, and the log keeps it."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from loop.axes import AXIS_KINDS, AxisKind
+from loop.axes.axis import Axis
+from loop.metrics.measures import DEFAULT_MEASURE, MEASURES
+from loop.metrics.objective import Floor, Objective, Rate
+
+Role = Literal["primary", "tracked", "guardrail"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        extra="ignore", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class AxisSettings(Record):
+    role: Role
+    labels: list[str]
+    """On an ordinal axis, in order."""
+    kind: AxisKind = "single"
+    frozen_block: str | None = Field(default=None, min_length=1)
+    """Heading of a block of the prompt, up to the next blank line, that no edit may change."""
+    reply_field: str | None = Field(default=None, min_length=1)
+    """Where a JSON reply holds this axis, as a dotted path. By default, the axis's name."""
+    reply_pattern: str | None = Field(default=None, min_length=1)
+    """In a reply of free text, the group of this pattern's last match is the answer."""
+
+
+class ReplySettings(Record):
+    format: Literal["schema", "json", "text"] = "schema"
+    """`schema`: enforced by the provider. `json`: asked for in the prompt's words. `text`: free."""
+    own_schema: dict[str, Any] | None = None
+    """The user's JSON Schema, in place of the generated one."""
+    max_tokens: int | None = Field(default=None, ge=1)
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    effort: str | None = None
+
+
+class ObjectiveSettings(Record):
+    name: str = DEFAULT_MEASURE
+    label: str | None = None
+    beta: float | None = Field(default=None, gt=0, le=1000)
+    floors: dict[str, dict[Rate, Annotated[float, Field(ge=0, le=1)]]] = {}
+    """By label, the least precision or recall that a prompt must reach on B."""
+
+    def on(self, axis: Axis) -> Objective:
+        """Raises `ValueError`, naming the key, if the settings do not fit the axis."""
+        if problem := self._problem(axis):
+            raise ValueError(f"objective.{problem}")
+        floors = tuple(
+            Floor(label, rate, least)
+            for label, rates in self.floors.items()
+            for rate, least in rates.items()
+        )
+        return Objective(axis, self.name, self.label, self.beta, floors)
+
+    def _problem(self, axis: Axis) -> str | None:
+        if (measure := MEASURES.get(self.name)) is None:
+            return f"name: {self.name!r} is not one of {', '.join(MEASURES)}"
+        if axis.kind not in measure.kinds:
+            kinds = " or ".join(measure.kinds)
+            return (
+                f"name: {self.name} needs an axis of kind {kinds}, and {axis.name} is {axis.kind}"
+            )
+        if measure.takes_label and self.label is None:
+            return f"label: {self.name} is of one label of {axis.name}, so name it"
+        for key, is_taken in (("label", measure.takes_label), ("beta", measure.takes_beta)):
+            if getattr(self, key) is not None and not is_taken:
+                return f"{key}: {self.name} takes no {key}"
+        named = [("label", self.label), *(("floors", label) for label in self.floors)]
+        for key, label in named:
+            if label is not None and label not in axis.labels:
+                hint = "".join(
+                    f"; did you mean {x!r}?" for x in get_close_matches(label, axis.labels, 1)
+                )
+                return f"{key}: {label!r} is not a label of {axis.name}{hint}"
+        return None
+
+
+class ClassifierSetup(Record):
+    """With a prompt and a model, this fixes each request and how its reply is read."""
+
+    axes: dict[str, AxisSettings] = {}
+    text_columns: list[str] = []
+    """The keys of each row's `fields`."""
+    template: str | None = None
+    """The user message, with `{{column}}` placeholders. By default, the row's text."""
+    prompt_is_message: bool = False
+    """The prompt holds the placeholders, and is filled in and sent as the one user message."""
+    reply: ReplySettings = ReplySettings()
+
+    @property
+    def primary_axis(self) -> str | None:
+        return next((name for name, axis in self.axes.items() if axis.role == "primary"), None)
+
+    def without_rows(self) -> "ClassifierSetup":
+        """Only these settings, also of a log's first record."""
+        return ClassifierSetup(
+            **{name: getattr(self, name) for name in ClassifierSetup.model_fields}
+        )
+
+    def open_axes(self) -> dict[str, Axis]:
+        """The primary axis first: a bare label answers it, and a schema asks for it first."""
+        ordered = sorted(self.axes.items(), key=lambda item: item[1].role != "primary")
+        return {name: AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in ordered}
+
+    def open_primary_axis(self) -> Axis:
+        return next(iter(self.open_axes().values()))

@@ -1,0 +1,145 @@
+"""A task's message and reply settings, checked against one another before any call."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import regex
+
+from loop.errors import LoopError
+from loop.placeholders import placeholders
+from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
+from loop.task.spec import TASK_FILE, TaskSpec
+from loop.task.text_files import read_prompt, read_text
+
+
+def row_text(fields: Mapping[str, str]) -> str:
+    """One column as it is, and several each under its name."""
+    if len(fields) == 1:
+        return next(iter(fields.values()))
+    return "\n\n".join(f"{name}:\n{text}" for name, text in fields.items())
+
+
+def read_setup(folder: Path, spec: TaskSpec, prompt: str) -> ClassifierSetup:
+    template = read_prompt(folder / spec.template) if spec.template else None
+    schema = _read_schema(folder / spec.reply.schema_file) if spec.reply.schema_file else None
+    try:
+        return make_setup(spec, prompt, template, schema)
+    except ValueError as error:
+        raise LoopError(f"{folder / TASK_FILE}: {error}") from None
+
+
+def make_setup(
+    spec: TaskSpec, prompt: str, template: str | None, schema: dict[str, Any] | None
+) -> ClassifierSetup:
+    """Raises `ValueError`, naming the key that is wrong."""
+    # A task that uses neither key sends its prompt as it is, as such tasks always have.
+    has_fields = bool(spec.text_columns or template)
+    in_prompt = placeholders(prompt) if has_fields else set()
+    if template and in_prompt:
+        raise ValueError(
+            f"{spec.prompt} has the placeholder {{{{{min(in_prompt)}}}}}, and there is a template "
+            "too; keep the placeholders in one of them"
+        )
+    if template or in_prompt:
+        _check_placeholders(spec.template or spec.prompt, placeholders(template or prompt), spec)
+    setup = ClassifierSetup(
+        axes={name: AxisSettings(**dict(axis)) for name, axis in spec.axes.items()},
+        text_columns=spec.texts if has_fields else [],
+        template=template,
+        prompt_is_message=bool(in_prompt),
+        reply=ReplySettings(**dict(spec.reply) | {"own_schema": schema}),
+    )
+    if schema is not None and setup.reply.format == "text":
+        raise ValueError('reply.schema is for a reply in JSON, and reply.format is "text"')
+    for name, axis in setup.axes.items():
+        if problem := _reading_problem(name, axis, setup):
+            raise ValueError(f"axes.{name}.{problem}")
+    spec.objective.on(setup.open_primary_axis())
+    return setup
+
+
+def unfilled_notices(spec: TaskSpec, prompt: str, setup: ClassifierSetup) -> list[str]:
+    named = placeholders(setup.template or prompt)
+    if setup.template or setup.prompt_is_message:
+        unused = [name for name in spec.texts if name not in named]
+        return [f"no placeholder names the column {name!r}, so it is not sent" for name in unused]
+    if spec.text_column in named:
+        return [
+            f"{{{{{spec.text_column}}}}} in {spec.prompt} is sent unfilled. To fill it in, write "
+            f'text_columns = ["{spec.text_column}"] in place of text_column'
+        ]
+    return []
+
+
+def _check_placeholders(file: str, named: set[str], spec: TaskSpec) -> None:
+    columns = ", ".join(f"{{{{{name}}}}}" for name in spec.texts)
+    if not named:
+        raise ValueError(f"{file} has no placeholder, so no row would be sent; use {columns}")
+    if unknown := sorted(named - set(spec.texts)):
+        raise ValueError(f"{{{{{unknown[0]}}}}} in {file} is not a text column; use {columns}")
+
+
+def _reading_problem(name: str, axis: AxisSettings, setup: ClassifierSetup) -> str | None:
+    if setup.reply.format == "text":
+        if axis.reply_field:
+            return 'reply_field is for a reply in JSON, and reply.format is "text"'
+        return _pattern_problem(name, axis.reply_pattern, setup) if axis.reply_pattern else None
+    if axis.reply_pattern:
+        return 'reply_pattern reads free text, so set format = "text" under [reply]'
+    path = axis.reply_field or name
+    others = [other.reply_field or key for key, other in setup.axes.items() if key != name]
+    if axis.reply_field and any(f"{other}.".startswith(f"{path}.") for other in others):
+        return f"reply_field: another axis is read from {path!r} too"
+    return _schema_problem(name, path, setup) if setup.reply.own_schema else None
+
+
+def _pattern_problem(name: str, pattern: str, setup: ClassifierSetup) -> str | None:
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError, OverflowError) as error:
+        return f"reply_pattern is not a regular expression: {error}"
+    if regex.compile(pattern).groups == 0:
+        return "reply_pattern needs a group, in brackets, round the label"
+    # Where the only group is a plain list of choices, they can be checked against the labels.
+    choices = regex.findall(r"(?<!\\)\(([\w -]+(?:\|[\w -]+)+)\)", pattern)
+    if len(choices) == regex.compile(pattern).groups == 1:
+        axis = setup.open_axes()[name]
+        if unknown := [word for word in choices[0].split("|") if axis.read(word) is None]:
+            return f"reply_pattern can give {unknown[0]!r}, which is not among its labels"
+    return None
+
+
+def _schema_problem(name: str, path: str, setup: ClassifierSetup) -> str | None:
+    """Follows the path as far as the schema spells its properties out."""
+    part: Any = setup.reply.own_schema
+    for step in [path] if path in part.get("properties", ()) else path.split("."):
+        if not isinstance(part, dict) or not isinstance(part.get("properties"), dict):
+            return None
+        if step not in part["properties"]:
+            return f"reply_field: reply.schema has no {path!r}; set it to where the label is"
+        part = part["properties"][step]
+    choices = part.get("enum") if isinstance(part, dict) else None
+    if isinstance(choices, list):
+        axis = setup.open_axes()[name]
+        allowed = set(map(axis.find_label, choices))
+        if missing := [label for label in axis.labels if label not in allowed]:
+            return f"labels: reply.schema does not allow {missing[0]!r} in {path}"
+    return None
+
+
+def _read_schema(path: Path) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        schema = json.loads(read_text(path))
+        Draft202012Validator.check_schema(schema)
+        json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
+    except SchemaError as error:
+        raise LoopError(f"{path} is not a JSON Schema: {error.message[:200]}") from None
+    except (ValueError, RecursionError) as error:
+        raise LoopError(f"{path} is not JSON: {error}") from None
+    if not isinstance(schema, dict) or not schema:
+        raise LoopError(f"{path} must hold the schema of a JSON object")
+    return schema
