@@ -116,8 +116,15 @@ class ReplyCache:
             "UNION ALL SELECT usage, cost FROM calls WHERE payer = ?1",
             payer,
         )
-        usage = sum((Usage.model_validate_json(usage) for usage, _ in paid), Usage())
-        return usage, sum(cost or 0 for _, cost in paid)
+        return _total(paid)
+
+    def last_call(self) -> int:
+        """A mark for `paid_since`."""
+        return int(self._run("SELECT coalesce(max(rowid), 0) FROM calls")[0][0])
+
+    def paid_since(self, mark: int) -> tuple[Usage, float]:
+        """By anyone who uses this cache."""
+        return _total(self._run("SELECT usage, cost FROM calls WHERE rowid > ?", mark))
 
     def announce_batch(self, keys: list[str], payer: str) -> OpenBatch:
         """Called before submitting, so that a crash cannot hide a batch."""
@@ -179,6 +186,11 @@ class ReplyCache:
                 return self._db.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             raise CacheError(f"cannot use the reply cache {self.path}: {error}") from None
+
+
+def _total(paid: list[tuple[str, float | None]]) -> tuple[Usage, float]:
+    usage = sum((Usage.model_validate_json(usage) for usage, _ in paid), Usage())
+    return usage, sum(cost or 0 for _, cost in paid)
 
 
 def _reply(

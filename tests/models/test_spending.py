@@ -60,6 +60,14 @@ def test_a_failure_in_a_batch_is_charged_and_sent_again(api):
     assert meter.usage.tokens == stored_tokens() == api.billed_tokens
 
 
+def test_the_cache_totals_what_anyone_paid_since_a_mark(api):
+    assert ReplyCache().last_call() == 0
+    ask("anthropic", rows(2), meter=meter_of("a"))
+    mark, before = ReplyCache().last_call(), api.billed_tokens
+    ask("anthropic", rows(5), meter=meter_of("b"))
+    assert ReplyCache().paid_since(mark)[0].tokens == api.billed_tokens - before > 0
+
+
 @pytest.fixture
 def other_process(monkeypatch):
     monkeypatch.setattr("loop.models.cache._LOCK_WAIT_SECONDS", 0.05)
