@@ -1,5 +1,9 @@
 import pytest
 
+from loop.errors import LoopError
+from loop.evals.builtin.__main__ import run
+from loop.evals.inputs.request import REQUEST_FILE
+from loop.evals.running.process import AdapterCrashed
 from tests.evals.workspace import Workspace
 
 
@@ -11,3 +15,16 @@ def empty(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def project(empty):
     return empty.fill()
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs the builtin adapter in this process, which has already imported the SDKs."""
+
+    def run_here(adapter, folder, cwd, seconds, watch):
+        try:
+            run(folder / REQUEST_FILE, folder, 8, "--keep-requests" in adapter.command)
+        except LoopError as error:
+            raise AdapterCrashed(str(error)) from None
+
+    monkeypatch.setattr("loop.evals.running.runner.run_adapter", run_here)

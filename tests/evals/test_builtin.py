@@ -3,10 +3,7 @@ import json
 
 import pytest
 
-from loop.errors import LoopError
-from loop.evals.builtin.__main__ import run
-from loop.evals.inputs.request import REQUEST_FILE
-from loop.evals.running.process import AdapterCrashed
+from loop.evals.reports.page import is_weak, load_run
 from tests.evals.workspace import MILLISECONDS, RATIO
 from tests.fake_api import Fails, Raw, Says
 
@@ -27,16 +24,7 @@ def suite(project, api):
 
 
 @pytest.fixture
-def fast(suite, monkeypatch):
-    """Runs the adapter in this process, which has already imported the SDKs."""
-
-    def run_here(adapter, folder, cwd, seconds, watch):
-        try:
-            run(folder / REQUEST_FILE, folder, 8, "--keep-requests" in adapter.command)
-        except LoopError as error:
-            raise AdapterCrashed(str(error)) from None
-
-    monkeypatch.setattr("loop.evals.running.runner.run_adapter", run_here)
+def fast(suite, in_process):
     return suite
 
 
@@ -209,7 +197,7 @@ COSTLY = {"assert": [{"type": "cost", "value": 1}]}
         (lambda p: p.prompt(["{{text}}"]), "anthropic", "message 1 in the template"),
         (lambda p: p.prompt([USER, ASSISTANT]), "anthropic", "must end with a user message"),
         (lambda p: p.prompt("{{text}}", tool_contract={"tools": [1]}), "anthropic", "give `tools`"),
-        (lambda p: p.prompt("{{text}}", tool_contract=LOOKUP), "local:words", "cannot call tools"),
+        (lambda p: p.prompt("{{text}}", tool_contract=LOOKUP), "local:words", "can call tools"),
         (lambda p: None, "anthropic,local:words", "can only choose among labels"),
         (lambda p: None, "anthropic,gpt", "unknown model 'gpt'"),
         (lambda p: None, "default", "defaults.model"),
@@ -284,3 +272,20 @@ def test_a_request_that_the_server_rejects_passes_nothing_and_is_named(fast, api
     ended = builtin(fast, "--models", "openai:m")
     assert ended.code == 2
     assert ["openai:m", "b", "1", "filtered"] in map(str.split, ended.out.splitlines())
+
+
+def test_only_wrong_cases_miss_a_balanced_threshold_and_each_shows_its_label(fast, api):
+    api.script = lambda _: Says("common")
+    rows = [
+        {"case_id": f"{kind}{n}", "inputs": {"text": str(n)}, "expected_outputs": {"kind": kind}}
+        for n, kind in enumerate(["common"] * 9 + ["rare"])
+    ]
+    fast.write("promptops/datasets/d.jsonl", rows)
+    fast.metrics(balanced_accuracy=RATIO)
+    fast.suite(thresholds={"balanced_accuracy": 0.8})
+    listed = builtin(fast).out.split("Cases that missed a threshold")[1].splitlines()[2:]
+    assert [line.split()[1:] for line in listed] == [
+        ["rare9", "balanced_accuracy", "0", "rare", "common"]
+    ]
+    stored = load_run(fast.root / "run")
+    assert [case.case_id for case in stored.cases if is_weak(stored, case)] == ["rare9"]

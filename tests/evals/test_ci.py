@@ -133,7 +133,7 @@ def test_validate_checks_a_file_against_its_kind_alone(project):
     assert "use one of" in reason(project.loop("validate", "sweet", files["suite"]))
 
 
-def test_the_workflows_own_command_passes_and_posts_the_summary(empty):
+def test_the_workflows_own_command_passes_and_posts_the_summary(empty, in_process):
     commit(empty)
     empty.loop("scaffold", "my app", "--workflow")
     step = empty.read(".github/workflows/gate-triage.yml")["jobs"]["gate"]["steps"][-1]

@@ -1,11 +1,9 @@
 import shlex
-from dataclasses import replace
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from loop.classifiers import classification_requests
 from loop.errors import LoopError
 from loop.evals.builtin.prompts import language_request, read_sampling
 from loop.evals.gating.record import load_run
@@ -13,16 +11,19 @@ from loop.evals.inputs.project import Project
 from loop.evals.inputs.resolve import Overrides, resolve_suite
 from loop.evals.inputs.specs import Case, Prompt
 from loop.evals.starting.export import export_promptops
+from loop.models.call_format import CallFormat
+from loop.models.classifier import Item
 from loop.runlog.reader import RunLog, read_log
-from loop.runlog.records import Axis, Iteration, Row, RunMetadata, SplitScore
+from loop.runlog.records import Iteration, Row, RunMetadata, SplitScore
+from loop.runlog.setup import AxisSettings
 
 LABELS = {"topic": ["no", "中文"], "place": ["here", "there"]}
 
 
 def made_up_log(path, prompt="best", text="row", **changes):
     axes = {
-        "topic": Axis(role="primary", labels=LABELS["topic"]),
-        "place": Axis(role="guardrail", labels=LABELS["place"]),
+        "topic": AxisSettings(role="primary", labels=LABELS["topic"]),
+        "place": AxisSettings(role="guardrail", labels=LABELS["place"]),
     }
     labels = {"topic": "no", "place": "here"}
     rows = {split: [Row(id=f"{split}1", text=f"{text} {split}", labels=labels)] for split in "ABC"}
@@ -62,19 +63,21 @@ def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(cli, empty,
     ended = cli(*gate, cwd=empty.root)
     assert ended.returncode == 2
     assert "Cases that got worse" in ended.stdout
-    assert not any(rule.passed for rule in load_run(empty.root / gate[1]).regression.rules)
+    rules = load_run(empty.root / gate[1]).regression.rules
+    assert {"accuracy", "macro_f1"} <= {rule.metric for rule in rules if not rule.passed}
 
 
 @given(prompt=st.text(min_size=1), text=st.text())
 @example(prompt='Use {{text}} and {{ text_2 }}: {"a": {"b": 1}} \r\n  \x85\n', text="{{text}} {{x}")
 def test_the_best_prompt_on_b_is_sent_just_as_the_loop_sent_it(tmp_path_factory, prompt, text):
     out = tmp_path_factory.mktemp("out")
-    export_promptops(made_up_log(out, prompt, text), out)
+    log = made_up_log(out, prompt, text)
+    export_promptops(log, out)
     snapshot = resolve_suite(out / "promptops/suites/t.yaml", Project.find(out), Overrides())
     ((case,),) = snapshot.datasets
     sampling = read_sampling(snapshot.suite["sampling_config"])
     sent = language_request(Prompt(**snapshot.prompt), Case(**case), sampling, trial=1)
-    assert [replace(sent, sample=0)] == classification_requests(prompt, [f"{text} B"], LABELS)
+    assert sent == CallFormat.of(log.metadata).request(prompt, Item(f"{text} B"))
 
 
 def test_nothing_of_a_c_or_the_guardrail_is_a_case(empty):

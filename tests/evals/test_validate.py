@@ -85,7 +85,7 @@ def test_nothing_to_check_and_no_cases_are_errors(empty):
     assert empty.eval().code == 1
 
 
-def test_the_starter_passes_by_its_own_printed_commands(empty):
+def test_the_starter_passes_by_its_own_printed_commands(empty, in_process):
     printed = empty.loop("scaffold").out.split("\n")
     commands = [shlex.split(line)[1:] for line in printed if line.startswith("  loop ")]
     commands += [["validate"], ["quick-eval", "triage-smoke"]]

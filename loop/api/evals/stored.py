@@ -84,7 +84,7 @@ def read_trial(
         inputs=case.inputs,
         expected_outputs=case.expected,
         output=found.output,
-        evaluator_outputs=found.scores,
+        evaluator_outputs=found.recorded,
         artifact_digests=admitted.evidence.file_digests,
     )
 

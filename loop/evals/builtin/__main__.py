@@ -5,21 +5,23 @@ import platform
 import sys
 from datetime import UTC, datetime
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from loop.errors import LoopError
-from loop.evals.builtin.execute import Attempt, Execution
-from loop.evals.builtin.plan import EvalPlan, make_plan
+from loop.evals.builtin.execute import Execution
+from loop.evals.builtin.plan import make_plan
+from loop.evals.builtin.records import case_records
 from loop.evals.evidence import admission
 from loop.evals.inputs.adapters import BUILTIN_SPEC, NOTICE_MARK, PROGRESS_MARK
 from loop.evals.inputs.digest import digest_bytes
 from loop.evals.inputs.documents import read_document, to_json, to_jsonl, write_new
 from loop.evals.inputs.request import RunRequest, check_request
 from loop.events import Event, Watch
+from loop.models.budget import Meter
 from loop.models.client import DEFAULT_CONCURRENCY
+from loop.models.model import Connections
 
 BODIES_FILE = "requests.jsonl"
 
@@ -27,20 +29,14 @@ BODIES_FILE = "requests.jsonl"
 def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool) -> None:
     started, asked = _now(), read_document(request_path)
     plan = make_plan(check_request(asked))
-    execution = Execution(plan, concurrency, Watch(_tell_parent))
-    records: list[dict[str, Any]] = [
-        {
-            "case_id": case_id,
-            "model_id": model,
-            "per_trial_outputs": [_trial(plan, attempt) for attempt in attempts],
-        }
-        for (model, case_id), attempts in groupby(
-            execution.run(), lambda attempt: (attempt.model, attempt.case.case_id)
-        )
-    ]
+    meter = Meter(cost_budget=plan.request.suite.budgets.cost_budget)
+    with Connections(meter, Watch(_tell_parent), concurrency) as connections:
+        execution = Execution(plan, connections)
+        attempts = execution.run()
+    records = [row for model in attempts for row in case_records(plan, model, attempts[model])]
     scores = [t["evaluator_outputs"] for record in records for t in record["per_trial_outputs"]]
     scorecard = {
-        "normalized_metrics": {name: fmean(row[name] for row in scores) for name in plan.scorers},
+        "normalized_metrics": {name: fmean(row[name] for row in scores) for name in scores[0]},
         "metric_definitions": asked.value["required_metrics"],
     }
     references = {}
@@ -52,23 +48,6 @@ def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool)
     write_new(folder / admission.ARTIFACTS_FILE, to_json({"references": references}))
     manifest = _manifest(plan.request, started, execution.total_cost)
     write_new(folder / admission.MANIFEST_FILE, to_json(manifest))
-
-
-def _trial(plan: EvalPlan, attempt: Attempt) -> dict[str, Any]:
-    sample = attempt.sample
-    score = plan.score if attempt.has_reply else plan.score_without_reply
-    known = {
-        "latency_ms": sample.latency,
-        "cost": sample.cost,
-        "judgements": attempt.judgements or None,
-    }
-    return {
-        "trial_id": attempt.trial,
-        "output": sample.output,
-        "evaluator_outputs": score(attempt.case, sample),
-        "finish": attempt.finish,
-        **{key: value for key, value in known.items() if value is not None},
-    }
 
 
 def _manifest(request: RunRequest, started: str, cost: float | None) -> dict[str, Any]:

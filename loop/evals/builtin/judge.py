@@ -2,7 +2,7 @@
 
 import json
 
-from loop.classifiers import json_object
+from loop.axes.reply_text import json_object
 from loop.evals.checks.assertions import Question, is_score
 from loop.models.messages import Reply, Request
 

@@ -4,14 +4,18 @@ from dataclasses import dataclass, replace
 
 from loop.errors import LoopError
 from loop.evals.builtin import prompts
-from loop.evals.builtin.scorers import TrialScorer, make_scorer, scores_assertions
-from loop.evals.builtin.tools import tools_of
+from loop.evals.builtin.classifying import LabelReader, labelling_task
+from loop.evals.builtin.scorers import TrialScorer, scores_assertions, trial_scorers
 from loop.evals.checks.assertions import Question, Sample
+from loop.evals.evidence.labels import LabelMetric, label_metrics
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Case
+from loop.models import function
 from loop.models.client import require_price
-from loop.models.prices import price_of
-from loop.models.registry import full_name, is_local
+from loop.models.language import LanguageModel
+from loop.models.model import Model
+from loop.models.resolution import resolve_model
+from loop.runlog.records import Price
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class EvalPlan:
     request: RunRequest
     sampling: prompts.Sampling
     scorers: dict[str, TrialScorer]
+    label_metrics: dict[str, LabelMetric]
+    reader: LabelReader
+    judge: LanguageModel | None = None
+    """Only if some case needs one."""
 
     @property
     def ignores_assertions(self) -> bool:
@@ -65,34 +73,56 @@ class EvalPlan:
 
 
 def make_plan(request: RunRequest) -> EvalPlan:
-    scorers = {
-        metric: make_scorer(request, evaluator, metric)
-        for evaluator in request.evaluators
-        for metric in evaluator.metrics
-    }
-    plan = EvalPlan(request, prompts.read_sampling(request.suite.sampling_config), scorers)
-    prompts.conversation(request.prompt)
-    has_tools = bool(tools_of(request.prompt))
-    paid = [full_name(model) for model in request.model_matrix if not is_local(model)]
-    if len(paid) < len(request.model_matrix):
-        if has_tools:
-            raise LoopError("a local model cannot call tools, and the prompt has a tool_contract")
-        prompts.local_labels(request)
-    judged = [case for case in request.cases if plan.questions(case, Sample("", 0, 0))]
-    judge = plan.sampling.judge
-    if judged and (judge is None or is_local(judge)):
+    scorers, labelled = trial_scorers(request), label_metrics(request)
+    sampling = prompts.read_sampling(request.suite.sampling_config)
+    plan = EvalPlan(request, sampling, scorers, labelled, LabelReader(request, labelled))
+    prompts.language_request(request.prompt, request.cases[0], sampling, trial=1)
+    models = {name: _resolve_quietly(name) for name in request.model_matrix}
+    if not all(isinstance(model, LanguageModel) for model in models.values()):
+        labelling_task(request)
+    plan = replace(plan, judge=_judge(plan))
+    _check_prices(plan, {name: model.price if model else None for name, model in models.items()})
+    return plan
+
+
+def can_run(model: str) -> bool:
+    try:
+        _resolve_quietly(model)
+    except LoopError:
+        return False
+    return True
+
+
+def _resolve_quietly(name: str) -> Model | None:
+    """`None` for the user's function, whose module only the adapter's own process imports."""
+    if not name.startswith(function.PREFIX):
+        return resolve_model(name)
+    if ":" not in name.removeprefix(function.PREFIX):
+        raise LoopError(f"{name} names no module; write {function.PREFIX}MODULE:FUNCTION")
+    return None
+
+
+def _judge(plan: EvalPlan) -> LanguageModel | None:
+    judged = (case for case in plan.request.cases if plan.questions(case, Sample("", 0, 0)))
+    if (first := next(judged, None)) is None:
+        return None
+    judge = _resolve_quietly(plan.sampling.judge) if plan.sampling.judge else None
+    if not isinstance(judge, LanguageModel):
         raise LoopError(
-            f"judge_required: case {judged[0].case_id} needs a language model as its judge; "
+            f"judge_required: case {first.case_id} needs a language model as its judge; "
             "name one with --judge"
         )
-    judges = [full_name(judge)] if judged and judge else []
-    if request.suite.budgets.cost_budget is not None:
-        for model in paid + judges:
-            require_price(model, price_of(model))
-    unpriced = [model for model in paid if price_of(model) is None]
+    return judge
+
+
+def _check_prices(plan: EvalPlan, prices: dict[str, Price | None]) -> None:
+    if plan.request.suite.budgets.cost_budget is not None:
+        judge = {plan.judge.name: plan.judge.price} if plan.judge else {}
+        for name, price in (prices | judge).items():
+            require_price(name, price)
+    unpriced = [name for name, price in prices.items() if price is None]
     if unpriced and plan.needs("cost"):
         raise LoopError(
             f"missing_or_invalid_measurement: cost is scored, and the price of {unpriced[0]} is "
             "unknown. Give it in a file named by LOOP_PRICES"
         )
-    return plan

@@ -1,20 +1,33 @@
-"""What a prompt spec and a case become: a call to a language model, or a local model's task."""
+"""A prompt spec and a case as a call to a language model."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
 from loop.errors import LoopError, explain
 from loop.evals.builtin.tools import tools_of
-from loop.evals.inputs.request import RunRequest
-from loop.evals.inputs.specs import Case, Name, Open, Prompt
-from loop.evals.inputs.template import as_text, placeholders, render
+from loop.evals.inputs.specs import Case, Closed, Name, Open, Prompt
+from loop.evals.inputs.template import render
 from loop.models.messages import Request, Turn
+
+TUNED_KEY = "tuned_request"
+
+
+class TunedRequest(Closed):
+    """In an exported prompt's metadata: the rest of what made the run's request what it was."""
+
+    edition: int
+    exact_max_tokens: bool = False
+    exact_temperature: bool = False
+    columns: dict[str, str] = Field(default={})
+    """By variable, where the task's column had another name."""
 
 
 class Sampling(Open):
     max_tokens: Annotated[int, Field(ge=1)] = 1024
-    temperature: Annotated[float, Field(ge=0)] | None = None
+    temperature: Annotated[int | float, Field(ge=0)] | None = None
+    effort: Name | None = None
     judge: Name | None = None
 
 
@@ -63,58 +76,31 @@ def _messages(template: Any) -> list[Any]:
     return template if isinstance(template, list) else [template]
 
 
+def tuned_request(prompt: Prompt) -> TunedRequest | None:
+    if TUNED_KEY not in prompt.metadata:
+        return None
+    try:
+        return TunedRequest.model_validate(prompt.metadata[TUNED_KEY])
+    except ValidationError as error:
+        raise LoopError(f"{prompt.id}: metadata.{TUNED_KEY}: {explain(error)}") from None
+
+
 def language_request(prompt: Prompt, case: Case, sampling: Sampling, trial: int) -> Request:
     system, turns = conversation(prompt)
     *history, last = (Turn(turn.role, render(turn.text, case.inputs)) for turn in turns)
-    return Request(
+    request = Request(
         system=render(system, case.inputs),
         user=last.text,
         max_tokens=sampling.max_tokens,
         schema=prompt.output_contract if prompt.metadata.get("structured_output") else None,
-        temperature=sampling.temperature,
+        temperature=None if sampling.temperature is None else float(sampling.temperature),
         sample=trial,
         history=tuple(history),
         tools=tools_of(prompt),
+        effort=sampling.effort,
     )
-
-
-def local_instructions(prompt: Prompt) -> str:
-    """The template without the lines that hold a case's text."""
-    system, turns = conversation(prompt)
-    texts = filter(None, [system, *(turn.text for turn in turns)])
-    lines = [line for text in texts for line in text.split("\n")]
-    return "\n".join(line for line in lines if not placeholders(line) & prompt.variables.keys())
-
-
-def local_text(case: Case) -> str:
-    return "\n".join(map(as_text, case.inputs.values()))
-
-
-def contract_labels(contract: Any) -> dict[str, list[str]]:
-    """The labels of each enum property of a JSON Schema."""
-    properties = contract.get("properties", {}) if isinstance(contract, dict) else {}
-    return {
-        name: schema["enum"]
-        for name, schema in properties.items()
-        if isinstance(schema, dict) and schema.get("enum")
-        if all(isinstance(label, str) for label in schema["enum"])
-    }
-
-
-def local_labels(request: RunRequest) -> dict[str, list[str]]:
-    contract = request.prompt.output_contract
-    if contract is None:
-        # A quick eval has no contract. A schema that every case asserts gives no answer away.
-        first, *others = (
-            [check.value for check in case.assertions if check.type == "is-valid-json-schema"]
-            for case in request.cases
-        )
-        shared = (schema for schema in first if all(schema in other for other in others))
-        contract = next(shared, None)
-    if not (labels := contract_labels(contract)):
-        raise LoopError(
-            "a local model can only choose among labels. Give the prompt an output_contract with "
-            "an enum property (in a quick eval, assert one such schema in every case), or use a "
-            "language model"
-        )
-    return labels
+    if (tuned := tuned_request(prompt)) is None:
+        return request
+    # The cache tells 0 from 0.0, and holds the run's replies as sample 0.
+    as_run = tuned.model_dump(exclude={"columns"})
+    return replace(request, temperature=sampling.temperature, sample=trial - 1, **as_run)

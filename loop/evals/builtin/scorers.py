@@ -1,15 +1,11 @@
-"""How the builtin adapter scores each metric of an evaluator."""
+"""How the builtin adapter scores a trial on its own. `evidence.labels` has the other metrics."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
-from loop.classifiers import json_object, parse_answer
-from loop.errors import LoopError, explain
-from loop.evals.builtin.prompts import contract_labels
+from loop.axes.reply_text import json_object
+from loop.errors import LoopError
 from loop.evals.checks.assertions import (
     Sample,
     apply_assertion,
@@ -18,20 +14,12 @@ from loop.evals.checks.assertions import (
     measurement,
 )
 from loop.evals.inputs.request import RunRequest
-from loop.evals.inputs.specs import Case, Closed, Evaluator
+from loop.evals.inputs.scorer_choice import faults_of, scorer_choice
+from loop.evals.inputs.specs import Case, Evaluator
 from loop.evals.inputs.template import as_text
+from loop.metrics.measures import MEASURES
 
 TrialScorer = Callable[[Case, Sample], float]
-
-_ALIASES = {"exact_match_score": "exact_match", "latency_ms": "latency"}
-_BY_EVALUATOR_TYPE = {"schema": "schema", "judge": "rubric"}
-
-
-class Choice(Closed):
-    """An entry of an evaluator's `config.scorers`."""
-
-    scorer: str
-    field: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,37 +30,29 @@ class _Metric:
     field: str | None
 
 
-def make_scorer(request: RunRequest, evaluator: Evaluator, metric: str) -> TrialScorer:
-    try:
-        choice = _choice(evaluator, metric)
-        return _SCORERS[choice.scorer](_Metric(request, evaluator, metric, choice.field))
-    except (LoopError, ValidationError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else error
-        raise LoopError(f"evaluator {evaluator.id}, metric {metric}: {cause}") from None
+def trial_scorers(request: RunRequest) -> dict[str, TrialScorer]:
+    scorers = {}
+    for evaluator in request.evaluators:
+        for name in evaluator.metrics:
+            with faults_of(evaluator, f"metric {name}"):
+                choice = scorer_choice(evaluator, name)
+                if make := _SCORERS.get(choice.scorer):
+                    scorers[name] = make(_Metric(request, evaluator, name, choice.field))
+                elif choice.scorer not in MEASURES:
+                    known = ", ".join([*_SCORERS, *MEASURES])
+                    raise LoopError(
+                        f"the builtin adapter has no scorer named {choice.scorer}. Set "
+                        f"config.scorers.{name}.scorer to one of {known}"
+                    )
+    return scorers
 
 
 def scores_assertions(request: RunRequest) -> bool:
     return any(
-        _choice(evaluator, metric).scorer == "pass_rate"
+        scorer_choice(evaluator, metric).scorer == "pass_rate"
         for evaluator in request.evaluators
         for metric in evaluator.metrics
     )
-
-
-def _choice(evaluator: Evaluator, metric: str) -> Choice:
-    if evaluator.type == "human":
-        raise LoopError("the builtin adapter cannot stand in for a person")
-    chosen = evaluator.config.get("scorers")
-    if isinstance(chosen, dict) and metric in chosen:
-        choice = Choice.model_validate(chosen[metric])
-    else:
-        choice = Choice(scorer=_BY_EVALUATOR_TYPE.get(evaluator.type, _ALIASES.get(metric, metric)))
-    if choice.scorer not in _SCORERS:
-        raise LoopError(
-            f"the builtin adapter has no scorer named {choice.scorer}. Set "
-            f"config.scorers.{metric}.scorer to one of {', '.join(_SCORERS)}"
-        )
-    return choice
 
 
 def _require(cases: Sequence[Case], has: Callable[[Case], object], what: str) -> None:
@@ -147,44 +127,6 @@ def _exact_match(metric: _Metric) -> TrialScorer:
     return score
 
 
-def _label_field(metric: _Metric) -> str:
-    cases = metric.request.cases
-    fields = {field for case in cases for field in case.expected_outputs}
-    if metric.field is None and len(fields) != 1:
-        raise LoopError("name the expected output to score, as `field` in config.scorers")
-    field = metric.field or fields.pop()
-    what = f"label in expected_outputs.{field}"
-    _require(cases, lambda case: isinstance(case.expected_outputs.get(field), str), what)
-    return field
-
-
-def _accuracy(metric: _Metric) -> TrialScorer:
-    """Reads a JSON reply as the loop does. A bare label counts too, unless JSON was enforced."""
-    field, prompt = _label_field(metric), metric.request.prompt
-    allowed = contract_labels(prompt.output_contract).get(field)
-    _require(
-        metric.request.cases,
-        lambda case: not allowed or case.expected_outputs[field] in allowed,
-        f"{field} that the output_contract allows",
-    )
-
-    def score(case: Case, sample: Sample) -> float:
-        reply, label = sample.output, case.expected_outputs[field]
-        if json_object(reply) is None and not prompt.metadata.get("structured_output"):
-            reply = as_text({field: reply})
-        return float(parse_answer(reply, {field: allowed or [label]})[field] == label)
-
-    return score
-
-
-def _balanced_accuracy(metric: _Metric) -> TrialScorer:
-    """Weighs each case so that the mean over cases is the mean of the labels' recalls."""
-    field, right = _label_field(metric), _accuracy(metric)
-    counts = Counter(case.expected_outputs[field] for case in metric.request.cases)
-    weights = {label: counts.total() / len(counts) / count for label, count in counts.items()}
-    return lambda case, sample: right(case, sample) * weights[case.expected_outputs[field]]
-
-
 def _latency(metric: _Metric) -> TrialScorer:
     unit = metric.evaluator.metric_definitions[metric.name].unit
     milliseconds = 1000 if unit in ("s", "second", "seconds") else 1
@@ -193,8 +135,6 @@ def _latency(metric: _Metric) -> TrialScorer:
 
 _SCORERS: dict[str, Callable[[_Metric], TrialScorer]] = {
     "pass_rate": _pass_rate,
-    "accuracy": _accuracy,
-    "balanced_accuracy": _balanced_accuracy,
     "exact_match": _exact_match,
     "keyword_recall": _keyword_recall,
     "schema": _schema,

@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
 from loop.errors import LoopError
+from loop.evals.evidence.labels import LabelMetric, label_metrics
+from loop.evals.inputs.adapters import BUILTIN_SPEC
 from loop.evals.inputs.digest import digest_bytes, digest_rows, digest_value
 from loop.evals.inputs.documents import Document, parse_all, read_document, read_rows
 from loop.evals.inputs.problems import shown_path
@@ -22,6 +25,8 @@ SCORECARD_FILE = "scorecard.json"
 ARTIFACTS_FILE = "artifact_refs.json"
 # For a stored mean against its recomputation, and for a value that stands on an inclusive limit.
 TOLERANCE = 1e-12
+
+Kind = TypeVar("Kind")
 
 
 def _is_time(text: str) -> str:
@@ -55,6 +60,11 @@ class TrialRecord(Open):
     output: Any
     evaluator_outputs: dict[str, Number]
 
+    def extra(self, key: str, kind: type[Kind]) -> Kind | None:
+        """A key that the builtin adapter writes, and that another may use for something else."""
+        value = (self.model_extra or {}).get(key)
+        return value if isinstance(value, kind) else None
+
 
 class CaseRecord(Open):
     case_id: str
@@ -87,6 +97,12 @@ class Evidence:
     artifacts: list[str]
     request_digest: str
     file_digests: dict[str, str]
+
+    @cached_property
+    def label_metrics(self) -> dict[str, LabelMetric]:
+        """What another adapter's scores mean is its own affair."""
+        is_ours = self.manifest.harness_identifier == BUILTIN_SPEC.id
+        return label_metrics(self.request) if is_ours else {}
 
 
 def admit_evidence(folder: Path) -> Evidence:
@@ -192,7 +208,7 @@ def _check_scorecard(
             if getattr(scorecard.metric_definitions[metric], key) != getattr(asked, key):
                 raise document.error("differs from the request", "metric_definitions", metric, key)
         stated = scorecard.normalized_metrics[metric]
-        mean = fmean(trial.evaluator_outputs[metric] for trial in trials)
+        mean = fmean([trial.evaluator_outputs[metric] for trial in trials])
         if not math.isclose(stated, mean, rel_tol=TOLERANCE, abs_tol=TOLERANCE):
             cause = f"is {stated!r}, but the mean of the trials is {mean!r}"
             raise document.error(cause, "normalized_metrics", metric)

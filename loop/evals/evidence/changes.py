@@ -9,7 +9,7 @@ from loop.evals.inputs.specs import Direction
 
 @dataclass(frozen=True)
 class Change:
-    """Of a metric's mean over the same cases."""
+    """Of a metric over the same cases."""
 
     before: float
     after: float
@@ -41,6 +41,7 @@ class Flip:
     before: str
     after: str
     """The outputs of the first trial that scored differently."""
+    expected: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from loop.evals.evidence.admission import TOLERANCE, CaseRecord, TrialRecord
+from loop.evals.evidence.admission import TOLERANCE, CaseRecord, Evidence, TrialRecord
+from loop.evals.evidence.labels import LabelMetric
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Direction
 from loop.evals.inputs.template import as_text
+from loop.metrics.counts import Value
 from loop.metrics.intervals import wilson
 from loop.redaction import redact
 
@@ -23,8 +25,13 @@ class Trial:
     number: int
     stored_output: str
     """An output that is not text is given as JSON."""
+    recorded: dict[str, float]
+    """The adapter's scores, whose means are the metrics."""
     scores: dict[str, float]
-    finish: str | None = None
+    """What this trial did: on a metric of labels, 1 or 0, or nothing if it has no bearing."""
+    labels: dict[str, Value | None]
+    """By axis, what the builtin adapter read from the output."""
+    finish: str | None
 
     @property
     def output(self) -> str:
@@ -40,6 +47,7 @@ class CaseResult:
     expected: dict[str, Any]
     trials: list[Trial]
     means: dict[str, float]
+    """Of its trials' `scores`."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +80,19 @@ def meets(value: float, limit: float, direction: Direction) -> bool:
     return on_limit or (value > limit) == (direction == "higher_is_better")
 
 
-def case_results(request: RunRequest, records: Sequence[CaseRecord]) -> list[CaseResult]:
-    cases = {case.case_id: case for case in request.cases}
+def case_results(evidence: Evidence, records: Sequence[CaseRecord]) -> list[CaseResult]:
+    """Of the evidence's own records, or of a baseline's on the same cases."""
+    cases = {case.case_id: case for case in evidence.request.cases}
     results = []
     for record in records:
-        trials = [
-            Trial(trial.trial_id, as_text(trial.output), trial.evaluator_outputs, _finish(trial))
-            for trial in sorted(record.per_trial_outputs, key=lambda trial: trial.trial_id)
-        ]
-        means = {
-            metric: fmean(trial.scores[metric] for trial in trials)
-            for metric in request.required_metrics
-        }
         case = cases[record.case_id]
+        in_order = sorted(record.per_trial_outputs, key=lambda trial: trial.trial_id)
+        trials = [_trial(trial, case.case_id, evidence.label_metrics) for trial in in_order]
+        means = {
+            metric: fmean([trial.scores[metric] for trial in trials])
+            for metric in evidence.request.required_metrics
+            if metric in trials[0].scores
+        }
         results.append(
             CaseResult(
                 record.model_id, case.case_id, case.inputs, case.expected_outputs, trials, means
@@ -93,34 +101,63 @@ def case_results(request: RunRequest, records: Sequence[CaseRecord]) -> list[Cas
     return results
 
 
-def _finish(trial: TrialRecord) -> str | None:
-    finish = (trial.model_extra or {}).get("finish")
-    return finish if isinstance(finish, str) else None
+def _trial(record: TrialRecord, case_id: str, label_metrics: dict[str, LabelMetric]) -> Trial:
+    scores = {**record.evaluator_outputs}
+    given = record.extra("labels", dict) or {}
+    axes = {metric.axis.name: metric.axis for metric in label_metrics.values()}
+    labels = {name: axis.read(given.get(name)) for name, axis in axes.items()}
+    for name, metric in label_metrics.items():
+        mark = metric.mark(case_id, labels[metric.axis.name], scores.pop(name))
+        if mark is not None:
+            scores[name] = mark
+    return Trial(
+        number=record.trial_id,
+        stored_output=as_text(record.output),
+        recorded=record.evaluator_outputs,
+        scores=scores,
+        labels=labels,
+        finish=record.extra("finish", str),
+    )
 
 
-def score_models(request: RunRequest, cases: Sequence[CaseResult]) -> list[MetricScore]:
+def score_models(evidence: Evidence, cases: Sequence[CaseResult]) -> list[MetricScore]:
     """Thresholds apply to each model apart, so that a strong model cannot hide a weak one."""
-    scores = []
-    for model in request.model_matrix:
-        for metric, definition in request.required_metrics.items():
-            means = [case.means[metric] for case in cases if case.model == model]
-            mean, threshold = fmean(means), request.suite.thresholds.get(metric)
-            counts_cases = definition.unit == "ratio" and set(means) <= {0, 1}
-            scores.append(
-                MetricScore(
-                    model=model,
-                    metric=metric,
-                    unit=definition.unit,
-                    direction=definition.direction,
-                    mean=mean,
-                    interval=wilson(means.count(1), len(means)) if counts_cases else None,
-                    threshold=threshold,
-                    passed=None
-                    if threshold is None
-                    else meets(mean, threshold, definition.direction),
-                )
-            )
-    return scores
+    request = evidence.request
+    by_model = {model: [c for c in cases if c.model == model] for model in request.model_matrix}
+    return [
+        _metric_score(evidence, model, metric, own)
+        for model, own in by_model.items()
+        for metric in request.required_metrics
+    ]
+
+
+def _metric_score(
+    evidence: Evidence, model: str, metric: str, cases: Sequence[CaseResult]
+) -> MetricScore:
+    definition = evidence.request.required_metrics[metric]
+    threshold = evidence.request.suite.thresholds.get(metric)
+    mean = fmean([trial.recorded[metric] for case in cases for trial in case.trials])
+    marks = [case.means[metric] for case in cases if metric in case.means]
+    of_labels = evidence.label_metrics.get(metric)
+    is_share = definition.unit == "ratio" and (of_labels is None or of_labels.is_mean_of_marks)
+    counts_cases = is_share and set(marks) <= {0, 1}
+    return MetricScore(
+        model=model,
+        metric=metric,
+        unit=definition.unit,
+        direction=definition.direction,
+        mean=mean,
+        interval=wilson(marks.count(1), len(marks)) if counts_cases else None,
+        threshold=threshold,
+        passed=None if threshold is None else meets(mean, threshold, definition.direction),
+    )
+
+
+def misses(case: CaseResult, score: MetricScore) -> bool:
+    """Whether this case, taken alone, falls short of the score's threshold."""
+    if score.threshold is None or score.model != case.model or score.metric not in case.means:
+        return False
+    return not meets(case.means[score.metric], score.threshold, score.direction)
 
 
 def graded_metrics(request: RunRequest, cases: Sequence[CaseResult]) -> list[str]:
@@ -129,14 +166,18 @@ def graded_metrics(request: RunRequest, cases: Sequence[CaseResult]) -> list[str
         metric
         for metric, definition in request.required_metrics.items()
         if definition.direction == "higher_is_better"
-        or all(trial.scores[metric] in (0, 1) for case in cases for trial in case.trials)
+        or all(trial.scores.get(metric, 0) in (0, 1) for case in cases for trial in case.trials)
     ]
 
 
 def flaky_cases(request: RunRequest, cases: Sequence[CaseResult]) -> list[FlakyCase]:
     metrics, flaky = graded_metrics(request, cases), []
     for case in cases:
-        scores = {metric: [trial.scores[metric] for trial in case.trials] for metric in metrics}
+        scores = {
+            metric: [trial.scores[metric] for trial in case.trials]
+            for metric in metrics
+            if metric in case.means
+        }
         if varied := {metric: values for metric, values in scores.items() if len(set(values)) > 1}:
             flaky.append(FlakyCase(case.model, case.case_id, varied))
     return flaky

@@ -114,8 +114,8 @@ def seal_run(evidence: Evidence, adapter: AdapterSpec, adapter_digest: str) -> E
 
 def _summarize(evidence: Evidence) -> EvalRun:
     request, manifest = evidence.request, evidence.manifest
-    cases = results.case_results(request, evidence.records)
-    scorecard = results.score_models(request, cases)
+    cases = results.case_results(evidence, evidence.records)
+    scorecard = results.score_models(evidence, cases)
     failed = _failed(evidence, {score.metric for score in scorecard if score.passed is False})
     return EvalRun(
         folder=evidence.folder,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from loop.evals.evidence.changes import Change
 from loop.evals.evidence.stored import EvalRun
-from loop.evals.gating.regression import pair_up, paired_change
+from loop.evals.gating.regression import Pairs, metric_change, pair_up
 from loop.evals.inputs.problems import shown_path
 
 
@@ -45,18 +45,28 @@ def side_by_side(runs: Sequence[EvalRun]) -> list[ComparedModel]:
     reference = [case for case in first.cases if case.model == first.models[0]]
     entries: list[ComparedModel] = []
     for run in runs:
-        alike = all(
-            run.digests[key] == first.digests[key] for key in ("dataset_digest", "evaluator_digest")
-        )
+        alike = _scoring(run) == _scoring(first)
         for model in run.models:
             scores = [score for score in run.scorecard if score.model == model]
             changes = None
             if entries and alike:
                 cases = (case for case in run.cases if case.model == model)
                 pairs = list(zip(reference, cases, strict=True))
-                changes = {score.metric: paired_change(pairs, score.metric) for score in scores}
+                changes = _changes(run, pairs)
             judged = [score.passed for score in scores if score.passed is not None]
             status = ("pass" if all(judged) else "fail") if judged else "not_evaluated"
             means = {score.metric: score.mean for score in scores}
             entries.append(ComparedModel(shown_path(run.folder), model, status, means, changes))
     return entries
+
+
+def _scoring(run: EvalRun) -> tuple[object, ...]:
+    """Only the builtin adapter records the labels from which some metrics are computed."""
+    metrics = run.evidence.label_metrics
+    from_labels = [name for name, metric in metrics.items() if not metric.is_recorded_by_trial]
+    return run.digests["dataset_digest"], run.digests["evaluator_digest"], from_labels
+
+
+def _changes(run: EvalRun, pairs: Pairs) -> dict[str, Change]:
+    metrics = run.evidence.request.required_metrics
+    return {metric: change for metric in metrics if (change := metric_change(run, metric, pairs))}

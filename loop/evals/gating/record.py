@@ -13,7 +13,7 @@ from loop.evals.evidence.changes import Regression
 from loop.evals.evidence.results import case_results
 from loop.evals.evidence.stored import GATE_FILE, EvalRun, admit_run
 from loop.evals.gating.regression import apply_rules, check_rules, find_flips, pair_up
-from loop.evals.inputs.documents import read_document, to_json
+from loop.evals.inputs.documents import read_document, to_jsonl
 from loop.evals.inputs.specs import Open, Policy
 
 GATE_FORMAT_VERSION = 1
@@ -38,13 +38,13 @@ def keep_record(record: GateRecord, folder: Path) -> None:
     path = folder / GATE_FILE
     if path.is_symlink():  # A run from elsewhere must not choose where we write.
         path.unlink()
-    write_atomically(path, to_json(record.model_dump()).encode())
+    # On one line: with a metric for each of many labels, indenting takes seconds.
+    write_atomically(path, to_jsonl([record.model_dump()]).encode())
 
 
 def apply_record(record: GateRecord, run: EvalRun, before: Sequence[CaseRecord]) -> Regression:
-    request = run.evidence.request
-    check_rules(record.policy, request)
-    pairs = pair_up(case_results(request, before), run.cases)
+    check_rules(record.policy, run.evidence.request)
+    pairs = pair_up(case_results(run.evidence, before), run.cases)
     return Regression(
         baseline=record.baseline,
         rules=apply_rules(record.policy, run, pairs),

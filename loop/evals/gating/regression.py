@@ -1,14 +1,17 @@
 """A candidate against a baseline, under a policy, model by model and case by case."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 from statistics import fmean
 
 from loop.errors import LoopError
 from loop.evals.evidence.changes import Change, Flip, RuleResult
-from loop.evals.evidence.results import CaseResult, graded_metrics, meets
+from loop.evals.evidence.labels import LabelMetric
+from loop.evals.evidence.results import CaseResult, Trial, graded_metrics, meets
 from loop.evals.evidence.stored import EvalRun
 from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Direction, Policy, Rule
+from loop.metrics.comparison import compare
 from loop.metrics.intervals import paired_mean_interval
 
 Pairs = Sequence[tuple[CaseResult, CaseResult]]
@@ -20,12 +23,47 @@ def pair_up(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> Pairs:
     return [(old, new) for new in after if (old := earlier.get((new.model, new.case_id)))]
 
 
-def paired_change(pairs: Pairs, metric: str) -> Change:
-    before, after = ([pair[side].means[metric] for pair in pairs] for side in (0, 1))
+def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
+    """Over these pairs alone. `None` if none of them bears on the metric."""
+    if not (pairs := [pair for pair in pairs if metric in pair[1].means]):
+        return None
+    of_labels = run.evidence.label_metrics.get(metric)
+    if of_labels and not (of_labels.is_mean_of_marks or of_labels.is_weighted):
+        return _objective_change(of_labels, pairs)
+    case_ids = [case.case_id for case, _ in pairs]
+    weights = of_labels.weights(case_ids) if of_labels else [1.0] * len(pairs)
+    before, after = (
+        [case.means[metric] * weight for case, weight in zip(side, weights, strict=True)]
+        for side in zip(*pairs, strict=True)
+    )
     differences = [new - old for old, new in zip(before, after, strict=True)]
     return Change(
         fmean(before), fmean(after), fmean(differences), paired_mean_interval(differences)
     )
+
+
+def _objective_change(metric: LabelMetric, pairs: Pairs) -> Change:
+    """From the labels that were given, with a case's trials resampled together."""
+    objective, axis = metric.objective, metric.axis.name
+    trials = [
+        (after.case_id, old.labels[axis], new.labels[axis])
+        for before, after in pairs
+        for old, new in _matched(before.trials, after.trials)
+    ]
+    case_ids, old_answers, new_answers = zip(*trials, strict=True)
+    truth = [metric.truth[case_id] for case_id in case_ids]
+    change = compare(truth, old_answers, new_answers, objective, groups=case_ids)
+    return Change(
+        objective.score(truth, old_answers),
+        objective.score(truth, new_answers),
+        change.delta,
+        (change.low, change.high),
+    )
+
+
+def _matched(before: list[Trial], after: list[Trial]) -> Iterable[tuple[Trial, Trial]]:
+    """Runs that are only set side by side may differ in their number of trials."""
+    return zip(before, after, strict=True) if len(before) == len(after) else product(before, after)
 
 
 def strictest_policy(request: RunRequest, baseline: str) -> Policy:
@@ -51,10 +89,13 @@ def check_rules(policy: Policy, request: RunRequest) -> None:
 
 
 def apply_rules(policy: Policy, run: EvalRun, pairs: Pairs) -> list[RuleResult]:
+    """A rule on a label that none of the cases has is left out."""
+    by_model = {model: [pair for pair in pairs if pair[1].model == model] for model in run.models}
     return [
-        _apply_rule(rule, model, [pair for pair in pairs if pair[1].model == model])
-        for model in run.models
+        _apply_rule(rule, model, change)
+        for model, own in by_model.items()
         for rule in policy.rules
+        if (change := metric_change(run, rule.metric, own))
     ]
 
 
@@ -66,8 +107,7 @@ def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[Flip]:
     return sorted(flips, key=lambda flip: not flip.worse)
 
 
-def _apply_rule(rule: Rule, model: str, pairs: Pairs) -> RuleResult:
-    change = paired_change(pairs, rule.metric)
+def _apply_rule(rule: Rule, model: str, change: Change) -> RuleResult:
     limits = [] if rule.floor is None else [rule.floor]
     if rule.allowed_delta is not None:
         sign = 1 if rule.direction == "higher_is_better" else -1
@@ -80,7 +120,7 @@ def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction
     scores = {
         metric: (before.means[metric], after.means[metric])
         for metric in directions
-        if before.means[metric] != after.means[metric]
+        if before.means.get(metric) != after.means.get(metric)
     }
     if not scores:
         return None
@@ -90,4 +130,4 @@ def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction
         for old, new in zip(before.trials, after.trials, strict=True)
         if any(old.scores[metric] != new.scores[metric] for metric in scores)
     )
-    return Flip(after.model, after.case_id, worse, scores, *outputs)
+    return Flip(after.model, after.case_id, worse, scores, *outputs, after.expected)

@@ -1,10 +1,10 @@
 """Stored eval runs, as the site sees them."""
 
-from loop.evals.evidence.results import CaseResult, meets
+from loop.evals.evidence.results import CaseResult, misses
 from loop.evals.evidence.stored import EvalRun, is_run_folder
 from loop.evals.gating.record import load_run
 from loop.evals.inputs.template import as_text
-from loop.evals.reports.tables import count
+from loop.present.numbers import count
 
 __all__ = [
     "CaseResult",
@@ -37,11 +37,7 @@ def eval_headline(run: EvalRun) -> str:
 
 def is_weak(run: EvalRun, case: CaseResult) -> bool:
     """Whether this case, taken alone, misses one of the suite's thresholds."""
-    return any(
-        not meets(case.means[score.metric], score.threshold, score.direction)
-        for score in run.scorecard
-        if score.model == case.model and score.threshold is not None
-    )
+    return any(misses(case, score) for score in run.scorecard)
 
 
 def _tally(passed: list[bool], noun: str) -> str:

@@ -1,15 +1,18 @@
 """What a reader is told about a run, a gate and a comparison."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from itertools import compress
+from typing import Any, TypeVar
 
 from loop.evals.checks.assertions import Sample, apply_assertion
 from loop.evals.evidence.changes import Change, Flip, Regression, RuleResult
-from loop.evals.evidence.results import WITHOUT_REPLY, CaseResult, MetricScore, meets
+from loop.evals.evidence.results import WITHOUT_REPLY, CaseResult, MetricScore, misses
 from loop.evals.evidence.stored import EvalRun
 from loop.evals.gating.compare import ComparedModel
 from loop.evals.inputs.problems import shown_path
+from loop.evals.inputs.template import as_text
 from loop.evals.reports.layout import EvalSummary, Table
+from loop.present.numbers import NOT_MEASURED, count, dollars
 
 ROWS_SHOWN = 20
 _EXCERPT_CHARS = 80
@@ -43,28 +46,31 @@ def comparison_table(entries: Sequence[ComparedModel]) -> Table:
     metrics = dict.fromkeys(metric for entry in entries for metric in entry.means)
     rows = [["model", *(e.model for e in entries)], ["thresholds", *(e.status for e in entries)]]
     for metric in metrics:
-        means = (number(e.means[metric]) if metric in e.means else "not measured" for e in entries)
-        changes = (
-            f"{signed(e.changes[metric].delta)} ({interval(e.changes[metric])})"
-            if e.changes
-            else "other cases or evaluators"
-            for e in entries[1:]
-        )
+        means = (number(e.means[metric]) if metric in e.means else NOT_MEASURED for e in entries)
+        changes = (_change_from_first(entry, metric) for entry in entries[1:])
         rows += [[metric, *means], *([["change", "", *changes]] if entries[1:] else [])]
     title = "Changes are from the first column, with 95% intervals paired by case."
     return Table(title, ["run", *(entry.run for entry in entries)], rows)
 
 
+def _change_from_first(entry: ComparedModel, metric: str) -> str:
+    if entry.changes is None:
+        return "other cases or evaluators"
+    change = entry.changes.get(metric)
+    return f"{_signed_number(change.delta)} ({interval(change)})" if change else "no such case"
+
+
 def number(value: float) -> str:
+    """To four figures, since a metric may be a share, milliseconds or a fraction of a cent."""
     return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
-def signed(value: float) -> str:
+def _signed_number(value: float) -> str:
     return ("+" if value > 0 else "") + number(round(value, 12) + 0.0)
 
 
 def interval(change: Change) -> str:
-    return " to ".join(map(signed, change.interval))
+    return " to ".join(map(_signed_number, change.interval))
 
 
 def threshold(score: MetricScore) -> str:
@@ -79,21 +85,20 @@ def limits(rule: RuleResult) -> str:
 
 
 def flip_scores(flip: Flip) -> str:
-    return "; ".join(f"{m} {number(old)} to {number(new)}" for m, (old, new) in flip.scores.items())
+    metrics_by_move: dict[str, list[str]] = {}
+    for metric, (old, new) in flip.scores.items():
+        metrics_by_move.setdefault(f"{number(old)} to {number(new)}", []).append(metric)
+    return "; ".join(f"{', '.join(metrics)} {move}" for move, metrics in metrics_by_move.items())
 
 
 def _bound(direction: str, limit: float) -> str:
     return f"{'at least' if direction == 'higher_is_better' else 'at most'} {limit:g}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _facts(run: EvalRun) -> list[str]:
     cases = count(len(run.cases) // len(run.models), "case")
-    cost = "not measured" if run.total_cost is None else f"{run.total_cost:.4f} USD"
-    budget = "" if run.cost_budget is None else f", budget {run.cost_budget:g} USD"
+    cost = dollars(run.total_cost)
+    budget = "" if run.cost_budget is None else f", budget {dollars(run.cost_budget)}"
     over = ", over budget" if "cost_budget" in run.failed_criteria else ""
     facts = [
         f"Run: {shown_path(run.folder)}",
@@ -133,7 +138,7 @@ def _regression_tables(regression: Regression) -> list[Table]:
                 rule.metric,
                 number(rule.change.before),
                 number(rule.change.after),
-                signed(rule.change.delta),
+                _signed_number(rule.change.delta),
                 interval(rule.change),
                 limits(rule),
                 "pass" if rule.passed else "FAIL" if rule.severity == "blocker" else "WARNING",
@@ -141,13 +146,14 @@ def _regression_tables(regression: Regression) -> list[Table]:
             for rule in regression.rules
         ],
     )
-    header = ("model", "case", "scores", "output before", "output now")
+    header = ("model", "case", "scores", "expected", "output before", "output now")
 
     def row(flip: Flip) -> Sequence[str]:
         return (
             flip.model,
             flip.case_id,
             flip_scores(flip),
+            _expected(flip.expected),
             *map(_excerpt, (flip.before, flip.after)),
         )
 
@@ -160,30 +166,28 @@ def _regression_tables(regression: Regression) -> list[Table]:
 
 
 def _missed_cases(run: EvalRun) -> Table:
-    missed = [
-        (case, score)
-        for score in run.scorecard
-        if score.threshold is not None and not score.passed
-        for case in run.cases
-        if case.model == score.model
-        if not meets(case.means[score.metric], score.threshold, score.direction)
-    ]
+    failed = [score for score in run.scorecard if score.passed is False]
+    missed = [(case, score) for score in failed for case in run.cases if misses(case, score)]
     assertions = {case.case_id: case.assertions for case in run.evidence.request.cases}
 
     def row(item: tuple[CaseResult, MetricScore]) -> Sequence[str]:
         case, score = item
         worst = min if score.direction == "higher_is_better" else max
         output = worst(case.trials, key=lambda trial: trial.scores[score.metric]).output
-        failed = [
+        checks = [
             check.type
             for check in assertions[case.case_id]
             if apply_assertion(check.model_dump(exclude_unset=True), Sample(output)).passed is False
         ]
         mean = f"{score.metric} {number(case.means[score.metric])}"
-        return case.model, case.case_id, ", ".join([mean, *failed]), _excerpt(output)
+        what = ", ".join([mean, *checks])
+        return case.model, case.case_id, what, _expected(case.expected), _excerpt(output)
 
     return _capped(
-        "Cases that missed a threshold", ("model", "case", "failed", "output"), missed, row
+        "Cases that missed a threshold",
+        ("model", "case", "failed", "expected", "output"),
+        missed,
+        row,
     )
 
 
@@ -202,7 +206,17 @@ def _cut_short(run: EvalRun) -> Table:
 def _capped(
     title: str, header: Sequence[str], items: Sequence[Item], row: Callable[[Item], Sequence[str]]
 ) -> Table:
-    return Table(title, header, [*map(row, items[:ROWS_SHOWN])], max(0, len(items) - ROWS_SHOWN))
+    """A column that is empty in every row is left out."""
+    rows = [*map(row, items[:ROWS_SHOWN])]
+    used = [any(cells) for cells in zip(*rows, strict=True)]
+    header, *kept = ([*compress(cells, used)] for cells in (header, *rows))
+    return Table(title, header, kept, max(0, len(items) - ROWS_SHOWN))
+
+
+def _expected(outputs: dict[str, Any]) -> str:
+    if len(outputs) == 1:
+        return _excerpt(as_text(*outputs.values()))
+    return _excerpt(", ".join(f"{name}: {as_text(value)}" for name, value in outputs.items()))
 
 
 def _excerpt(text: str) -> str:

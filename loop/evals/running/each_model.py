@@ -9,6 +9,7 @@ from loop.evals.evidence.stored import EvalRun
 from loop.evals.running.preparation import PreparedEval
 from loop.evals.running.runner import require_empty, run_eval
 from loop.events import Watch
+from loop.present.numbers import dollars
 
 
 def run_each_model(prepared: PreparedEval, folder: Path, watch: Watch) -> list[EvalRun]:
@@ -23,7 +24,7 @@ def run_each_model(prepared: PreparedEval, folder: Path, watch: Watch) -> list[E
         if "cost_budget" in run.failed_criteria:
             raise LoopError(
                 f"with {model}, the comparison went over its cost budget of "
-                f"{budgets.cost_budget:g} USD"
+                f"{dollars(budgets.cost_budget)}"
             )
         if budgets.cost_budget is not None:
             left["cost_budget"] = max(0, left["cost_budget"] - (run.total_cost or 0))

@@ -1,146 +1,87 @@
 """From a run log to a promptops/ tree that guards the winning prompt. It never reads C."""
 
-import itertools
-import math
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from loop.classifiers import answer_schema, classification_requests
 from loop.errors import LoopError
+from loop.evals.builtin.plan import can_run
 from loop.evals.inputs.documents import to_jsonl, write_all_new
 from loop.evals.inputs.project import tree_in
-from loop.evals.inputs.resolve import RATIO
+from loop.evals.starting.exported_guards import Guards
+from loop.evals.starting.exported_prompt import ExportedPrompt
 from loop.evals.starting.scaffold import listing, next_commands
-from loop.metrics.intervals import wilson
-from loop.models.registry import full_name
-from loop.optimize.standing import best_iteration, standings
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Iteration, Row
+from loop.runlog.records import Iteration, Row, RunMetadata
 
-ALLOWED_DROPS = {"accuracy": 0.03, "balanced_accuracy": 0.05}
 # Thousands of rows on a rate-limited key take far longer than the protocol's five minutes.
 TIMEOUT_SECONDS = 3600
 
 
 def export_promptops(log: RunLog, out: Path) -> str:
     """Overwrites nothing. Returns what was written, and the next commands."""
-    rows, primary = (log.metadata.rows or {}).get("B"), log.metadata.primary_axis
-    if not rows or not primary:
+    metadata = log.metadata
+    rows = metadata.scored_rows.get("B")
+    if not rows or not metadata.primary_axis:
         raise LoopError(
             f"{log.path} does not hold the rows of B, so no dataset can be made from it"
         )
     if not log.iterations:
         raise LoopError(f"{log.path} has no scored prompt yet")
-    chosen = best_iteration(standings(log.iterations))
-    best = next(step for step in log.iterations if step.iteration == chosen)
-    name = re.sub(r"[^\w-]+", "-", log.metadata.task or "")[:60].strip("-") or "classifier"
-    # Every trial needs a score, so a tracked axis with unlabelled rows cannot be a metric.
-    tracked = [
-        axis
-        for axis, spec in log.metadata.axes.items()
-        if spec.role == "tracked" and all(axis in row.labels for row in rows)
-    ]
-    variable = _unused_variable(best.prompt)
-    suite, tree = _suite(name, log, best, rows), tree_in(out)
+    best = log.iterations[log.best]
+    name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
+    prompt, guards = ExportedPrompt(metadata, best, rows), Guards(metadata, best, rows)
+    tree = tree_in(out)
     files = {
-        tree / f"prompts/{name}.yaml": _to_yaml(_prompt(name, log, best, variable)),
-        tree / f"datasets/{name}.jsonl": to_jsonl(
-            {
-                "case_id": row.id,
-                "inputs": {variable: row.text},
-                "expected_outputs": {axis: row.labels[axis] for axis in (primary, *tracked)},
-            }
-            for row in rows
-        ),
-        tree / f"evaluators/{name}.yaml": _to_yaml(_evaluator(name, primary, tracked)),
-        tree / f"suites/{name}.yaml": _to_yaml(suite),
-        tree / f"policies/{name}.yaml": _to_yaml(_policy()),
+        tree / f"prompts/{name}.yaml": _to_yaml(prompt.spec(name)),
+        tree / f"datasets/{name}.jsonl": to_jsonl(_case(row, prompt, guards) for row in rows),
+        tree / f"evaluators/{name}.yaml": _to_yaml(guards.evaluator(name)),
+        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, prompt, guards)),
+        tree / f"policies/{name}.yaml": _to_yaml(guards.policy()),
     }
     write_all_new(files)
+    notes = _notes(log, best, len(rows)) + guards.cautions
+    return "\n".join([*notes, "", listing([*files], next_commands(tree, name))])
+
+
+def _notes(log: RunLog, best: Iteration, cases: int) -> list[str]:
     notes = [
-        f"The prompt of iteration {chosen}, with the {len(rows):,} rows of B as cases. "
+        f"The prompt of iteration {best.iteration}, with the {cases:,} rows of B as cases. "
         "B chose this prompt, so the suite detects regressions and does not estimate quality."
     ]
     if log.summary is None:
         notes.append("The run is unfinished: this is its best prompt so far.")
-    if suite["model_matrix"] == ["default"]:
+    if not can_run(log.metadata.model):
         notes.append(f"The builtin adapter cannot run {log.metadata.model}: add --models to eval.")
-    return "\n".join([*notes, "", listing([*files], next_commands(tree, name))])
+    return notes
 
 
-def _unused_variable(prompt: str) -> str:
-    """A `{{text}}` in the prompt itself reached the model as it was, and must do so again."""
-    names = itertools.chain(["text"], (f"text_{number}" for number in itertools.count(2)))
-    return next(name for name in names if not re.search(rf"\{{\{{\s*{name}\s*\}}\}}", prompt))
-
-
-def _labels(log: RunLog) -> dict[str, list[str]]:
-    return {name: axis.labels for name, axis in log.metadata.axes.items()}
-
-
-def _prompt(name: str, log: RunLog, best: Iteration, variable: str) -> dict[str, Any]:
+def _case(row: Row, prompt: ExportedPrompt, guards: Guards) -> dict[str, Any]:
     return {
-        "id": name,
-        "variables": {variable: {"type": "string"}},
-        "template": [
-            {"role": "system", "content": best.prompt},
-            {"role": "user", "content": f"{{{{{variable}}}}}"},
-        ],
-        "output_contract": answer_schema(_labels(log)),
-        "metadata": {
-            "structured_output": True,
-            "run_id": log.metadata.run_id,
-            "iteration": best.iteration,
-        },
+        "case_id": row.id,
+        "inputs": prompt.inputs(row),
+        "expected_outputs": {axis: row.labels[axis] for axis in guards.scored_axes},
     }
 
 
-def _evaluator(name: str, primary: str, tracked: list[str]) -> dict[str, Any]:
-    scorers = {metric: {"scorer": metric, "field": primary} for metric in ALLOWED_DROPS}
-    scorers |= {f"accuracy_{axis}": {"scorer": "accuracy", "field": axis} for axis in tracked}
+def _suite(
+    name: str, metadata: RunMetadata, prompt: ExportedPrompt, guards: Guards
+) -> dict[str, Any]:
+    credit = f" Data: {metadata.credit}" if metadata.credit else ""
     return {
         "id": name,
-        "type": "deterministic",
-        "metrics": [*scorers],
-        "metric_definitions": {metric: {**RATIO} for metric in scorers},
-        "config": {"scorers": scorers},
-    }
-
-
-def _suite(name: str, log: RunLog, best: Iteration, rows: list[Row]) -> dict[str, Any]:
-    (call,) = classification_requests(best.prompt, [""], _labels(log))
-    lowest, _ = wilson(round((best.scores["B"].accuracy or 0) * len(rows)), len(rows))
-    try:
-        model = full_name(log.metadata.model)
-    except LoopError:
-        model = "default"
-    credit = f" Data: {log.metadata.credit}" if log.metadata.credit else ""
-    return {
-        "id": name,
-        "name": log.metadata.task or name,
+        "name": metadata.task or name,
         "description": f"The rows of split B, on which the prompt was chosen.{credit}",
         "prompt": name,
         "datasets": [name],
         "evaluators": [name],
-        "model_matrix": [model],
+        "model_matrix": [metadata.model if can_run(metadata.model) else "default"],
         "trials": 1,
-        "thresholds": {"accuracy": math.floor(lowest * 100) / 100},
-        "sampling_config": {"temperature": call.temperature, "max_tokens": call.max_tokens},
+        "thresholds": guards.thresholds,
+        "sampling_config": prompt.sampling,
         "timeouts": {"run": TIMEOUT_SECONDS},
-    }
-
-
-def _policy() -> dict[str, Any]:
-    common = {"direction": "higher_is_better", "severity": "blocker"}
-    return {
-        "baseline": "first",
-        "rules": [
-            {"metric": metric, **common, "allowed_delta": drop}
-            for metric, drop in ALLOWED_DROPS.items()
-        ],
     }
 
 
@@ -151,6 +92,9 @@ class _Dumper(yaml.SafeDumper):
         # Outside double quotes, YAML reads these three characters as line breaks.
         style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

@@ -1,0 +1,177 @@
+"""From a real run to its suite: the same requests, the same scores, and a gate that notices."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import loop
+from loop.evals.starting.export import export_promptops
+from loop.runlog.reader import read_log
+from tests.fake_api import Says
+from tests.tickets import CUES, make_task, ticket_rows
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+PROMPT = "Sort the ticket.\n- billing: invoice\n- login: password\n- shipping: parcel\n"
+COLUMNS = 'text_columns = ["text", "Sent by"]'
+OWN_SCHEMA = {
+    "type": "object",
+    "properties": {"why": {"type": "string"}, "result": {"type": "object"}},
+}
+TONE = '[axes.tone]\nrole = "tracked"\nlabels = ["calm", "angry"]'
+pytestmark = pytest.mark.usefixtures("in_process")
+
+
+def task_file(top="", sections="", axis="", labels=tuple(CUES)):
+    return (
+        f'name = "t"\n{top}\n[data]\ntrain = "train.csv"\ntest = "test.csv"\n{sections}\n'
+        f'[axes.topic]\nrole = "primary"\nlabels = {json.dumps(labels)}\n{axis}\n'
+    )
+
+
+def run_and_export(workspace, model, task, prompt=PROMPT, rows=None):
+    rows = rows or [row | {"Sent by": "{{text}} Ada"} for row in ticket_rows(48)]
+    folder = make_task(workspace.root / "task", rows[:-12], rows[-12:], prompt, task)
+    workspace.write("task/message.md", "From {{Sent by}}: {{ text }} {not a field}")
+    workspace.write("task/reply.json", OWN_SCHEMA)
+    loop.run(folder, model=model, proposer="local:words", max_iterations=0, out="log.jsonl")
+    log = read_log(workspace.root / "log.jsonl")
+    export_promptops(log, workspace.root)
+    return log
+
+
+def evaluate(folder):
+    return loop.evaluate("t", adapter="builtin", output_dir=folder)
+
+
+def guess(call):
+    """Right on half the cue words."""
+    words = re.findall(r"(\w+) trouble", call.user)
+    return next((label for label, cues in CUES.items() if words[0] in cues[:2]), "billing")
+
+
+def as_json(call):
+    return json.dumps({"topic": guess(call), "tone": "calm"})
+
+
+SHAPES = {
+    "primary axis last": (task_file(sections=TONE), PROMPT, as_json),
+    "columns": (task_file(COLUMNS), PROMPT, as_json),
+    "template": (task_file(f'{COLUMNS}\ntemplate = "message.md"'), PROMPT, as_json),
+    "placeholders": (task_file(COLUMNS), PROMPT + "{{Sent by}} wrote {{text}}", as_json),
+    "json in words": (task_file(sections='[reply]\nformat = "json"'), PROMPT, as_json),
+    "own schema": (
+        task_file(sections='[reply]\nschema = "reply.json"', axis='reply_field = "result.is"'),
+        PROMPT,
+        lambda call: json.dumps({"why": "", "result": {"is": guess(call)}}),
+    ),
+    "free text": (
+        task_file(
+            sections='[reply]\nformat = "text"\nmax_tokens = 77\ntemperature = 0\neffort = "low"',
+            axis="reply_pattern = 'so (\\w+)'",
+        ),
+        PROMPT,
+        lambda call: f"Hmm, so login? No, so {guess(call)}.",
+    ),
+    "multi": (
+        task_file(sections='[objective]\nname = "micro_f1"', axis='kind = "multi"'),
+        PROMPT,
+        lambda call: json.dumps({"topic": ["shipping", guess(call)]}),
+    ),
+    "ordinal": (
+        task_file(sections='[objective]\nname = "weighted_kappa"', axis='kind = "ordinal"'),
+        PROMPT,
+        as_json,
+    ),
+}
+
+
+@pytest.mark.parametrize("model", ["openai:m", "local:words"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_first_eval_repeats_the_run_without_a_call(empty, api, shape, model):
+    task, prompt, reply = SHAPES[shape]
+    api.script = lambda call: Says(reply(call))
+    log = run_and_export(empty, model, task, prompt)
+    api.calls.clear()
+    result, logged = evaluate("run"), log.iterations[0].scores["B"]
+    assert (api.calls, result.passed, loop.validate().problems) == ([], True, [])
+    assert result.metrics[log.metadata.objective.name] == pytest.approx(logged.objective)
+    assert result.metrics["accuracy"] == pytest.approx(logged.accuracy)
+    assert 0 < logged.objective < 1
+
+
+def test_the_users_function_is_shown_what_the_run_showed_it(empty, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    source = "seen = set()\ndef sort(*call):\n    seen.add(call)\n    return 'login'\n"
+    empty.write("exported_sorter.py", source)
+    run_and_export(empty, "python:exported_sorter:sort", *SHAPES["placeholders"][:2])
+    seen = sys.modules["exported_sorter"].seen
+    in_the_run = {*seen}
+    assert evaluate("run").metrics["recall_login"] == 1
+    assert seen == in_the_run
+
+
+def test_a_log_of_format_1_is_exported_with_the_requests_of_its_time(empty, api):
+    shutil.copy(FIXTURES / "release-1/finished.jsonl", "log.jsonl")
+    log = read_log(empty.root / "log.jsonl")
+    export_promptops(log, empty.root)
+    loop.evaluate(log.metadata.task, adapter="builtin", models="openai:m")
+    assert {call.system for call in api.calls} == {log.iterations[log.best].prompt}
+
+
+class RareLabel:
+    """A filter that catches the first few of B's rare rows: fewer if its prompt says so."""
+
+    def __init__(self, workspace, api, objective=""):
+        self.workspace, api.script = workspace, self.reply
+        rows = [
+            {"id": n, "text": f"row {n}", "topic": "rare" if n < 9 or n >= 94 else "fine"}
+            | {"part": "B" if n < 90 else "A"}
+            for n in range(112)
+        ]
+        rows[-1]["topic"] = "fine"
+        task = task_file('split_column = "part"', objective, labels=["fine", "rare"])
+        run_and_export(workspace, "openai:m", task, "Catch 2\n- fine: a\n- rare: b\n", rows)
+        self.first = evaluate("first")
+        loop.baseline("first", "first")
+
+    def reply(self, call):
+        caught = int(call.user.split()[1]) < int(call.system.split()[1])
+        return Says(json.dumps({"topic": "rare" if caught else "fine"}))
+
+    def gate(self, caught, **options):
+        path = self.workspace.root / "promptops/prompts/t.yaml"
+        path.write_text(re.sub(r"Catch \d+", f"Catch {caught}", path.read_text()))
+        evaluate(f"catch-{caught}")
+        return loop.gate(f"catch-{caught}", policy="t", **options)
+
+
+def broken(result):
+    return {rule.metric for rule in result.regression.rules if not rule.passed}
+
+
+def test_the_gate_guards_each_labels_recall_also_on_shared_cases(empty, api):
+    suite = RareLabel(empty, api, '[objective]\nname = "accuracy"')
+    assert suite.first.metrics["recall_rare"] == pytest.approx(2 / 9)
+    added = {"case_id": "new", "inputs": {"text": "row 500"}, "expected_outputs": {"topic": "rare"}}
+    empty.write("promptops/datasets/t.jsonl", [*empty.read("promptops/datasets/t.jsonl"), added])
+    same = suite.gate(2, shared_cases=True)
+    assert {rule.change.delta for rule in same.regression.rules} == {0}
+    lost = suite.gate(0, shared_cases=True)
+    assert (same.status, lost.status, "recall_rare" in broken(lost)) == ("pass", "fail", True)
+    assert [flip.expected for flip in lost.regression.flips] == [{"topic": "rare"}] * 2
+
+
+def test_the_gate_guards_the_objective_and_the_floors_that_were_met(empty, api):
+    floors = "floors = { rare = { precision = 0.95, recall = 0.5 } }"
+    suite = RareLabel(
+        empty, api, f'[objective]\nname = "f_beta"\nlabel = "rare"\nbeta = 2\n{floors}'
+    )
+    assert suite.first.metrics["f_beta_rare"] == pytest.approx(5 * 2 / (4 * 9 + 2))
+    assert {"f_beta_rare", "recall_rare"} <= broken(suite.gate(1))
+    eager = suite.gate(10)
+    assert (broken(eager), eager.failed_criteria) == ({"precision_rare"}, ["precision_rare"])
+    assert [flip.case_id for flip in eager.regression.flips if flip.worse] == ["9"]
