@@ -154,7 +154,7 @@ def _show(site: BuiltSite) -> None:
 
 
 def _what_was_published(site: BuiltSite) -> list[str]:
-    from loop.analysis.wording import count
+    from loop.present.numbers import count
 
     if site.no_rows:
         left_out = "no rows and no prompts" if site.no_prompts else "no rows"

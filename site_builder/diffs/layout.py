@@ -16,9 +16,10 @@ BlockKind = Literal["changed", "context", "unchanged", "frozen"]
 # Characters. A fold keeps up to `_CONTEXT` on each side, and must save `_LEAST_FOLDED`.
 _CONTEXT, _LEAST_FOLDED = 48, 30
 _CLAUSE_END = re.compile(r"[:;.!?]\s|[；。：]")
+_NAME = re.compile(r"\W*\S{1,120}:\s")
 _MARKUP_BYTES = 30
 # About what fits beside a rationale: this many lines of this many characters.
-_OPEN_LINES, _LINE_WIDTH = 24, 95
+_OPEN_LINES, _LINE_WIDTH = 18, 95
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _with_folds(line: Line) -> Iterator[Part]:
 
 
 def _first_clause_end(text: str) -> int:
-    clause = _CLAUSE_END.search(text, 0, _CONTEXT)
+    clause = _NAME.match(text) or _CLAUSE_END.search(text, 0, _CONTEXT)
     return clause.end() if clause else text.rfind(" ", 0, _CONTEXT) + 1 or _CONTEXT
 
 

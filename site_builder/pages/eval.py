@@ -1,12 +1,13 @@
 """An eval run's page: its verdict, scorecard, prompt, cases, and flips against the baseline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loop.analysis import wording
+from loop.evals.evidence.changes import Flip, RuleResult
+from loop.evals.evidence.results import FlakyCase, MetricScore
 from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak, load_run
+from loop.present import numbers
 from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.page import Listing, Page
 from site_builder.privacy.evals import EvalWords
@@ -29,9 +30,9 @@ class CaseView:
 @dataclass(frozen=True)
 class EvalView:
     facts: dict[str, str]
-    scorecard: Sequence[Any]
+    scorecard: list[MetricScore]
     baseline: str | None
-    rules: Sequence[Any]
+    rules: list[RuleResult]
     flipped_worse: int
     flipped_better: int
     not_compared: int
@@ -50,11 +51,11 @@ def eval_page(name: str, path: Path, privacy: Privacy) -> Page:
     run = load_run(path)
     words = EvalWords(run, privacy, prompt_text(run.template))
     cases = len({case.case_id for case in run.cases})
-    budget = "" if run.cost_budget is None else f" of {wording.dollars(run.cost_budget)} allowed"
+    budget = "" if run.cost_budget is None else f" of {numbers.dollars(run.cost_budget)} allowed"
     facts = {
         "Models": ", ".join(map(words.name, run.models)),
-        "Cases": f"{cases:,}, with {wording.count(run.trials, 'trial')} each",
-        "Cost": wording.dollars(run.total_cost) + budget,
+        "Cases": f"{cases:,}, with {numbers.count(run.trials, 'trial')} each",
+        "Cost": numbers.dollars(run.total_cost) + budget,
     }
     suite = words.name(run.name)
     return Page(
@@ -120,20 +121,24 @@ class _CaseViews:
         means = {metric: f"{mean:.4g}" for metric, mean in case.means.items()}
         return self._view(case, means, outputs, is_weak(self._run, case))
 
-    def flip(self, flip: Any) -> CaseView:
+    def flip(self, flip: Flip) -> CaseView:
         scores = {metric: f"{old:g} → {new:g}" for metric, (old, new) in flip.scores.items()}
         return self._view(
             flip, scores, {"baseline": flip.before, "this run": flip.after}, flip.worse
         )
 
-    def flaky(self, case: Any) -> CaseView:
+    def flaky(self, case: FlakyCase) -> CaseView:
         scores = {
             name: ", ".join(f"{s:.3g}" for s in by_trial) for name, by_trial in case.scores.items()
         }
         return self._view(case, scores, {}, is_bad=False)
 
     def _view(
-        self, case: Any, scores: dict[str, str], outputs: dict[str, Any], is_bad: bool
+        self,
+        case: CaseResult | Flip | FlakyCase,
+        scores: dict[str, str],
+        outputs: dict[str, Any],
+        is_bad: bool,
     ) -> CaseView:
         model = f" · {self._words.name(case.model)}" if len(self._run.models) > 1 else ""
         texts = self._words.case_data(self._inputs[case.case_id] | outputs)
@@ -147,7 +152,7 @@ def _cut(text: str) -> str:
 
 def _left_out(run: EvalRun, flips: int, privacy: Privacy) -> list[str]:
     notes = [
-        f"All but {most:,} of the {wording.count(total, noun)}."
+        f"All but {most:,} of the {numbers.count(total, noun)}."
         for total, most, noun in (
             (len(run.cases), _MOST_CASES, "case result"),
             (flips, _MOST_FLIPS, "flip"),

@@ -11,14 +11,17 @@ from urllib.parse import quote
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
-from loop.analysis import wording
+from loop.axes.axis import shown
 from loop.folders import bundled_folder
+from loop.present import numbers, wording
 from site_builder.charts.plotly_bundle import PlotlyBundle
 from site_builder.pages.page import FEATURED, INDEX, Listing, Page, log_path
 from site_builder.settings import SiteSettings
 
 # Runs before the first paint, so that the page never shows a layout it is about to replace.
 _FIRST_SCRIPT = 'document.documentElement.className="js"'
+# In a table of figures, for one that was not measured.
+_DASH = "–"
 _COMMON_SCRIPTS = ("dom", "folds", "lists")
 
 
@@ -84,14 +87,16 @@ def _environment() -> Environment:
     )
     environment.globals |= {"wording": wording, "asset": lambda name: Markup(asset(name))}
     environment.filters |= {
-        "count": wording.count,
-        "dollars": wording.dollars,
-        "duration": wording.duration,
-        "number": lambda value: wording.NOT_MEASURED if value is None else f"{value:,}",
-        "score": lambda value: "–" if value is None else f"{value:.3f}",
+        "count": numbers.count,
+        "dollars": numbers.dollars,
+        "duration": numbers.duration,
+        "label": shown,
+        "number": lambda value: numbers.NOT_MEASURED if value is None else f"{value:,}",
+        "p_value": numbers.p_value,
+        "score": lambda value: _DASH if value is None else numbers.score(value),
         "shell_word": _shell_word,
-        "signed": wording.signed,
-        "span": wording.span,
+        "signed": lambda value: _DASH if value is None else numbers.signed(value),
+        "span": numbers.span,
     }
     return environment
 

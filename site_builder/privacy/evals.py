@@ -9,7 +9,7 @@ from site_builder.privacy.scrubber import Scrubber
 
 
 class EvalWords:
-    """Every text on an eval page passes through one of these methods."""
+    """An eval page gets every text that may hold case data from one of these methods."""
 
     def __init__(self, run: EvalRun, privacy: Privacy, prompt: str) -> None:
         self._privacy = privacy

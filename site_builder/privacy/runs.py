@@ -4,40 +4,49 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from loop.analysis.leaks import Audit
+from loop.analysis.leaks import LeakAudit, audit_leaks
+from loop.analysis.spending import spending_of
 from loop.analysis.verification import Mismatch, Verification
-from loop.runlog import records
+from loop.metrics.measures import DEFAULT_MEASURE
+from loop.present.report import Report, report
+from loop.runlog import records, setup
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Record
+from loop.runlog.setup import Record
 from site_builder.privacy.levels import Privacy
 from site_builder.privacy.scrubber import Scrubber
 
 _BUDGETS = "iteration_cap token_budget cost_budget"
-_SCORE = "macro_f1 accuracy per_class_f1 unanswered"
-# By record: the fields under each treatment. Any other field gets its default.
-#   shown: as logged.                 note: less any passage or code of a row.
-#   prose: less names, too.           row_id: replaced by the row's place.        blank: emptied.
+_SCORE = f"{DEFAULT_MEASURE} accuracy per_class_f1 unanswered"
+# By record, the fields under each treatment. Any other field gets its default.
+#   shown: as logged       note: less any passage or code of a row       prose: less names, too
+#   alias: replaced by a number                                          blank: emptied
 ALLOWED: dict[type[Record], dict[str, str]] = {
     records.RunMetadata: {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
-            candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows""",
-        "note": "task model proposer model_note test_note credit",
+            candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
+            objective held_out sample proposer_route text_columns""",
+        "note": "task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
     },
-    records.Axis: {"shown": "role labels frozen_block"},
-    records.Row: {"shown": "labels", "row_id": "id", "blank": "text"},
+    setup.AxisSettings: {"shown": "role labels kind frozen_block"},
+    setup.ObjectiveSettings: {"shown": "name label beta floors"},
+    records.Row: {"shown": "labels", "alias": "id group", "blank": "text"},
     records.Iteration: {
-        "shown": """type iteration parent scores predictions failures_read confusion_stats
-            rejected_proposals tokens_spent cost seconds row_evaluations guardrails""",
+        "shown": """type iteration parent scores predictions unanswered failures_read guardrails
+            confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations""",
         "prose": "prompt agent_rationale edit_summary",
     },
     records.Score: {"shown": _SCORE},
-    records.SplitScore: {"shown": f"{_SCORE} tracked"},
-    records.Failure: {"shown": "true_label predicted_label", "row_id": "id"},
+    records.SplitScore: {"shown": f"{_SCORE} objective floor_shortfall tracked"},
+    records.Unanswered: {"shown": "split", "alias": "id", "note": "cause"},
+    records.Failure: {"shown": "true_label predicted_label", "alias": "id"},
     records.Rejection: {"shown": "stage", "prose": "edit_summary", "blank": "reason"},
+    records.ProposalRequest: {"shown": "type iteration", "blank": "request"},
+    records.OutsideProposal: {"shown": "type iteration"},
     records.RunResumed: {"shown": f"{_BUDGETS} type timestamp"},
+    records.HeldOutPass: {"shown": "predictions score guardrails unanswered row_evaluations"},
     records.RunSummary: {
-        "shown": """type best_iteration final_iteration total_tokens_spent total_cost
+        "shown": """type best_iteration final_iteration held_out total_tokens_spent total_cost
             proposals_tried rejected_proposals""",
         "note": "done_signal",
     },
@@ -49,31 +58,42 @@ class PrivateRun:
 
     def __init__(self, log: RunLog, privacy: Privacy) -> None:
         metadata = log.metadata
-        self._places = {row.id: f"#{place}" for place, row in enumerate(_rows(log), start=1)}
+        self._whole = log
+        self._aliases: dict[str, str] = {}
         labels = [label for axis in metadata.axes.values() for label in axis.labels]
         self.scrubber = Scrubber(
-            _private_texts(log), self._places, [*labels, *metadata.axes], metadata.start_prompt
+            _private_texts(log), _identifiers(log), [*labels, *metadata.axes], metadata.start_prompt
         )
         self._treatments: dict[str, Callable[[Any], Any]] = {
             "shown": self._copy,
             "note": self.scrubber.note,
             "prose": _blank if privacy.hides_prompts else self.scrubber.prose,
-            "row_id": self._places.get,
+            "alias": self._alias,
             "blank": _blank,
         }
         copies = {line: self._copy(record) for line, record in log.records.items()}
         self.log = replace(log, metadata=copies[min(copies)], records=copies)
 
-    def audit(self, audit: Audit) -> Audit:
-        """The audit of the whole log, which needs the rows' text, with no row's id."""
+    def report(self, verification: Verification) -> Report:
+        """Of the copy, but for the parts that need the whole log. Those are made private here."""
+        result = report(self.log)
+        best = result.best_iteration or 0
+        audit = result.audit and audit_leaks(self._whole, best)
+        return replace(
+            result,
+            audit=audit and self._audit(audit),
+            price=result.price and spending_of(self._whole, best),
+            verification=_without_quotation(verification),
+        )
 
+    def _audit(self, audit: LeakAudit) -> LeakAudit:
         def renamed(findings: list[Any], *fields: str) -> list[Any]:
             return [
-                replace(found, **{name: self._places[getattr(found, name)] for name in fields})
+                replace(found, **{name: self._alias(getattr(found, name)) for name in fields})
                 for found in findings
             ]
 
-        return Audit(
+        return LeakAudit(
             requests_checked=audit.requests_checked,
             requests_missing=audit.requests_missing,
             leaks=renamed(audit.leaks, "id"),
@@ -82,13 +102,8 @@ class PrivateRun:
             copies=renamed(audit.copies, "id"),
         )
 
-    def verification(self, verification: Verification) -> Verification:
-        """Says where the log is wrong, without quoting it."""
-        mismatch = verification.mismatch
-        if mismatch:
-            field = mismatch.field.partition(".")[0]
-            mismatch = Mismatch(mismatch.line, field, "it does not follow from the rest")
-        return Verification(mismatch, verification.checked, verification.unchecked)
+    def _alias(self, name: str) -> str:
+        return self._aliases.setdefault(name, f"#{len(self._aliases) + 1}")
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -98,11 +113,19 @@ class PrivateRun:
         if not isinstance(value, Record):
             return value
         fields: dict[str, Any] = {}
-        for treatment, names in ALLOWED[type(value)].items():
+        for treatment, names in ALLOWED.get(type(value), {}).items():
             for name in names.split():
                 logged = getattr(value, name)
                 fields[name] = None if logged is None else self._treatments[treatment](logged)
         return type(value).model_construct(**fields)
+
+
+def _without_quotation(verification: Verification) -> Verification:
+    mismatch = verification.mismatch
+    if mismatch:
+        field = mismatch.field.partition(".")[0]
+        mismatch = Mismatch(mismatch.line, field, "it does not follow from the rest")
+    return Verification(mismatch, verification.checked, verification.unchecked)
 
 
 def _blank(_: str) -> str:
@@ -119,4 +142,12 @@ def _rows(log: RunLog) -> Iterator[records.Row | records.Failure]:
 
 def _private_texts(log: RunLog) -> Iterator[str]:
     for row in _rows(log):
-        yield row.text if isinstance(row, records.Row) else row.text_snippet or ""
+        if isinstance(row, records.Row):
+            yield from filter(None, [*(row.fields.values() or [row.text]), row.notes, row.group])
+        else:
+            yield row.text_snippet or ""
+
+
+def _identifiers(log: RunLog) -> set[str]:
+    groups = (row.group for row in _rows(log) if isinstance(row, records.Row))
+    return {row.id for row in _rows(log)}.union(filter(None, groups))

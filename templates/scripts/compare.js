@@ -5,9 +5,17 @@ if (byId("comparison")) {
   const CHANCE_CHARS = 8;
   const CONTEXT_CHARS = 48;
   const segmenter = new Intl.Segmenter("en", { granularity: "word" });
-  const tokensOf = (line) => Array.from(segmenter.segment(line), ({ segment }) => segment);
   // Two lines are one line reworded when they open alike: by a name and its colon, or by two words.
   const openingOf = (line) => /^[^:]{1,60}:|^\s*\S*\s*\S*/.exec(line)[0];
+
+  // A space goes with the word after it, or any two texts would share most of their tokens.
+  function tokensOf(line) {
+    const tokens = [];
+    for (const { segment } of segmenter.segment(line)) {
+      tokens.push(tokens.at(-1)?.trim() === "" ? tokens.pop() + segment : segment);
+    }
+    return tokens;
+  }
 
   // The places of the longest series of items that are alike, in order on both sides.
   function commonPlaces(before, after, isAlike) {
@@ -84,6 +92,13 @@ if (byId("comparison")) {
     return element("div", { className: "skipped unchanged" }, label, element("div", { className: "line" }, lines.join("\n")));
   }
 
+  // Lines that came or went whole are shown under the one before them, which says where.
+  function linesAlike(lines, next) {
+    if (!next || (next.old.length && next.now.length) || !lines.at(-1).trim()) return [unchangedLines(lines)];
+    const context = element("div", { className: "line context" }, ...folded(lines.at(-1)));
+    return lines.length > 1 ? [unchangedLines(lines.slice(0, -1)), context] : [context];
+  }
+
   async function promptLines(choice) {
     const lines = await storedLines("prompts", byId(choice).value);
     return lines.join("\n").replace(/[\r\n]+$/, "").split(/\r?\n/);
@@ -91,7 +106,8 @@ if (byId("comparison")) {
 
   async function compare() {
     const found = stretches(await promptLines("compare-from"), await promptLines("compare-to"));
-    const blocks = found.flatMap(({ isAlike, old, now }) => (isAlike ? [unchangedLines(now)] : changedLines(old, now)));
+    const blocks = found.flatMap(({ isAlike, old, now }, at) => (isAlike ? linesAlike(now, found[at + 1]) : changedLines(old, now)));
+    if (found.every(({ isAlike }) => isAlike)) blocks.unshift(element("p", { className: "note" }, "The two are the same."));
     byId("comparison").replaceChildren(...blocks);
     addSides(byId("comparison").closest(".diff"));
   }

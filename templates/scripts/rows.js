@@ -6,12 +6,13 @@ if (byId("grid")) {
   let loaded;
   const allRows = () =>
     (loaded ??= data("rows").then(({ labels, rows }) =>
-      rows.map(([split, id, text, isSuspect, label, answers, marks]) => ({
+      rows.map(([split, id, text, isSuspect, label, answers, marks, remarks]) => ({
         split,
         id,
         text,
         isSuspect,
         marks,
+        remarks,
         label: labels[label],
         answer: (iteration) => labels[answers[iteration]],
       })),
@@ -66,7 +67,7 @@ if (byId("grid")) {
       element("span", { className: "row-text" }, row.text),
     );
     const answers = turns.map((at) => `${row.answer(at)} from iteration ${at}`).join(", ");
-    return element("li", {}, element("details", {}, summary, element("p", { className: "meta" }, `Answered ${answers}.`)));
+    return element("li", {}, element("details", {}, summary, element("p", { className: "meta" }, `Answered ${answers}. ${row.remarks}`)));
   }
 
   const kinds = {

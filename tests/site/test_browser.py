@@ -227,7 +227,7 @@ def test_a_torn_log_shows_what_it_has(tmp_path, build, visit, lines):
     with (path := save(tmp_path / "run.jsonl", records[:lines])).open("a") as file:
         file.write(json.dumps(records[lines])[:40])
     page = visit(build(path).pages[0])
-    expect(page.locator("#stop")).to_contain_text("unfinished")
+    expect(page.locator("h1")).to_contain_text("This run is unfinished")
     expect(page.locator(".provenance")).to_contain_text("a torn last line")
     expect(page.locator(".step")).to_have_count(lines - 1)
 

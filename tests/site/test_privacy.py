@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from loop.analysis import report
 from loop.errors import LoopError
 from loop.evals.reports.page import load_run
+from loop.present.report import report
 from loop.runlog.reader import read_log
 from site_builder.privacy.levels import Privacy
 from site_builder.privacy.runs import ALLOWED, PrivateRun

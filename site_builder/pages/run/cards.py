@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from loop.analysis.answers import lineage
 from loop.analysis.edits import Edit, edit_of
+from loop.analysis.unanswered import causes_of
 from loop.metrics.intervals import PairedChange
+from loop.runlog.decisions import lineage
 from loop.runlog.records import Failure, Iteration
 from site_builder.charts.chart import Timeline
 from site_builder.diffs.history import Revert, reverts
@@ -43,6 +44,11 @@ class Card:
     def confusions(self) -> list[tuple[str, int]]:
         """The parent's errors on A, the commonest first."""
         return sorted(self.record.confusion_stats.items(), key=lambda item: -item[1])
+
+    @property
+    def unanswered(self) -> dict[str, int]:
+        """By cause."""
+        return dict(causes_of(self.record).most_common())
 
     @property
     def fixed(self) -> set[str]:
@@ -97,7 +103,7 @@ def _with_diff(card: Card, scores: Scores, timeline: Timeline) -> Card:
     return replace(
         card,
         diff=prompt_diff(prompts[timeline.parents[card.number]], prompt, frozen),
-        reverts=reverts({at: prompts[at] for at in lineage(log, card.number)}),
+        reverts=reverts({at: prompts[at] for at in lineage(log.iterations, card.number)}),
         same_prompt_as=first_with_it if first_with_it not in (card.number, card.parent) else None,
     )
 

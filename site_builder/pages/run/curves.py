@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from loop.analysis.answers import compared_with, lineage
 from loop.analysis.comparison import Comparison
 from loop.metrics.intervals import PairedChange
+from loop.metrics.objective import tidy
+from loop.present.wording import SIDE_MEASURE, SPLIT_ROLES
+from loop.runlog.decisions import compared_with, lineage
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS
 from site_builder.charts.chart import Chart, Series, Timeline, fitted_scale
 from site_builder.pages.run.scores import Scores
 
-_ROLES = {"A": "read by the proposer", "B": "picks the winner", "C": "held out"}
 _SCORE_LIMITS = (-1, 1)
 _MOST_ROWS_RESAMPLED = 5000
 
@@ -18,14 +19,16 @@ _MOST_ROWS_RESAMPLED = 5000
 def timeline_of(log: RunLog, best: int) -> Timeline:
     return Timeline(
         parents=[compared_with(step) for step in log.iterations],
-        kept=lineage(log, best),
+        kept=lineage(log.iterations, best),
         summaries=[step.edit_summary or "" for step in log.iterations],
     )
 
 
 def score_chart(scores: Scores, timeline: Timeline, on_c: Comparison | None) -> Chart:
     log, target = scores.log, scores.log.metadata.target
-    series = [Series(split, split.lower(), scores.series(split), _ROLES[split]) for split in SPLITS]
+    series = [
+        Series(split, split.lower(), scores.series(split), SPLIT_ROLES[split]) for split in SPLITS
+    ]
     band = _band(scores, timeline, on_c)
     values = [*_measured(series), *(end for ends in band.values() for end in ends)]
     # A distant target would flatten the curves.
@@ -60,7 +63,7 @@ def _band(
         return start + change.low, min(1, start + change.high)
 
     if None in scores.series("C") or on_c.n * len(timeline.kept) > _MOST_ROWS_RESAMPLED:
-        half_width = timeline.last / 70
+        half_width = timeline.last / 50
         return dict.fromkeys([best - half_width, best + half_width], ends(on_c.change))
     band: dict[float, tuple[float, float]] = {0: (start, start)}
     for at in timeline.kept[1:]:
@@ -83,7 +86,9 @@ def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> 
     ]
     if guardrails:
         scale = fitted_scale(_measured(guardrails), 3, 0.1, (0, 1))
-        charts.append(Chart("guardrail", "Guardrails on C", timeline, guardrails, scale))
+        charts.append(
+            Chart("guardrail", f"Guardrail {SIDE_MEASURE} on C", timeline, guardrails, scale)
+        )
     title, length = (
         f"Length of the {scores.log.dialect.subject}",
         Series("characters", "a", lengths),
@@ -93,7 +98,7 @@ def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> 
 
 def _gaps(upper: Sequence[float | None], lower: Sequence[float | None]) -> list[float | None]:
     return [
-        None if one is None or other is None else round(one - other, 12)
+        None if one is None or other is None else tidy(one - other)
         for one, other in zip(upper, lower, strict=True)
     ]
 

@@ -31,19 +31,19 @@ class LabelTables:
 
 def label_tables(scores: Scores, iteration: int, parent: int | None) -> LabelTables:
     matrices = {
-        split: _matrix(scores.labels(split), answers)
-        for split in scores.sheets
-        if (answers := scores.answers(iteration, split))
+        split: _matrix(scores.labels(split), answers, sheet.axis.labels)
+        for split, sheet in scores.sheets.items()
+        if not sheet.axis.takes_several and (answers := scores.answers(iteration, split))
     }
     return LabelTables(_f1_table(scores, iteration, parent), matrices)
 
 
-def _matrix(truth: Sequence[str], answers: Sequence[str]) -> Matrix:
+def _matrix(truth: Sequence[str], answers: Sequence[str], order: list[str]) -> Matrix:
     """Of many labels, those in the largest confusions."""
     pairs, support = Counter(zip(truth, answers, strict=True)), Counter(truth)
     confused = (label for pair, _ in pairs.most_common() if len(set(pair)) > 1 for label in pair)
     ranked = dict.fromkeys(label for label in (*confused, *support) if label in support)
-    labels = sorted(list(ranked)[:MATRIX_LABELS])
+    labels = sorted(list(ranked)[:MATRIX_LABELS], key=order.index)
     rows = {label: [pairs[label, answer] for answer in labels] for label in labels}
     return Matrix(labels, [[*row, support[label] - sum(row)] for label, row in rows.items()])
 

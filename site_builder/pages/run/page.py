@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from loop.analysis import report, verify, wording
-from loop.analysis.leaks import audit
+from loop.analysis.verification import verify
+from loop.present.numbers import count, signed
+from loop.present.report import report
 from loop.runlog.reader import RunLog, read_log
 from site_builder.pages.page import Claim, Listing, Page
 from site_builder.pages.run.scores import Scores
@@ -21,20 +22,16 @@ _ALTERED = "This log fails loop verify, so it gives no verdict."
 def run_page(name: str, path: Path, privacy: Privacy) -> Page:
     log = read_log(path)
     lengths = [len(step.prompt) for step in log.iterations]
-    verification = verify(log)
+    if privacy.hides_rows:
+        private, verification = PrivateRun(log, privacy), verify(log)
+        view = RunView(Scores(private.log), private.report(verification), privacy, lengths)
+        unvouched = unvouched_words(name, private.scrubber)
+    else:
+        view = RunView(Scores(log), report(log), privacy, lengths)
+        verification, unvouched = view.verification, []
     warnings = [f"{path}, line {log.torn_line}: torn, and left out"] if log.torn_line else []
     if verification.mismatch:
         warnings.append(f"{path} fails `loop verify` at {verification.mismatch}")
-    if privacy.hides_rows:
-        private = PrivateRun(log, privacy)
-        result = report(private.log)
-        leaks = result.audit and audit(log, result.best_iteration or 0)
-        result = replace(result, audit=leaks and private.audit(leaks))
-        shown = private.verification(verification)
-        view = RunView(Scores(private.log), result, shown, privacy, lengths)
-        unvouched = unvouched_words(name, private.scrubber)
-    else:
-        view, unvouched = RunView(Scores(log), report(log), verification, privacy, lengths), []
     listing = _listing(name, view)
     return Page(
         listing,
@@ -64,10 +61,8 @@ def _listing(name: str, view: RunView) -> Listing:
     )
     if not view.verification.ok:
         return listing
-    edits = wording.count(max(0, len(view.log.iterations) - 1), "edit")
-    changes = [
-        f"{wording.signed(d)} on {s}" for s in ("A", "B") if (d := result.delta[s]) is not None
-    ]
+    edits = count(max(0, len(view.log.iterations) - 1), "edit")
+    changes = [f"{signed(d)} on {s}" for s in ("A", "B") if (d := result.delta[s]) is not None]
     facts = {
         "Classifier": "none called" if result.mock else metadata.model,
         "Stop": f"{result.done_signal or 'not yet'}, after {edits}",

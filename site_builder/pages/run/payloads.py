@@ -3,8 +3,8 @@
 import base64
 from dataclasses import dataclass, field
 
-from loop.analysis import Report
 from loop.analysis.suspects import suspects_csv
+from loop.present.report import Report
 from loop.runlog.reader import RunLog
 from site_builder.blobs import compress, pack, pack_json, pack_texts
 from site_builder.pages.run.rows import rows_worst_first
@@ -67,7 +67,10 @@ def _add_log(payloads: Payloads, log: RunLog) -> None:
 def _add_rows(payloads: Payloads, scores: Scores, report: Report) -> None:
     labels, rows = rows_worst_first(scores, report)
     for chars, count in _ROW_LIMITS:
-        shown = [row._replace(text=_cut(row.text, chars)) for row in rows[:count]]
+        shown = [
+            row._replace(text=_cut(row.text, chars), remarks=_cut(row.remarks, chars))
+            for row in rows[:count]
+        ]
         payloads.blobs["rows"] = pack_json({"labels": labels, "rows": shown})
         if len(payloads.blobs["rows"]) <= _ROWS_SHARE:
             break

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from loop.analysis import Report
+from loop.present.report import Report
+from loop.runlog.records import Row
 from site_builder.pages.run.scores import Scores
 
 RIGHT, WRONG, UNSCORED = "1", "0", "-"
@@ -19,6 +20,8 @@ class ListedRow(NamedTuple):
     answers: tuple[int, ...]
     marks: str
     """A character for each iteration."""
+    remarks: str
+    """Its group, and a reviewer's notes."""
 
 
 def rows_worst_first(scores: Scores, report: Report) -> tuple[list[str], list[ListedRow]]:
@@ -36,12 +39,11 @@ def rows_worst_first(scores: Scores, report: Report) -> tuple[list[str], list[Li
         answers = [coded(scores.answers(at, split) or ["not scored"] * size) for at in iterations]
         marks = [_marks(scores.rights(at, split), size) for at in iterations]
         columns = coded(scores.labels(split)), zip(*answers, strict=True), zip(*marks, strict=True)
-        listed += [
-            ListedRow(
-                split, row.id, row.text, (split, row.id) in suspects, label, given, "".join(m)
+        for row, label, given, marked in zip(sheet.rows, *columns, strict=True):
+            is_suspect, signs = (split, row.id) in suspects, "".join(marked)
+            listed.append(
+                ListedRow(split, row.id, row.text, is_suspect, label, given, signs, _remarks(row))
             )
-            for row, label, given, m in zip(sheet.rows, *columns, strict=True)
-        ]
     best = report.best_iteration or 0
 
     def badness(row: ListedRow) -> tuple[bool, bool, float]:
@@ -50,6 +52,10 @@ def rows_worst_first(scores: Scores, report: Report) -> tuple[list[str], list[Li
         return is_wrong and row.marks[0] == RIGHT, is_wrong, share_wrong
 
     return list(codes), sorted(listed, key=badness, reverse=True)
+
+
+def _remarks(row: Row) -> str:
+    return " ".join(filter(None, [row.group and f"Group: {row.group}.", row.notes]))
 
 
 def _marks(rights: list[bool] | None, size: int) -> str:

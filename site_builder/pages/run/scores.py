@@ -4,14 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from loop.analysis.answers import AnswerSheet, answer_sheets
-from loop.metrics.f1_change import macro_f1_change
+from loop.axes.axis import shown
 from loop.metrics.intervals import PairedChange
+from loop.metrics.measures import DEFAULT_MEASURE
+from loop.metrics.objective import tidy
+from loop.present.wording import objective_title
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Split
 
 
 @dataclass(frozen=True)
 class Scores:
+    """In the run's objective. Each method gives `None` where the split was not scored."""
+
     log: RunLog
 
     @cached_property
@@ -19,47 +24,49 @@ class Scores:
         """Empty for a log without answers by row."""
         return answer_sheets(self.log)
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return "macro-F1"
+        return objective_title(self.log)
 
     def at(self, iteration: int, split: Split) -> float | None:
-        """`None` where the split was not scored."""
         score = self.log.iterations[iteration].scores.get(split)
-        return score.macro_f1 if score else None
+        return score.objective if score else None
 
     def series(self, split: Split) -> list[float | None]:
         return [self.at(step.iteration, split) for step in self.log.iterations]
 
     def delta(self, before: int, after: int, split: Split) -> float | None:
         old, new = self.at(before, split), self.at(after, split)
-        return None if old is None or new is None else round(new - old, 12)
+        return None if old is None or new is None else tidy(new - old)
 
     def change(self, before: int, after: int, split: Split) -> PairedChange | None:
-        """With its interval. `None` where the log cannot support one."""
+        """With its interval, which a mock or a log without answers cannot support."""
         if not self.sheets or self.log.is_mock or self.delta(before, after, split) is None:
             return None
-        sheet = self.sheets[split]
-        return macro_f1_change(sheet.truth, sheet.answers[before], sheet.answers[after], 0)
+        return self.sheets[split].change(before, after)
+
+    def misses_a_floor(self, iteration: int) -> bool:
+        return self.log.iterations[iteration].scores["B"].floor_shortfall > 0
 
     def guardrails(self) -> dict[str, list[float | None]]:
-        """Each guardrail axis's score on C, by iteration."""
-        steps = self.log.iterations
-        axes = dict.fromkeys(axis for step in steps for axis in step.guardrails)
+        """Each guardrail axis's score on C, by iteration. The objective does not apply to them."""
+        by_step = [step.guardrails for step in self.log.iterations]
         return {
-            axis: [s.guardrails[axis].macro_f1 if axis in s.guardrails else None for s in steps]
-            for axis in axes
+            axis: [getattr(on[axis], DEFAULT_MEASURE) if axis in on else None for on in by_step]
+            for axis in dict.fromkeys(axis for scored in by_step for axis in scored)
         }
 
     def rights(self, iteration: int, split: Split) -> list[bool] | None:
-        """For each row, whether its answer is right. `None` where the split was not scored."""
+        """For each row, whether its answer is right."""
         sheet = self.sheets[split]
-        return [a == b for a, b in zip(sheet.truth, sheet.answers[iteration], strict=True)]
+        answers = sheet.answers.get(iteration)
+        return None if answers is None else list(map(sheet.axis.is_right, sheet.truth, answers))
 
     def labels(self, split: Split) -> list[str]:
         """Each row's label, in words."""
-        return list(self.sheets[split].truth)
+        return list(map(shown, self.sheets[split].truth))
 
     def answers(self, iteration: int, split: Split) -> list[str] | None:
         """Each row's answer, in words."""
-        return [answer or "nothing" for answer in self.sheets[split].answers[iteration]]
+        answers = self.sheets[split].answers.get(iteration)
+        return None if answers is None else list(map(shown, answers))

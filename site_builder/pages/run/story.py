@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loop.analysis import Report, wording
-from loop.analysis.wording import count
+from loop.present import numbers, wording
+from loop.present.numbers import count, score
+from loop.present.report import Report
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Split
 from site_builder.pages.run.scores import Scores
 
 # Labels are named in full up to this many characters.
 _LABELS_NAMED = 90
+_TASKS = {
+    "single": "Sorting {items} by {axis}: {labels}",
+    "multi": "Tagging {items} by {axis}, with any of: {labels}",
+    "ordinal": "Grading {items} on a scale of {axis}: {labels}",
+}
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,8 @@ def story_of(scores: Scores, report: Report) -> Story:
     log = scores.log
     return Story(
         task=_task(log),
-        cost=_cost(report),
-        stop=wording.why_it_stopped(log, report.best_iteration or 0),
+        cost=_cost(log, report),
+        stop=wording.why_it_stopped(log),
         elements={
             "Feedback signal": _feedback(log),
             "Done-condition": _done_condition(log),
@@ -50,17 +56,17 @@ def placeholders(scores: Scores, report: Report, headline: str) -> dict[str, str
         "model": log.metadata.model,
         "best_iteration": None if best is None else str(best),
         "edits": str(max(0, len(log.iterations) - 1)),
-        "why_it_stopped": wording.why_it_stopped(log, best or 0),
+        "why_it_stopped": wording.why_it_stopped(log),
         "tokens": f"{price.tokens:,}" if price and price.tokens is not None else None,
-        "cost": wording.dollars(price.cost if price else None),
+        "cost": numbers.dollars(price.cost if price else None),
     }
-    rows = log.metadata.rows
+    rows = log.metadata.scored_rows
     for split in SPLITS:
         delta, interval, name = report.delta[split], report.interval[split], split.lower()
-        known[f"delta_{name}"] = None if delta is None else wording.signed(delta)
-        known[f"interval_{name}"] = wording.span(interval) if interval else None
+        known[f"delta_{name}"] = None if delta is None else numbers.signed(delta)
+        known[f"interval_{name}"] = numbers.span(interval) if interval else None
         known[f"rows_{name}"] = f"{len(rows[split]):,}" if rows else None
-    return {name: value or wording.NOT_MEASURED for name, value in known.items()}
+    return {name: value or numbers.NOT_MEASURED for name, value in known.items()}
 
 
 def _task(log: RunLog) -> str | None:
@@ -69,7 +75,11 @@ def _task(log: RunLog) -> str | None:
         steps = log.iterations
         labels = sorted(steps[0].scores["A"].per_class_f1) if steps else []
         return f"Sorting texts into {_labels(labels)}" if labels else None
-    return f"Sorting texts by {name.replace('_', ' ')}: {_labels(log.metadata.axes[name].labels)}"
+    axis, columns = log.metadata.axes[name], log.metadata.text_columns
+    items = f"rows of {numbers.listing(columns, 3)}" if len(columns) > 1 else "texts"
+    return _TASKS[axis.kind].format(
+        items=items, axis=name.replace("_", " "), labels=_labels(axis.labels)
+    )
 
 
 def _labels(labels: Sequence[str]) -> str:
@@ -83,20 +93,22 @@ def _either(choices: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
 
 
-def _cost(report: Report) -> str:
+def _cost(log: RunLog, report: Report) -> str:
     price = report.price
     if price is None:
-        return wording.NOT_MEASURED
+        return numbers.NOT_MEASURED
     parts = [
-        None if price.cost is None else wording.dollars(price.cost),
+        None if price.cost is None else numbers.dollars(price.cost),
         None if price.tokens is None else count(price.tokens, "token"),
-        None if price.seconds is None else wording.duration(price.seconds),
+        None if price.seconds is None else numbers.duration(price.seconds),
     ]
-    return " · ".join(filter(None, parts)) or wording.NOT_MEASURED
+    if not (spent := " · ".join(filter(None, parts))):
+        return numbers.NOT_MEASURED
+    return f"{spent}, not counting the proposer" if log.metadata.blindness_is_declared else spent
 
 
 def _split(log: RunLog, split: Split) -> str:
-    rows = log.metadata.rows
+    rows = log.metadata.scored_rows
     return f"{split} ({count(len(rows[split]), 'row')})" if rows else split
 
 
@@ -120,7 +132,7 @@ def _done_condition(log: RunLog) -> str:
         count(limit, unit)
         for limit, unit in ((budgets.iteration_cap, "edit"), (budgets.token_budget, "token"))
         if limit is not None
-    ] + ([] if budgets.cost_budget is None else [wording.dollars(budgets.cost_budget)])
+    ] + ([] if budgets.cost_budget is None else [numbers.dollars(budgets.cost_budget)])
     if limits:
         rules.append(f"at {' or '.join(limits)}")
     if not rules:
@@ -134,26 +146,38 @@ def _guard(log: RunLog) -> str:
 
 
 def _ending(scores: Scores, best: int) -> list[str]:
-    log, last = scores.log, len(scores.log.iterations) - 1
-    winner = f"Edit {best}" if best else "The baseline"
-    verb = "won" if log.summary else "leads so far"
-    sentences = [
-        f"{winner} {verb} with the highest {scores.name} on B, {scores.at(best, 'B'):.3f}."
-    ]
-    if best == last:
-        return [*sentences, "It is also the last edit."]
-    if scores.delta(best, last, "B"):
-        change = scores.change(best, last, "B")
-        noise = ", a gap within noise" if change and change.low <= 0 <= change.high else ""
-        sentences.append(f"The last, edit {last}, scored {scores.at(last, 'B'):.3f}{noise}.")
-    else:
-        sentences.append(f"The last, edit {last}, only tied it, and a tie goes to the earlier.")
-    on_c = {at: score for at, score in enumerate(scores.series("C")) if score is not None}
+    sentences = [_why_it_won(scores, best), _why_not_the_last(scores, best)]
+    on_c = {at: value for at, value in enumerate(scores.series("C")) if value is not None}
     rival = max(on_c, key=on_c.__getitem__, default=best)
     if best in on_c and on_c[rival] > on_c[best]:
-        name = f"Edit {rival}" if rival else "The baseline"
         sentences.append(
-            f"{name} did better on C, {on_c[rival]:.3f} against {on_c[best]:.3f}, but choosing by "
-            "C would leave no fair test of the winner."
+            f"{_name(rival)} did better on C, {score(on_c[rival])} against {score(on_c[best])}, "
+            "but choosing by C would leave no fair test of the winner."
         )
     return sentences
+
+
+def _why_it_won(scores: Scores, best: int) -> str:
+    won = f"{_name(best)} {'won' if scores.log.summary else 'leads so far'}"
+    if scores.misses_a_floor(best):
+        return f"{won} by coming nearest to the floors on B, which none met."
+    highest = f"the highest {scores.name} on B, {score(scores.at(best, 'B'))}"
+    among = ", among those that met every floor" if scores.log.metadata.objective.floors else ""
+    return f"{won} with {highest}{among}."
+
+
+def _why_not_the_last(scores: Scores, best: int) -> str:
+    last = len(scores.log.iterations) - 1
+    if best == last:
+        return "It is also the last edit."
+    scored = f"The last, edit {last}, scored {score(scores.at(last, 'B'))}"
+    if scores.misses_a_floor(last):
+        return f"{scored} and missed a floor."
+    if not scores.delta(best, last, "B"):
+        return f"{scored} too, and a tie goes to the earlier."
+    change = scores.change(best, last, "B")
+    return f"{scored}{', a gap within noise' if change and change.low <= 0 <= change.high else ''}."
+
+
+def _name(iteration: int) -> str:
+    return f"Edit {iteration}" if iteration else "The baseline"

@@ -7,10 +7,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from loop.analysis import Report, Verification
-from loop.analysis.verification import CANNOT_PROVE
-from loop.analysis.wording import SHARED_FLAW
+from loop.analysis.verification import Verification
 from loop.metrics.intervals import PairedChange
+from loop.present.report import Report
+from loop.present.wording import SHARED_FLAW
 from loop.runlog.reader import RunLog
 from site_builder.charts.chart import Chart, Scale, Timeline
 from site_builder.charts.figures import figure_json
@@ -33,15 +33,17 @@ class RunView:
 
     scores: Scores
     report: Report
-    verification: Verification
     privacy: Privacy
     prompt_lengths: list[int]
     """As logged, before anything was hidden."""
-    cannot_prove: str = CANNOT_PROVE
 
     @property
     def log(self) -> RunLog:
         return self.scores.log
+
+    @property
+    def verification(self) -> Verification:
+        return self.report.verification
 
     @cached_property
     def story(self) -> Story:
@@ -49,7 +51,7 @@ class RunView:
 
     @property
     def cautions(self) -> list[str]:
-        return [note for note in self.report.notes if note == SHARED_FLAW]
+        return [*self.report.cautions, *({SHARED_FLAW} & set(self.report.notes))]
 
     @cached_property
     def payloads(self) -> Payloads:
