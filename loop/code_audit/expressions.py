@@ -39,7 +39,7 @@ def interpolated(node: ast.AST) -> list[ast.expr]:
     match node:
         case ast.JoinedStr(values=parts):
             return [part.value for part in parts if isinstance(part, ast.FormattedValue)]
-        case ast.BinOp():
+        case ast.BinOp(op=ast.Add()):
             return [part for term in _terms(node) for part in interpolated(term)]
         case ast.Constant():
             return []

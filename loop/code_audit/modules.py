@@ -102,8 +102,6 @@ class Module:
                     self._bind(target, value, scope, owner)
             case ast.AnnAssign() | ast.AugAssign() if node.value:
                 self._bind(node.target, node.value, scope, owner)
-            case ast.For():
-                self._bind(node.target, node.iter, scope, owner)
             case ast.withitem(context_expr=value, optional_vars=ast.expr() as target):
                 self._bind(target, value, scope, owner)
             case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):

@@ -1,5 +1,6 @@
 """Reads each file once, and gathers what the syntax trees and the wording show."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -53,10 +54,12 @@ def scan(root: Path, watch: Watch) -> Scan:
 
 def _read(path: Path) -> str | None:
     try:
-        too_large = path.stat().st_size > MAX_FILE_BYTES
-        return None if too_large else path.read_text("utf-8-sig", "replace")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            return None
+        data = path.read_bytes()
     except OSError:
         return None
+    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
 
 
 def _in_python(path: Path, code: CodeBase, tracer: Tracer) -> Iterator[Sighting]:

@@ -73,6 +73,11 @@ def test_a_prompt_is_followed_into_other_modules_and_files(audit):
     assert [(f.file, f.line) for f in findings] == [("shop/rules.txt", 1), ("shop/texts.py", 2)]
 
 
+def test_a_sum_of_texts_is_one_prompt(audit):
+    source = CALL.format("system='Sort ' + '-' * 3 + kind + ' mail'")
+    assert snippets(audit({"app.py": source})) == ["Sort {}{kind} mail"]
+
+
 def test_a_template_in_a_user_message_is_a_prompt_and_an_input_is_not(audit):
     source = """
         def ask(text):
@@ -110,6 +115,7 @@ def test_what_is_not_a_prompt_is_left_alone(audit, name, text):
         ("a.py", f"\nrules = '{PHRASE}'"),
         ("broken.py", f"def (:\nrules = '{PHRASE}'"),
         ("windows.py", f"\ufeff#\r\nrules = '{PHRASE}'\r\n".encode()),
+        ("notepad.txt", f"\r\n{PHRASE}".encode("utf-16")),
         ("latin.py", f"# \xe9\nrules = '{PHRASE}'".encode("latin-1")),
     ],
 )
