@@ -1,0 +1,121 @@
+"""Which promptops files changed in a session, and a receipt for each check of them."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from loop.atomic import write_atomically
+
+RECORDS = "promptops/runs/hook-validations"
+_WATCHED_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".py")
+_GIT_SECONDS = 10
+
+Stamps = dict[str, list[int]]
+"""Each file's time and size."""
+
+
+class Faults(NamedTuple):
+    errors: list[str]
+    warnings: list[str]
+
+
+class Session:
+    def __init__(self, root: Path, session_id: object) -> None:
+        name = re.sub(r"[^\w-]", "_", str(session_id))[:100]
+        self._root = root
+        self._state_file = root / RECORDS / "state" / f"{name}.json"
+        self._now = _stamps(root)
+        self._before: Stamps | None = None
+        self._clean: Stamps = {}
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            state = json.loads(self._state_file.read_bytes())
+            self._before, self._clean = dict(state["files"]), dict(state["clean"])
+
+    def changed(self) -> list[str]:
+        if self._before is None:
+            return self.uncommitted()
+        return [file for file, stamp in self._now.items() if self._before.get(file) != stamp]
+
+    def uncommitted(self) -> list[str]:
+        """Outside a repository, every file."""
+        if not self._now:
+            return []
+        import subprocess
+
+        command = [
+            "git",
+            "--no-optional-locks",
+            "status",
+            "--porcelain",
+            "-z",
+            "-uall",
+            "promptops",
+        ]
+        try:
+            listed = subprocess.check_output(
+                command, cwd=self._root, stderr=subprocess.DEVNULL, timeout=_GIT_SECONDS
+            )
+        except (OSError, subprocess.SubprocessError):
+            return [*self._now]
+        return [file for file in self._now if os.fsencode(file) + b"\0" in listed]
+
+    def check(self, files: list[str], event: str) -> Faults:
+        faults = Faults([], [])
+        for file in files:
+            if self._clean.get(file) != self._now[file]:
+                from loop.agents.hooks.validation import check_file
+
+                errors, warnings = check_file(self._root, file)
+                faults.errors.extend(errors)
+                faults.warnings.extend(warnings)
+                if not errors:
+                    self._clean[file] = self._now[file]
+        if files or self._before is None:
+            self.save()
+        if files:
+            self._write(*_receipt(self._root, event, files, faults))
+        return faults
+
+    def save(self) -> None:
+        if (self._root / "promptops").is_dir():
+            self._write(self._state_file, {"files": self._now, "clean": self._clean})
+
+    @staticmethod
+    def _write(path: Path, record: object) -> None:
+        # A record that cannot be kept must not hide the check's result.
+        with suppress(OSError):
+            write_atomically(path, json.dumps(record, indent=2).encode())
+
+
+def _receipt(root: Path, event: str, files: list[str], faults: Faults) -> tuple[Path, object]:
+    """Names and counts only: a fault's text may quote the file."""
+    from datetime import UTC, datetime
+
+    now = datetime.now(UTC)
+    errors, warnings = len(faults.errors), len(faults.warnings)
+    return root / RECORDS / "reports" / f"{now:%Y%m%dT%H%M%S.%fZ}-{os.urandom(4).hex()}.json", {
+        "schema_version": "1.0",
+        "record_type": "apastra-hook-validation",
+        "recorded_at": now.isoformat(),
+        "event": event,
+        "status": "failed" if errors else "warning" if warnings else "passed",
+        "files": sorted(files),
+        "counts": {"checked": len(files), "errors": errors, "warnings": warnings},
+    }
+
+
+def _stamps(root: Path) -> Stamps:
+    stamps = {}
+    for folder, subfolders, names in os.walk(root / "promptops"):
+        place = Path(folder).relative_to(root).as_posix()
+        unwatched = ("runs" if place == "promptops" else "", "node_modules", "__pycache__")
+        subfolders[:] = [name for name in subfolders if name not in unwatched and name[0] != "."]
+        for name in names:
+            if name.endswith(_WATCHED_SUFFIXES) and not name.startswith("."):
+                with suppress(OSError):
+                    stat = Path(folder, name).stat()
+                    stamps[f"{place}/{name}"] = [stat.st_mtime_ns, stat.st_size]
+    return stamps

@@ -1,0 +1,117 @@
+"""What each event checks, and the answer in the form that both agents read."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Reply = dict[str, Any] | None
+
+_SECRETS = {
+    "an API key": r"\bsk-(?=[\w-]*[A-Z0-9]|[a-z]{20})[\w-]{20,}",
+    "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})",
+    "a Slack token": r"\bxox[abeoprs]-[A-Za-z0-9-]{10,}",
+    "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
+}
+_EVAL_WORDS = r"(?i)\b(?:evals?|evaluat(?:or|ion)s?|promptops|baselines?|scorecards?|prompt spec)\b"
+_REMINDER = (
+    "This project tests its prompts with loop-replay; the loop-* skills say how. After changing "
+    "a file in promptops/, run `loop validate`. Report only verdicts that a command printed."
+)
+
+
+class HookEvent(NamedTuple):
+    name: str
+    fields: dict[str, Any]
+    cwd: Path
+    root: Path
+
+
+def answer(fields: dict[str, Any]) -> Reply:
+    handlers: dict[str, Callable[[HookEvent], Reply]] = {
+        "SessionStart": _session_start,
+        "UserPromptSubmit": _user_prompt,
+        "PreToolUse": _before_tool,
+        "PostToolUse": _after_tool,
+        "Stop": _stop,
+    }
+    name, cwd = fields["hook_event_name"], Path(fields.get("cwd") or "").absolute()
+    return handlers[name](HookEvent(name, fields, cwd, _root(cwd))) if name in handlers else None
+
+
+def _root(cwd: Path) -> Path:
+    if stated := os.environ.get("CLAUDE_PROJECT_DIR"):
+        return Path(stated)
+    marks = (".codex/hooks.json", "promptops", ".git")
+    folders = (folder for folder in (cwd, *cwd.parents) if folder != Path.home())
+    return next((f for f in folders if any((f / mark).exists() for mark in marks)), cwd)
+
+
+def _session_start(event: HookEvent) -> Reply:
+    from loop.agents.hooks.changes import Session
+
+    Session(event.root, event.fields.get("session_id")).save()
+    return _context(event, _REMINDER)
+
+
+def _user_prompt(event: HookEvent) -> Reply:
+    prompt = event.fields["prompt"]
+    for kind, pattern in _SECRETS.items():
+        if re.search(pattern, prompt):
+            return _block(f"This message seems to hold {kind}. Take it out and send it again.")
+    return _context(event, _REMINDER) if re.search(_EVAL_WORDS, prompt) else None
+
+
+def _before_tool(event: HookEvent) -> Reply:
+    from loop.agents.hooks import blindness, dangers, shell
+
+    tool, given = event.fields.get("tool_name"), event.fields["tool_input"]
+    if tool == "Bash":
+        commands = shell.parse(given["command"], event.cwd)
+        reason = dangers.in_commands(commands, event.root)
+        reason = reason or blindness.in_commands(commands)
+    else:
+        reason = blindness.in_file_tool(tool, given, event.cwd)
+        if tool == "Read":
+            reason = reason or dangers.in_path(given["file_path"])
+    if reason is None:
+        return None
+    return _specific(event, permissionDecision="deny", permissionDecisionReason=reason)
+
+
+def _after_tool(event: HookEvent) -> Reply:
+    from loop.agents.hooks.changes import Session
+
+    session = Session(event.root, event.fields.get("session_id"))
+    faults = session.check(session.changed(), event.name)
+    if faults.errors:
+        return _block(_listing("These promptops files are invalid. Mend them:", faults.errors))
+    return _context(event, _listing("To settle:", faults.warnings)) if faults.warnings else None
+
+
+def _stop(event: HookEvent) -> Reply:
+    from loop.agents.hooks.changes import Session
+
+    if event.fields.get("stop_hook_active"):
+        return None
+    session = Session(event.root, event.fields.get("session_id"))
+    errors = session.check(session.uncommitted(), event.name).errors
+    return _block(_listing("Mend these promptops files first:", errors)) if errors else None
+
+
+def _listing(heading: str, faults: list[str]) -> str:
+    return "\n".join([heading, *faults[:10]])
+
+
+def _block(reason: str) -> Reply:
+    return {"decision": "block", "reason": reason}
+
+
+def _context(event: HookEvent, text: str) -> Reply:
+    return _specific(event, additionalContext=text)
+
+
+def _specific(event: HookEvent, **fields: str) -> Reply:
+    return {"hookSpecificOutput": {"hookEventName": event.name, **fields}}

@@ -1,0 +1,94 @@
+"""Splits a shell line into its simple commands, well enough to see what each one touches."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
+_OPERATORS = "();|&<>`\n"
+_HERE_DOCUMENT = r"(?s)(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*)\n(.*?)\n?^\t*\2$"
+# Words that only lead up to the program.
+_LEADERS = (
+    r"sudo|env|time|nice|nohup|command|exec|timeout|if|then|else|do|while|[!{$]|\w+=.*|-.*|\d+"
+)
+
+
+class Command(NamedTuple):
+    program: str
+    arguments: list[str]
+    """With the files that it reads by `<`, and without those that it writes by `>`."""
+    cwd: Path
+    piped: bool
+    """Whether its output goes to the next command."""
+    script: str
+    """The here-documents of the line that it is on."""
+
+    @property
+    def flags(self) -> str:
+        return " ".join(word for word in self.arguments if word.startswith("-"))
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.arguments if not word.startswith("-")]
+
+    @property
+    def is_recursive(self) -> bool:
+        return bool(re.search(r"(?<!\S)(?:-[a-zA-Z]*[rR]|--recursive)", self.flags))
+
+    def path(self, word: str) -> Path:
+        word = re.sub(r"\$\{?PWD\b\}?", ".", word)
+        return Path(os.path.normpath(self.cwd / os.path.expandvars(os.path.expanduser(word))))  # noqa: PTH111
+
+
+def parse(line: str | list[str], cwd: Path) -> list[Command]:
+    text = line if isinstance(line, str) else shlex.join(line)
+    documents = re.compile(_HERE_DOCUMENT, re.MULTILINE)
+    script = "\n".join(found[4] for found in documents.finditer(text))
+    commands = []
+    for words, piped in _simple_commands(documents.sub(r"\3", text).replace("\\\n", " ")):
+        while words and re.fullmatch(_LEADERS, words[0]):
+            words = words[1:]
+        if not words:
+            continue
+        command = Command(words[0].rpartition("/")[2], words[1:], cwd, piped, script)
+        commands.append(command)
+        if command.program in ("cd", "pushd") and command.operands:
+            cwd = command.path(command.operands[0])
+        for inner in _inner_lines(command):
+            commands += parse(inner, cwd)
+    return commands
+
+
+def _inner_lines(command: Command) -> list[str]:
+    substitutions = [part for word in command.arguments for part in re.findall(r"\$\((.*)\)", word)]
+    if command.program not in (*SHELLS, "eval"):
+        return substitutions
+    return [*substitutions, *(word for word in command.operands if " " in word), command.script]
+
+
+def _simple_commands(text: str) -> Iterator[tuple[list[str], bool]]:
+    words: list[str] = []
+    tokens = iter(_tokens(text))
+    for token in tokens:
+        if not token or token.strip(_OPERATORS):
+            words.append(token)
+        elif token in (">", ">>", "&>", ">&"):
+            next(tokens, None)
+        elif token not in ("<", "<<<"):
+            yield words, token.strip() in ("|", "|&")
+            words = []
+    yield words, False
+
+
+def _tokens(text: str) -> list[str]:
+    lexer = shlex.shlex(
+        re.sub(r"(?m)^[ \t]*#.*", "", text), posix=True, punctuation_chars=_OPERATORS
+    )
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        return [*lexer]
+    except ValueError:
+        return re.findall(r"[;|&\n]+|[^\s;|&'\"]+", text)
