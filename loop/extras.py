@@ -7,6 +7,13 @@ from loop.errors import LoopError
 _MODULES = {"mcp": ("mcp", "jwt"), "request-log": ("aiohttp", "json5")}
 
 
+def missing_extra(name: str) -> str | None:
+    """The end of a sentence that says how to install it, unless it is installed."""
+    if all(map(find_spec, _MODULES[name])):
+        return None
+    return f"needs the {name} extra: pip install 'loop-replay[{name}]'"
+
+
 def require_extra(name: str) -> None:
-    if not all(map(find_spec, _MODULES[name])):
-        raise LoopError(f"this needs the {name} extra: pip install 'loop-replay[{name}]'")
+    if missing := missing_extra(name):
+        raise LoopError(f"this {missing}")

@@ -1,0 +1,1 @@
+"""The MCP server: a front end of the API for one workspace."""

@@ -1,0 +1,209 @@
+"""From a table to a published replay. A docstring is what an agent reads about its tool."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import loop
+import site_builder
+from loop.agents.mcp.allowance import Allowance
+from loop.agents.mcp.failures import Refusal, require_between, withheld
+from loop.agents.mcp.jobs import Job, Jobs, Work
+from loop.agents.mcp.workspace import Workspace
+from loop.api import serving
+from loop.errors import LoopError
+
+_NEXT = {
+    "waiting": "Call get_request, then propose.",
+    "completed": "Call get_report and build_page with this log.",
+}
+
+
+@dataclass(frozen=True)
+class LoopTools:
+    workspace: Workspace
+    jobs: Jobs
+    allowance: Allowance
+
+    def make_task(
+        self,
+        data: str,
+        out: str = "task",
+        text: list[str] | str | None = None,
+        label: list[str] | str | None = None,
+        test: str | None = None,
+        prompt: str | None = None,
+        objective: str | None = None,
+        group: str | None = None,
+    ) -> dict[str, Any]:
+        """Makes the task folder `out` from a table of labelled rows (CSV, XLSX, JSONL).
+
+        `text` and `label` name its columns, and are guessed if left out. `test` is a table of
+        held-out rows, and `prompt` a file with the start prompt. Do not read the tables yourself.
+        """
+        self.jobs.require_no_blind_run()
+        files = {"data": data, "test": test, "prompt": prompt}
+        paths = {name: self.workspace.existing(file) for name, file in files.items() if file}
+        columns = {"text": text, "label": label, "objective": objective, "group": group}
+        task = loop.init(out=self.workspace.output(out), **paths, **columns)
+        return {"task": self.workspace.name(task)}
+
+    def check_task(self, task: str, model: str | None = None) -> dict[str, Any]:
+        """Validates a task, counts its splits and labels, and forecasts the cost, for free."""
+        self.jobs.require_no_blind_run()
+        model = self.allowance.model(model)
+        preview = loop.check(
+            self._task(task), model=model, proposer="agent", **self.allowance.limits()
+        )
+        return dict(preview.to_dict())
+
+    def start_run(
+        self,
+        task: str,
+        model: str | None = None,
+        proposer: Literal["agent", "server"] = "agent",
+        max_iterations: int | None = None,
+        seed: int | None = None,
+        target: float | None = None,
+        proposer_note: str | None = None,
+    ) -> dict[str, Any]:
+        """Starts optimizing a task's prompt, and returns at once.
+
+        With the proposer `agent`, you write the edits: call get_request, then propose, until the
+        status is completed. Until then every tool that could show a held-out row is refused. With
+        `server`, the owner's proposer does, and you poll get_run. `model` is one of those in
+        workspace_info. `proposer_note` tells the replay's readers who you are.
+        """
+        folder, model = self._task(task), self.allowance.model(model)
+        source = proposer if proposer == "agent" else self.allowance.proposer
+        search = {"max_iterations": max_iterations, "seed": seed, "target": target}
+        job = Job(workspace_id=self.workspace.id, kind="optimization", model=model, proposer=source)
+        log = self._name_log(job, folder)
+
+        def prepare(job: Job) -> Work:
+            self.jobs.require_no_blind_run()
+            job.limits = self.allowance.limits()
+            options = search | job.limits | {"proposer_note": proposer_note}
+            run = partial(loop.run, folder, model=model, proposer=source, out=log, **options)
+            return partial(self._advance, job, run)
+
+        return self.jobs.start(job, prepare)
+
+    def get_request(self, run_id: str, wait_seconds: float = 20) -> dict[str, Any]:
+        """The prompt to edit, its mistakes and the rules, as `request`, once the status is waiting.
+
+        It waits up to wait_seconds (at most 50) for scoring to end. Call again if it is running.
+        """
+        require_between("wait_seconds", wait_seconds, 0, 50)
+        job = self.jobs.get(run_id, wait_seconds)
+        if not job.is_blind:
+            raise Refusal("not_waiting", "this run takes no proposals; poll get_run")
+        if job.status != "waiting":
+            return self.get_run(run_id)
+        waiting = loop.ask(self.workspace.existing(str(job.log)))
+        asked = {"request": waiting.request, "iteration": waiting.iteration}
+        return job.to_dict() | asked | {"rejected": waiting.rejected, "next": "Call propose."}
+
+    def propose(
+        self, run_id: str, revised_prompt: str, rationale: str, edit_summary: str
+    ) -> dict[str, Any]:
+        """Sends your edit to be scored, and returns at once. revised_prompt is the whole prompt."""
+        if not revised_prompt.strip():
+            raise Refusal("invalid_argument", "revised_prompt is empty")
+        edit = {
+            "revised_prompt": revised_prompt,
+            "rationale": rationale,
+            "edit_summary": edit_summary,
+        }
+        return self._take_up(run_id, "waiting", partial(loop.tell, proposal=edit))
+
+    def resume_run(self, run_id: str) -> dict[str, Any]:
+        """Continues an optimization that failed, say in an outage, without paying twice."""
+        return self._take_up(run_id, "failed", loop.resume)
+
+    def get_run(self, run_id: str) -> dict[str, Any]:
+        """The status and progress of an evaluation, optimization or versus, then its result."""
+        job = self.jobs.get(run_id)
+        if not job.is_blind or job.status == "completed":
+            self.jobs.require_no_blind_run()
+        return job.to_dict()
+
+    def cancel_run(self, run_id: str) -> dict[str, Any]:
+        """Stops work that is running or waiting, for good. What was paid for stays in the cache."""
+        job = self.jobs.cancel(run_id)
+        return {"run_id": job.run_id, "status": job.status}
+
+    def get_report(self, log: str) -> dict[str, Any]:
+        """Whether a finished run's prompt got better, with the evidence and the winning prompt."""
+        self.jobs.require_no_blind_run()
+        path = self._finished_log(log)
+        return {**loop.report(path).to_dict(), "prompt": loop.export(path, on_event=lambda _: None)}
+
+    def build_page(
+        self,
+        log: str,
+        out: str = "public",
+        title: str | None = None,
+        no_rows: bool | None = None,
+        no_prompts: bool | None = None,
+    ) -> dict[str, Any]:
+        """Builds a finished run's replay in the folder `out`. It shows rows, unless no_rows."""
+        self.jobs.require_no_blind_run()
+        path, folder = self._finished_log(log), self.workspace.output(out)
+        for inner in folder.rglob("*"):
+            self.workspace.path(inner)
+        site = site_builder.build(
+            path, out=folder, title=title, no_rows=no_rows, no_prompts=no_prompts
+        )
+        return site.to_dict() | {"pages": [*map(self.workspace.name, site.pages)]}
+
+    def _task(self, given: str) -> Path:
+        folder = self.workspace.existing(Path(given, "task.toml")).parent
+        for file in serving.task_files(folder):
+            self.workspace.path(file)
+        return folder
+
+    def _name_log(self, job: Job, task: Path) -> Path:
+        job.log = f"runs/{re.sub(r'[^A-Za-z0-9]+', '-', task.name)}-{job.run_id[:8]}.jsonl"
+        return self.workspace.path(job.log)
+
+    def _finished_log(self, given: str) -> Path:
+        path = self.workspace.existing(given)
+        if loop.ask(path).status != "finished":
+            raise Refusal("run_unfinished", f"{given} is the log of a run that has not finished")
+        return path
+
+    def _take_up(self, run_id: str, status: str, step: Callable[..., object]) -> dict[str, Any]:
+        def prepare(job: Job) -> Work:
+            if (job.kind, job.status) != ("optimization", status):
+                raise Refusal(f"not_{status}", f"this {job.kind} is {job.status}")
+            if not job.is_blind and job.proposer != self.allowance.proposer:
+                raise Refusal("model_not_allowed", "the owner has since changed the proposer")
+            self.allowance.model(job.model)
+            log = self.workspace.existing(str(job.log))
+            allowed = self.allowance.limits(job.spent)
+            job.limits |= {
+                name: min(cap, job.limits.get(name, cap)) for name, cap in allowed.items()
+            }
+            return partial(self._advance, job, partial(step, log, **job.limits))
+
+        return self.jobs.start(self.jobs.get(run_id), prepare)
+
+    def _advance(self, job: Job, step: Callable[..., object], **watch: Any) -> dict[str, Any]:
+        log = self.workspace.path(str(job.log))
+        try:
+            step(**watch)
+        except LoopError as error:
+            if not (job.is_blind and log.exists()):
+                raise
+            reason = withheld(error, "run_stopped").reason
+            advice = "The cause is in the server's log. Call resume_run, or cancel_run."
+            raise Refusal(reason, advice) from None
+        state = loop.ask(log)
+        if state.status == "waiting":
+            return {"status": "waiting", "next": _NEXT["waiting"]}
+        ending = {"verdict": state.verdict, "headline": state.headline, "stopped": state.stopped}
+        return ending | {"outcome": "success", "next": _NEXT["completed"]}

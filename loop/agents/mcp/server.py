@@ -1,0 +1,87 @@
+"""Puts the tools on a server, and the server on stdio or on loopback HTTP."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.transport_security import TransportSecuritySettings
+from mcp.types import ToolAnnotations
+
+from loop.agents.mcp.allowance import Allowance
+from loop.agents.mcp.auth import Verifier
+from loop.agents.mcp.eval_tools import REVISIONS, EvalTools
+from loop.agents.mcp.failures import answering
+from loop.agents.mcp.jobs import Jobs
+from loop.agents.mcp.loop_tools import LoopTools
+from loop.agents.mcp.workspace import Workspace
+from loop.api import serving
+
+_INSTRUCTIONS = (
+    "To improve a classifier's prompt: make_task, check_task, start_run, then get_request and "
+    "propose until the run is completed, then get_report and build_page. The verdict is honest "
+    "only if you do not read the task's data or the log before then. To test a prompt: "
+    "list_suites, start_evaluation, get_run, compare_runs, get_case. Paths are relative to the "
+    "workspace. A failure is a result whose status is failed, with a reason."
+)
+_READ_ONLY = ("workspace_", "list_", "get_", "compare_", "check_")
+_HOSTS = [f"{host}{port}" for host in ("127.0.0.1", "localhost", "[::1]") for port in ("", ":*")]
+HTTP_OPTIONS: dict[str, Any] = {
+    "stateless_http": True,
+    "json_response": True,
+    "transport_security": TransportSecuritySettings(
+        allowed_hosts=_HOSTS, allowed_origins=[f"http://{host}" for host in _HOSTS]
+    ),
+}
+
+
+@contextmanager
+def open_server(
+    workspace: Workspace,
+    allowance: Allowance,
+    adapter: str | None,
+    verifier: Verifier | None = None,
+) -> Iterator[MCPServer]:
+    """Holds the workspace's lock. Leaving it stops any work in hand."""
+    if adapter and adapter != serving.BUILTIN:
+        adapter = str(workspace.existing(adapter))
+    adapter_id = serving.adapter_id(adapter, workspace.root) if adapter else None
+
+    def workspace_info() -> dict[str, Any]:
+        """What this server may do: its adapter, its models, and what is left of its budgets."""
+        return {
+            "workspace_id": workspace.id,
+            "adapter_id": adapter_id,
+            "revision_refs": [*REVISIONS],
+            "comparison_policy": "zero tolerance on every metric",
+            "execution_scope": "the workspace's files as they are now, one run at a time",
+            "models": allowance.models,
+            "budgets_left": allowance.left,
+        }
+
+    server = MCPServer(
+        "loop-replay",
+        instructions=_INSTRUCTIONS,
+        log_level="WARNING",
+        token_verifier=verifier,
+        auth=verifier.settings if verifier else None,
+    )
+    with workspace.claimed(), closing(Jobs(workspace, allowance)) as jobs:
+        groups = (
+            LoopTools(workspace, jobs, allowance),
+            EvalTools(workspace, jobs, allowance, adapter),
+        )
+        for tool in (workspace_info, *(tool for group in groups for tool in _tools_of(group))):
+            hints = ToolAnnotations(read_only_hint=tool.__name__.startswith(_READ_ONLY))
+            server.add_tool(answering(tool), description=inspect.getdoc(tool), annotations=hints)
+        yield server
+
+
+def serve_http(server: MCPServer, port: int) -> None:
+    server.run("streamable-http", host="127.0.0.1", port=port, **HTTP_OPTIONS)
+
+
+def _tools_of(group: object) -> list[Callable[..., dict[str, Any]]]:
+    """Each public method is a tool."""
+    return [getattr(group, name) for name in vars(type(group)) if not name.startswith("_")]

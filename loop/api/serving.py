@@ -1,0 +1,80 @@
+"""What a server must know before it starts work for someone else: files, models and spending."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from loop.evals.inputs.adapters import BUILTIN, load_adapter
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.resolve import Overrides
+from loop.evals.running.preparation import prepare_eval
+from loop.events import Watch
+from loop.models import function
+from loop.models.cache import ReplyCache
+from loop.models.local.model import LOCAL_MODELS
+from loop.models.resolution import resolve_model
+from loop.task.spec import TASK_FILE, read_spec
+
+__all__ = [
+    "BUILTIN",
+    "FREE_MODELS",
+    "adapter_id",
+    "full_name",
+    "metered",
+    "plan_eval",
+    "task_files",
+]
+
+FREE_MODELS = tuple(LOCAL_MODELS)
+
+
+@dataclass(frozen=True)
+class EvalPlan:
+    suite_id: str
+    trials: int
+    models: list[str]
+    """The judge too."""
+    cost_budget: float | None
+
+
+def plan_eval(suite: Path, adapter: str, project: Path) -> EvalPlan:
+    request = prepare_eval(
+        "suites", str(suite), project, Overrides(adapter=adapter), Watch()
+    ).request
+    judges = filter(None, [request.sampling_config.get("judge")])
+    trials = len(request.cases) * len(request.model_matrix) * request.trials
+    models = [*request.model_matrix, *map(str, judges)]
+    return EvalPlan(request.suite.id, trials, models, request.suite.budgets.cost_budget)
+
+
+def adapter_id(adapter: str, project: Path) -> str:
+    return load_adapter(adapter, Project.find(project)).spec.id
+
+
+def full_name(model: str) -> str:
+    """`anthropic` with its default model's id. A user's function is not imported."""
+    return model if model.startswith(function.PREFIX) else resolve_model(model).name
+
+
+def task_files(folder: Path) -> list[Path]:
+    """Every local file that loading the task would read."""
+    spec = read_spec(folder)
+    data = (source.path for source in (spec.data.train, spec.data.test) if source)
+    names = (TASK_FILE, spec.prompt, spec.template, spec.reply.schema_file, *data)
+    return [folder / name for name in names if name]
+
+
+@contextmanager
+def metered(charge: Callable[[int, float], None]) -> Iterator[None]:
+    """Charges the tokens and dollars of the calls made meanwhile, however the work ends.
+
+    It counts at the reply cache, so it also sees an adapter's process, and any other of this user.
+    """
+    with closing(ReplyCache()) as cache:
+        last_call = cache.last_call()
+        try:
+            yield
+        finally:
+            usage, dollars = cache.paid_since(last_call)
+            charge(usage.tokens, dollars)
