@@ -4,14 +4,16 @@ import os
 import sys
 
 from benchmarks.process import public_data
-from loop.classifiers import classification_requests
 from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
+from loop.models.call_format import CallFormat
 from loop.models.prices import cost_of, price_of
-from loop.models.registry import DEFAULT_CLAUDE
+from loop.models.registry import full_name
+from loop.runlog.items import Item
 from loop.runlog.reader import read_log
 from loop.runlog.records import Usage
 from loop.task.load import Task, load_task
 
+DEFAULT_CLAUDE = full_name("anthropic")
 # Claude Sonnet 4.6 leaves a shorter prefix uncached.
 CACHE_MINIMUM = 1024
 ANSWER_TOKENS = 20
@@ -19,17 +21,17 @@ ANSWER_TOKENS = 20
 
 def usages(prompt: str, task: Task) -> tuple[Usage, Usage]:
     """Without the prompt cache, and with the first call writing it for all the others."""
-    texts = [row.text for rows in task.rows.values() for row in rows]
-    labels = {name: axis.labels for name, axis in task.spec.axes.items()}
-    tokens = sum(map(likely_input_tokens, classification_requests(prompt, texts, labels)))
-    plain = Usage(calls=len(texts), input_tokens=tokens, output_tokens=ANSWER_TOKENS * len(texts))
+    items = [Item.of(row) for rows in task.rows.values() for row in rows]
+    call_format = CallFormat(task.setup)
+    tokens = sum(likely_input_tokens(call_format.request(prompt, item)) for item in items)
+    plain = Usage(calls=len(items), input_tokens=tokens, output_tokens=ANSWER_TOKENS * len(items))
     prefix = len(prompt) // CHARS_PER_TOKEN
     if prefix < CACHE_MINIMUM:
         return plain, plain
     return plain, plain + Usage(
-        input_tokens=-prefix * len(texts),
+        input_tokens=-prefix * len(items),
         cache_write_tokens=prefix,
-        cache_read_tokens=prefix * (len(texts) - 1),
+        cache_read_tokens=prefix * (len(items) - 1),
     )
 
 

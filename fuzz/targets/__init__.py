@@ -1,5 +1,5 @@
 """The parsers, by name."""
 
-from fuzz.targets import evals, replies, shipping, tables
+from fuzz.targets import evals, replies, runs, shipping, tables
 
-TARGETS = tables.TARGETS | replies.TARGETS | evals.TARGETS | shipping.TARGETS
+TARGETS = tables.TARGETS | runs.TARGETS | replies.TARGETS | evals.TARGETS | shipping.TARGETS

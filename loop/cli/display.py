@@ -44,13 +44,16 @@ def forecast_lines(forecast: Forecast) -> list[str]:
         cost = "cost unknown" if estimate.cost is None else f"${estimate.cost:,.2f}"
         return f"{estimate.calls:,} calls, {estimate.tokens:,} tokens, {cost}"
 
-    most, least = max(0, forecast.iterations_fit), max(0, forecast.iterations_fit_at_length_cap)
+    flag = "--" + forecast.binding_limit.replace("_", "-")
+    fit, most = max(0, forecast.iterations_fit), forecast.iterations_fit_without_growth
     return [
         f"Forecast (an estimate before cache discounts; price table of {prices_date()}):",
         f"  baseline        {shown(forecast.baseline)}",
-        f"  each iteration  {shown(forecast.iteration)}",
-        f"  iterations that fit the limits: {most}"
-        + f", or {least} if the prompt grows to its length cap" * (least < most),
+        f"  each iteration  {shown(forecast.iteration)}, and more as the prompt grows",
+        f"  whole run       {shown(forecast.total)}",
+        f"  iterations that fit the limits: {fit}"
+        + f" ({most} if the prompt does not grow)" * (most > fit)
+        + f"; {flag} is the limit that binds",
     ]
 
 

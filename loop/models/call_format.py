@@ -27,6 +27,8 @@ class CallFormat:
         self.setup = setup
         self.axes = setup.open_axes()
         self.primary = next(iter(self.axes))
+        self.start_prompt = setup.start_prompt if isinstance(setup, RunMetadata) else None
+        """In a run, the one prompt that the user wrote."""
         self._edition = edition
         self._paths = {name: setup.axes[name].reply_field or name for name in self.axes}
         self._blank = self._blank_request()

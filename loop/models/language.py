@@ -1,11 +1,11 @@
 """A language model behind a provider, and the classifier that it makes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loop.models.call_format import CallFormat
-from loop.models.classifier import Answer, Classifier, Progress, no_progress
+from loop.models.classifier import Classifier
 from loop.models.client import DEFAULT_CONCURRENCY, Client
+from loop.models.language_classifier import LanguageClassifier
 from loop.models.model import Connections, Model
 from loop.models.prices import price_of
 from loop.models.registry import open_provider, split_name
@@ -52,16 +52,3 @@ def resolve(spec: str) -> LanguageModel | None:
         is_metered=True,
         has_batches=provider.has_batches,
     )
-
-
-class LanguageClassifier:
-    def __init__(self, client: Client, call_format: CallFormat) -> None:
-        self._client = client
-        self._format = call_format
-
-    def classify(
-        self, prompt: str, items: Sequence[Item], progress: Progress = no_progress
-    ) -> list[Answer]:
-        requests = [self._format.request(prompt, item) for item in items]
-        replies = self._client.complete(requests, progress)
-        return [self._format.read(reply.text, reply.finish) for reply in replies]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
-from loop.runlog.records import Price, Usage
+from loop.runlog.records import Price, Rates, Usage
 
 BATCH_DISCOUNT = 0.5
 FREE = Price(input=0, output=0, cache_read=0, cache_write=0)
@@ -23,9 +23,8 @@ def prices_date() -> str:
 def price_of(model: str) -> Price | None:
     for path in filter(None, [os.environ.get("LOOP_PRICES"), str(_BUNDLED)]):
         if isinstance(entry := _table(Path(path)).get(model), dict):
-            uncached = dict.fromkeys(("cache_read", "cache_write"), entry.get("input"))
             try:
-                return Price.model_validate(uncached | entry, extra="forbid")
+                return Price.model_validate(_with_cache_prices(entry), extra="forbid")
             except ValidationError as error:
                 raise LoopError(f"{path}, {model}: {explain(error)}") from None
     return None
@@ -34,17 +33,35 @@ def price_of(model: str) -> Price | None:
 def cost_of(usage: Usage, price: Price | None, *, batched: bool = False) -> float | None:
     if price is None:
         return None
+    rates = _rates_for(usage, price)
     dollars = (
-        usage.input_tokens * price.input
-        + usage.output_tokens * price.output
-        + usage.cache_read_tokens * price.cache_read
-        + usage.cache_write_tokens * price.cache_write
+        usage.input_tokens * rates.input
+        + usage.output_tokens * rates.output
+        + usage.cache_read_tokens * rates.cache_read
+        + usage.cache_write_tokens * rates.cache_write
     ) / 1e6
     return dollars * BATCH_DISCOUNT if batched else dollars
+
+
+def _rates_for(usage: Usage, price: Price) -> Rates:
+    """Of several calls together, by their mean prompt."""
+    prompt_tokens = (usage.tokens - usage.output_tokens) / max(1, usage.calls)
+    reached = [tier for tier in price.tiers if prompt_tokens > tier.above]
+    return max(reached, key=lambda tier: tier.above) if reached else price
+
+
+def _with_cache_prices(entry: Any) -> Any:
+    """A price of the prompt cache that is left out is the price of input."""
+    if not isinstance(entry, dict):
+        return entry
+    filled = dict.fromkeys(("cache_read", "cache_write"), entry.get("input")) | entry
+    if isinstance(tiers := entry.get("tiers"), list):
+        filled["tiers"] = [_with_cache_prices(tier) for tier in tiers]
+    return filled
 
 
 def _table(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise LoopError(f"cannot read the prices in {path}: {error}") from None

@@ -1,7 +1,10 @@
 """What a run will spend, estimated before any call."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, repeat
+from typing import Literal
 
 from loop.errors import LoopError
 from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
@@ -15,6 +18,13 @@ from loop.runlog.items import Item
 from loop.runlog.records import Budgets, Usage
 
 _RATIONALE_TOKENS = 200
+# In the runs that we have, a language model's edit took about half of the room under the length
+# cap, and Claude's first edits added about 3,000 characters each.
+_SHARE_OF_ROOM = 0.5
+_MOST_GROWTH = 3000
+_MOST_ROUNDS = 10_000
+
+Limit = Literal["max_iterations", "token_budget", "cost_budget"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,10 @@ class Estimate:
     calls: int
     tokens: int
     cost: float | None
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+        return Estimate(self.calls + other.calls, self.tokens + other.tokens, cost)
 
 
 @dataclass(frozen=True)
@@ -32,33 +46,102 @@ class Forecast:
     iteration: Estimate
     """With a prompt as long as the start prompt."""
     iterations_fit: int
+    """With a prompt that grows as edits usually make it. -1 if not even the baseline fits."""
     iterations_fit_at_length_cap: int
+    iterations_fit_without_growth: int
+    binding_limit: Limit
+    """The limit that ends the run after `iterations_fit`, unless it has stopped before."""
+    total: Estimate
+    """The baseline and `iterations_fit` iterations."""
+
+
+@dataclass(frozen=True)
+class _Round:
+    estimate: Estimate
+    reserved: Amount
+    """A round starts only if the worst case of its proposal fits too."""
 
 
 def forecast(plan: RunPlan) -> Forecast | None:
     """`None` if the run makes no paid call."""
     if not (plan.model.is_metered or plan.proposer.is_metered):
         return None
-    start = plan.metadata.start_prompt
+    start, limits = plan.metadata.start_prompt, plan.metadata
     baseline = _estimate(plan, _scoring(plan, start, 0, 0), Usage())
-    rounds, fits = [], []
-    for prompt in (start, start.ljust(plan.brief.constraints.max_chars)):
-        each = _estimate(
-            plan, _scoring(plan, prompt, 1, _race_rows(plan)), _proposing(plan, prompt)
-        )
-        rounds.append(each)
-        fits.append(_fit(plan.metadata, baseline, each, _reserved_to_propose(plan, prompt)))
-    return Forecast(baseline, rounds[0], fits[0], fits[1])
+    shortest, longest = (
+        _round(plan, start.ljust(n)) for n in (0, plan.brief.constraints.max_chars)
+    )
+    room = plan.brief.constraints.max_chars - len(start)
+    growing = (_between(shortest, longest, share) for share in _shares_of_room_used(room))
+    fit, binding_limit, total = _fit(limits, baseline, growing)
+    return Forecast(
+        baseline,
+        shortest.estimate,
+        iterations_fit=fit,
+        iterations_fit_at_length_cap=_fit(limits, baseline, repeat(longest))[0],
+        iterations_fit_without_growth=_fit(limits, baseline, repeat(shortest))[0],
+        binding_limit=binding_limit,
+        total=total,
+    )
 
 
 def require_room(expected: Forecast | None, budgets: Budgets) -> None:
-    if expected and expected.iterations_fit < min(1, budgets.iteration_cap or 0):
-        tokens = expected.baseline.tokens + expected.iteration.tokens
+    if expected and expected.iterations_fit_without_growth < min(1, budgets.iteration_cap or 0):
+        least = expected.baseline + expected.iteration
+        needed, flag = f"{least.tokens:,} tokens", "--token-budget"
+        if expected.binding_limit == "cost_budget":
+            needed, flag = f"${least.cost or 0:,.4f}", "--cost-budget"
         raise LoopError(
-            f"no iteration fits the budget: the baseline and one edit need at least {tokens:,} "
-            "tokens, and room to reserve each call's worst case. "
-            "Raise --token-budget or --cost-budget. Nothing was spent"
+            f"no iteration fits the budget: the baseline and one edit need at least {needed}, and "
+            f"room to reserve each call's worst case. Raise {flag}. Nothing was spent"
         )
+
+
+def _shares_of_room_used(room: int) -> Iterator[float]:
+    used = 0.0
+    while True:
+        used += min(_MOST_GROWTH, _SHARE_OF_ROOM * (room - used))
+        yield used / room if room > 0 else 0
+
+
+def _round(plan: RunPlan, prompt: str) -> _Round:
+    scoring = _scoring(plan, prompt, 1, _race_rows(plan))
+    estimate = _estimate(plan, scoring, _proposing(plan, prompt))
+    return _Round(estimate, _reserved_to_propose(plan, prompt))
+
+
+def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
+    """What a round costs is linear in the prompt's length."""
+    low, high = shortest.estimate, longest.estimate
+    tokens = round(low.tokens + share * (high.tokens - low.tokens))
+    cost = None if low.cost is None else low.cost + share * ((high.cost or 0) - low.cost)
+    return _Round(Estimate(low.calls, tokens, cost), shortest.reserved)
+
+
+def _fit(
+    limits: Budgets, baseline: Estimate, rounds: Iterator[_Round]
+) -> tuple[int, Limit, Estimate]:
+    """How many rounds fit, the limit that allows no more, and what is then spent."""
+    if passed := _limit_passed(limits, baseline.tokens, baseline.cost or 0):
+        return -1, passed, baseline
+    spent, cap = baseline, limits.iteration_cap or 0
+    for done, each in enumerate(islice(rounds, min(cap, _MOST_ROUNDS))):
+        tokens = spent.tokens + max(each.estimate.tokens, each.reserved.tokens)
+        dollars = (spent.cost or 0) + max(each.estimate.cost or 0, each.reserved.dollars)
+        if passed := _limit_passed(limits, tokens, dollars):
+            return done, passed, spent
+        spent += each.estimate
+    return cap, "max_iterations", spent
+
+
+def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
+    """Of two, the one that is passed by more."""
+    shares: dict[Limit, float] = {
+        "token_budget": tokens / limits.token_budget if limits.token_budget else 0,
+        "cost_budget": dollars / limits.cost_budget if limits.cost_budget else 0,
+    }
+    limit = max(shares, key=shares.__getitem__)
+    return limit if shares[limit] > 1 else None
 
 
 def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usage:
@@ -110,19 +193,3 @@ def _estimate(plan: RunPlan, scoring: Usage, proposing: Usage) -> Estimate:
     total = scoring + proposing
     cost = None if first is None or second is None else first + second
     return Estimate(total.calls, total.tokens, cost)
-
-
-def _fit(limits: Budgets, baseline: Estimate, each: Estimate, reserved: Amount) -> int:
-    """-1 if not even the baseline fits. A round starts only if its reservation fits too."""
-
-    def rounds(left: float, cost: float, reservation: float) -> int:
-        return -1 if left < 0 else max(0, int((left - max(0, reservation - cost)) // cost))
-
-    counts = [limits.iteration_cap or 0]
-    if limits.token_budget is not None:
-        counts.append(rounds(limits.token_budget - baseline.tokens, each.tokens, reserved.tokens))
-    if limits.cost_budget is not None and each.cost:
-        counts.append(
-            rounds(limits.cost_budget - (baseline.cost or 0), each.cost, reserved.dollars)
-        )
-    return min(counts)

@@ -17,7 +17,15 @@ def package_in(archive: bytes, name: str) -> bytes:
     members = _zip_members if archive.startswith(b"PK") else _tar_members
     try:
         found = next(filter(_is_package, members(archive, name)), None)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError):
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        EOFError,
+        RuntimeError,
+        ValueError,
+    ):
         raise LoopError(f"{name} is not a whole .tar.gz or .zip archive") from None
     if found is None:
         raise LoopError(f"{name} holds no prompt package")

@@ -72,7 +72,31 @@ def test_an_iteration_fits_only_if_its_reservation_does(tickets):
     forecast = loop.check(tickets, **options).forecast
     budget = forecast.baseline.tokens + 2 * forecast.iteration.tokens
     assert loop.check(tickets, token_budget=budget, **options).forecast.iterations_fit == 0
-    assert loop.check(tickets, token_budget=budget, model="anthropic").forecast.iterations_fit == 2
+    roomy = loop.check(tickets, token_budget=budget, model="anthropic").forecast
+    assert roomy.iterations_fit_without_growth == 2
+
+
+@pytest.mark.parametrize(
+    ("limits", "binding", "signal"),
+    [
+        ({"token_budget": 150_000, "cost_budget": 20}, "token_budget", "budget_tokens"),
+        ({"cost_budget": 0.3}, "cost_budget", "budget_cost"),
+    ],
+)
+def test_the_forecast_allows_for_growth_and_names_the_cap_that_binds(
+    api, tickets, tmp_path, limits, binding, signal
+):
+    def fill_half_the_room(call):
+        prompt = call.section("current_prompt")
+        return proposal(prompt + "\nTake care." * ((3600 - len(prompt)) // 22))
+
+    api.script = lambda call: fill_half_the_room(call) if call.is_proposal else None
+    options = {"model": "anthropic", "max_prompt_chars": 3600, "policy": "last", "plateau": 9}
+    forecast = loop.check(tickets, **options, **limits).forecast
+    log = read_log(loop.run(tickets, out=tmp_path / "run.jsonl", **options, **limits))
+    assert (forecast.binding_limit, log.summary.done_signal) == (binding, signal)
+    assert forecast.iterations_fit == len(log.iterations) - 1
+    assert forecast.iterations_fit_without_growth > forecast.iterations_fit + 1
 
 
 def test_the_forecast_is_near_the_bill(api, tickets, tmp_path):
@@ -106,3 +130,15 @@ def test_each_kind_of_token_has_its_price():
     price = price_of("anthropic:claude-sonnet-4-6")
     assert cost_of(usage, price) == pytest.approx(3 + 30 + 3 + 15)
     assert cost_of(usage, price, batched=True) == pytest.approx(25.5)
+
+
+def test_a_long_prompt_is_priced_at_its_tier(tmp_path, monkeypatch):
+    haiku = price_of("anthropic:claude-haiku-5-5")
+    usage = Usage(calls=1, input_tokens=50_000, cache_read_tokens=50_000, output_tokens=1000)
+    assert cost_of(usage, haiku) == pytest.approx(0.006)
+    assert cost_of(usage + usage, haiku) == pytest.approx(0.012)
+    assert cost_of(usage + Usage(input_tokens=1), haiku) == pytest.approx(0.03, rel=1e-3)
+    tiered = '["openai:toy"]\ninput = 1\noutput = 2\ntiers = [{ above = 9, input = 3, output = 4 }]'
+    (prices := tmp_path / "prices.toml").write_text(tiered)
+    monkeypatch.setenv("LOOP_PRICES", str(prices))
+    assert cost_of(Usage(cache_read_tokens=10**6), price_of("openai:toy")) == 3

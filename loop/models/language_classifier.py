@@ -1,0 +1,108 @@
+"""Classifies rows with a language model, and gives a reply that is no answer a second chance."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from loop.errors import LoopError
+from loop.models.call_format import CallFormat
+from loop.models.classifier import Answer, Progress, no_progress
+from loop.models.client import Client
+from loop.models.failures import RequestRejected
+from loop.models.messages import Reply, Request
+from loop.models.rejections import AllRejected
+from loop.models.unusable import Exchange, ignores_schema, why_to_stop
+from loop.runlog.items import Item
+
+# The first call, which goes alone, and sixteen more.
+OPENING_ROWS = 17
+# A batch of its own for the opening can take an hour, which only a large pass is worth.
+_LEAST_ROWS_TO_SPLIT_A_BATCH = 500
+_MORE_ROOM = 4
+
+
+class LanguageClassifier:
+    def __init__(self, client: Client, call_format: CallFormat) -> None:
+        self._client = client
+        self._format = call_format
+        self._screened: set[str] = set()
+        self._said: set[str] = set()
+
+    def classify(
+        self, prompt: str, items: Sequence[Item], progress: Progress = no_progress
+    ) -> list[Answer]:
+        requests = [self._format.request(prompt, item) for item in items]
+        # An edit that the model answers badly is a result. The user's own prompt is a mistake.
+        is_screened = self._format.start_prompt in (None, prompt) and prompt not in self._screened
+        stays_whole = self._client.batched and len(requests) <= _LEAST_ROWS_TO_SPLIT_A_BATCH
+        opening = OPENING_ROWS if is_screened and not stays_whole else len(requests)
+        exchanges = self._ask(requests[:opening], progress)
+        self._stop_if_unusable(exchanges, blame_model=is_screened)
+        self._screened.add(prompt)
+        if rest := self._ask(requests[opening:], progress):
+            self._stop_if_unusable(rest, blame_model=False)
+        return [exchange.answer for exchange in (*exchanges, *rest)]
+
+    def _ask(self, requests: list[Request], progress: Progress) -> list[Exchange]:
+        replies = self._client.complete(requests, progress)
+        exchanges = list(map(self._read, requests, replies))
+        if unknown := next((reply for reply in replies if reply.finish == "rejected"), None):
+            self._say_once(f"the server takes other rows, but rejects one: {unknown.detail}", "row")
+        # Version 0.1 asked once, and a run that it began must score every prompt alike.
+        if not requests or requests[0].edition == 1:
+            return exchanges
+        if ignores_schema(exchanges):
+            self._say_once(
+                "the server does not enforce the reply's schema, so JSON is asked for in words, "
+                "and replies are read as the model wrote them"
+            )
+            exchanges = self._ask_again(exchanges, _in_words)
+        return self._ask_again(exchanges, self._with_more_room)
+
+    def _ask_again(
+        self, exchanges: list[Exchange], rewrite: Callable[[Exchange], Request | None]
+    ) -> list[Exchange]:
+        """`rewrite` gives the next request for a row without an answer, if there is one to try."""
+        again = {
+            at: request
+            for at, exchange in enumerate(exchanges)
+            if exchange.answer.cause and (request := rewrite(exchange))
+        }
+        try:
+            replies = self._client.complete(list(again.values()))
+        except (RequestRejected, AllRejected):  # The model has no more room to give.
+            return exchanges
+        better = {
+            at: self._read(request, reply)
+            for (at, request), reply in zip(again.items(), replies, strict=True)
+            if reply.usage.calls
+        }
+        return [better.get(at, exchange) for at, exchange in enumerate(exchanges)]
+
+    def _with_more_room(self, exchange: Exchange) -> Request | None:
+        request = exchange.request
+        if exchange.reply.finish != "truncated" or request.exact_max_tokens:
+            return None
+        room = _MORE_ROOM * self._client.provider.output_limit(request)
+        self._say_once(
+            f"a reply that is cut off is asked for again with room for {room:,} tokens. If that "
+            "is common, set max_tokens under [reply] in task.toml, and pay only once"
+        )
+        return replace(request, max_tokens=room, exact_max_tokens=True)
+
+    def _read(self, request: Request, reply: Reply) -> Exchange:
+        return Exchange(request, reply, self._format.read(reply.text, reply.finish))
+
+    def _stop_if_unusable(self, exchanges: list[Exchange], *, blame_model: bool) -> None:
+        if reason := why_to_stop(exchanges, blame_model=blame_model):
+            # The fault may be the server's, and then a resumed run must not find these replies.
+            self._client.forget(each.request for each in exchanges if each.answer.cause)
+            raise LoopError(reason)
+
+    def _say_once(self, notice: str, topic: str = "") -> None:
+        if (topic or notice) not in self._said:
+            self._said.add(topic or notice)
+            self._client.watch.notice(notice)
+
+
+def _in_words(exchange: Exchange) -> Request | None:
+    return exchange.request.with_schema_in_words() if exchange.is_prose else None
