@@ -12,7 +12,7 @@ from loop.evals.inputs.resolve import Overrides, resolve_suite
 from loop.evals.inputs.specs import Case, Prompt
 from loop.evals.starting.export import export_promptops
 from loop.models.call_format import CallFormat
-from loop.models.classifier import Item
+from loop.runlog.items import Item
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Iteration, Row, RunMetadata, SplitScore
 from loop.runlog.setup import AxisSettings

@@ -12,8 +12,8 @@ from loop.evals.inputs.specs import Case, Prompt
 from loop.evals.inputs.template import as_text, placeholders, render
 from loop.metrics.counts import Value
 from loop.models.call_format import CallFormat
-from loop.models.classifier import Item
 from loop.models.messages import Finish
+from loop.runlog.items import Item
 from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
 from loop.task.classifier_setup import row_text
 

@@ -11,7 +11,7 @@ _INERT = re.compile(r"(?!.*www\.)(?:[^\W_]|[ .,;+%/()=-]|(?<=\w): |(?<=[^\W_])_(
 
 
 @dataclass(frozen=True)
-class Table:
+class SummaryTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -23,7 +23,7 @@ class EvalSummary:
     status: str
     subject: str
     facts: Sequence[str]
-    tables: Sequence[Table] = ()
+    tables: Sequence[SummaryTable] = ()
 
 
 def as_text(summary: EvalSummary) -> str:
@@ -31,7 +31,7 @@ def as_text(summary: EvalSummary) -> str:
     return "\n\n".join(blocks + [table_as_text(table) for table in summary.tables if table.rows])
 
 
-def table_as_text(table: Table) -> str:
+def table_as_text(table: SummaryTable) -> str:
     rows = [[*map(_line, row)] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = [
@@ -57,7 +57,7 @@ def as_markdown(summary: EvalSummary) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _omission(table: Table) -> list[str]:
+def _omission(table: SummaryTable) -> list[str]:
     return [f"{table.omitted:,} more are not shown; --json lists all."] if table.omitted else []
 
 

@@ -11,7 +11,7 @@ from loop.evals.evidence.stored import EvalRun
 from loop.evals.gating.compare import ComparedModel
 from loop.evals.inputs.problems import shown_path
 from loop.evals.inputs.template import as_text
-from loop.evals.reports.layout import EvalSummary, Table
+from loop.evals.reports.layout import EvalSummary, SummaryTable
 from loop.present.numbers import NOT_MEASURED, count, dollars
 
 ROWS_SHOWN = 20
@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 
 
 def run_summary(run: EvalRun) -> EvalSummary:
-    scorecard = Table(
+    scorecard = SummaryTable(
         "Scorecard",
         ("model", "metric", "mean", "95% interval", "threshold", "result"),
         [_score_row(score) for score in run.scorecard],
@@ -42,7 +42,7 @@ def run_summary(run: EvalRun) -> EvalSummary:
     )
 
 
-def comparison_table(entries: Sequence[ComparedModel]) -> Table:
+def comparison_table(entries: Sequence[ComparedModel]) -> SummaryTable:
     metrics = dict.fromkeys(metric for entry in entries for metric in entry.means)
     rows = [["model", *(e.model for e in entries)], ["thresholds", *(e.status for e in entries)]]
     for metric in metrics:
@@ -50,7 +50,7 @@ def comparison_table(entries: Sequence[ComparedModel]) -> Table:
         changes = (_change_from_first(entry, metric) for entry in entries[1:])
         rows += [[metric, *means], *([["change", "", *changes]] if entries[1:] else [])]
     title = "Changes are from the first column, with 95% intervals paired by case."
-    return Table(title, ["run", *(entry.run for entry in entries)], rows)
+    return SummaryTable(title, ["run", *(entry.run for entry in entries)], rows)
 
 
 def _change_from_first(entry: ComparedModel, metric: str) -> str:
@@ -128,8 +128,8 @@ def _score_row(score: MetricScore) -> list[str]:
     return [score.model, score.metric, number(score.mean), span, threshold(score), result]
 
 
-def _regression_tables(regression: Regression) -> list[Table]:
-    rules = Table(
+def _regression_tables(regression: Regression) -> list[SummaryTable]:
+    rules = SummaryTable(
         "Rules",
         ("model", "metric", "baseline", "now", "change", "95% paired interval", "rule", "result"),
         [
@@ -165,7 +165,7 @@ def _regression_tables(regression: Regression) -> list[Table]:
     ]
 
 
-def _missed_cases(run: EvalRun) -> Table:
+def _missed_cases(run: EvalRun) -> SummaryTable:
     failed = [score for score in run.scorecard if score.passed is False]
     missed = [(case, score) for score in failed for case in run.cases if misses(case, score)]
     assertions = {case.case_id: case.assertions for case in run.evidence.request.cases}
@@ -191,7 +191,7 @@ def _missed_cases(run: EvalRun) -> Table:
     )
 
 
-def _cut_short(run: EvalRun) -> Table:
+def _cut_short(run: EvalRun) -> SummaryTable:
     unfinished = [
         (case.model, case.case_id, str(trial.number), trial.finish)
         for case in run.cases
@@ -205,12 +205,12 @@ def _cut_short(run: EvalRun) -> Table:
 
 def _capped(
     title: str, header: Sequence[str], items: Sequence[Item], row: Callable[[Item], Sequence[str]]
-) -> Table:
+) -> SummaryTable:
     """A column that is empty in every row is left out."""
     rows = [*map(row, items[:ROWS_SHOWN])]
     used = [any(cells) for cells in zip(*rows, strict=True)]
     header, *kept = ([*compress(cells, used)] for cells in (header, *rows))
-    return Table(title, header, kept, max(0, len(items) - ROWS_SHOWN))
+    return SummaryTable(title, header, kept, max(0, len(items) - ROWS_SHOWN))
 
 
 def _expected(outputs: dict[str, Any]) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 from loop.evals.builtin.prompts import TUNED_KEY, TunedRequest
 from loop.models.call_format import CallFormat
-from loop.models.classifier import Item
 from loop.models.messages import Request
 from loop.models.registry import split_name
+from loop.runlog.items import Item
 from loop.runlog.records import Iteration, Row, RunMetadata
 from loop.task.classifier_setup import row_text
 
