@@ -57,9 +57,9 @@ class Account:
                 return None
             tokens = sum(call.reply.usage.tokens for call in self._unstored)
             return (
-                f"{len(self._unstored):,} replies ({tokens:,} tokens) were never stored: "
-                f"{self.cache_error}. Those of an unfinished step are lost, are missing from the "
-                "log's totals, and will be paid for again"
+                f"{self.cache_error}. Replies never stored: {len(self._unstored):,} "
+                f"({tokens:,} tokens). They will be paid for again if they are needed again, and "
+                "the log counts only those of finished iterations"
             )
 
     def _store(self) -> None:

@@ -6,6 +6,7 @@ from loop.models.call_format import CallFormat
 from loop.models.classifier import Classifier
 from loop.models.client import DEFAULT_CONCURRENCY, Client
 from loop.models.language_classifier import LanguageClassifier
+from loop.models.messages import Request
 from loop.models.model import Connections, Model
 from loop.models.prices import price_of
 from loop.models.registry import open_provider, split_name
@@ -37,6 +38,13 @@ class LanguageModel(Model):
         # A setting that this provider cannot take is an error here, before any call.
         client.body(call_format.request("", Item("")))
         return LanguageClassifier(client, call_format)
+
+
+def as_counted(model: Model, request: Request) -> Request:
+    """The request with all that its provider is likely to add. It needs no key and no SDK."""
+    parts = split_name(model.name)
+    repeats = parts and parts[1].repeats_schema and request.edition > 1
+    return request.with_schema_in_words() if repeats and request.schema else request
 
 
 def resolve(spec: str) -> LanguageModel | None:

@@ -17,13 +17,13 @@ _NEARLY_ALL = 0.9
 _MODELS_OWN = {
     "truncated": (
         "were cut off",
-        "Raise max_tokens under [reply] in task.toml, or lower `effort` there",
+        "Raise max_tokens under [reply] in task.toml, or lower `effort` there, and run anew",
     ),
-    "refused": ("were refusals", "Reword the prompt, or give another --model"),
+    "refused": ("were refusals", "Reword the prompt or give another --model, and run anew"),
     "outside_labels": (
         "held none of the labels",
         "Name the labels in the prompt, or set `format` under [reply] in task.toml, and the "
-        "axis's reply_field or reply_pattern",
+        "axis's reply_field or reply_pattern; then run anew",
     ),
 }
 _SERVERS_OWN = {
@@ -66,7 +66,7 @@ def why_to_stop(exchanges: Sequence[Exchange], *, blame_model: bool) -> str | No
     ((fault, count),) = Counter(exchange.fault for exchange in unusable).most_common(1)
     example = next(exchange.reply for exchange in unusable if exchange.fault == fault)
     what, advice = faults[fault or ""]
-    quoted = quotable(example.detail or example.text)[:160]
+    quoted = quotable(example.detail or example.text)[:120]
     return (
         f"stopped early: {len(unusable):,} of {len(exchanges):,} replies gave no answer, and "
         f"{'all' if count == len(unusable) else count} {what}. One was {quoted!r}. {advice}"

@@ -8,6 +8,7 @@ from typing import Literal
 
 from loop.errors import LoopError
 from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
+from loop.models.language import as_counted
 from loop.models.messages import Request
 from loop.models.prices import cost_of
 from loop.optimize.feedback import Feedback
@@ -148,7 +149,7 @@ def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usa
     if not plan.model.is_metered:
         return Usage()
     items = {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
-    requests = [plan.call_format.request(prompt, item) for item in items]
+    requests = [as_counted(plan.model, plan.call_format.request(prompt, item)) for item in items]
     answer = json.dumps({name: axis.labels[0] for name, axis in plan.call_format.axes.items()})
     calls = len(requests) + extra_rows
     return Usage(

@@ -11,21 +11,19 @@ from collections.abc import Iterator
 from loop.errors import LoopError
 from loop.pins.reading import MAX_BYTES
 
+# Neither library wraps all that a damaged archive makes it raise.
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error),
+    *(OSError, EOFError, RuntimeError, ValueError, OverflowError),
+)
+
 
 def package_in(archive: bytes, name: str) -> bytes:
     """The first JSON file that is a package or points at one. npm's package.json is neither."""
     members = _zip_members if archive.startswith(b"PK") else _tar_members
     try:
         found = next(filter(_is_package, members(archive, name)), None)
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        RuntimeError,
-        ValueError,
-    ):
+    except _DAMAGE:
         raise LoopError(f"{name} is not a whole .tar.gz or .zip archive") from None
     if found is None:
         raise LoopError(f"{name} holds no prompt package")

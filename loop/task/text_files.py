@@ -20,22 +20,25 @@ _LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise LoopError(f"cannot read {path}: {error.strerror or error}") from None
+    with _file_errors(path), path.open("rb") as file:
+        yield file
+
+
+def size_of(path: Path) -> int | None:
+    """`None` for a pipe or a device, which can be read only once."""
+    with _file_errors(path):
+        return None if path.is_fifo() or path.is_char_device() else path.stat().st_size
 
 
 def refuse_if_too_large(path: Path) -> None:
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+    if (size_of(path) or 0) > MAX_FILE_BYTES:
         raise LoopError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB for a file")
 
 
 def read_bytes(path: Path) -> bytes:
     refuse_if_too_large(path)
     with open_bytes(path) as file:
-        return file.read() if path.is_file() else file.read(MAX_FILE_BYTES)
+        return file.read(MAX_FILE_BYTES if size_of(path) is None else -1)
 
 
 def encoding_of(path: Path, file: BinaryIO, notices: list[str], remedy: str) -> str:
@@ -89,3 +92,13 @@ def read_prompt(path: Path, notices: list[str] | None = None) -> str:
     if len(prompt) > MAX_PROMPT_CHARS:
         raise LoopError(f"{path} is over the limit of {MAX_PROMPT_CHARS:,} characters for a prompt")
     return prompt
+
+
+@contextmanager
+def _file_errors(path: Path) -> Iterator[None]:
+    if "\0" in str(path):
+        raise LoopError(f"{str(path)!r} cannot be the name of a file")
+    try:
+        yield
+    except OSError as error:
+        raise LoopError(f"cannot read {path}: {error.strerror or error}") from None

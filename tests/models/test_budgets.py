@@ -99,6 +99,13 @@ def test_the_forecast_allows_for_growth_and_names_the_cap_that_binds(
     assert forecast.iterations_fit_without_growth > forecast.iterations_fit + 1
 
 
+def test_the_forecast_counts_a_schema_that_is_also_sent_in_words(api, tickets, tmp_path):
+    options = {"model": "openai:toy", "max_iterations": 0}
+    forecast = loop.check(tickets, **options).forecast
+    loop.run(tickets, out=tmp_path / "run.jsonl", **options)
+    assert forecast.baseline.tokens == pytest.approx(api.billed_tokens, rel=0.15)
+
+
 def test_the_forecast_is_near_the_bill(api, tickets, tmp_path):
     forecast = loop.check(tickets, model="anthropic").forecast
     assert api.calls == []

@@ -91,7 +91,7 @@ def test_a_locked_cache_loses_no_reply_unsaid(api, other_process, recovers):
     if recovers:
         assert (len(notices), stored_tokens()) == (1, api.billed_tokens)
     else:
-        assert f"12 replies ({api.billed_tokens:,} tokens) were never stored" in notices[1]
+        assert f"never stored: 12 ({api.billed_tokens:,} tokens)" in notices[1]
 
 
 def test_a_cache_that_is_locked_from_the_start_stops_before_any_call(api, other_process):

@@ -304,3 +304,9 @@ def test_a_stream_holds_few_rows_and_has_no_limit_on_them(
         tracemalloc.stop()
     assert count == 3000
     assert peak < path.stat().st_size / 10
+
+
+@pytest.mark.parametrize("name", ["x" * 5000, "nul\0", "missing.csv", "."], ids=range(4))
+def test_a_path_that_cannot_be_read_is_an_error(tmp_path, name):
+    with pytest.raises(LoopError, match="cannot"):
+        read_table(tmp_path / name, ["text"])

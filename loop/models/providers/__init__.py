@@ -17,6 +17,8 @@ class Registration:
     default_model: str | None = None
     """The id that the bare prefix stands for."""
     has_batches: bool = False
+    repeats_schema: bool = False
+    """Its requests may hold the schema in words too, which a forecast must count."""
 
     def open(self, model_id: str) -> Provider:
         try:
@@ -30,5 +32,5 @@ class Registration:
 
 PROVIDERS = {
     "anthropic": Registration("claude:Claude", "claude-sonnet-4-6", has_batches=True),
-    "openai": Registration("openai_compatible:OpenAICompatible"),
+    "openai": Registration("openai_compatible:OpenAICompatible", repeats_schema=True),
 }

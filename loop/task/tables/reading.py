@@ -13,7 +13,7 @@ from loop.task.tables.json_records import json_lines
 from loop.task.tables.source import Source
 from loop.task.tables.table import Line, Table, TableStream, in_brackets
 from loop.task.tables.workbook import sheet_lines
-from loop.task.text_files import refuse_if_too_large
+from loop.task.text_files import refuse_if_too_large, size_of
 
 _READERS: dict[str, Callable[[Source], Generator[Line]]] = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_lines),
@@ -46,7 +46,7 @@ def _opened(source: Source) -> Iterator[TableStream]:
     suffix = source.path.suffix.lower()
     if suffix in _UNREAD_FORMATS:
         raise LoopError(f"{source.path}: save it as CSV, TSV, JSON Lines or xlsx")
-    if source.path.is_fifo() or source.path.is_char_device():
+    if size_of(source.path) is None:
         raise LoopError(f"{source.path} is not a file, and a table is read more than once")
     reader = _READERS.get(suffix, delimited_lines)
     with closing(reader(source)) as lines:
