@@ -47,7 +47,10 @@ def stored(digest: str) -> Checked:
         raise LoopError(f"{digest} is not sha256: and 64 lowercase hex digits")
     files = sorted(_store().glob(f"*{digest.removeprefix('sha256:')}*"))
     if not files:
-        raise LoopError(f"the package {digest} is not in {_store()}; `loop package` puts it there")
+        raise LoopError(
+            f"the package {digest} is not in {_store()}; `loop package` puts it there, and so "
+            "does resolving the pin that it is published under"
+        )
     package = read_file(files[0], "package").require("package")
     check_digest(package, digest)
     return package

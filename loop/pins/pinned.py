@@ -3,6 +3,7 @@
 The modules that run git or reach the network load only when the cache cannot answer.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 from loop.errors import LoopError
@@ -63,5 +64,8 @@ def _packaged(pin: str, prompt_id: str) -> Found:
     actual = found.provenance["package_digest"]
     if digest and digest != actual:
         raise LoopError(f"{document.name} has the digest {actual}, not {digest}")
+    if document.kind == "package":
+        with suppress(OSError):
+            packages.keep(document.value)
     version = {"version": fetched.version} if fetched.version else {}
     return Found(found.prompt, found.provenance | version, fetched.fixed or bool(digest))

@@ -123,6 +123,7 @@ def test_a_published_package_is_fetched_once_and_its_digest_is_checked(registry,
     assert template == "published"
     assert metadata["provenance"]["package_digest"] == digest_value(PACKAGE)
     assert registry.tokens["/file"] is None
+    assert loop.resolve("sort", digest_value(PACKAGE)).template == "published"
     registry.files["/file"] = DOCUMENT.replace(b"published", b"swapped")
     assert loop.resolve("sort", pin).template == "published"
     with pytest.raises(loop.LoopError, match="has the digest"):
