@@ -19,6 +19,7 @@ _OPENING = re.compile(
 _OPENING_HINTS = (
     "you are ", "act as a", "translate th", " is to", "e the following", "classify th",
 )  # fmt: skip
+_ROLE_HINTS = ('"system"', "'system'")
 _NAME_HINTS = ("prompt", "instruction", "system_m", "systemm")
 # "If you are a developer" and "it can act as a proxy" are prose.
 _MID_SENTENCE = re.compile(r"(?<!\\n)(?<!please)(?<!you to)(?<!you will)(?<=[a-z]) $")
@@ -47,7 +48,8 @@ _CONTEXT_CHARS = 400
 def may_hold_prompt(python_source: str) -> bool:
     lowered = python_source.lower()
     has_name = any(hint in lowered for hint in _NAME_HINTS) and _ASSIGNED_PROMPT.search(lowered)
-    return bool(has_name or _openings(lowered))
+    has_system_turn = "role" in lowered and any(hint in lowered for hint in _ROLE_HINTS)
+    return bool(has_name or has_system_turn or _openings(lowered))
 
 
 def in_text(path: Path, text: str) -> Iterator[Sighting]:
@@ -75,7 +77,7 @@ def in_text(path: Path, text: str) -> Iterator[Sighting]:
 
 
 def in_python(module: Module) -> Iterator[Sighting]:
-    lines = Lines(module.source.lower(), (*_OPENING_HINTS, *_NAME_HINTS))
+    lines = Lines(module.source.lower(), (*_OPENING_HINTS, *_NAME_HINTS, *_ROLE_HINTS))
     pending: list[tuple[ast.AST, str]] = [(module.tree, "")]
     while pending:
         node, name = pending.pop()
@@ -125,4 +127,6 @@ def _name_given(node: ast.AST, outer_name: str) -> str:
             return dotted_name(target)
         case ast.keyword(arg=name):
             return name or ""
+        case ast.Dict(values=values) if "system" in map(literal_text, values):
+            return "system_message"
     return outer_name

@@ -113,6 +113,7 @@ def test_what_is_not_a_prompt_is_left_alone(audit, name, text):
         ("a.yaml", f"a: 1\nrules: {PHRASE.upper()}"),
         ("a.md", f"İİİ\n{PHRASE}\nAct as a judge."),
         ("a.py", f"\nrules = '{PHRASE}'"),
+        ("b.py", "post({'role': 'system',\n'content': 'Sort all the mail by its topic'})"),
         ("broken.py", f"def (:\nrules = '{PHRASE}'"),
         ("windows.py", f"\ufeff#\r\nrules = '{PHRASE}'\r\n".encode()),
         ("notepad.txt", f"\r\n{PHRASE}".encode("utf-16")),
