@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from loop.cli.console import print_json, say, warn
+from loop.cli.request_log_consent import CLIENTS, configure, describe
 from loop.errors import LoopError
 from loop.events import Event
 
@@ -32,53 +33,11 @@ logger = typer.Typer(
 commands = typer.Typer()
 commands.add_typer(logger, name="request-log")
 
-_CLIENTS = "codex, claude-code, opencode, pi or generic (any program that uses an SDK)."
-Client = Annotated[str, typer.Argument(metavar="CLIENT", help=_CLIENTS)]
+Client = Annotated[str, typer.Argument(metavar="CLIENT", help=CLIENTS)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-@logger.command()
-def configure(
-    adapters: Annotated[
-        str | None, typer.Option(metavar="CLIENT[:PROVIDER],...", help=_CLIENTS)
-    ] = None,
-    save_dir: Annotated[Path | None, typer.Option(help="Where the requests are kept.")] = None,
-    retention_days: Annotated[int | None, typer.Option(help="Default: 7.")] = None,
-    max_bytes: Annotated[int | None, typer.Option(help="Default: 250 MiB.")] = None,
-    unlimited: Annotated[bool, typer.Option("--unlimited", help="Allow a limit of 0.")] = False,
-    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="Default: 43123.")] = None,
-    upstream: Annotated[
-        list[str] | None, typer.Option(metavar="PROVIDER=URL", help="Where to forward to.")
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Opt in without being asked.")] = False,
-) -> None:
-    """Opt in, and choose the clients, the folder and how long requests are kept."""
-    from loop.api import request_log
-
-    if not yes:
-        current = request_log.status().settings
-        if not adapters and not current["adapters"]:
-            adapters = _ask(f"Clients to log, from {_CLIENTS}", "generic")
-        if not save_dir and not current["save_dir"]:
-            save_dir = Path(_ask("Folder for the requests", "~/loop-requests"))
-    changes: dict[str, Any] = {
-        "adapters": None if adapters is None else adapters.split(","),
-        "save_dir": save_dir,
-        "retention_days": retention_days,
-        "max_bytes": max_bytes,
-        "indefinite_retention_confirmed": unlimited or None,
-        "bind_host": host,
-        "bind_port": port,
-        "upstreams": dict(pair.partition("=")[::2] for pair in upstream or []),
-    }
-    say(_describe(request_log.configure(dry_run=True, **changes)))
-    say("Whole request bodies are kept: prompts, users' text, and any secret inside them.")
-    if not yes and _ask("Type yes to opt in", "no").strip().lower() != "yes":
-        raise LoopError("nothing was changed: type yes, or pass --yes")
-    first_client = next(iter(request_log.configure(**changes)["adapters"]))
-    program = " -- python app.py" if first_client == "generic" else ""
-    say(f"Logging is on. Next: loop request-log run {first_client}{program}")
+logger.command()(configure)
 
 
 @logger.command()
@@ -93,7 +52,7 @@ def status(as_json: AsJson = False) -> None:
         say("Request logging is disabled. Opt in with `loop request-log configure`.")
     else:
         state = f"running on {found.origin}" if found.running else "stopped"
-        say(f"Request logging is enabled, and the logger is {state}.\n{_describe(found.settings)}")
+        say(f"Request logging is enabled, and the logger is {state}.\n{describe(found.settings)}")
         for client, file in found.installed.items():
             say(f"{client} is routed through it, in {file}")
 
@@ -239,28 +198,6 @@ def export(
         say(f"Requests with no input for a model, left out: {exported.skipped:,}.")
     say("These are users' own words: read them before you commit or share them.")
     say(f"Next: loop label {exported.groups[0].pile} --with LOG --out labelled.csv")
-
-
-def _describe(settings: dict[str, Any]) -> str:
-    routes = [
-        f"{client} -> {settings['upstreams'][provider]}"
-        for client, providers in settings["adapters"].items()
-        for provider in providers
-    ]
-    days, size = settings["retention_days"], settings["max_bytes"]
-    age_limit = f"{days:,} days" if days else "any age"
-    size_limit = f"{size:,} bytes" if size else "any size"
-    return (
-        f"Routes: {', '.join(routes)}\n"
-        f"Folder: {settings['save_dir']}, up to {age_limit} and {size_limit}"
-    )
-
-
-def _ask(question: str, default: str) -> str:
-    try:
-        return input(f"{question} [{default}]: ") or default
-    except EOFError:
-        raise LoopError("nothing was changed: answer the questions, or pass --yes") from None
 
 
 def _warn_of(event: Event) -> None:

@@ -18,6 +18,7 @@ from loop.atomic import write_atomically
 from loop.errors import LoopError
 
 MARKER = ".apastra-request-log"
+_DAY_FOLDERS = "????-??-??"
 MAX_BODY_BYTES = 64 * 2**20
 ErrorClass = Literal["upstream_error", "client_disconnect"]
 
@@ -138,18 +139,21 @@ def prepare_folder(folder: Path) -> None:
     if (folder / ".git").exists() or folder in (Path.home(), *Path.home().parents):
         raise LoopError(f"{folder} is a repository's root or a home; choose a folder of its own")
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    # A folder that holds other things too, such as /tmp or src/, keeps its mode and stays in git.
+    is_shared = any(not path.match(_DAY_FOLDERS) for path in folder.iterdir())
+    if not is_shared:
+        folder.chmod(0o700)
     if shutil.which("git"):
-        _exclude_from_git(folder)
+        _exclude_from_git(folder, f"{_DAY_FOLDERS}/" if is_shared else "")
 
 
-def _exclude_from_git(folder: Path) -> None:
+def _exclude_from_git(folder: Path, within: str) -> None:
     command = ["git", "rev-parse", "--show-prefix", "--git-path", "info/exclude"]
     answer = subprocess.run(command, cwd=folder, capture_output=True)
     prefix, _, exclude_file = answer.stdout.rstrip(b"\n").partition(b"\n")
     if answer.returncode or not prefix:
         return
-    pattern = b"/" + re.sub(rb"[\\*?\[]", rb"\\\g<0>", prefix)
+    pattern = b"/" + re.sub(rb"[\\*?\[]", rb"\\\g<0>", prefix) + within.encode()
     exclude = folder / exclude_file.decode(errors="surrogateescape")
     lines = exclude.read_bytes().splitlines() if exclude.exists() else []
     if pattern not in lines:

@@ -66,6 +66,16 @@ def test_a_folder_inside_a_repository_is_kept_out_of_git(opt_in, tmp_path):
     assert Path("repo/.git/info/exclude").read_text().count("logs") == 1
 
 
+def test_a_folder_that_holds_other_files_keeps_its_mode_and_its_place_in_git(opt_in, tmp_path):
+    subprocess.run(["git", "init", "-q"], check=True)
+    (tmp_path / "src").mkdir(0o750)
+    Path("src/app.py").touch()
+    opt_in(save_dir="src")
+    keep(tmp_path / "src", b"{}")
+    listed = subprocess.check_output(["git", "status", "--porcelain", "-uall", "src"])
+    assert listed == b"?? src/app.py\n" and Path("src").stat().st_mode & 0o777 == 0o750
+
+
 def test_pruning_takes_only_old_finished_and_marked_requests(opt_in):
     folder = opt_in()
     old, foreign = keep(folder, b"", days_old=8), keep(folder, b"", days_old=8)
