@@ -60,7 +60,7 @@ def mcp(
     require_extra("mcp")
     from loop.agents.mcp.allowance import Allowance
     from loop.agents.mcp.auth import Verifier
-    from loop.agents.mcp.server import open_server, serve_http
+    from loop.agents.mcp.server import open_server, serve_http, serve_stdio
     from loop.agents.mcp.workspace import Workspace
 
     verifier = None
@@ -76,7 +76,7 @@ def mcp(
             warn(f"Serving {served.root} at http://127.0.0.1:{port}/mcp")
             serve_http(server, port)
         else:
-            server.run("stdio")
+            serve_stdio(server)
 
 
 @setup.command()

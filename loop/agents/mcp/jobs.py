@@ -122,13 +122,13 @@ class Jobs:
         blind = [job for job in [*self._jobs.values()] if job.is_blind]
         root = self._workspace.root
         abandoned = {root / str(job.log) for job in blind if job.status == "cancelled"}
-        waiting = [run.log for run in waiting_runs() if run.log not in abandoned]
+        waiting = {run.log: run for run in waiting_runs() if run.log not in abandoned}
         for job in blind:
             if job.is_active or (job.status != "completed" and root / str(job.log) in waiting):
                 raise Refusal("run_waiting", f"finish or cancel the run {job.run_id} first")
-        for log in waiting:
-            if log.is_relative_to(root):
-                raise Refusal("run_waiting", f"finish {self._workspace.name(log)} with `loop tell`")
+        for log, run in waiting.items():
+            if any(file.is_relative_to(root) for file in (log, *run.data_files)):
+                raise Refusal("run_waiting", f"finish the run {log} with `loop tell` first")
 
     def _run(self, job: Job, work: Work, cancel: threading.Event) -> None:
         def charge(tokens: int, dollars: float) -> None:

@@ -1,6 +1,7 @@
 """Puts the tools on a server, and the server on stdio or on loopback HTTP."""
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -76,6 +77,13 @@ def open_server(
             hints = ToolAnnotations(read_only_hint=tool.__name__.startswith(_READ_ONLY))
             server.add_tool(answering(tool), description=inspect.getdoc(tool), annotations=hints)
         yield server
+
+
+def serve_stdio(server: MCPServer) -> None:
+    """On a thread: the transport cannot be interrupted while it waits for stdin."""
+    transport = threading.Thread(target=server.run, args=["stdio"], daemon=True)
+    transport.start()
+    transport.join()
 
 
 def serve_http(server: MCPServer, port: int) -> None:
