@@ -1,6 +1,7 @@
 """How a row is put to a language model, and how its reply is read: the request that ships."""
 
 import json
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -136,13 +137,17 @@ def _require(holder: dict[str, Any], key: str, schema: dict[str, Any]) -> dict[s
 
 
 def _last_match(pattern: str, text: str) -> str | None:
+    last, deadline = None, time.process_time() + _PATTERN_SECONDS
     try:
-        matches = list(regex.finditer(pattern, text, timeout=_PATTERN_SECONDS))
+        # The library's timeout holds for each match, and a reply may have very many.
+        for match in regex.finditer(pattern, text, timeout=_PATTERN_SECONDS):
+            last = match
+            if time.process_time() > deadline:
+                raise TimeoutError
     except TimeoutError:
         raise LoopError(
             f"reply_pattern {pattern!r} took over {_PATTERN_SECONDS} s on one reply; simplify it"
         ) from None
-    if not matches:
+    if last is None:
         return None
-    last = matches[-1]
     return next((group for group in last.groups() if group is not None), last[0])

@@ -1,20 +1,20 @@
 """Notices a server that drops the part of a prompt that does not fit its context."""
 
-from collections import defaultdict
-
 from loop.models.messages import Reply, Request
 
 # No context is smaller. Below it, a low count is a server that leaves cached tokens out.
 _LEAST_CONTEXT = 500
 # English runs to about four characters a token, and no text to this many.
 _MOST_CHARS_PER_TOKEN = 7
-# Requests that differ by so many characters cannot have one count.
+# So many requests that differ by so many characters do not have one count by chance.
+_TELLING_REQUESTS = 5
 _TELLING_SPREAD = 1000
 
 
 class CutPromptDetector:
     def __init__(self) -> None:
-        self._lengths: defaultdict[int, set[int]] = defaultdict(set)
+        self._highest_count = 0
+        self._lengths_at_highest: set[int] = set()
         self._warned = False
 
     def warning(self, request: Request, reply: Reply) -> str | None:
@@ -23,12 +23,7 @@ class CutPromptDetector:
         if self._warned or counted < _LEAST_CONTEXT:
             return None
         length = len(" ".join(request.prose.split()))
-        lengths = self._lengths[counted]
-        lengths.add(length)
-        is_pinned = len(lengths) >= 5 and max(lengths) - min(lengths) > max(
-            _TELLING_SPREAD, counted
-        )
-        if not is_pinned and length <= counted * _MOST_CHARS_PER_TOKEN:
+        if length <= counted * _MOST_CHARS_PER_TOKEN and not self._is_ceiling(counted, length):
             return None
         self._warned = True
         return (
@@ -36,3 +31,13 @@ class CutPromptDetector:
             "so it seems to be cutting the prompt to fit its context. Raise the context: "
             "OLLAMA_CONTEXT_LENGTH for Ollama, -c for llama.cpp, Context Length in LM Studio"
         )
+
+    def _is_ceiling(self, counted: int, length: int) -> bool:
+        """Requests of very different lengths share the highest count so far."""
+        if counted < self._highest_count:
+            return False
+        if counted > self._highest_count:
+            self._highest_count, self._lengths_at_highest = counted, set()
+        lengths = self._lengths_at_highest
+        lengths.add(length)
+        return len(lengths) >= _TELLING_REQUESTS and max(lengths) - min(lengths) > _TELLING_SPREAD
