@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import plotly.graph_objects as go
-from playwright.sync_api import Browser, ViewportSize, sync_playwright
+from playwright.sync_api import Browser, Playwright, ViewportSize, sync_playwright
 
 from benchmarks.made_up_runs import MadeUpRun
 from benchmarks.report import DEFAULT_RUN, seconds_for, within
@@ -45,7 +45,12 @@ _STEP = """() => new Promise((resolve) => {
   requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - started)));
 })"""
 _STEPS, _VISITS, _IDLE_MS = 3, 3, 2000
-_SCREEN: ViewportSize = {"width": 1280, "height": 800}
+SCREEN: ViewportSize = {"width": 1280, "height": 800}
+
+
+def launch(playwright: Playwright) -> Browser:
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    return playwright.chromium.launch(executable_path=chromium)
 
 
 def build(name: str, log: Path, out: Path, megabytes: float, seconds: float) -> Iterator[bool]:
@@ -56,7 +61,7 @@ def build(name: str, log: Path, out: Path, megabytes: float, seconds: float) -> 
 
 
 def first_paint(browser: Browser, path: Path) -> float:
-    with browser.new_context(viewport=_SCREEN) as context:
+    with browser.new_context(viewport=SCREEN) as context:
         page = context.new_page()
         page.goto(path.as_uri())
         return float(page.wait_for_function(_PAINT).json_value())
@@ -75,7 +80,7 @@ def paint_against_plotly(browser: Browser, page: Path, plain: Path) -> bool:
 
 def visit(browser: Browser, path: Path) -> dict[str, float]:
     """Opens the page, lets it idle and steps the player, without touching the chart."""
-    with browser.new_context(viewport=_SCREEN) as context:
+    with browser.new_context(viewport=SCREEN) as context:
         page = context.new_page()
         page.add_init_script(_WATCH_TASKS)
         page.goto(path.as_uri())
@@ -108,8 +113,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         scratch = Path(folder)
         out, page = scratch / "site", scratch / "site" / FEATURED
-        chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = launch(playwright)
         name = DEFAULT_RUN.stem
         met = [*build(name, DEFAULT_RUN, out, 1.2, 2), *reading(name, browser, page)]
         met += [paint_against_plotly(browser, page, scratch / "plain.html"), total_rewrite()]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import markdown
 import nh3
+from bs4 import UnicodeDammit
 from markupsafe import Markup, escape
 
 from loop.errors import LoopError
@@ -40,10 +41,9 @@ def writeup_files(
 
 def with_writeup(page: Page, path: Path) -> Page:
     try:
-        source = path.read_text(encoding="utf-8-sig")
-        return replace(page, writeup=render_markdown(source, page.placeholders or {}))
-    except UnicodeDecodeError:
-        raise LoopError(f"{path} is not UTF-8; save it as UTF-8") from None
+        source = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+        writeup = render_markdown(source.unicode_markup or "", page.placeholders or {})
+        return replace(page, writeup=writeup)
     except OSError as error:
         raise LoopError(f"cannot read {path}: {error.strerror}") from None
     except LoopError as error:

@@ -4,13 +4,14 @@ if (byId("comparison")) {
   const MOST_CELLS = 4_000_000;
   const CHANCE_CHARS = 8;
   const CONTEXT_CHARS = 48;
-  const segmenter = new Intl.Segmenter("en", { granularity: "word" });
+  let segmenter;
   // Two lines are one line reworded when they open alike: by a name and its colon, or by two words.
   const openingOf = (line) => /^[^:]{1,60}:|^\s*\S*\s*\S*/.exec(line)[0];
 
   // A space goes with the word after it, or any two texts would share most of their tokens.
   function tokensOf(line) {
     const tokens = [];
+    segmenter ??= new Intl.Segmenter("en", { granularity: "word" });
     for (const { segment } of segmenter.segment(line)) {
       tokens.push(tokens.at(-1)?.trim() === "" ? tokens.pop() + segment : segment);
     }

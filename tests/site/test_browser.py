@@ -127,6 +127,10 @@ def test_a_list_is_one_tab_stop_with_arrow_keys_inside(story, visit):
     expect(page.locator("#details-0 > summary")).to_be_focused()
     page.keyboard.press("Tab")
     expect(page.locator("#winner > summary")).to_be_focused()
+    page.locator("#row-kind").focus()
+    for key in ("Tab", "End"):
+        page.keyboard.press(key)
+    expect(page.locator("#row-list summary").last).to_be_focused()
 
 
 def test_a_diff_unfolds_and_any_two_prompts_compare(story, visit):

@@ -177,6 +177,13 @@ def test_a_misspelt_placeholder_is_an_error_that_names_it(tmp_path, runs, build,
     assert not files_in(tmp_path / "public")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "windows-1252"])
+def test_a_write_up_reads_the_same_however_it_was_saved(tmp_path, build, encoding):
+    (writeup := tmp_path / "notes.md").write_bytes("# Café\r\nIt’s fine.".encode(encoding))
+    page = build(FROZEN_LOG, writeup=writeup).pages[0]
+    assert text_of(page, "#writeup .prose") == "Café It’s fine."
+
+
 def test_a_write_up_belongs_to_one_run(runs, build):
     write_run(runs / "newer.jsonl", {})
     for name in ("real", "newer"):

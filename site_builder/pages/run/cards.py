@@ -1,7 +1,9 @@
 """A card of the timeline: what the proposer saw, what it changed, why, and what became of it."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from loop.analysis.edits import Edit, edit_of
@@ -17,6 +19,7 @@ from site_builder.pages.run.scores import Scores
 
 # Bytes in the page, for all of the cards' diffs together.
 _DIFFS_SHARE = 1_600_000
+_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,9 @@ class Card:
 
 
 def cards_of(scores: Scores, timeline: Timeline, has_prompts: bool) -> list[Card]:
-    cards = [_card(scores, timeline, record) for record in scores.log.iterations]
+    # Most of the time goes to resampling B for each card, which numpy does outside the GIL.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        cards = list(pool.map(partial(_card, scores, timeline), scores.log.iterations))
     if has_prompts:
         cards[1:] = _within_share([_with_diff(card, scores, timeline) for card in cards[1:]])
     return cards
