@@ -1,4 +1,4 @@
-"""What a run reads: its task file, its log, a prompt's cues and a model's words."""
+"""What a run reads: its task file, its labels, its log, a prompt's cues and a model's words."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import loop
 from fuzz.target import FIXTURES, Target, as_text, saved
+from loop.axes.multi import split_cell
 from loop.models.call_format import CallFormat
 from loop.models.local.cues import read_cues
 from loop.optimize.proposers.answers import proposal_in
@@ -87,7 +88,12 @@ def _read_cues(content: bytes, _: Path) -> None:
     read_cues(as_text(content), _call_format("schema").axes)
 
 
+def _read_label_cell(content: bytes, _: Path) -> None:
+    "".join(split_cell(as_text(content)) + split_cell(as_text(content), ";")).encode()
+
+
 TARGETS = {
+    "label-cell": Target(lambda: [b'["a", "b", 7]', b"['a', 'b']", b"a; b, c"], _read_label_cell),
     "task-file": Target(_task_files, _check_task),
     "log": Target(_logs, _read_log),
     "answer": Target(lambda: _REPLIES, _read_answer),

@@ -1,4 +1,4 @@
-"""What comes from a registry, a code base or a logged client."""
+"""What comes from a registry, a code base, a logged client or an agent."""
 
 import gzip
 import io
@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fuzz.target import Target, as_text, saved
+from loop.agents.hooks import dangers, shell
 from loop.api.code_audit import audit
 from loop.errors import LoopError
 from loop.evals.inputs.documents import parse_document
@@ -31,6 +32,10 @@ class Sorter:
         return anthropic.Anthropic().messages.create(system=system, messages=turns)
 Sorter().sort("Answer in JSON", tone=lambda: [x for x in RULES])
 """
+_COMMANDS = [
+    b"cd sub && A=1 env sh -c 'cat \"a b.csv\" | head' > out.txt; ls -R $(pwd) *.md",
+    b"python - <<'END'\nprint(open('rows.csv').read())\nEND\ngit status",
+]
 _REQUEST = {
     "model": "toy",
     "system": [{"type": "text", "text": "Sort it."}],
@@ -75,7 +80,13 @@ def _group_requests(content: bytes, folder: Path) -> None:
     group_by_prompt([entry])
 
 
+def _judge_command(content: bytes, folder: Path) -> None:
+    """The line is only read, never run."""
+    dangers.in_commands(shell.parse(as_text(content), folder), folder)
+
+
 TARGETS = {
+    "agent-command": Target(lambda: _COMMANDS, _judge_command),
     "pin": Target(_pins, _read_pin),
     "audited-code": Target(lambda: [_PROGRAM], _audit),
     "logged-request": Target(_requests, _group_requests),
