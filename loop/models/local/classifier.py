@@ -10,7 +10,7 @@ from loop.metrics.counts import Value
 from loop.models.classifier import Answer, Progress, no_progress
 from loop.models.local.cues import read_cues
 from loop.models.local.embedders import Embedder, unit
-from loop.models.local.mentions import mentions
+from loop.models.local.mentions import Mentions
 from loop.runlog.items import Item
 
 _ROWS_AT_ONCE = 256
@@ -57,7 +57,7 @@ class LocalClassifier:
 
         def choose(texts: Sequence[str]) -> list[Value]:
             by_label = np.logical_or.reduceat(
-                mentions(self._embedder, texts, every), starts, axis=1
+                Mentions(self._embedder, texts).of(every), starts, axis=1
             )
             return [labels[row].tolist() for row in by_label]
 

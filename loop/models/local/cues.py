@@ -16,6 +16,8 @@ _LEAD_IN = re.compile(r"^\s*also:")
 @dataclass
 class LabelCues:
     cues: list[str] = field(default_factory=list)
+    lines: dict[str, int] = field(default_factory=dict)
+    """For each part of its definitions, the line that holds it."""
     last_line: int | None = None
     """Where the label's last definition ends, counted from 0."""
     indent: str = ""
@@ -72,7 +74,9 @@ class _Reader:
     def _define(self, number: int, definition: str) -> None:
         parts = [part.strip(" .") for part in definition.split(";") if words(part)]
         for label in self._defining:
-            label.cues += [part for part in parts if part not in label.cues]
+            new = [part for part in parts if part not in label.cues]
+            label.cues += new
+            label.lines |= dict.fromkeys(new, number)
             label.last_line = number
 
     def _read_other(self, text: str) -> None:

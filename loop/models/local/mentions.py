@@ -13,15 +13,20 @@ from loop.words import words
 NEAR = 0.65
 
 
-def mentions(embedder: Embedder, texts: Sequence[str], cues: Sequence[str]) -> NDArray[np.bool_]:
-    """A row for each text and a column for each cue: it holds the cue's words, or lies near it."""
-    found = (embedder.embed(texts) @ embedder.embed(cues).T).round(5) >= NEAR
-    holders: dict[str, set[int]] = defaultdict(set)
-    for at, text in enumerate(texts):
-        for word in words(text):
-            holders[stem(word)].add(at)
-    for column, cue in enumerate(cues):
-        needed = [word for word in words(cue) if word not in FUNCTION_WORDS] or words(cue)
-        if needed:
-            found[list(set.intersection(*(holders[stem(word)] for word in needed))), column] = True
-    return found
+class Mentions:
+    def __init__(self, embedder: Embedder, texts: Sequence[str]) -> None:
+        self._embed = embedder.embed
+        self._points = self._embed(texts)
+        self._holders: dict[str, set[int]] = defaultdict(set)
+        for at, text in enumerate(texts):
+            for word in words(text):
+                self._holders[stem(word)].add(at)
+
+    def of(self, cues: Sequence[str]) -> NDArray[np.bool_]:
+        """A row for each text, a column for each cue: it holds the cue's words, or lies near it."""
+        found = (self._points @ self._embed(cues).T).round(5) >= NEAR
+        for column, cue in enumerate(cues):
+            if needed := [word for word in words(cue) if word not in FUNCTION_WORDS] or words(cue):
+                holders = set.intersection(*(self._holders[stem(word)] for word in needed))
+                found[list(holders), column] = True
+        return found

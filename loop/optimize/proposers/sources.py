@@ -14,9 +14,9 @@ from loop.models.resolution import resolve_model
 from loop.models.user_code import UserCode
 from loop.optimize.proposers import NoProposal, Proposal, Proposer, command
 from loop.optimize.proposers.answers import FIELDS, proposal_in, proposal_of
+from loop.optimize.proposers.glossary.proposer import GlossaryProposer
 from loop.optimize.proposers.language_model import LanguageModelProposer
 from loop.optimize.proposers.outside import OutsideProposer, Respond, wait_for_agent
-from loop.optimize.proposers.phrases import PhraseProposer
 from loop.runlog.records import OutsideProposal, Price, ProposerRoute
 
 AGENT = "agent"
@@ -24,7 +24,7 @@ AGENT = "agent"
 # A function takes the request's text, and returns the three fields.
 ProposerSpec = str | Callable[[str], Any]
 
-_KEYLESS_NOTE = "The edits come from a phrase-mining proposer, not a language model."
+_KEYLESS_NOTE = "The edits come from a proposer that mines terms from A, not a language model."
 _OUTSIDE_NOTE = "The edits come from outside the program; what their proposer spent is not counted."
 
 
@@ -69,7 +69,7 @@ def resolve_proposer(
     return ProposerSource(
         local.name,
         "model",
-        lambda _: PhraseProposer(local.embedder()),
+        lambda _: GlossaryProposer(local.embedder()),
         note=_KEYLESS_NOTE,
         is_keyless=True,
     )

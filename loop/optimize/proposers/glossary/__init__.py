@@ -1,0 +1,1 @@
+"""The keyless proposer: it edits each label's definition as one would a glossary."""

@@ -1,0 +1,109 @@
+"""Adds a few terms that mark a label's rows to its definition, and drops cues that mislead."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from loop.axes.axis import labels_in
+from loop.metrics.counts import Floats
+from loop.models.local.cues import read_cues
+from loop.models.local.embedders import Embedder
+from loop.optimize.feedback import Brief, Feedback
+from loop.optimize.proposers import NoProposal, Proposal
+from loop.optimize.proposers.glossary.choice import Changes, choose
+from loop.optimize.proposers.glossary.editing import PromptEditor
+from loop.optimize.proposers.glossary.fits import MentionFit, NearestLabelFit
+from loop.optimize.proposers.glossary.terms import typical_terms
+from loop.present.numbers import count, listing
+
+# Time and memory stay bounded. A is in random order, so these are a fair sample of it.
+MOST_ROWS = 10_000
+# How much more a label's rows weigh while its recall is wanted, or less while its precision is.
+_EMPHASIS = 3.0
+_NAMED = 3
+
+
+class GlossaryProposer:
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
+        self._mined: tuple[Brief, dict[str, dict[str, int]]] | None = None
+
+    def propose(self, feedbacks: Sequence[Feedback]) -> list[Proposal | NoProposal]:
+        return [
+            self._propose(each, is_first=not (at or each.rejections))
+            for at, each in enumerate(feedbacks)
+        ]
+
+    def _propose(self, feedback: Feedback, *, is_first: bool) -> Proposal | NoProposal:
+        brief, axis = feedback.brief, feedback.brief.axis
+        rows = brief.a_rows[:MOST_ROWS]
+        texts, truth = (
+            [row.text for row in rows],
+            [labels_in(row.labels[axis.name]) for row in rows],
+        )
+        if self._mined is None or self._mined[0] is not brief:
+            self._mined = brief, typical_terms(texts, truth)
+        terms = self._mined[1]
+        found = read_cues(feedback.prompt, brief.axes)[axis.name]
+        editor = PromptEditor(feedback.prompt, axis.name, found, brief.constraints.frozen_headings)
+        weights = _weights(feedback, truth)
+        if not is_first:  # Further proposals for one prompt differ by a resampling of A.
+            weights *= np.random.default_rng(feedback.draw).exponential(size=len(rows))
+        cues = {label: own.cues for label, own in found.items()}
+        kind = MentionFit if axis.takes_several else NearestLabelFit
+        f1 = dict(zip(axis.labels, feedback.counts.f1[0], strict=True))
+        changes = choose(
+            kind(self._embedder, cues, texts, truth, weights),
+            cues,
+            {label: editor.removable(label) for label in cues},
+            {label: list(terms[label]) for label in sorted(terms, key=lambda x: (f1[x], x))},
+            brief.constraints.max_chars - len(feedback.prompt),
+        )
+        if not (changes.added or changes.removed):
+            return NoProposal("no term that several rows of a label share helps on A any more")
+        return Proposal(
+            editor.edited(changes), _rationale(feedback, changes, terms), _summary(changes)
+        )
+
+
+def _weights(feedback: Feedback, truth: Sequence[Sequence[str]]) -> Floats:
+    """Each label weighs the same, unless the objective or a missed floor leans on it."""
+    if feedback.brief.axis.takes_several:
+        return np.ones(len(truth))
+    objective = feedback.brief.objective
+    sizes = Counter(own[0] for own in truth)
+    weights = {label: len(truth) / len(sizes) / size for label, size in sizes.items()}
+    missed = [f for f, rate in objective.reached(feedback.counts).items() if rate < f.least]
+    for label, rate in [(f.label, f.rate) for f in missed] or [(objective.label, objective.name)]:
+        if label in weights:
+            weights[label] *= {"recall": _EMPHASIS, "precision": 1 / _EMPHASIS}.get(rate, 1)
+    return np.array([weights[own[0]] for own in truth])
+
+
+def _rationale(feedback: Feedback, changes: Changes, terms: Mapping[str, Mapping[str, int]]) -> str:
+    confusions = [
+        f"{pair.replace('->', ' read as ')} ({n})" for pair, n in feedback.confusions.items()
+    ]
+    sentences = [f"The largest confusions on A were {listing(confusions[:_NAMED])}."]
+    uses = [
+        f"“{added[0]}” is in {terms[label][added[0]]} rows of {label}"
+        for label, added in changes.added.items()
+    ]
+    if uses:
+        sentences.append(
+            "Each new term is common in its label's rows and helped most on all of A: "
+            f"{listing(uses[:_NAMED])}."
+        )
+    if harmful := [f"“{cues[0]}” from {label}" for label, cues in changes.removed.items()]:
+        sentences.append(f"It drops {listing(harmful, _NAMED)}, since A is read better without.")
+    return " ".join(sentences)
+
+
+def _summary(changes: Changes) -> str:
+    added, removed = (sum(map(len, side.values())) for side in (changes.added, changes.removed))
+    labels = listing(list(changes.added or changes.removed), _NAMED + 2)
+    if not added:
+        return f"Dropped {count(removed, 'misleading cue')} from {labels}"
+    dropped = f", and dropped {count(removed, 'misleading cue')}" if removed else ""
+    return f"Added {count(added, 'term')} to {labels}{dropped}"
