@@ -1,19 +1,23 @@
 """`python -m benchmarks.search defaults` chooses on validation rows; `compare` then reads C."""
 
+import tempfile
 from math import inf
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from benchmarks.search.small_tasks import small_tasks
 from benchmarks.search.summary import Traces, mean_and_interval, plot, print_table, table_row
 from benchmarks.search.trial import Trial
 
-TASKS = ["defense-news-public=10", "banking77=3"]
-OURS, SINGLE, PLAIN = "loop-replay", "loop-replay, one candidate", "Plain loop"
-GEPA, MATCHED = "GEPA", "GEPA, large minibatch"
-PLAIN_FAILURES = 15
+TASKS = ["defense-news=10", "defense-news-public=10", "banking77=2"]
+OURS, LEAN = "loop-replay", "loop-replay, lean"
+GEPA, GEPA_ALL_OF_A = "GEPA", "GEPA, proposer reads all of A"
+# The flags that docs/search.md advises where calls are dear.
+LEAN_OPTIONS: dict[str, Any] = {"held_out": "end", "sample": 750, "max_iterations": 12}
+BUDGETS = (20_000, 30_000, 40_000, 60_000, 80_000, 120_000)
 HEADER = ["Gain (95% interval)", "B minus C", "Row evaluations", "Prompt characters"]
 
 app = typer.Typer(add_completion=False)
@@ -21,22 +25,21 @@ Tasks = Annotated[list[str], typer.Option("--task", metavar="TASK=SEEDS")]
 TokenBudget = Annotated[int, typer.Option(help="For each run, on a paid model.")]
 
 
-def trials(task: str, model: str, validation: bool, token_budget: int) -> list[Trial]:
-    name, _, seeds = task.rpartition("=")
-    return [Trial(name, seed, model, validation, token_budget) for seed in range(int(seeds))]
-
-
 @app.command()
-def defaults(tasks: Tasks = TASKS, model: str = "local", token_budget: TokenBudget = 10**7) -> None:
-    """Each policy and number of candidates. The test files are never read."""
-    for task in tasks:
-        rows = []
-        for candidates in (1, 4):
-            for policy in ("last", "best", "pareto"):
-                seeded = trials(task, model, True, token_budget)
-                traces = [trial.run(policy=policy, candidates=candidates) for trial in seeded]
-                rows.append(table_row(f"{policy}, {candidates}", traces, [inf] * len(traces)))
-        print_table(f"{task}, validation rows", ["Policy, candidates", *HEADER], rows)
+def defaults(seeds: int = 5, model: str = "local", token_budget: TokenBudget = 10**7) -> None:
+    """Search settings on a suite of small tasks. No test file is read."""
+    arms = [("last", 1), ("best", 1), ("last", 4)]
+    gains: dict[str, list[float]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for task in small_tasks(Path(folder)):
+            seeded = [Trial(task, seed, model, True, token_budget) for seed in range(seeds)]
+            gains[Path(task).name] = [
+                fmean(trial.run(policy=policy, candidates=n).gain(inf) for trial in seeded)
+                for policy, n in arms
+            ]
+    gains["Mean"] = [*map(fmean, zip(*gains.values(), strict=True))]
+    rows = [[name, *(f"{gain:+.3f}" for gain in own)] for name, own in gains.items()]
+    print_table("Validation rows", ["Task", *(f"`{policy}`, {n}" for policy, n in arms)], rows)
 
 
 @app.command()
@@ -47,44 +50,41 @@ def compare(
     validation: Annotated[bool, typer.Option(help="Leave the test files unread.")] = False,
     chart: Annotated[Path | None, typer.Option(help="Write the chart to this HTML file.")] = None,
 ) -> None:
-    """The defaults against the plain loop, and against GEPA at equal and double budget."""
+    """The defaults and the lean flags against GEPA, which gets as many evaluations as the defaults."""
     from benchmarks.search.gepa_peer import run_gepa
 
     results: dict[str, Traces] = {}
     for task in tasks:
-        seeded = trials(task, model, validation, token_budget)
+        name, _, seeds = task.rpartition("=")
+        seeded = [Trial(name, seed, model, validation, token_budget) for seed in range(int(seeds))]
         ours = [trial.run() for trial in seeded]
-        traces = {
-            OURS: ours,
-            SINGLE: [trial.run(candidates=1) for trial in seeded],
-            PLAIN: [trial.run(PLAIN_FAILURES, policy="last", candidates=1) for trial in seeded],
-        }
-        for name in (GEPA, MATCHED):
-            traces[name] = [
-                run_gepa(trial, 2 * trace.evaluations, matched=name == MATCHED)
-                for trial, trace in zip(seeded, ours, strict=True)
+        traces = {OURS: ours, LEAN: [trial.run(**LEAN_OPTIONS) for trial in seeded]}
+        for peer in (GEPA, GEPA_ALL_OF_A):
+            traces[peer] = [
+                run_gepa(trial, own.evaluations, reads_all_of_a=peer == GEPA_ALL_OF_A)
+                for trial, own in zip(seeded, ours, strict=True)
             ]
         _print_comparison(f"{task}{', validation rows' * validation}", traces)
-        results[seeded[0].task] = traces
+        results[name] = traces
     if chart:
-        plot(results, OURS, chart)
+        plot(results, chart)
 
 
 def _print_comparison(title: str, traces: Traces) -> None:
     ours, rows = traces[OURS], []
-    arms = [(name, inf) for name in (OURS, SINGLE, PLAIN)]
-    arms += [(name, multiple) for name in (GEPA, MATCHED) for multiple in (1, 2)]
-    for name, multiple in arms:
-        budgets = [multiple * trace.evaluations for trace in ours]
-        leads = [
-            own.gain(inf) - other.gain(budget)
-            for own, other, budget in zip(ours, traces[name], budgets, strict=True)
-        ]
-        label = name + {1: ", equal budget", 2: ", double budget", inf: ""}[multiple]
+    for name, own in traces.items():
+        leads = [one.gain(inf) - other.gain(inf) for one, other in zip(ours, own, strict=True)]
         lead = "" if name == OURS else mean_and_interval(leads)
-        rows.append([*table_row(label, traces[name], budgets), lead])
+        rows.append([*table_row(name, own), lead])
     baseline = fmean(trace.points[0].c for trace in ours)
     print_table(f"{title}, from {baseline:.3f}", ["Method", *HEADER, "loop-replay's lead"], rows)
+    if ours[0].evaluations > BUDGETS[0]:
+        by_budget = [
+            [name, *(f"{fmean(trace.gain(budget) for trace in own):+.3f}" for budget in BUDGETS)]
+            for name, own in traces.items()
+        ]
+        print_table("By row evaluations", ["Method", *(f"{n:,}" for n in BUDGETS)], by_budget)
 
 
-app()
+if __name__ == "__main__":
+    app()

@@ -7,40 +7,35 @@ from typing import Any
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
-from benchmarks.search.trial import Point, Trace, Trial
-from loop.metrics.classification import macro_f1
-from loop.models.budget import Meter
-from loop.optimize.equipment import Equipment
-from loop.optimize.feedback import Feedback, sample_failures
+from benchmarks.search.trial import Point, Trace, Trial, score
+from loop.models.model import Connections
+from loop.optimize.feedback import Feedback
 from loop.optimize.guards import Guards
-from loop.optimize.plan import Plan
+from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposal
-from loop.optimize.settings import Settings
-from loop.runlog.derived import confusion_stats
-from loop.runlog.records import Row, Split
+from loop.optimize.proposers.sources import ProposerContext
+from loop.runlog.derived import truth_of
+from loop.runlog.items import Item
+from loop.runlog.records import Row
 
 
 class Adapter:
-    def __init__(self, plan: Plan, equipment: Equipment) -> None:
+    def __init__(self, plan: RunPlan, connections: Connections, reads_all_of_a: bool) -> None:
+        self.classifier = plan.model.classifier(plan.call_format, connections)
         self._plan = plan
-        self._classifier = equipment.classifier(plan.metadata.model, plan.labels, None)
-        self._proposer = equipment.proposer(plan.proposer)
-        self._guards = Guards.of(plan.metadata, plan.constraints)
+        self._reads_all_of_a = reads_all_of_a
+        self._proposer = plan.proposer.open(ProposerContext(connections, 0, [], lambda _: None))
+        self._guards = Guards.of(plan.metadata)
+        self._parents: set[str] = set()
         self._draws = 0
-
-    def answers(self, prompt: str, rows: Sequence[Row]) -> list[str | None]:
-        given = self._classifier.classify(prompt, [row.text for row in rows])
-        return [answer[self._plan.axis] for answer in given]
-
-    def score(self, prompt: str, split: Split) -> float:
-        rows = self._plan.rows[split]
-        return macro_f1(self._truth(rows), self.answers(prompt, rows))
 
     def evaluate(
         self, batch: list[Row], candidate: dict[str, str], capture_traces: bool = False
     ) -> Any:
-        answers = self.answers(candidate["prompt"], batch)
-        scores = [float(a == b) for a, b in zip(answers, self._truth(batch), strict=True)]
+        axis = self._plan.axis
+        given = self.classifier.classify(candidate["prompt"], [Item.of(row) for row in batch])
+        answers = [answer.labels[axis.name] for answer in given]
+        scores = list(map(float, map(axis.is_right, truth_of(batch, axis), answers)))
         traces = list(zip(batch, answers, strict=True)) if capture_traces else None
         return EvaluationBatch(outputs=answers, scores=scores, trajectories=traces)
 
@@ -55,26 +50,26 @@ class Adapter:
         reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]],
         components_to_update: list[str],
     ) -> dict[str, str]:
-        """The proposer reads every failure in the minibatch, and gets the loop's retries."""
+        """The proposer reads the whole minibatch, and gets the loop's retries."""
         plan, parent = self._plan, candidate["prompt"]
         rows = [entry["row"] for entry in reflective_dataset["prompt"]]
         answers = [entry["answer"] for entry in reflective_dataset["prompt"]]
-        confusions = confusion_stats(self._truth(rows), answers)
-        feedback = Feedback(parent, plan.axis, plan.labels, [], confusions, plan.constraints)
-        for _ in range(plan.attempts):
+        feedback = Feedback.of(replace(plan.brief, a_rows=rows), parent, answers)
+        if self._reads_all_of_a:
+            feedback = replace(feedback, brief=plan.brief)
+        reasons = ["an edit of this prompt was already tried"] * (parent in self._parents)
+        self._parents.add(parent)
+        for _ in range(plan.metadata.proposal_attempts or 1):
             self._draws += 1
-            failures = sample_failures(rows, plan.axis, answers, len(rows), self._draws)
-            feedback = replace(feedback, failures=failures, draw=self._draws)
-            (outcome,) = self._proposer.propose([feedback])
+            asked = replace(feedback.sampled(len(rows), self._draws), rejections=reasons)
+            (outcome,) = self._proposer.propose([asked])
             if not isinstance(outcome, Proposal):
-                reason = outcome.reason
-            elif not (reason := self._guards.violation(parent, outcome.prompt, ()) or ""):
+                reasons = [outcome.reason]
+            elif violation := self._guards.violation(parent, outcome.prompt, ()):
+                reasons = [violation]
+            else:
                 return {"prompt": outcome.prompt}
-            feedback = replace(feedback, rejections=[reason])
-        return {"prompt": parent}
-
-    def _truth(self, rows: Sequence[Row]) -> list[str]:
-        return [row.labels[self._plan.axis] for row in rows]
+        return {}
 
 
 class _Silent:
@@ -82,30 +77,35 @@ class _Silent:
         pass
 
 
-def run_gepa(trial: Trial, budget: int, *, matched: bool) -> Trace:
-    """`matched` sizes the minibatch to hold as many failures as the loop's proposer reads."""
+def run_gepa(trial: Trial, budget: int, *, reads_all_of_a: bool) -> Trace:
+    """The minibatch is sized to hold as many failures as a request of the loop's quotes."""
     plan = trial.plan()
-    start, a_rows = plan.metadata.start_prompt, plan.rows["A"]
-    with Equipment(Settings(), plan.metadata.prices, Meter(trial.token_budget)) as equipment:
-        adapter: Any = Adapter(plan, equipment)
+    start, a_rows, b_rows = plan.metadata.start_prompt, plan.rows["A"], plan.rows["B"]
+    with trial.connections() as connections:
+        adapter: Any = Adapter(plan, connections, reads_all_of_a)
         wrong = len(a_rows) - sum(adapter.evaluate(a_rows, {"prompt": start}).scores)
-        minibatch = min(len(a_rows), round(plan.feedback_rows * len(a_rows) / max(1, wrong)))
+        minibatch = round(plan.brief.failures_shown * len(a_rows) / max(1, wrong))
+        # `cache_evaluation` stays off, its default: it hands training scores back as validation's.
         result: Any = optimize(
             seed_candidate={"prompt": start},
             trainset=a_rows,
-            valset=plan.rows["B"],
+            valset=b_rows,
             adapter=adapter,
-            reflection_minibatch_size=minibatch if matched else None,
+            reflection_minibatch_size=min(len(a_rows), minibatch),
             max_metric_calls=budget,
-            cache_evaluation=True,
             track_best_outputs=False,
             logger=_Silent(),
             seed=trial.seed,
         )
-        # Scored here for the comparison, at no charge to GEPA's budget.
         prompts = [candidate["prompt"] for candidate in result.candidates]
+        # GEPA's count for a candidate leaves out that candidate's own pass over B.
         points = [
-            Point(spent, adapter.score(prompt, "B"), adapter.score(prompt, "C"), len(prompt))
-            for spent, prompt in zip(result.discovery_eval_counts, prompts, strict=True)
+            Point(
+                found_at + len(b_rows),
+                score(plan, adapter.classifier, prompt, "B"),
+                score(plan, adapter.classifier, prompt, "C"),
+                len(prompt),
+            )
+            for found_at, prompt in zip(result.discovery_eval_counts, prompts, strict=True)
         ]
     return Trace(points, result.total_metric_calls)

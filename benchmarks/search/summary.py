@@ -1,6 +1,7 @@
 """Means over seeds, with their intervals, as Markdown tables and a chart."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -21,14 +22,13 @@ def mean_and_interval(values: Sequence[float]) -> str:
     return f"{mean:+.3f} ({mean - reach:+.3f} to {mean + reach:+.3f})"
 
 
-def table_row(name: str, traces: Sequence[Trace], budgets: Sequence[float]) -> list[str]:
-    pairs = list(zip(traces, budgets, strict=True))
-    chosen = [trace.chosen(budget) for trace, budget in pairs]
+def table_row(name: str, traces: Sequence[Trace]) -> list[str]:
+    chosen = [trace.chosen(inf) for trace in traces]
     return [
         name,
-        mean_and_interval([trace.gain(budget) for trace, budget in pairs]),
+        mean_and_interval([trace.gain(inf) for trace in traces]),
         f"{fmean(point.b - point.c for point in chosen):+.3f}",
-        f"{fmean(min(trace.evaluations, budget) for trace, budget in pairs):,.0f}",
+        f"{fmean(trace.evaluations for trace in traces):,.0f}",
         f"{fmean(point.length for point in chosen):,.0f}",
     ]
 
@@ -39,7 +39,7 @@ def print_table(title: str, header: list[str], rows: Sequence[list[str]]) -> Non
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def plot(results: Mapping[str, Traces], ours: str, out: Path) -> None:
+def plot(results: Mapping[str, Traces], out: Path) -> None:
     """Mean gain against budget, a panel per task, as a self-contained page."""
     from plotly.subplots import make_subplots
 
@@ -47,12 +47,11 @@ def plot(results: Mapping[str, Traces], ours: str, out: Path) -> None:
     styles = [
         ("#1f5fa8", "solid"),
         ("#6fa3d8", "longdash"),
-        ("#555", "dot"),
         ("#b8541a", "dash"),
         ("#7a4b9c", "dashdot"),
     ]
     for column, by_method in enumerate(results.values(), 1):
-        most = 2 * fmean(trace.evaluations for trace in by_method[ours])
+        most = max(trace.evaluations for traces in by_method.values() for trace in traces)
         budgets = [most * step / 60 for step in range(61)]
         for (name, traces), (colour, dash) in zip(by_method.items(), styles, strict=True):
             shown = [b for b in budgets if b <= max(t.evaluations for t in traces) + most / 60]
@@ -69,6 +68,6 @@ def plot(results: Mapping[str, Traces], ours: str, out: Path) -> None:
     figure.update_xaxes(title="Row evaluations")
     figure.update_yaxes(title="Mean gain in macro-F1 on C", col=1)
     legend = {"orientation": "h", "y": -0.22}
-    figure.update_layout(template="simple_white", width=1000, height=440, legend=legend)
+    figure.update_layout(template="simple_white", width=1200, height=440, legend=legend)
     figure.update_layout(margin={"t": 40, "r": 20})
     figure.write_html(out, config={"displayModeBar": False})

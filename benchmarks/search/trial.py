@@ -6,11 +6,19 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from loop.optimize.observer import Observer
-from loop.optimize.plan import Plan
-from loop.optimize.settings import parse_settings
-from loop.optimize.start import plan_run, start_run
+from loop.events import Watch
+from loop.models.budget import Meter
+from loop.models.classifier import Classifier
+from loop.models.model import Connections
+from loop.models.resolution import resolve_model
+from loop.optimize.opening import Start, open_run
+from loop.optimize.plan import RunPlan, plan_run
+from loop.optimize.proposers.sources import resolve_proposer
+from loop.optimize.settings import Settings
+from loop.runlog.derived import truth_of
+from loop.runlog.items import Item
 from loop.runlog.reader import read_log
+from loop.runlog.records import Split
 from loop.task.load import split_task
 from loop.task.spec import find_task, read_spec
 
@@ -41,33 +49,55 @@ class Trace:
 
 @dataclass(frozen=True)
 class Trial:
-    task: str
+    task: str | Path
     seed: int
     model: str
     validation: bool
     """Leaves the test file unread, and carves a stand-in for C from the train file."""
     token_budget: int
 
-    def plan(self, **options: Any) -> Plan:
+    def plan(self, settings: Settings | None = None) -> RunPlan:
         folder = find_task(self.task)
         spec = read_spec(folder)
         if self.validation:
             spec = spec.model_copy(update={"data": spec.data.model_copy(update={"test": None})})
-        settings = parse_settings(seed=self.seed, token_budget=self.token_budget, **options)
-        return plan_run(split_task(folder, spec, self.seed), self.model, None, settings)
+        model, task = resolve_model(self.model), split_task(folder, spec, self.seed)
+        return plan_run(task, model, resolve_proposer(None, model), settings or self._settings())
 
-    def run(self, feedback_rows: int | None = None, **options: Any) -> Trace:
+    def connections(self) -> Connections:
+        return Connections(Meter(self.token_budget))
+
+    def run(self, **options: Any) -> Trace:
         """Every row is counted, the races and the report-only passes over C included."""
-        plan = self.plan(**options)
-        if feedback_rows:
-            plan = Plan.of(plan.metadata.model_copy(update={"feedback_rows": feedback_rows}))
+        settings = self._settings(**options)
+        plan = self.plan(settings)
         with tempfile.TemporaryDirectory() as folder:
-            out = Path(folder, "run.jsonl")
-            start_run(plan, parse_settings(**options), out, None, Observer())
+            open_run(out := Path(folder, "run.jsonl"), plan, settings, Watch(), Start())
             steps = read_log(out).iterations
-        spent = list(accumulate(step.row_evaluations or 0 for step in steps))
+        # A run that stopped at any point would still have to score its winner on C.
+        at_the_end = len(plan.rows["C"]) if settings.held_out == "end" else 0
+        spent = [at_the_end + n for n in accumulate(step.row_evaluations or 0 for step in steps)]
+        with self.connections() as connections:
+            classifier = plan.model.classifier(plan.call_format, connections)
+            on_c = [
+                step.scores["C"].objective
+                if "C" in step.scores
+                else score(plan, classifier, step.prompt, "C")
+                for step in steps
+            ]
         points = [
-            Point(total, step.scores["B"].macro_f1, step.scores["C"].macro_f1, len(step.prompt))
-            for total, step in zip(spent, steps, strict=True)
+            Point(total, step.scores["B"].objective, c, len(step.prompt))
+            for total, step, c in zip(spent, steps, on_c, strict=True)
         ]
         return Trace(points, spent[-1])
+
+    def _settings(self, **options: Any) -> Settings:
+        return Settings.parse(seed=self.seed, token_budget=self.token_budget, **options)
+
+
+def score(plan: RunPlan, classifier: Classifier, prompt: str, split: Split) -> float:
+    """For the comparison alone, at no charge to either method's budget."""
+    rows = plan.rows[split]
+    answers = classifier.classify(prompt, [Item.of(row) for row in rows])
+    given = [answer.labels[plan.axis.name] for answer in answers]
+    return plan.objective.score(truth_of(rows, plan.axis), given)
