@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.made_up_runs import MadeUpRun
 
-DEFAULT_RUN = Path(__file__).parent.parent / "runs" / "example.jsonl"
+DEFAULT_RUN = Path(__file__).parent.parent / "runs" / "showcase.jsonl"
 
 
 def seconds_for(module: str, *arguments: object, repeats: int = 3) -> float:

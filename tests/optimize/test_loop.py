@@ -10,7 +10,7 @@ from tests.fake_api import Says, proposal
 from tests.tickets import CUES, PROMPT, decisions, make_task, ticket_rows
 
 POLICIES = ["last", "best", "pareto"]
-RECORDED = Path(__file__).parents[2] / "runs" / "example.jsonl"
+SHOWCASE = Path(__file__).parents[2] / "runs" / "showcase.jsonl"
 
 
 @pytest.fixture
@@ -28,18 +28,22 @@ def proposing(api, reply):
     api.script = lambda call: reply(call) if call.is_proposal else None
 
 
-def test_the_default_task_repeats_the_recorded_run(run):
+def test_the_default_run_is_keyless_and_says_so(run):
     log = run("defense-news", "local")
-    recorded = read_log(RECORDED).iterations
-    assert [(s.parent, s.prompt, s.scores) for s in log.iterations] == [
-        (s.parent, s.prompt, s.scores) for s in recorded
-    ]
-    assert len(log.iterations) >= 3
-    assert log.summary.done_signal in ("threshold", "plateau", "budget_iterations")
+    assert log.best > 0
     assert all(0 < len(step.failures_read) <= 15 for step in log.iterations[1:])
     assert all(step.region_guardrail for step in log.iterations)
     assert "embedding model" in log.metadata.model_note
-    assert "phrase-mining proposer, not a language model" in log.metadata.model_note
+    assert "mines terms from A, not a language model" in log.metadata.model_note
+
+
+def test_the_showcase_verifies_and_its_proposals_score_the_same_again(run):
+    recorded, report = read_log(SHOWCASE), loop.report(SHOWCASE)
+    assert (report.verification.mismatch, report.verification.unchecked) == (None, [])
+    assert report.audit.leaks == [] and recorded.metadata.proposer_route == "agent"
+    edits = iter(recorded.iterations[1:])
+    again = run("defense-news", "local", proposer=lambda _: (next(edits).prompt, "", ""))
+    assert [s.predictions for s in again.iterations] == [s.predictions for s in recorded.iterations]
 
 
 def test_a_seed_fixes_every_decision(run):
