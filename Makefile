@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+TOOLS := .venv/.tools
+PIP := $(BIN)/python -m pip install --quiet --prefer-binary
 # Tests and benchmarks share few cores, where threads of linear algebra only wait for each other.
 ONE_THREAD := OPENBLAS_NUM_THREADS=1
-BENCHMARKS ?= run_time scale throughput bill report calibration site admission
+BENCHMARKS ?= run_time scale throughput bill oversized report calibration site admission \
+	audit resolve request_log hooks
+
+# The newest releases that have wheels for Intel Macs and macOS 13.
+HELD_BACK := 'onnxruntime<1.24' 'cryptography<49'
+# No one release of these installs on every platform and patch of Python that we support.
+UNPINNED := llvmlite|numba|soupsieve
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install run site serve test lint docs lock bench bench-search clean
+.PHONY: help install tools run site serve test lint docs lock bench bench-search fuzz clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -17,7 +25,13 @@ install: $(INSTALLED) ## Create .venv from the lock file
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev,bench]'
+	$(PIP) --constraint requirements.lock --editable '.[openai]'
+	@touch $@
+
+tools: $(TOOLS) ## Add what the tests, the linters and the benchmarks need
+
+$(TOOLS): $(INSTALLED)
+	$(PIP) --constraint requirements.lock --editable '.[dev,bench]'
 	@touch $@
 
 run: install ## Run the loop. Takes TASK=, MODEL= and ARGS=
@@ -29,31 +43,35 @@ site: install ## Build public/ from the logs in runs/
 serve: install ## Preview the site, rebuilding as logs grow
 	$(BIN)/loop-site serve
 
-test: install ## Run the tests
+test: tools ## Run the tests
 	$(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-lint: install ## Check style, types and the direction of imports
+lint: tools ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-docs: install ## Regenerate the command reference and the log's JSON Schema
+docs: tools ## Regenerate the command reference and the log's JSON Schema
 	$(BIN)/python -m tests.commands.reference
 	$(BIN)/python -m loop.runlog.schema > docs/log-format.schema.json
 
 lock: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev,bench]'
-	$(BIN)/python -m pip freeze --exclude-editable > requirements.lock
+	$(PIP) --editable '.[dev,bench]' $(HELD_BACK)
+	$(BIN)/python -m pip freeze --exclude-editable | grep -v -E '^($(UNPINNED))==' \
+		| sed -E '/^onnxruntime==/s/$$/; python_version < "3.14"/' > requirements.lock
 
-bench: install ## Measure speed and memory against their targets
+bench: tools ## Measure speed and memory against their targets
 	@missed=; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \
 	done; test -z "$$missed" || { echo "Missed:$$missed"; exit 1; }
 
-bench-search: install ## Compare the search with GEPA and the plain loop. Takes ARGS=
+bench-search: tools ## Compare the search with GEPA. Takes ARGS=
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.search compare $(ARGS)
 
+fuzz: tools ## Feed each parser damaged input for ten minutes. Takes ARGS=
+	$(BIN)/python -m fuzz $(ARGS)
+
 clean: ## Remove .venv and the tools' caches. Logs and the built site stay
-	rm -rf .venv node_modules dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	rm -rf .venv node_modules build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
