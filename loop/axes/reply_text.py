@@ -65,7 +65,7 @@ def bare_answer(reply: str, axis: Axis) -> Value | None:
     A label inside a sentence is not read: "this is not about billing" names one too.
     """
     text = _FENCE.sub("", after_thinking(reply)).strip()
-    if not text or not _is_text(text):
+    if not text or text.startswith("{") or not _is_text(text):
         return None
     if (whole := _stated(text, axis)) is not None:
         return whole

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 from loop.cli import agents, code_audit, decide, evals, pins, report, request_log, run, task
 from loop.cli.console import warn
 from loop.errors import LoopError
+from loop.redaction import redact
 
 # A command that is named in no stage is listed under the last.
 _STAGES = {
@@ -87,5 +88,5 @@ def main() -> None:
     try:
         app(prog_name="loop")
     except (LoopError, OSError) as error:
-        warn(f"error: {error}")
+        warn(redact(f"error: {error}"))
         sys.exit(1)

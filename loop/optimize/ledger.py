@@ -6,6 +6,7 @@ from typing import Any
 from loop.metrics.objective import tidy
 from loop.models.budget import Amount, BudgetReached, likely_input_tokens, worst_case
 from loop.models.cache import ReplyCache
+from loop.models.language import as_counted
 from loop.models.model import Connections
 from loop.models.prices import cost_of
 from loop.models.providers.protocol import THINKING_ROOM
@@ -50,7 +51,8 @@ class Ledger:
         if plan.metadata.held_out != "end" or not plan.model.is_metered:
             return
         longest = max(prompt, *(step.prompt for step in logged), key=len)
-        requests = [plan.call_format.request(longest, Item.of(row)) for row in plan.rows["C"]]
+        plain = (plan.call_format.request(longest, Item.of(row)) for row in plan.rows["C"])
+        requests = [as_counted(plan.model, request) for request in plain]
         baseline = logged[0].usage or Usage()
         answer = (
             baseline.output_tokens / baseline.calls if baseline.calls else requests[0].max_tokens

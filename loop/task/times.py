@@ -41,7 +41,7 @@ def _timestamp(row: SourceRow, column: str, day_first: bool) -> float:
     # The parser would turn 2026-03-04 round too.
     swapped = day_first and bool(_DAY_AND_MONTH.match(row.time))
     try:
-        moment = parser.parse(row.time, datetime(2000, 1, 1), dayfirst=swapped)
+        moment = parser.parse(row.time, default=datetime(2000, 1, 1), dayfirst=swapped)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, ArithmeticError):
         raise LoopError(

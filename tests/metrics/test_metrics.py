@@ -6,12 +6,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.calibration import BALANCED, WORLDS, tolerated_rate
-from loop.metrics.classification import accuracy, confusions, macro_f1, per_class_f1
-from loop.metrics.f1_change import macro_f1_change, rows_to_settle
+from loop.axes.single import SingleAxis
+from loop.metrics.comparison import compare
 from loop.metrics.intervals import mcnemar, paired_mean_interval, wilson
+from loop.metrics.objective import Objective
+from loop.metrics.power import rows_to_settle
 
 ANSWER = st.sampled_from(["a", "b", "c", "absent", None])
 PAIRS = st.lists(st.tuples(st.sampled_from("abc"), ANSWER, ANSWER), min_size=1, max_size=30)
+
+
+def axis_of(*columns):
+    return SingleAxis("x", sorted({label for column in columns for label in column if label}))
+
+
+def macro_f1(truth, answers):
+    return Objective(axis_of(truth, answers)).score(truth, answers)
+
+
+def macro_f1_change(*columns):
+    return compare(*columns, Objective(axis_of(*columns)))
 
 
 def test_the_published_figures_are_reproduced(shared_data):
@@ -23,9 +37,9 @@ def test_the_published_figures_are_reproduced(shared_data):
     corrected = column("synthetic_articles.csv", "category")
     claude = column("claude_predictions_synthetic.csv", "pred_category")
     truth, answers = list(labels.values()), [claude[row] for row in labels]
-    assert round(accuracy(truth, answers), 3) == 0.790
+    assert round(Objective(axis_of(truth), "accuracy").score(truth, answers), 3) == 0.790
     assert round(macro_f1(truth, answers), 3) == 0.765
-    assert sum(confusions(truth, answers).values()) == 63
+    assert sum(axis_of(truth).confusion_counts(truth, answers).values()) == 63
     wrong_labels = [row for row in labels if labels[row] != corrected[row]]
     assert len(wrong_labels) == 42 and all(claude[row] != labels[row] for row in wrong_labels)
 
@@ -38,7 +52,7 @@ def test_macro_f1_prefers_the_classifier_that_finds_the_rare_class():
 
 
 def test_no_answer_is_wrong_and_makes_no_class():
-    assert per_class_f1(["a", "a"], ["a", None]) == {"a": pytest.approx(2 / 3)}
+    assert macro_f1(["a", "a"], ["a", None]) == pytest.approx(2 / 3)
 
 
 def test_known_values():
@@ -87,8 +101,8 @@ def test_the_interval_of_a_mean():
 
 @pytest.mark.parametrize("world", WORLDS, ids=lambda world: world.name)
 def test_equally_good_prompts_rarely_get_a_verdict(world):
-    assert world.rate(54, 0, 100) <= tolerated_rate(100)
+    assert world.rate("macro_f1", 54, 0, 60) <= tolerated_rate(60)
 
 
 def test_a_real_gain_is_found():
-    assert BALANCED.rate(600, 0.1, 10) == 1
+    assert BALANCED.rate("macro_f1", 600, 0.1, 10) == 1

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loop.models.call_format import CallFormat
+from loop.runlog.setup import ClassifierSetup
+
+LABELS = ["spam", "not_spam", "7"]
+
+
+def reading(reply_format="schema", **axis):
+    settings = {"role": "primary", "labels": LABELS} | axis
+    call_format = CallFormat(ClassifierSetup(axes={"x": settings}, reply={"format": reply_format}))
+    return lambda *reply: call_format.read(*reply).labels["x"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ('```json\n{"x": "SPAM"}\n```', "spam"),
+        ('Sure! Here it is {as asked}:\n```json\n{"x": "spam"}\n```\nAnything else?', "spam"),
+        ('<think>{"x": "7"}</think>\n{"x": "spam"}', "spam"),
+        ('maybe {"x": "7"} then\n</think>\n\n{"x": "spam"}', "spam"),
+        ('{"why": "it says </think>", "x": "spam"}', "spam"),
+        ('[{"x": "spam"}]', "spam"),
+        ('{"x": 7}', "7"),
+        ('{"x": 7.0}', "7"),
+        ("spam", "spam"),
+        ("Not spam.", "not_spam"),
+        ('"not-spam"', "not_spam"),
+        ("**Label:** spam", "spam"),
+        ("The answer is not spam.", "not_spam"),
+        ("hmm\n</think>\nspam", "spam"),
+        ("It offers a prize.\n\nSpam", "spam"),
+        ("spam or not spam", None),
+        ("spam\nnot spam", None),
+        ("This is hardly spam", None),
+        ("-7", None),
+        ('<think>{"x": "spam"}', None),
+        ('{"x": ["spam"]}', None),
+        ('{"x": "spam', None),
+        ('{"y": {"x": "spam"}, "z": ', None),
+        ('{"x": "spam", "why": "\\ud83d"}', None),
+        ('{"x":' * 100_000, None),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_reply_is_read_as_models_write_it_and_never_guessed(reply, label):
+    assert reading()(reply) == label
+
+
+def test_a_reply_that_was_cut_off_answers_only_with_a_whole_object():
+    assert reading()('{"x": "spam"}   ', "truncated") == "spam"
+    assert reading()("spam", "truncated") is None
+    assert reading("text", reply_pattern=r"is (\w+)")("it is spam, or", "truncated") is None
+
+
+def test_a_pattern_takes_its_last_match_and_a_field_its_path():
+    by_pattern = reading("text", reply_pattern=r"Verdict: (\w+)")
+    assert by_pattern("Verdict: spam? No. Verdict: not_spam") == "not_spam"
+    assert by_pattern("spam") is None
+    assert reading("json", reply_field="all.0.x")('{"all": [{"x": "spam"}]}') == "spam"
+
+
+@pytest.mark.parametrize(
+    ("reply", "labels"),
+    [
+        ('{"x": ["7", "Spam", "spam"]}', ["spam", "7"]),
+        ('{"x": []}', []),
+        ("spam, 7", ["spam", "7"]),
+        ("None.", []),
+        ('{"x": ["spam", "eggs"]}', None),
+        ("", None),
+    ],
+)
+def test_several_labels_are_a_set(reply, labels):
+    assert reading(kind="multi")(reply) == labels
+
+
+@given(st.text(), st.sampled_from(LABELS))
+def test_whatever_is_thought_first_the_answer_is_read(thought, label):
+    assert reading()(f"<think>{json.dumps(thought)}</think>{json.dumps({'x': label})}") == label
+    assert reading()(thought) in (None, *LABELS)
