@@ -70,9 +70,8 @@ def tolerated_rate(runs: int) -> float:
 def main(runs: int = NULL_RUNS) -> int:
     """Each rate pools the sizes, so that it rests on three times the runs."""
     pooled, worst = runs * len(SIZES), 0.0
-    print(
-        f"False verdicts in {pooled} runs, at n = {SIZES} (target: 5%, up to {tolerated_rate(pooled):.1%} by chance)"
-    )
+    limit = tolerated_rate(pooled)
+    print(f"False verdicts in {pooled} runs at n = {SIZES} (target 5%; {limit:.1%} with chance)")
     print(f"  {'':18} {' | '.join(world.name for world in WORLDS)}")
     for measure in MEASURES:
         worlds = WORLDS if measure == DEFAULT_MEASURE else WORLDS[:-1]
@@ -86,7 +85,7 @@ def main(runs: int = NULL_RUNS) -> int:
         for gain in (0.05, 0.1, 0.2):
             powers = (f"{world.rate(DEFAULT_MEASURE, n, gain, POWER_RUNS):.0%}" for n in SIZES)
             print(f"  {world.name}, accuracy +{gain}: {', '.join(powers)}")
-    return int(worst > tolerated_rate(pooled))
+    return int(worst > limit)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def compare(
     validation: Annotated[bool, typer.Option(help="Leave the test files unread.")] = False,
     chart: Annotated[Path | None, typer.Option(help="Write the chart to this HTML file.")] = None,
 ) -> None:
-    """The defaults and the lean flags against GEPA, which gets as many evaluations as the defaults."""
+    """The defaults and the lean flags against GEPA, which gets the defaults' evaluations."""
     from benchmarks.search.gepa_peer import run_gepa
 
     results: dict[str, Traces] = {}
