@@ -1,50 +1,48 @@
 """Where each iteration stands in the drawing of a run that branched."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from site_builder.charts.chart import Timeline
 
-# Pixels.
-_LANE, _MOST_HEIGHT = 27, 66
-
 
 @dataclass(frozen=True)
 class Tree:
-    """Iterations run from left to right. The winner's line is on top, and branches hang below."""
+    """An edit stands right of its parent. The winner's line is the top row, and no lines cross."""
 
     timeline: Timeline
-    lanes: list[int]
+    depths: dict[int, int]
+    rows: dict[int, int]
 
     @property
-    def height(self) -> int:
-        return min(_MOST_HEIGHT, _LANE * max(self.lanes))
+    def last_depth(self) -> int:
+        return max(self.depths.values())
+
+    @property
+    def last_row(self) -> int:
+        return max(self.rows.values())
 
     def x(self, iteration: int) -> float:
         """In percent, as is `y`."""
-        return round(100 * iteration / self.timeline.last, 2)
+        return round(100 * self.depths[iteration] / self.last_depth, 2)
 
     def y(self, iteration: int) -> float:
-        return round(100 * self.lanes[iteration] / max(self.lanes), 2)
+        return round(100 * self.rows[iteration] / self.last_row, 2)
 
 
 def tree_of(timeline: Timeline) -> Tree | None:
     """`None` for a run in which each edit built on the one before."""
-    if all(parent == at for at, parent in enumerate(timeline.parents[1:])):
+    children = defaultdict(list)
+    for child, parent in enumerate(timeline.parents[1:], start=1):
+        children[parent].append(child)
+    if all(len(siblings) == 1 for siblings in children.values()):
         return None
-    branches: list[list[int]] = []
-    for at in timeline.discarded:
-        continued = next((b for b in branches if b[-1] == timeline.parents[at]), None)
-        if continued:
-            continued.append(at)
-        else:
-            branches.append([at])
-    lanes = [0] * len(timeline.parents)
-    taken_until: dict[int, int] = {}
-    for branch in branches:
-        lane = lanes[timeline.parents[branch[0]]] + 1
-        while taken_until.get(lane, 0) > branch[0]:
-            lane += 1
-        taken_until[lane] = branch[-1]
-        for at in branch:
-            lanes[at] = lane
-    return Tree(timeline, lanes)
+    depths, rows = {}, {}
+    waiting, row = [(0, 0)], 0
+    while waiting:
+        at, depth = waiting.pop()
+        depths[at], rows[at] = depth, row
+        row += not children[at]
+        kept_first = sorted(children[at], key=lambda child: child not in timeline.kept)
+        waiting += [(child, depth + 1) for child in reversed(kept_first)]
+    return Tree(timeline, depths, rows)

@@ -57,10 +57,7 @@
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => all(".drawn").forEach(draw));
 
   function moveCursors() {
-    for (const cursor of all(".cursor")) {
-      cursor.style.left = `${(100 * (player.current - low)) / width}%`;
-      cursor.textContent = player.current;
-    }
+    for (const cursor of all(".cursor")) cursor.style.left = `${(100 * (player.current - low)) / width}%`;
   }
   if (player) {
     document.addEventListener("iteration", moveCursors);

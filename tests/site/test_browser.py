@@ -119,12 +119,12 @@ def test_a_list_is_one_tab_stop_with_arrow_keys_inside(story, visit):
     )
     assert stops < 20
     page.locator("#next").focus()
-    for key in ("Tab", "ArrowRight"):
-        page.keyboard.press(key)
-    expect(page.get_by_label("Edit 1, built on 0")).to_be_focused()
     for key in ("Tab", "ArrowDown"):
         page.keyboard.press(key)
     expect(page.locator("#details-0 > summary")).to_be_focused()
+    for key in ("Tab", "ArrowRight"):
+        page.keyboard.press(key)
+    expect(page.get_by_label("Edit 1, built on 0")).to_be_focused()
     page.keyboard.press("Tab")
     expect(page.locator("#winner > summary")).to_be_focused()
     page.locator("#row-kind").focus()

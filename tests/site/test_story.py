@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from loop.evals.reports.page import load_run
+from site_builder.charts.chart import Timeline
+from site_builder.charts.tree import tree_of
 from tests.runlog.logs import EVAL_RUN, records_of, save
 from tests.site.runs import branching_run, text_of
 
@@ -25,6 +27,13 @@ def test_the_ending_says_why_the_last_prompt_lost(story):
     assert "Edit 3 won with the highest macro-F1 on B, 0.850" in ending
     assert "The last, edit 4, scored 0.800, a gap within noise" in ending
     assert "Edit 2 did better on C" in ending
+
+
+def test_the_tree_has_the_winners_line_on_top_and_a_row_for_each_branch():
+    tree = tree_of(Timeline(parents=[0, 0, 1, 1, 3, 0], kept=[0, 1, 3], summaries=[]))
+    places = [(tree.depths[at], tree.rows[at]) for at in range(6)]
+    assert places == [(0, 0), (1, 0), (2, 1), (2, 0), (3, 0), (1, 2)]
+    assert tree_of(Timeline(parents=[0, 0, 1], kept=[0, 1], summaries=[])) is None
 
 
 def test_a_clause_is_credited_only_to_an_ancestor(story):
