@@ -11,7 +11,7 @@ def missing_extra(name: str) -> str | None:
     """The end of a sentence that says how to install it, unless it is installed."""
     if all(map(find_spec, _MODULES[name])):
         return None
-    return f"needs the {name} extra: pip install 'loop-replay[{name}]'"
+    return f"needs the extra loop-replay[{name}]: in its checkout, run pip install '.[{name}]'"
 
 
 def require_extra(name: str) -> None:

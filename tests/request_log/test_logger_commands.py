@@ -160,7 +160,8 @@ def test_a_missing_extra_names_the_install_command(opt_in, monkeypatch):
     opt_in()
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     assert command("start").stderr == (
-        "error: this needs the request-log extra: pip install 'loop-replay[request-log]'\n"
+        "error: this needs the extra loop-replay[request-log]: "
+        "in its checkout, run pip install '.[request-log]'\n"
     )
 
 
