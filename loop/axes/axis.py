@@ -118,6 +118,7 @@ def listed(cell: str) -> list[str] | None:
     for text in (cell, cell.replace("'", '"')):
         try:
             items = json.loads(text, parse_int=str, parse_float=str)
+            json.dumps(items, ensure_ascii=False).encode()  # Half a surrogate pair is not text.
         except (ValueError, RecursionError):
             continue
         if all(isinstance(item, str) for item in items):

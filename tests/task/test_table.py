@@ -210,7 +210,7 @@ def test_a_file_that_is_not_unicode_gets_a_notice(read, monkeypatch):
 
 def test_a_log_is_not_taken_for_a_prompt():
     with pytest.raises(LoopError, match="loop export"):
-        text_files.read_prompt(Path(__file__).parents[2] / "runs" / "showcase.jsonl")
+        text_files.read_prompt(Path(__file__).parents[1] / "fixtures" / "log-1.jsonl")
 
 
 def rewritten(book, old, new, part="xl/worksheets/sheet1.xml"):

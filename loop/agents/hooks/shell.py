@@ -4,11 +4,14 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 _OPERATORS = "();|&<>`\n"
+# The lexer takes time with the square of a word's length.
+_LONGEST_LEXED = 50_000
 _HERE_DOCUMENT = r"(?s)(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*)\n(.*?)\n?^\t*\2$"
 # Words that only lead up to the program.
 _LEADERS = (
@@ -88,7 +91,7 @@ def _tokens(text: str) -> list[str]:
         re.sub(r"(?m)^[ \t]*#.*", "", text), posix=True, punctuation_chars=_OPERATORS
     )
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        return [*lexer]
-    except ValueError:
-        return re.findall(r"[;|&\n]+|[^\s;|&'\"]+", text)
+    if len(text) <= _LONGEST_LEXED:
+        with suppress(ValueError):
+            return [*lexer]
+    return re.findall(r"[;|&\n]+|[^\s;|&'\"]+", text)
