@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
@@ -18,4 +20,4 @@ def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
 def inert(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else str(value)
     is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
-    return f"'{text}" if is_formula else text
+    return f"'{text}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(text) else text

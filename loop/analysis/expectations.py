@@ -47,7 +47,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
         if isinstance(record, RunMetadata):
             found = _of_metadata(record)
         elif isinstance(record, Iteration):
-            yield line, _holds("type", not stopped, f"an iteration after the stop on {stopped}")
+            yield line, holds("type", not stopped, f"an iteration after the stop on {stopped}")
             history.append(record)
             stopped = record.done_signal
             found = _of_iteration(log, history, budgets)
@@ -63,7 +63,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
         yield from ((line, expectation) for expectation in found)
 
 
-def _holds(field: str, condition: bool, problem: str) -> Expectation:
+def holds(field: str, condition: bool, problem: str) -> Expectation:
     return Expectation(field, condition, True, problem)
 
 
@@ -72,7 +72,7 @@ def _of_metadata(metadata: RunMetadata) -> Iterator[Expectation]:
         logged, problem = metadata.split_hashes.get(split), f"is not the hash of rows.{split}"
         yield Expectation(f"split_hashes.{split}", logged, derived.split_hash(rows), problem)
     known = metadata.policy is None or metadata.policy in POLICIES
-    yield _holds("policy", known, "is not a policy that this version knows")
+    yield holds("policy", known, "is not a policy that this version knows")
 
 
 def _of_iteration(
@@ -86,14 +86,14 @@ def _of_iteration(
         yield Expectation("parent", step.parent, next_parent(metadata, history[:-1]))
     if log.dialect is not NATIVE:
         return
-    yield _holds("parent", parent is not None or step.iteration == 0, "an edit needs one")
+    yield holds("parent", parent is not None or step.iteration == 0, "an edit needs one")
     diff = derived.prompt_diff(parent.prompt, step.prompt) if parent else None
     problem = "is not the diff from the parent's prompt to this prompt"
     yield Expectation("prompt_diff", step.prompt_diff or None, diff or None, problem)
     is_alike = bool(step.predictions) == bool(history[0].predictions)
-    yield _holds("predictions", is_alike, "only some iterations have them")
+    yield holds("predictions", is_alike, "only some iterations have them")
     if metadata.held_out == "end" and step.iteration:
-        yield _holds("scores.C", "C" not in step.scores, "was to be scored only at the end")
+        yield holds("scores.C", "C" not in step.scores, "was to be scored only at the end")
     if step.predictions:
         yield from _of_answers(metadata, step, parent)
     if metadata.policy:
@@ -118,7 +118,7 @@ def _of_answers(
             and read.predicted_label == answer
             for row, answer in failures.get(read.id, ())
         )
-        yield _holds(f"failures_read.{index}", genuine, "is not a failure of the parent on A")
+        yield holds(f"failures_read.{index}", genuine, "is not a failure of the parent on A")
 
 
 def _of_predictions(
@@ -129,7 +129,7 @@ def _of_predictions(
         for name, answers in by_axis.items():
             given = [answer for answer in answers if answer is not None]
             is_known = name in axes and all(map(axes[name].holds, given))
-            yield _holds(
+            yield holds(
                 f"predictions.{split}.{name}", is_known, "holds an answer outside the labels"
             )
     blank = {
@@ -139,7 +139,7 @@ def _of_predictions(
         if answer is None
     }
     named = {(row.split, row.id) for row in unanswered}
-    yield _holds("unanswered", named <= blank, "names a row that has an answer")
+    yield holds("unanswered", named <= blank, "names a row that has an answer")
 
 
 def _failures(
@@ -161,16 +161,16 @@ def _of_prompt(log: RunLog, step: Iteration) -> Iterator[Expectation]:
     for name, axis in metadata.axes.items():
         if axis.frozen_block:
             kept = keeps_block(metadata.start_prompt, step.prompt, axis.frozen_block)
-            yield _holds("prompt", kept, f"does not keep the frozen block of {name}")
+            yield holds("prompt", kept, f"does not keep the frozen block of {name}")
     if metadata.prompt_is_message:
         kept = placeholders(step.prompt) == placeholders(metadata.start_prompt)
-        yield _holds("prompt", kept, "does not keep the start prompt's placeholders")
+        yield holds("prompt", kept, "does not keep the start prompt's placeholders")
     # Of several candidates, the winner may be a merge that nobody proposed.
     if metadata.blindness_is_declared and metadata.candidates == 1 and step.iteration:
         told = (
             p.revised_prompt for p in log.every(OutsideProposal) if p.iteration == step.iteration
         )
-        yield _holds("prompt", step.prompt in told, "is not among the logged proposals")
+        yield holds("prompt", step.prompt in told, "is not among the logged proposals")
 
 
 def _of_tokens(history: Sequence[Iteration]) -> Iterator[Expectation]:
@@ -184,7 +184,7 @@ def _of_summary(
 ) -> Iterator[Expectation]:
     metadata, rebuilt = log.metadata, build_summary(history, summary.done_signal)
     yield Expectation("best_iteration", summary.best_iteration, rebuilt.best_iteration)
-    yield _holds(
+    yield holds(
         "held_out", "C" in history[summary.best_iteration].scores, "the winner has no score on C"
     )
     if summary.held_out:
@@ -201,7 +201,7 @@ def _of_summary(
         yield Expectation("done_signal", summary.done_signal, signal)
     elif metadata.policy:
         problem = "does not follow from the scores, the budgets or the rejected proposals"
-        yield _holds("done_signal", _stopped_midway(metadata, summary, history, budgets), problem)
+        yield holds("done_signal", _stopped_midway(metadata, summary, history, budgets), problem)
     yield from _of_totals(summary, rebuilt, may_be_more=not signal)
 
 

@@ -1,6 +1,6 @@
 """Recomputes everything in a log that follows from its rows, prompts and predictions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import isclose
 from typing import Any
@@ -13,6 +13,7 @@ from loop.runlog.dialects import NATIVE
 from loop.runlog.reader import RunLog
 
 _LONGEST_SHOWN = 70
+_EXACT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -48,18 +49,24 @@ class Verification(Result):
 
 def verify(log: RunLog) -> Verification:
     # Unversioned logs round each figure to three places.
-    tolerance = 1e-9 if log.dialect is NATIVE else 2.1e-3
-    mismatches = (
-        Mismatch(line, field, problem)
-        for line, expectation in expectations(log)
-        for field, problem in _problems(expectation, tolerance)
-    )
+    tolerance = _EXACT if log.dialect is NATIVE else 2.1e-3
     coverage = _coverage(log)
     return Verification(
-        mismatch=next(mismatches, None),
+        mismatch=first_mismatch(expectations(log), tolerance),
         checked=[name for name, covered in coverage.items() if covered],
         unchecked=[name for name, covered in coverage.items() if not covered],
     )
+
+
+def first_mismatch(
+    by_line: Iterable[tuple[int, Expectation]], tolerance: float = _EXACT
+) -> Mismatch | None:
+    mismatches = (
+        Mismatch(line, field, problem)
+        for line, expectation in by_line
+        for field, problem in _problems(expectation, tolerance)
+    )
+    return next(mismatches, None)
 
 
 def _coverage(log: RunLog) -> dict[str, bool]:

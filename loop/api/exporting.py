@@ -29,8 +29,7 @@ def export(
     run_log = read_log(Path(log))
     if not run_log.iterations:
         raise LoopError(f"{log} has no scored prompt yet")
-    for text in _warnings(run_log):
-        Watch(on_event).warn(text)
+    warn_of(run_log, Watch(on_event))
     if format == "promptops":
         from loop.evals.starting.export import export_promptops
 
@@ -44,6 +43,12 @@ def export(
         with Path(out).open("xb") as file:
             file.write(prompt.encode())
     return prompt
+
+
+def warn_of(log: RunLog, watch: Watch) -> None:
+    """Before a winner is put to use."""
+    for text in _warnings(log):
+        watch.warn(text)
 
 
 def _warnings(log: RunLog) -> list[str]:

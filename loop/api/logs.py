@@ -6,20 +6,29 @@ from pathlib import Path
 from loop.analysis import verification
 from loop.analysis.suspects import suspects_csv
 from loop.analysis.verification import Verification
+from loop.analysis.versus import verify_comparison
 from loop.errors import LoopError
 from loop.present import report as reports
+from loop.present.questions import Decision
 from loop.present.report import Report
-from loop.runlog.reader import read_log
+from loop.present.versus import versus_result
+from loop.runlog.question_reader import AnyLog, ComparisonLog, read_any_log
+from loop.runlog.reader import RunLog, read_log
 
 
 def report(
     log: str | os.PathLike[str], *, suspects: str | os.PathLike[str] | None = None
-) -> Report:
+) -> Report | Decision:
     """Whether the prompt got better on the held-out rows, with the evidence.
 
-    `suspects` names a new CSV file for the labels that look wrong.
+    `suspects` names a new CSV file for the labels that look wrong. For the log of a comparison or a
+    settlement, the result is that of `versus` or `settle`.
     """
-    result = reports.report(read_log(Path(log)))
+    opened = read_log(Path(log)) if suspects else read_any_log(Path(log))
+    if isinstance(opened, ComparisonLog):
+        return versus_result(opened)
+    assert isinstance(opened, RunLog)
+    result = reports.report(opened)
     if suspects:
         if not result.splits:
             raise LoopError(f"{log} has no real predictions, so it can name no suspect labels")
@@ -31,4 +40,11 @@ def report(
 
 def verify(log: str | os.PathLike[str]) -> Verification:
     """Recomputes a log. The result is true if nothing in it contradicts the rest."""
-    return verification.verify(read_log(Path(log)))
+    return verify_any(read_any_log(Path(log)))
+
+
+def verify_any(log: AnyLog) -> Verification:
+    if isinstance(log, ComparisonLog):
+        return verify_comparison(log)
+    assert isinstance(log, RunLog)
+    return verification.verify(log)

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from loop.analysis.verification import verify
+from loop.api.logs import verify_any
 from loop.api.tasks import AnyPath, Rows, planned
+from loop.decide.comparing import resume_comparison
 from loop.errors import LoopError
 from loop.events import OnEvent, Watch
 from loop.models.resolution import ModelSpec
@@ -22,9 +23,13 @@ from loop.optimize.proposers.sources import ProposerSpec
 from loop.optimize.resuming import Resumption, resume_run
 from loop.optimize.settings import Settings
 from loop.present.status import RunStatus, status_of
+from loop.runlog.lines import log_kind
+from loop.runlog.question_reader import AnyLog, read_comparison
 from loop.runlog.reader import RunLog, read_log
 from loop.task.spec import DEFAULT_TASK
 from loop.task.text_files import read_text
+
+L = TypeVar("L", bound=AnyLog)
 
 
 def run(
@@ -55,9 +60,14 @@ def resume(
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> Path:
-    """Continues a run from its log. `model` and `proposer` are for your own programs alone."""
-    given = Resumption(model, proposer, same_classifier, limits)
-    resume_run(intact_log(Path(log)), given, Watch(on_event, cancel))
+    """Continues a run or a comparison. `model` and `proposer` are for your own programs alone."""
+    watch = Watch(on_event, cancel)
+    if log_kind(Path(log)) == "comparison":
+        comparison = require_intact(read_comparison(Path(log)))
+        resume_comparison(comparison, model, same_classifier, limits, watch)
+    else:
+        given = Resumption(model, proposer, same_classifier, limits)
+        resume_run(intact_log(Path(log)), given, watch)
     return Path(log)
 
 
@@ -103,9 +113,12 @@ def intact_log(path: Path) -> RunLog:
     """A log that work may be built on."""
     if not path.is_file():
         raise LoopError(f"there is no log at {path}")
-    log = read_log(path)
-    if mismatch := verify(log).mismatch:
-        raise LoopError(f"{path} was changed, so it cannot be continued: {mismatch}")
+    return require_intact(read_log(path))
+
+
+def require_intact(log: L) -> L:
+    if mismatch := verify_any(log).mismatch:
+        raise LoopError(f"{log.path} was changed, so it cannot be continued: {mismatch}")
     return log
 
 

@@ -9,8 +9,9 @@ from loop.api import exporting, logs
 from loop.cli import options
 from loop.cli.console import print_json, say, say_verbatim, warn
 from loop.errors import LoopError
+from loop.present.questions import Decision
 from loop.present.terminal import verification_lines
-from loop.runlog.reader import read_log
+from loop.runlog.question_reader import read_any_log
 
 commands = typer.Typer()
 
@@ -28,14 +29,22 @@ def report(
     result = logs.report(path, suspects=suspects)
     if result.verification.mismatch:
         warn(f"warning: {path} fails `loop verify` at {result.verification.mismatch}")
+    if isinstance(result, Decision):
+        return print_json(result.to_dict()) if as_json else say(result.text)
     if suspects:
         warn(f"Wrote {len(result.suspects):,} suspect labels to {suspects}")
     if as_json:
         if result.torn_line:
             warn(f"warning: {path}, line {result.torn_line}: torn, and left out")
+        return print_json(result.to_dict())
+    return say(result.text)
+
+
+def print_decision(result: Decision, as_json: bool) -> None:
+    if as_json:
         print_json(result.to_dict())
     else:
-        say(result.text)
+        say(f"{result.text}\nLog: {result.log}")
 
 
 @commands.command()
@@ -47,7 +56,7 @@ def verify(path: options.Log, as_json: options.AsJson = False) -> None:
     if verification.mismatch:
         raise LoopError(f"{path}, {verification.mismatch}")
     if not as_json:
-        say("\n".join(verification_lines(read_log(path), verification)))
+        say("\n".join(verification_lines(read_any_log(path), verification)))
 
 
 @commands.command()

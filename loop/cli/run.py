@@ -11,9 +11,13 @@ from loop.api import runs
 from loop.cli import options
 from loop.cli.console import print_json, say, say_verbatim, warn
 from loop.cli.display import program, quoted, watched
+from loop.cli.report import print_decision
 from loop.errors import LoopError
 from loop.optimize.settings import Changeable, Settings
 from loop.present.status import RunStatus
+from loop.present.versus import versus_result
+from loop.runlog.lines import log_kind
+from loop.runlog.question_reader import read_comparison
 from loop.task.limits import MAX_FILE_BYTES
 from loop.task.spec import DEFAULT_TASK
 
@@ -56,7 +60,7 @@ def resume(
     as_json: options.AsJson = False,
     **settings: Any,
 ) -> None:
-    """Continue a run from its log, without paying again for any reply."""
+    """Continue a run or a comparison, without paying again for any reply."""
     given: dict[str, Any] = {
         "model": model,
         "proposer": proposer,
@@ -64,7 +68,10 @@ def resume(
     }
     with watched(as_json) as display:
         runs.resume(log, on_event=display, **given, **settings)
-    _print_status(runs.ask(log), as_json)
+    if log_kind(log) == "comparison":
+        print_decision(versus_result(read_comparison(log)), as_json)
+    else:
+        _print_status(runs.ask(log), as_json)
 
 
 @commands.command()

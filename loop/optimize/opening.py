@@ -18,6 +18,7 @@ from loop.optimize.proposers.sources import ProposerContext
 from loop.optimize.reopening import remember_programs
 from loop.optimize.settings import Changeable
 from loop.runlog.journal import Journal
+from loop.runlog.lines import LogFile
 from loop.runlog.reader import R, RunLog
 from loop.runlog.records import AnyRecord, OutsideProposal, RunSummary
 from loop.waiting import begin_waiting, end_waiting
@@ -65,7 +66,7 @@ def open_run(path: Path, plan: RunPlan, settings: Changeable, watch: Watch, star
                 end_waiting(path)
 
 
-def repair(journal: Journal, log: RunLog, watch: Watch) -> None:
+def repair(journal: Journal, log: LogFile, watch: Watch) -> None:
     """Makes the file end where the log that was read ends."""
     if journal.path.stat().st_size != log.file_bytes:
         raise LoopError(f"another process is writing {journal.path}")

@@ -20,8 +20,9 @@ from loop.rules.policies import POLICIES
 from loop.runlog.assemble import now
 from loop.runlog.derived import split_hash
 from loop.runlog.records import Row, RunMetadata, Split
-from loop.runlog.setup import ObjectiveSettings
+from loop.runlog.setup import ObjectiveSettings, SourceColumns
 from loop.task.load import Task
+from loop.task.spec import TaskSpec
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         test_note=spec.data.test_note,
         credit=spec.data.credit,
         notices=task.notices,
+        columns=source_columns(spec),
         objective=ObjectiveSettings(**dict(spec.objective)),
         proposal_attempts=defaults.PROPOSAL_ATTEMPTS,
         feedback_rows=defaults.default_feedback_rows(labels),
@@ -114,6 +116,19 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         **dict(task.setup) | dict(settings.budgets) | unless_given | given,
     )
     return RunPlan(metadata, model, proposer)
+
+
+def source_columns(spec: TaskSpec) -> SourceColumns:
+    return SourceColumns(
+        texts=spec.texts,
+        id=spec.id_column,
+        notes=spec.notes_column,
+        group=spec.group_column,
+        time=spec.time_column,
+        split=spec.split_column,
+        labels={name: axis.columns for name, axis in spec.axes.items() if axis.columns},
+        separators={name: axis.separator for name, axis in spec.axes.items() if axis.separator},
+    )
 
 
 def require_own_log(metadata: RunMetadata) -> None:

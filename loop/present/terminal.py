@@ -1,15 +1,17 @@
 """A report and a verification as lines of text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from loop.analysis.comparison import Accuracy
 from loop.analysis.edits import Edit
 from loop.analysis.findings import Findings
+from loop.analysis.labels import LabelResult
 from loop.analysis.leaks import LeakAudit
 from loop.analysis.verification import Verification
 from loop.axes.axis import shown
 from loop.present import wording
 from loop.present.numbers import NOT_MEASURED, count, p_value, score, signed, span
+from loop.runlog.question_reader import AnyLog
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS
 
@@ -40,22 +42,27 @@ def report_lines(
     if report.done_signal:
         reason = wording.why_it_stopped(log)
         yield f"Stopped on {report.done_signal}. {reason}"
-    yield from _section(
+    yield from section(
         f"Baseline against iteration {report.best_iteration}, the best on B",
         _comparison(log, report, report.best_iteration),
     )
-    yield from _section("Labels on C", _labels(log, report))
-    yield from _section("Unanswered rows and the server", _service(log, report))
-    yield from _section("Iterations", _iterations(log, report))
+    yield from section("Labels on C", _labels(log, report))
+    yield from section("Unanswered rows and the server", _service(log, report))
+    yield from section("Iterations", _iterations(log, report))
     if report.splits:
-        yield from _section("Edits", (line for edit in report.edits for line in _edit(edit)))
-    yield from _section("Price", _price(log, report))
-    yield from _section("Suspect labels", _suspects(report))
+        yield from section("Edits", (line for edit in report.edits for line in _edit(edit)))
+    yield from section("Price", _price(log, report))
+    yield from section("Suspect labels", _suspects(report))
     if report.audit:
-        yield from _section("Leak audit", _audit(report.audit))
+        yield from section("Leak audit", _audit(report.audit))
 
 
-def verification_lines(log: RunLog, verification: Verification) -> Iterator[str]:
+def verification_lines(log: AnyLog, verification: Verification) -> Iterator[str]:
+    if not isinstance(log, RunLog):
+        yield f"{log.path} verifies."
+        yield f"Recomputed: {', '.join(verification.checked)}."
+        yield wording.CANNOT_PROVE
+        return
     state = "is consistent as far as it can be checked" if verification.unchecked else "verifies"
     yield f"{log.path} {state} ({count(len(log.iterations), 'iteration')})."
     if verification.checked:
@@ -68,17 +75,17 @@ def verification_lines(log: RunLog, verification: Verification) -> Iterator[str]
     yield wording.CANNOT_PROVE
 
 
-def _section(title: str, lines: Iterator[str]) -> Iterator[str]:
+def section(title: str, lines: Iterator[str]) -> Iterator[str]:
     if body := [f"  {line}".rstrip() for line in lines]:
         yield from ("", title, *body)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)) for row in rows)
 
 
-def _short(text: str, limit: int = 70) -> str:
+def short(text: str, limit: int = 70) -> str:
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
@@ -106,26 +113,30 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
             accuracy.append([split, *shares, *moved])
         elif None not in (old := before[split].accuracy, new := after[split].accuracy):
             accuracy.append([split, f"{old:.3f}", f"{new:.3f}"])
-    yield from _table(scores)
+    yield from table(scores)
     if len(accuracy) > 1:
         header = accuracy[0] if report.splits else ["", "accuracy before", "after"]
-        yield from ("", *_table([header, *accuracy[1:]]))
+        yield from ("", *table([header, *accuracy[1:]]))
     if report.noise_floor:
         yield from ("", wording.noise_sentence(report.noise_floor, report.splits["C"]))
 
 
-def _labels(log: RunLog, report: Findings) -> Iterator[str]:
-    if not report.majority:
-        return
+def label_table(labels: Mapping[str, LabelResult]) -> Iterator[str]:
     rows = [
         [
             label,
             f"{result.support:,}",
             *(f"{old:.2f} to {new:.2f}" for old, new in (result.precision, result.recall)),
         ]
-        for label, result in report.labels.items()
+        for label, result in labels.items()
     ]
-    yield from _table([["", "rows", "precision", "recall"], *rows])
+    return table([["", "rows", "precision", "recall"], *rows])
+
+
+def _labels(log: RunLog, report: Findings) -> Iterator[str]:
+    if not report.majority:
+        return
+    yield from label_table(report.labels)
     yield wording.majority_sentence(report.majority, wording.objective_title(log))
     for floor in report.floors:
         reached = f"{floor.on_b:.2f} on B, {floor.on_c:.2f} on C"
@@ -157,11 +168,11 @@ def _iterations(log: RunLog, report: Findings) -> Iterator[str]:
                 "-" if gaps.b_minus_c is None else signed(gaps.b_minus_c),
             ]
         )
-    return _table(rows)
+    return table(rows)
 
 
 def _edit(edit: Edit) -> Iterator[str]:
-    yield f"{edit.iteration}. {_short(edit.summary or '(no summary)', 90)}"
+    yield f"{edit.iteration}. {short(edit.summary or '(no summary)', 90)}"
     moved = ", ".join(f"{s} {len(e.fixed)}/{len(e.broken)}" for s, e in edit.splits.items())
     read = f"; fixed {edit.failures_fixed} of the {count(edit.failures_read, 'failure')} read"
     yield f"   fixed/broken: {moved}{read if edit.failures_read else ''}"
@@ -184,14 +195,14 @@ def _suspects(report: Findings) -> Iterator[str]:
     rows = count(len(report.suspects), "row")
     yield f"{rows} of A and B got the same other label from nearly every prompt."
     yield "Either the label or the classifier is wrong. --suspects FILE.csv writes them all."
-    yield from _table(
+    yield from table(
         [
             [
                 s.split,
                 s.id,
                 f"{shown(s.label)} -> {shown(s.suggested_label)}",
                 f"{s.votes}/{s.iterations}",
-                _short(s.text, 44),
+                short(s.text, 44),
             ]
             for s in report.suspects[:_LISTED]
         ]

@@ -11,6 +11,7 @@ from loop.analysis.verification import Mismatch
 from loop.metrics.comparison import Verdict
 from loop.metrics.measures import DEFAULT_MEASURE, MEASURES
 from loop.present.numbers import NOT_MEASURED, count, dollars, duration, signed, span
+from loop.runlog.lines import LogFile
 from loop.runlog.reader import RunLog
 from loop.runlog.records import RunMetadata
 
@@ -79,7 +80,7 @@ def _result(log: RunLog, verdict: Verdict, on_c: Comparison | None) -> str:
     return f"{opening} on {count(on_c.n, 'held-out row')} (95% interval {interval})."
 
 
-def altered_sentence(log: RunLog, mismatch: Mismatch) -> str:
+def altered_sentence(log: LogFile, mismatch: Mismatch) -> str:
     return f"Do not trust this result: {log.path.name} fails `loop verify` at {mismatch}"
 
 

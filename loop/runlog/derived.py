@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from loop.axes.axis import Axis
 from loop.metrics.counts import Answers, Counts, Value
 from loop.metrics.objective import Objective, tidy
-from loop.runlog.records import AxisAnswers, Row, RunMetadata, Score, Split, SplitScore
-from loop.runlog.setup import Role
+from loop.runlog.records import AxisAnswers, Row, Score, Split, SplitScore
+from loop.runlog.setup import Role, ScoredSetup
 
 
 def split_hash(rows: Sequence[Row]) -> str:
@@ -32,7 +32,7 @@ def truth_of(rows: Sequence[Row], axis: Axis) -> list[Value]:
     return [row.labels[axis.name] for row in rows]
 
 
-def split_score(metadata: RunMetadata, rows: Sequence[Row], answers: AxisAnswers) -> SplitScore:
+def split_score(metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers) -> SplitScore:
     axis = metadata.open_primary_axis()
     given = answers[axis.name]
     counts = Counts.of(axis, truth_of(rows, axis), given)
@@ -46,7 +46,7 @@ def split_score(metadata: RunMetadata, rows: Sequence[Row], answers: AxisAnswers
 
 
 def role_scores(
-    role: Role, metadata: RunMetadata, rows: Sequence[Row], answers: AxisAnswers
+    role: Role, metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers
 ) -> dict[str, Score]:
     """Each axis of this role that was answered, over the rows that have a label on it."""
     scores = {}

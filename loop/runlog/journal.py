@@ -8,7 +8,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from loop.errors import LoopError
-from loop.runlog.records import AnyRecord
+from loop.runlog.setup import Record
 
 
 class Journal:
@@ -29,7 +29,7 @@ class Journal:
             raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
         return self
 
-    def create(self, first: AnyRecord) -> None:
+    def create(self, first: Record) -> None:
         """Starts the log. It appears with its first record whole, or not at all."""
         if self.path.exists():
             raise LoopError(f"{self.path} already exists; choose another name for the log")
@@ -37,7 +37,7 @@ class Journal:
         self._write(draft, "wb", _line(first))
         draft.rename(self.path)
 
-    def append(self, record: AnyRecord) -> None:
+    def append(self, record: Record) -> None:
         self._write(self.path, "ab", _line(record))
 
     def repair(self, whole_bytes: int) -> None:
@@ -71,5 +71,5 @@ class Journal:
             raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
 
 
-def _line(record: AnyRecord) -> bytes:
+def _line(record: Record) -> bytes:
     return record.model_dump_json().encode() + b"\n"

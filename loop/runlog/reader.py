@@ -1,21 +1,17 @@
-"""Reads a log. A torn last line is tolerated; damage before it is an error."""
+"""Reads the log of a run."""
 
-import json
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
-from loop.errors import LoopError, explain
+from loop.errors import LoopError
 from loop.rules.standing import best_iteration
 from loop.runlog.assemble import with_held_out
 from loop.runlog.decisions import standings
 from loop.runlog.dialects import NATIVE, Dialect, dialect_of
+from loop.runlog.lines import LogFile, read_lines
 from loop.runlog.records import (
-    FORMAT_VERSION,
     AnyRecord,
     Budgets,
     Iteration,
@@ -26,10 +22,6 @@ from loop.runlog.records import (
     RunSummary,
 )
 from loop.runlog.shape import check_shape
-
-MAX_LOG_BYTES = 2**30
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 R = TypeVar("R", bound=AnyRecord)
 
@@ -44,16 +36,11 @@ _RECORD_TYPES: dict[str, type[AnyRecord]] = {
 
 
 @dataclass(frozen=True)
-class RunLog:
-    path: Path
+class RunLog(LogFile):
     metadata: RunMetadata
     records: dict[int, AnyRecord]
     """Every known record, by line number."""
-    torn_line: int | None
-    whole_bytes: int
-    """The length of the file without a torn last line."""
     dialect: Dialect = NATIVE
-    file_bytes: int = 0
 
     def every(self, kind: type[R]) -> list[R]:
         return [record for record in self.records.values() if isinstance(record, kind)]
@@ -112,60 +99,34 @@ class RunLog:
 
 
 def read_log(path: Path) -> RunLog:
-    try:
-        if path.stat().st_size > MAX_LOG_BYTES:
-            raise LoopError(f"{path} is over the limit of {MAX_LOG_BYTES // 2**20:,} MiB for a log")
-        with path.open("rb") as file:
-            return _read(path, file)
-    except OSError as error:
-        raise LoopError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _read(path: Path, file: BinaryIO) -> RunLog:
-    records: dict[int, AnyRecord] = {}
-    metadata, dialect, torn_line = None, NATIVE, None
-    whole_bytes = iterations = 0
-    for number, line in enumerate(file, 1):
-        try:
-            if fields := _decode(line):
-                dialect = dialect if metadata else dialect_of(fields)
-                if record := _parse(fields, dialect):
-                    check_shape(record, metadata, iterations)
-                    records[number] = record
-                    metadata = record if isinstance(record, RunMetadata) else metadata
-                    iterations += isinstance(record, Iteration)
-        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
-            # A line without its newline ends the file, even if a writer has added more since.
-            if not metadata or (line.endswith(b"\n") and file.read().strip()):
-                raise LoopError(f"{path}, line {number}: not JSON in UTF-8") from None
-            torn_line = number
-            break
-        except ValueError as error:
-            cause = explain(error) if isinstance(error, ValidationError) else error
-            raise LoopError(f"{path}, line {number}: {cause}") from None
-        whole_bytes += len(line)
-    if metadata is None:
+    run = _RunCollector()
+    file = read_lines(path, run.collect)
+    if run.metadata is None:
         raise LoopError(f"{path}, line 1: not a run log, which starts with a run_metadata record")
-    return RunLog(path, metadata, records, torn_line, whole_bytes, dialect, file.tell())
+    return RunLog(run.metadata, run.records, run.dialect, **vars(file))
 
 
-def _decode(line: bytes) -> dict[str, Any]:
-    text = line.decode("utf-8-sig").strip()
-    fields = json.loads(text) if text else {}
-    if not isinstance(fields, dict):
-        raise ValueError("not a JSON object")
-    if _ESCAPED_SURROGATE.search(text):
-        # Half of a pair is not text, and could be neither shown nor written again.
-        fields = dict(json.loads(_SURROGATE.sub("\ufffd", json.dumps(fields, ensure_ascii=False))))
-    return fields
+class _RunCollector:
+    def __init__(self) -> None:
+        self.records: dict[int, AnyRecord] = {}
+        self.metadata: RunMetadata | None = None
+        self.dialect = NATIVE
+        self._iterations = 0
+
+    def collect(self, number: int, fields: dict[str, Any]) -> None:
+        if self.metadata is None:
+            if fields.get("type") in ("comparison_metadata", "settlement_metadata"):
+                kind = fields["type"].removesuffix("_metadata")
+                raise ValueError(f"this is the log of a {kind}, and that of a run is needed")
+            self.dialect = dialect_of(fields)
+        if record := _parse(fields, self.dialect):
+            check_shape(record, self.metadata, self._iterations)
+            self.records[number] = record
+            self.metadata = record if isinstance(record, RunMetadata) else self.metadata
+            self._iterations += isinstance(record, Iteration)
 
 
 def _parse(fields: dict[str, Any], dialect: Dialect) -> AnyRecord | None:
-    version = fields.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ValueError(
-            f"format_version {version} is newer than {FORMAT_VERSION}; upgrade loop-replay"
-        )
     try:
         fields = dialect.translate(fields)
     except KeyError as error:

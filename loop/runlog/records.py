@@ -8,8 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from loop.metrics.counts import Value
-from loop.metrics.objective import Objective
-from loop.runlog.setup import ClassifierSetup, ObjectiveSettings, Record
+from loop.runlog.setup import Record, ScoredSetup
 
 FORMAT_VERSION = 2
 
@@ -134,7 +133,7 @@ class Budgets(Record):
     cost_budget: float | None = None
 
 
-class RunMetadata(ClassifierSetup, Budgets):
+class RunMetadata(ScoredSetup, Budgets):
     """The first record: the rows, and every setting that decides anything."""
 
     type: Literal["run_metadata"] = "run_metadata"
@@ -162,7 +161,6 @@ class RunMetadata(ClassifierSetup, Budgets):
     """The source and licence of the data."""
     notices: list[str] = []
     """What was left out of the splits, or looked wrong, when the task was read."""
-    objective: ObjectiveSettings = ObjectiveSettings()
     held_out: Literal["each", "end"] = "each"
     """With `end`, C is scored only for the baseline and, in the summary, for the winner."""
     sample: int | None = Field(default=None, ge=1)
@@ -194,10 +192,6 @@ class RunMetadata(ClassifierSetup, Budgets):
     def blindness_is_declared(self) -> bool:
         """The proposer ran outside this program, on a machine that may hold B and C."""
         return self.proposer_route not in (None, "model")
-
-    def open_objective(self) -> Objective:
-        """Needs a primary axis, which every log with rows has."""
-        return self.objective.on(self.open_primary_axis())
 
 
 class Iteration(Record):

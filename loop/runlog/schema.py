@@ -4,11 +4,13 @@ import json
 
 from pydantic import TypeAdapter
 
+from loop.runlog.questions import ComparisonRecord, SettlementRecord
 from loop.runlog.records import FORMAT_VERSION, AnyRecord
 
 
 def schema_text() -> str:
-    schema = TypeAdapter(AnyRecord).json_schema()
+    line: TypeAdapter[object] = TypeAdapter(AnyRecord | ComparisonRecord | SettlementRecord)
+    schema = line.json_schema()
     # The records default these fields for their writer's sake, but a line must state them.
     for definition in schema["$defs"].values():
         for field in ("format_version", "type"):
@@ -17,7 +19,7 @@ def schema_text() -> str:
     schema["$defs"]["SplitScore"]["required"].remove("objective")  # Format 1 has none.
     heading = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": f"One line of a loop-replay run log, format {FORMAT_VERSION} or older",
+        "title": f"One line of a loop-replay log, format {FORMAT_VERSION} or older",
     }
     return json.dumps(heading | schema, indent=2) + "\n"
 

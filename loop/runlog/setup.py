@@ -83,6 +83,21 @@ class ObjectiveSettings(Record):
         return None
 
 
+class SourceColumns(Record):
+    """What the task's table called its columns, so that more rows can be read in the same way."""
+
+    texts: list[str] = []
+    id: str | None = None
+    notes: str | None = None
+    group: str | None = None
+    time: str | None = None
+    split: str | None = None
+    labels: dict[str, list[str]] = {}
+    """By axis, where its column has other names than its own."""
+    separators: dict[str, str] = {}
+    """By axis."""
+
+
 class ClassifierSetup(Record):
     """With a prompt and a model, this fixes each request and how its reply is read."""
 
@@ -112,3 +127,14 @@ class ClassifierSetup(Record):
 
     def open_primary_axis(self) -> Axis:
         return next(iter(self.open_axes().values()))
+
+
+class ScoredSetup(ClassifierSetup):
+    """What the first record of every kind of log says about its task."""
+
+    columns: SourceColumns = SourceColumns()
+    objective: ObjectiveSettings = ObjectiveSettings()
+
+    def open_objective(self) -> Objective:
+        """Needs a primary axis, which every log with rows has."""
+        return self.objective.on(self.open_primary_axis())

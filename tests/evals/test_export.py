@@ -37,7 +37,9 @@ def made_up_log(path, prompt="best", text="row", **changes):
         )
         for number, (words, b) in enumerate([("first", 0), (prompt, 1), ("last", 0.5)])
     ]
-    return RunLog(path, metadata, dict(enumerate([metadata, *steps])), None, 0)
+    return RunLog(
+        metadata, dict(enumerate([metadata, *steps])), path=path, torn_line=None, whole_bytes=0
+    )
 
 
 def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(cli, empty, monkeypatch):

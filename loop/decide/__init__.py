@@ -1,0 +1,1 @@
+"""Private: what follows a run. Comparing, settling, labelling, asking again, and going on."""
