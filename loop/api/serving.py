@@ -14,6 +14,7 @@ from loop.models import function
 from loop.models.cache import ReplyCache
 from loop.models.local.model import LOCAL_MODELS
 from loop.models.resolution import resolve_model
+from loop.runlog.lines import log_kind
 from loop.task.spec import TASK_FILE, read_spec
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "FREE_MODELS",
     "adapter_id",
     "full_name",
+    "is_run_log",
     "metered",
     "plan_eval",
     "task_files",
@@ -55,6 +57,11 @@ def adapter_id(adapter: str, project: Path) -> str:
 def full_name(model: str) -> str:
     """`anthropic` with its default model's id. A user's function is not imported."""
     return model if model.startswith(function.PREFIX) else resolve_model(model).name
+
+
+def is_run_log(path: Path) -> bool:
+    """Of an optimization, not of a comparison."""
+    return log_kind(path) == "run"
 
 
 def task_files(folder: Path) -> list[Path]:

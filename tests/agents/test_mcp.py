@@ -42,6 +42,7 @@ def test_from_a_spreadsheet_to_a_page_without_seeing_b_or_c(project):
                     agent("get_report", log=log),
                     agent("build_page", log=log),
                     agent("make_task", data="tickets.csv", out="b", text="topic", label="text"),
+                    agent("versus", task=task, a=log, b=f"{log}:0"),
                     agent("start_run", task=task, seed=7),
                 ]
                 assert {peek["reason"] for peek in peeks} == {"run_waiting"}
@@ -50,12 +51,15 @@ def test_from_a_spreadsheet_to_a_page_without_seeing_b_or_c(project):
         seen_while_blind = "".join(agent.received[:-1])
         report = agent("get_report", log=log)
         pages = agent("build_page", log=log)["pages"]
+        (project / "old.md").write_text((project / task / "prompt.md").read_text())
+        compared = agent.finish(agent("versus", task=task, a="old.md", b=log))
+        assert agent("get_report", log=compared["log"])["delta"] == compared["comparison"]["delta"]
 
     rows = read_log(project / log).metadata.rows
     markers = {split: {row.text.split()[-1] for row in rows[split]} for split in "ABC"}
     words = set(re.findall(r"[a-z]+", seen_while_blind))
     assert words & markers["A"] and not words & (markers["B"] | markers["C"])
-    assert report["verdict"] == "improved"
+    assert report["verdict"] == compared["comparison"]["verdict"] == "improved"
     assert report["prompt"].startswith(BETTER)
     assert "Name the cues" in (project / pages[0]).read_text()
 
@@ -161,6 +165,14 @@ def test_a_waiting_run_outlives_its_server_and_a_running_one_is_marked(project):
         assert agent("cancel_run", run_id=run_id)["status"] == "cancelled"
         assert agent("propose", run_id=run_id, **EDIT)["reason"] == "not_waiting"
         assert agent("check_task", task="task", model="local:words")["rows"] == 48
+
+
+def test_a_run_that_waits_on_the_command_line_is_withheld_too(project):
+    loop.run(
+        make_task(project / "task"), model="local:words", proposer="agent", target=2, out="a.jsonl"
+    )
+    with in_process(project) as agent:
+        assert agent("get_report", log="a.jsonl")["reason"] == "run_waiting"
 
 
 def test_an_error_in_a_blind_run_quotes_no_row(project):

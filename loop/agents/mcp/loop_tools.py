@@ -139,8 +139,46 @@ class LoopTools:
     def get_report(self, log: str) -> dict[str, Any]:
         """Whether a finished run's prompt got better, with the evidence and the winning prompt."""
         self.jobs.require_no_blind_run()
-        path = self._finished_log(log)
-        return {**loop.report(path).to_dict(), "prompt": loop.export(path, on_event=lambda _: None)}
+        path = self._readable(log)
+        report = dict(loop.report(path).to_dict())
+        if serving.is_run_log(path):
+            report["prompt"] = loop.export(path, on_event=lambda _: None)
+        return report
+
+    def versus(
+        self,
+        task: str,
+        a: str,
+        b: str,
+        model_a: str | None = None,
+        model_b: str | None = None,
+        test: str | None = None,
+        margin: float | None = None,
+    ) -> dict[str, Any]:
+        """Starts comparing b with a on a task's held-out rows, and returns at once. Poll get_run.
+
+        Each is a prompt file, a log (its winner) or LOG:N. `margin` asks if b is no worse than a.
+        Both run on the server's default model, unless you name theirs.
+        """
+        self.jobs.require_no_blind_run()
+        folder = self._task(task)
+        job = Job(workspace_id=self.workspace.id, kind="versus")
+        options: dict[str, Any] = {
+            "a": self._prompt_source(a),
+            "b": self._prompt_source(b),
+            "model_a": self.allowance.model(model_a),
+            "model_b": self.allowance.model(model_b or model_a),
+            "test": test and self.workspace.existing(test),
+            "margin": margin,
+            "out": self._name_log(job, folder),
+        }
+
+        def prepare(job: Job) -> Work:
+            job.limits = self.allowance.limits()
+            compare = partial(loop.versus, folder, **options, **job.limits)
+            return lambda **watch: {"outcome": "success", "comparison": compare(**watch).to_dict()}
+
+        return self.jobs.start(job, prepare)
 
     def build_page(
         self,
@@ -152,7 +190,7 @@ class LoopTools:
     ) -> dict[str, Any]:
         """Builds a finished run's replay in the folder `out`. It shows rows, unless no_rows."""
         self.jobs.require_no_blind_run()
-        path, folder = self._finished_log(log), self.workspace.output(out)
+        path, folder = self._readable(log), self.workspace.output(out)
         for inner in folder.rglob("*"):
             self.workspace.path(inner)
         site = site_builder.build(
@@ -166,13 +204,19 @@ class LoopTools:
             self.workspace.path(file)
         return folder
 
+    def _prompt_source(self, given: str) -> str:
+        self.workspace.path(given)
+        file = re.sub(r":\d+$", "", given)
+        return f"{self._readable(file)}{given.removeprefix(file)}"
+
     def _name_log(self, job: Job, task: Path) -> Path:
         job.log = f"runs/{re.sub(r'[^A-Za-z0-9]+', '-', task.name)}-{job.run_id[:8]}.jsonl"
         return self.workspace.path(job.log)
 
-    def _finished_log(self, given: str) -> Path:
+    def _readable(self, given: str) -> Path:
+        """Any file but the log of an unfinished run, which an agent may yet propose to."""
         path = self.workspace.existing(given)
-        if loop.ask(path).status != "finished":
+        if serving.is_run_log(path) and loop.ask(path).status != "finished":
             raise Refusal("run_unfinished", f"{given} is the log of a run that has not finished")
         return path
 
