@@ -22,15 +22,28 @@ _NAMES = {
     "loop.api.pins": "resolve ResolvedPrompt",
     "loop.api.packages": "package PackageResult",
     "loop.api.code_audit": "audit AuditResult",
+    "loop.api.agents": "AgentSetup",
+    "loop.api.request_log": "LoggerStatus Routed LoggedRequest Pruned ExportedPiles",
 }
-_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+# A command with subcommands gives each function its own name as a prefix.
+_SUBCOMMANDS = {
+    ("loop.api.agents", "agent"): "install uninstall",
+    ("loop.api.request_log", "request_log"): """status configure serve start stop run install
+        disable list_requests show prune export""",
+}
+_HOMES = {name: (module, name) for module, names in _NAMES.items() for name in names.split()} | {
+    f"{command}_{name}": (module, name)
+    for (module, command), names in _SUBCOMMANDS.items()
+    for name in names.split()
+}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'loop' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    module, attribute = _HOMES[name]
+    return getattr(import_module(module), attribute)
 
 
 def __dir__() -> list[str]:

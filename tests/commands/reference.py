@@ -1,5 +1,6 @@
 """Writes docs/commands.md from the commands' own help. `make docs` runs it."""
 
+from itertools import chain
 from pathlib import Path
 
 import typer.main
@@ -15,15 +16,20 @@ An expected failure prints one message and exits non-zero.
 """
 
 
+def sections(name, command):
+    if subcommands := getattr(command, "commands", None):
+        for word, subcommand in subcommands.items():
+            if not subcommand.hidden:
+                yield from sections(f"{name} {word}", subcommand)
+    else:
+        context = command.context_class(command, info_name=name, terminal_width=96)
+        yield f"## {name}\n\n```text\n{command.get_help(context)}\n```\n"
+
+
 def render():
-    sections = [INTRODUCTION]
-    for program, app in (("loop", loop_app), ("loop-site", site_app)):
-        for name, command in typer.main.get_command(app).commands.items():
-            context = command.context_class(
-                command, info_name=f"{program} {name}", terminal_width=96
-            )
-            sections.append(f"## {program} {name}\n\n```text\n{command.get_help(context)}\n```\n")
-    return "\n".join(sections)
+    programs = {"loop": loop_app, "loop-site": site_app}
+    found = (sections(name, typer.main.get_command(app)) for name, app in programs.items())
+    return "\n".join([INTRODUCTION, *chain.from_iterable(found)])
 
 
 if __name__ == "__main__":

@@ -39,8 +39,8 @@ class PromptEditor:
         lines, homeless = list(self._lines), []
         for label, cues in changes.removed.items():
             for cue in cues:
-                at = self._labels[label].lines[cue]
-                lines[at] = _without(lines[at], cue)
+                line = self._labels[label].lines[cue]
+                lines[line] = _without(lines[line], cue)
         for label, terms in changes.added.items():
             found, listed = self._labels[label], "; ".join(terms)
             if (at := found.last_line) is None or at in self._frozen:

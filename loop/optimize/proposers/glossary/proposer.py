@@ -74,8 +74,11 @@ def _weights(feedback: Feedback, truth: Sequence[Sequence[str]]) -> Floats:
     objective = feedback.brief.objective
     sizes = Counter(own[0] for own in truth)
     weights = {label: len(truth) / len(sizes) / size for label, size in sizes.items()}
-    missed = [f for f, rate in objective.reached(feedback.counts).items() if rate < f.least]
-    for label, rate in [(f.label, f.rate) for f in missed] or [(objective.label, objective.name)]:
+    reached = objective.reached(feedback.counts)
+    missed: list[tuple[str | None, str]] = [
+        (floor.label, floor.rate) for floor, rate in reached.items() if rate < floor.least
+    ]
+    for label, rate in missed or [(objective.label, objective.name)]:
         if label in weights:
             weights[label] *= {"recall": _EMPHASIS, "precision": 1 / _EMPHASIS}.get(rate, 1)
     return np.array([weights[own[0]] for own in truth])
