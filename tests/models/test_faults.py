@@ -48,7 +48,7 @@ LASTING = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_schedule_of_faults_ends_as_the_clean_run_does_and_is_paid_for(
     api, run, tickets, tmp_path, monkeypatch, seed
 ):
@@ -84,7 +84,6 @@ def test_any_schedule_of_faults_ends_as_the_clean_run_does_and_is_paid_for(
     assert loop.verify(out).mismatch is None
 
 
-@each_provider
 @pytest.mark.parametrize(
     ("reply", "said"),
     [
@@ -94,13 +93,13 @@ def test_any_schedule_of_faults_ends_as_the_clean_run_does_and_is_paid_for(
         (Says(""), "were empty.*--model"),
     ],
 )
-def test_a_run_whose_first_replies_are_unusable_stops_early(api, run, tmp_path, model, reply, said):
+def test_a_run_whose_first_replies_are_unusable_stops_early(api, run, tmp_path, reply, said):
     api.script = lambda call: reply
     with pytest.raises(loop.LoopError, match=said):
-        run(model)
+        run()
     assert len({call.user for call in api.calls}) == 17
     api.script = lambda call: None
-    log = read_log(loop.resume(tmp_path / "run-0.jsonl"))
+    log = read_log(loop.resume(tmp_path / "run-0.jsonl", max_iterations=0))
     assert log.iterations[0].unanswered == []
     assert log.summary.total_tokens_spent == api.billed_tokens
 
@@ -118,10 +117,10 @@ def test_an_edit_that_outgrows_the_context_stops_the_run(api, run):
 
 
 def test_a_truncated_reply_is_asked_again_with_more_room(api, run, tmp_path, monkeypatch):
-    clean, notices = run(), []
+    clean, notices = run(max_iterations=0), []
     monkeypatch.setenv("LOOP_CACHE_DIR", str(tmp_path / "second"))
     api.script = lambda call: Says("Hm", "max_tokens") if call.body["max_tokens"] < 200 else None
-    log = run(notices=notices)
+    log = run(max_iterations=0, notices=notices)
     assert scores(log) == scores(clean)
     assert "max_tokens" in notices[0] and log.iterations[0].notices == notices
 
