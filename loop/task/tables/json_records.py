@@ -123,7 +123,7 @@ class _ArrayReader:
             except (ValueError, RecursionError) as error:
                 # The item may only be cut off by the window's end.
                 cause = f"not JSON ({_reason(error)})"
-                if len(self._window) - self._at > MAX_ROW_CHARS:
+                if len(self._window) - self._at >= MAX_ROW_CHARS:
                     cause += f", or over the limit of {MAX_ROW_CHARS:,} characters for a row"
                 elif self._read_more():
                     continue

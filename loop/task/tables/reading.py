@@ -116,14 +116,16 @@ def _width(header: list[str]) -> int:
 def _rows_under(source: Source, header: list[str], lines: Iterable[Line]) -> Iterator[Line]:
     width = _width(header)
     for number, cells in lines:
-        if len(cells) < width or "".join(cells[width:]).strip():
+        if len(cells) > width and not "".join(cells[width:]).strip():
+            del cells[width:]
+        if len(cells) != width:
             raise source.error(
                 number,
                 f"{len(cells)} cells, but the header has {width}. "
                 "Look for a missing cell, or for a separator or line break outside quotes",
             )
         # Files that were joined may each begin with a byte order mark.
-        if cells[1:width] == header[1:width] and cells[0].lstrip("\ufeff") == header[0]:
+        if cells[0].lstrip("\ufeff") == header[0] and cells[1:] == header[1:width]:
             source.notice(f"left out row {number}, which repeats the header")
         else:
-            yield number, cells[:width]
+            yield number, cells
