@@ -13,7 +13,8 @@ _NAMES = {
     "loop.api.tasks": "init check classify Preview",
     "loop.api.runs": "run resume ask tell RunStatus",
     "loop.api.logs": "report verify Report Verification",
-    "loop.api.decide": "versus label VersusResult LabelledPile",
+    "loop.api.decide": """versus settle label rerun VersusResult SettleResult LabelledPile
+        RerunResult""",
     "loop.api.exporting": "export",
     "loop.runlog.writer": "LogWriter",
     "loop.api.evals": """evaluate quick_eval score baseline gate ci_gate compare compare_models

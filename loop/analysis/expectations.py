@@ -1,5 +1,6 @@
 """What each field of a log must be, given the rest. The engine's own functions say so."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -90,6 +91,9 @@ def _of_iteration(
     diff = derived.prompt_diff(parent.prompt, step.prompt) if parent else None
     problem = "is not the diff from the parent's prompt to this prompt"
     yield Expectation("prompt_diff", step.prompt_diff or None, diff or None, problem)
+    if step.request and not metadata.prompt_is_message:
+        is_sent = json.dumps(step.prompt)[1:-1] in json.dumps(step.request)
+        yield holds("request", is_sent, "does not hold the prompt")
     is_alike = bool(step.predictions) == bool(history[0].predictions)
     yield holds("predictions", is_alike, "only some iterations have them")
     if metadata.held_out == "end" and step.iteration:

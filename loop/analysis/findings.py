@@ -36,6 +36,18 @@ class Gaps:
     """Domain shift. `None` where C was not scored."""
 
 
+@dataclass(frozen=True)
+class HeldOutReads:
+    """How often C has been read, by this run and its ancestors."""
+
+    runs: int
+    prompts: int
+    corrected: int
+    """Its labels that were changed after it had been read."""
+    unread_rows: int
+    """Its rows that no ancestor had."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings(Result):
     """The baseline against the iteration chosen on B. `None` is what the log cannot support."""
@@ -65,6 +77,9 @@ class Findings(Result):
     suspects: list[Suspect] = field(default_factory=list)
     audit: LeakAudit | None = None
     verification: Verification
+    ancestors: list[str] = field(default_factory=list)
+    """The logs of the runs that this one continues, the oldest first."""
+    held_out_reads: HeldOutReads
 
 
 def findings_of(log: RunLog) -> Findings:
@@ -77,6 +92,8 @@ def findings_of(log: RunLog) -> Findings:
         torn_line=log.torn_line,
         done_signal=log.summary.done_signal if log.summary else None,
         verification=verify(log),
+        ancestors=[run.log for run in log.metadata.ancestors],
+        held_out_reads=_held_out_reads(log),
     )
     if log.is_mock or not steps:
         return findings
@@ -119,6 +136,17 @@ def gaps_of(step: Iteration) -> Gaps:
     assert a and b
     shift = tidy(b.objective - c.objective) if c else None
     return Gaps(step.iteration, tidy(a.objective - b.objective), shift)
+
+
+def _held_out_reads(log: RunLog) -> HeldOutReads:
+    earlier = log.metadata.ancestors
+    own = sum("C" in step.scores for step in log.iterations)
+    return HeldOutReads(
+        runs=len(earlier) + 1,
+        prompts=own + sum(run.prompts_scored_on_c for run in earlier),
+        corrected=sum(run.corrected.get("C", 0) for run in earlier),
+        unread_rows=earlier[-1].added.get("C", 0) if earlier else 0,
+    )
 
 
 def _with_verdict(findings: Findings, log: RunLog, sheets: Mapping[Split, AnswerSheet]) -> Findings:

@@ -11,21 +11,37 @@ from pathlib import Path
 from typing import Any
 
 from loop.api.exporting import warn_of
-from loop.api.runs import unused_log_path
+from loop.api.logs import verify_any
+from loop.api.runs import require_intact, unused_log_path
 from loop.api.tasks import AnyPath
 from loop.decide import contenders
 from loop.decide.asking import Spending
 from loop.decide.comparing import start_comparison
+from loop.decide.drawing import Draw, draw_sheet
 from loop.decide.labelling import LabelledPile, label_pile
 from loop.decide.lineup import Matchup, line_up
+from loop.decide.looking import take_look
+from loop.decide.open_question import OpenQuestion, settlements_beside
 from loop.decide.piles import Pile, PileFile
+from loop.decide.rerunning import DEFAULT_ROWS, RerunResult, rerun_log
+from loop.decide.sheets import ID_COLUMN
+from loop.decide.table_writers import require_new
 from loop.errors import LoopError
 from loop.events import OnEvent, Watch
 from loop.models.resolution import ModelSpec, resolve_model
+from loop.present.next_steps import FIRST_SHEET_ROWS
+from loop.present.settlement import SettleResult, settle_result
 from loop.present.versus import VersusResult, versus_result
-from loop.runlog.question_reader import read_comparison
+from loop.present.wording import altered_sentence
+from loop.runlog.question_reader import (
+    SettlementLog,
+    read_any_log,
+    read_comparison,
+    read_settlement,
+)
 from loop.runlog.reader import read_log
 from loop.task.spec import DEFAULT_TASK
+from loop.task.tables import read_table
 
 
 def versus(
@@ -66,6 +82,83 @@ def versus(
     return versus_result(read_comparison(path))
 
 
+def settle(
+    log: AnyPath,
+    *,
+    pile: AnyPath | None = None,
+    rows: int = FIRST_SHEET_ROWS,
+    out: AnyPath | None = None,
+    labels: AnyPath | None = None,
+    objective: str | None = None,
+    margin: float | None = None,
+    judge: ModelSpec | None = None,
+    model: ModelSpec | None = None,
+    text: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> SettleResult:
+    """Settles the verdict of a run or a comparison, in two steps.
+
+    With `pile`, it writes `rows` rows to the sheet `out`, for a person to label. With `labels`,
+    it reads that sheet back. Both are kept in a log beside `log`, which is not changed.
+    """
+    spending, watch = Spending.parse(**limits), Watch(on_event, cancel)
+    source = require_intact(read_any_log(Path(log)))
+    if isinstance(source, SettlementLog):
+        question, question_id = None, source.metadata.settles_id
+    else:
+        question = OpenQuestion(source)
+        question_id = question.id
+    earlier = [*map(require_intact, settlements_beside(source.path, question_id))]
+    if labels and not (pile or out):
+        if (
+            judge
+            or margin
+            or objective not in (None, *(e.metadata.objective.name for e in earlier))
+        ):
+            raise LoopError(
+                "the objective, margin and judge are fixed with --pile, before any label"
+            )
+        return _read_back(source.path, earlier, Path(labels), (encoding, sheet), watch)
+    if labels or not (pile and out):
+        raise LoopError("give --pile FILE and --out SHEET to draw rows, and later --labels SHEET")
+    if question is None:
+        raise LoopError(f"{log} is a settlement; draw more rows from the log that it settles")
+    require_new(Path(out))
+    draw = Draw(
+        question,
+        question.entrants(model),
+        resolve_model(judge) if judge else None,
+        question.objective(objective),
+        question.margin if margin is None else _checked_margin(margin),
+        Pile(_pile_file(pile, text, encoding, sheet), source.metadata),
+        _checked_rows(rows),
+        Path(out),
+    )
+    return settle_result(read_settlement(draw_sheet(draw, earlier, spending, watch)), Path(out))
+
+
+def _read_back(
+    log: Path,
+    settlements: list[SettlementLog],
+    labels: Path,
+    reading: tuple[str | None, str | None],
+    watch: Watch,
+) -> SettleResult:
+    if not settlements:
+        raise LoopError(
+            f"no sheet was drawn for {log}: there is no {log.stem}.settle.jsonl beside it. "
+            "Start with --pile FILE --out SHEET"
+        )
+    table = read_table(labels, [ID_COLUMN, *settlements[-1].metadata.sheet_columns], *reading)
+    for notice in table.notices:
+        watch.notice(notice)
+    return settle_result(read_settlement(take_look(settlements, table, watch)))
+
+
 def label(
     pile: AnyPath,
     log: AnyPath,
@@ -93,6 +186,29 @@ def label(
     return label_pile(
         rows, contenders.of_iteration(run, run.best, chosen), Path(out), spending, watch
     )
+
+
+def rerun(
+    log: AnyPath,
+    *,
+    rows: int = DEFAULT_ROWS,
+    model: ModelSpec | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> RerunResult:
+    """Asks again about some of a log's rows, under both prompts of its verdict, past the cache."""
+    spending, watch = Spending.parse(**limits), Watch(on_event, cancel)
+    opened = read_any_log(Path(log))
+    if mismatch := verify_any(opened).mismatch:
+        watch.warn(altered_sentence(opened, mismatch))
+    return rerun_log(opened, _checked_rows(rows), model, spending, watch)
+
+
+def _checked_rows(rows: int) -> int:
+    if rows < 1:
+        raise LoopError(f"--rows is at least 1, and not {rows}")
+    return rows
 
 
 def _pile_file(

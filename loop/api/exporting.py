@@ -1,17 +1,25 @@
 """`export`: the winning prompt, alone or with what guards it."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 from loop.analysis.findings import verdict_on
 from loop.analysis.verification import verify
+from loop.decide.shipping import python_text, request_text
 from loop.errors import LoopError
 from loop.events import OnEvent, Watch
 from loop.present import wording
 from loop.runlog.reader import RunLog, read_log
 
-ExportFormat = Literal["text", "promptops"]
+ExportFormat = Literal["text", "request", "python", "promptops"]
+
+_TEXTS: dict[str, Callable[[RunLog], str]] = {
+    "text": lambda log: log.iterations[log.best].prompt,
+    "request": request_text,
+    "python": python_text,
+}
 
 
 def export(
@@ -23,6 +31,7 @@ def export(
 ) -> str:
     """The winning prompt: the best on B, which may be the start prompt.
 
+    `request` is the JSON that the model was sent, and `python` a module that sends it.
     `promptops` writes an eval suite under `out`, and returns what it wrote. A winner that did
     worse on C draws a notice, which is a Python warning unless `on_event` takes it.
     """
@@ -36,13 +45,13 @@ def export(
         if out is None:
             raise LoopError("--format promptops writes a folder; name it with --out DIR")
         return export_promptops(run_log, Path(out))
-    if format != "text":
+    if format not in _TEXTS:
         raise LoopError(f"unknown format {format!r}")
-    prompt = run_log.iterations[run_log.best].prompt
+    text = _TEXTS[format](run_log)
     if out:
         with Path(out).open("xb") as file:
-            file.write(prompt.encode())
-    return prompt
+            file.write(text.encode())
+    return text
 
 
 def warn_of(log: RunLog, watch: Watch) -> None:

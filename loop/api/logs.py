@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from loop.analysis import verification
+from loop.analysis.settlement import Settlement
 from loop.analysis.suspects import suspects_csv
 from loop.analysis.verification import Verification
 from loop.analysis.versus import verify_comparison
@@ -11,9 +12,10 @@ from loop.errors import LoopError
 from loop.present import report as reports
 from loop.present.questions import Decision
 from loop.present.report import Report
+from loop.present.settlement import settle_result
 from loop.present.versus import versus_result
-from loop.runlog.question_reader import AnyLog, ComparisonLog, read_any_log
-from loop.runlog.reader import RunLog, read_log
+from loop.runlog.question_reader import AnyLog, ComparisonLog, SettlementLog, read_any_log
+from loop.runlog.reader import read_log
 
 
 def report(
@@ -27,7 +29,8 @@ def report(
     opened = read_log(Path(log)) if suspects else read_any_log(Path(log))
     if isinstance(opened, ComparisonLog):
         return versus_result(opened)
-    assert isinstance(opened, RunLog)
+    if isinstance(opened, SettlementLog):
+        return settle_result(opened)
     result = reports.report(opened)
     if suspects:
         if not result.splits:
@@ -46,5 +49,6 @@ def verify(log: str | os.PathLike[str]) -> Verification:
 def verify_any(log: AnyLog) -> Verification:
     if isinstance(log, ComparisonLog):
         return verify_comparison(log)
-    assert isinstance(log, RunLog)
+    if isinstance(log, SettlementLog):
+        return Settlement(log).verify()
     return verification.verify(log)

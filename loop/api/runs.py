@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from loop.api.logs import verify_any
 from loop.api.tasks import AnyPath, Rows, planned
 from loop.decide.comparing import resume_comparison
+from loop.decide.continuing import next_round, plan_next
 from loop.errors import LoopError
 from loop.events import OnEvent, Watch
 from loop.models.resolution import ModelSpec
@@ -35,16 +36,32 @@ L = TypeVar("L", bound=AnyLog)
 def run(
     task: AnyPath | Rows = DEFAULT_TASK,
     *,
-    model: ModelSpec = "local",
+    model: ModelSpec | None = None,
     proposer: ProposerSpec | None = None,
     out: AnyPath | None = None,
+    from_log: AnyPath | None = None,
+    corrections: AnyPath | None = None,
+    add: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **options: Any,
 ) -> Path:
-    """Runs the loop and returns its log. `model` and `proposer` may be your own functions."""
+    """Runs the loop and returns its log. `model` and `proposer` may be your own functions.
+
+    `from_log` starts from that run's winner, rows and models, in place of a task. `corrections`
+    and `add` are tables of corrected labels and of new rows. Otherwise, the model is `local`.
+    """
     settings = Settings.parse(**options)
-    loaded, plan = planned(task, model, proposer, settings)
+    if from_log is None:
+        if corrections or add:
+            raise LoopError("--corrections and --add change the rows of a log; name it with --from")
+        loaded, plan = planned(task, "local" if model is None else model, proposer, settings)
+    elif isinstance(task, str) and task == DEFAULT_TASK:
+        files = (Path(path) if path else None for path in (corrections, add))
+        earlier = intact_log(Path(from_log))
+        loaded, plan = plan_next(earlier, next_round(earlier, *files), model, proposer, settings)
+    else:
+        raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")
     path = Path(out) if out else unused_log_path(loaded.spec.name)
     open_run(path, plan, settings, Watch(on_event, cancel), Start(data_files=loaded.data_files))
     return path
@@ -62,7 +79,9 @@ def resume(
 ) -> Path:
     """Continues a run or a comparison. `model` and `proposer` are for your own programs alone."""
     watch = Watch(on_event, cancel)
-    if log_kind(Path(log)) == "comparison":
+    if (kind := log_kind(Path(log))) == "settlement":
+        raise LoopError(f"{log} is a settlement: `loop settle` continues it")
+    if kind == "comparison":
         comparison = require_intact(read_comparison(Path(log)))
         resume_comparison(comparison, model, same_classifier, limits, watch)
     else:

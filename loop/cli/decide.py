@@ -8,14 +8,17 @@ from typing import Annotated, Any
 import typer
 
 from loop.api import decide
+from loop.axes.axis import shown
 from loop.cli import options
 from loop.cli.console import print_json, say, warn
 from loop.cli.display import Display, watched
 from loop.cli.report import print_decision
 from loop.decide.asking import SPENDING_SETTINGS
+from loop.decide.rerunning import DEFAULT_ROWS
 from loop.errors import LoopError
 from loop.models.budget import BudgetReached
 from loop.models.retry import Outage
+from loop.present.next_steps import FIRST_SHEET_ROWS
 from loop.present.numbers import count, dollars, listing
 from loop.present.wording import causes_in_words
 from loop.task.spec import DEFAULT_TASK
@@ -23,6 +26,7 @@ from loop.task.spec import DEFAULT_TASK
 commands = typer.Typer()
 _pays = options.with_settings(*SPENDING_SETTINGS)
 
+_LISTED = 10
 _X = "a prompt file, a log (its winner) or LOG:N"
 _Text = Annotated[
     list[str] | None,
@@ -59,6 +63,59 @@ def versus(
             task, a, b, test=test, margin=margin, out=out, on_event=display, **given
         )
     print_decision(result, as_json)
+
+
+@commands.command()
+@_pays
+def settle(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="Of a run or a comparison.")],
+    pile: Annotated[Path | None, _named("FILE", "Unlabelled rows to draw from.")] = None,
+    rows: Annotated[int, typer.Option(metavar="N", help="How many to draw.")] = FIRST_SHEET_ROWS,
+    out: Annotated[Path | None, _named("SHEET", "A new .csv or .xlsx, to fill in.")] = None,
+    labels: Annotated[Path | None, _named("SHEET", "The sheet, filled in.")] = None,
+    objective: Annotated[str | None, _named("NAME", "Or NAME:LABEL. Default: the log's.")] = None,
+    margin: Annotated[float | None, _named("F", "Ask if B is within this much of A.")] = None,
+    judge: Annotated[str | None, _named("M", "A model that labels the whole pile.")] = None,
+    model: options.OwnModel = None,
+    text: _Text = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    as_json: options.AsJson = False,
+    **limits: Any,
+) -> None:
+    """Settle an open verdict with as few new labels as possible."""
+    limits |= {"objective": objective, "margin": margin, "judge": judge, "model": model}
+    limits |= {"text": text, "encoding": encoding, "sheet": sheet}
+    with _repeatable() as display:
+        result = decide.settle(
+            log, pile=pile, rows=rows, out=out, labels=labels, on_event=display, **limits
+        )
+    print_decision(result, as_json)
+
+
+@commands.command()
+@_pays
+def rerun(
+    log: options.Log,
+    rows: Annotated[int, typer.Option(metavar="N", help="How many to ask about.")] = DEFAULT_ROWS,
+    model: options.OwnModel = None,
+    as_json: options.AsJson = False,
+    **limits: Any,
+) -> None:
+    """Ask the model again about a sample of a log's rows, past the cache."""
+    with _repeatable() as display:
+        result = decide.rerun(log, rows=rows, model=model, on_event=display, **limits)
+    if as_json:
+        return print_json(result.to_dict())
+    say(f"{result.agreed:,} of {count(result.rows, 'row')} got the log's answers again.")
+    for row in result.disagreements[:_LISTED]:
+        say(f"  {row.id}, {row.source}: the log has {shown(row.logged)}, and now {shown(row.now)}")
+    if result.disagreements:
+        say(
+            "A hosted model wavers on a few rows, and a local one on none. More than that means "
+            "that the model has changed, or that the log's answers are not its own."
+        )
+    return _say_paid(result.tokens, result.cost)
 
 
 @commands.command()

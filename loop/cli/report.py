@@ -65,7 +65,9 @@ def export(
     form: Annotated[
         exporting.ExportFormat,
         typer.Option(
-            "--format", help="promptops also writes a dataset from B, a suite and a policy."
+            "--format",
+            help="request: the JSON that the model was sent. python: a module that sends it. "
+            "promptops: an eval suite, with a dataset from B and a policy.",
         ),
     ] = "text",
     out: Annotated[

@@ -13,6 +13,7 @@ from loop.cli.console import print_json, say, say_verbatim, warn
 from loop.cli.display import program, quoted, watched
 from loop.cli.report import print_decision
 from loop.errors import LoopError
+from loop.models.resolution import model_choices
 from loop.optimize.settings import Changeable, Settings
 from loop.present.status import RunStatus
 from loop.present.versus import versus_result
@@ -34,15 +35,30 @@ _RAISE = {
 @options.with_settings(*Settings.model_fields)
 def run(
     task: options.Task = DEFAULT_TASK,
-    model: options.Model = "local",
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help=f"{model_choices()}. Default: local, or that of --from."),
+    ] = None,
     proposer: options.Proposer = None,
     out: Annotated[
         Path | None, typer.Option(metavar="LOG", help="A new file. Default: runs/TASK-TIME.jsonl.")
+    ] = None,
+    from_log: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="LOG", help="Start from this run's winner and its rows."),
+    ] = None,
+    corrections: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --from: right labels, such as edited suspects."),
+    ] = None,
+    add: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --from: new labelled rows.")
     ] = None,
     as_json: options.AsJson = False,
     **settings: Any,
 ) -> None:
     """Revise the task's prompt until a done-signal fires, and log every step."""
+    settings |= {"from_log": from_log, "corrections": corrections, "add": add}
     with watched(as_json) as display:
         log = runs.run(task, model=model, proposer=proposer, out=out, on_event=display, **settings)
     _print_status(runs.ask(log), as_json)
@@ -151,5 +167,7 @@ def _print_ending(status: RunStatus) -> None:
     in_runs = status.log.resolve().parent == Path("runs").resolve()
     say(f"Next: {program()} report {log}")
     say(f"      {program('loop-site')} build{'' if in_runs else ' ' + log}")
+    if status.next_command:
+        say(f"      {program()}{status.next_command.removeprefix('loop')}")
     if flag := _RAISE.get(status.done_signal or ""):
         say(f"      {program()} resume {log} {flag}")

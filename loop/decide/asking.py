@@ -17,7 +17,7 @@ from loop.models.budget import CHARS_PER_TOKEN, Amount, Meter, likely_input_toke
 from loop.models.cache import ReplyCache, reply_key
 from loop.models.classifier import Answer, Classifier, Progress, no_progress
 from loop.models.client import DEFAULT_CONCURRENCY, Client, require_price
-from loop.models.language import LanguageModel
+from loop.models.language import LanguageModel, as_counted
 from loop.models.language_classifier import LanguageClassifier
 from loop.models.messages import Reply, Request
 from loop.models.model import Connections, Model
@@ -128,7 +128,8 @@ class Asker:
         for item in items:
             request = call_format.request(self.entrant.prompt, item)
             if cache.get(self._client.key(request), "") is None:
-                calls, input_tokens = calls + 1, input_tokens + likely_input_tokens(request)
+                calls += 1
+                input_tokens += likely_input_tokens(as_counted(self.entrant.model, request))
         answer = json.dumps({name: axis.labels[0] for name, axis in call_format.axes.items()})
         output_tokens = calls * len(answer) // CHARS_PER_TOKEN
         usage = Usage(calls=calls, input_tokens=input_tokens, output_tokens=output_tokens)
@@ -147,10 +148,11 @@ class Asker:
 class Desk:
     """What the entrants of one piece of work share."""
 
-    def __init__(self, connections: Connections, job: str, sample: int) -> None:
+    def __init__(self, connections: Connections, job: str) -> None:
         self.connections = connections
         self.watch = connections.watch
-        self.sample = sample
+        self.sample = 0
+        """Set before opening. Under any other number, the cache starts empty."""
         self.checkpoints = Checkpoints(job)
         self.rows_at_once = _ROWS_IN_A_BATCH if connections.batch else _ROWS_AT_ONCE
         self._models: list[Model] = []
@@ -202,12 +204,12 @@ class Desk:
 
 
 @contextmanager
-def open_desk(spending: Spending, watch: Watch, job: str, sample: int = 0) -> Iterator[Desk]:
+def open_desk(spending: Spending, watch: Watch, job: str) -> Iterator[Desk]:
     """`job` names the work, so that it is taken up where it was cut short."""
     meter = Meter(spending.token_budget, spending.cost_budget)
     meter.payer = job
     runtime = spending.concurrency, spending.retries, spending.batch
     with Connections(meter, watch, *runtime) as connections:
-        desk = Desk(connections, job, sample)
+        desk = Desk(connections, job)
         yield desk
         desk.checkpoints.discard()

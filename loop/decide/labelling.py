@@ -1,9 +1,9 @@
 """Applies one prompt to a pile of any length, in the same memory."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from loop.axes.axis import labels_in
@@ -13,9 +13,13 @@ from loop.decide.piles import Pile
 from loop.decide.table_writers import require_new, write_table
 from loop.events import Watch
 from loop.metrics.counts import Value
+from loop.models.local.model import LocalModel
 from loop.present.numbers import count
 from loop.results import Result
 from loop.task.tables import column_key
+
+# A local model keeps the texts that it has read, the cues among them.
+_PARTS_REMEMBERED = 10
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,14 @@ class _Labeller:
         self._desk = desk
 
     def rows(self) -> Iterator[list[Value | None]]:
+        model, parts = self._asker.entrant.model, itertools.count(1)
         with self._pile.open() as table:
-            while part := [cells for _, cells in islice(table.rows, self._desk.rows_at_once)]:
+            while part := [
+                cells for _, cells in itertools.islice(table.rows, self._desk.rows_at_once)
+            ]:
                 yield from self._labelled(part)
+                if isinstance(model, LocalModel) and next(parts) % _PARTS_REMEMBERED == 0:
+                    model.embedder().forget()
 
     def _labelled(self, part: list[list[str]]) -> Iterator[list[Value | None]]:
         call_format = self._asker.entrant.call_format

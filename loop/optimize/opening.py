@@ -16,6 +16,7 @@ from loop.optimize.ledger import Ledger
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.sources import ProposerContext
 from loop.optimize.reopening import remember_programs
+from loop.optimize.sent_request import classifier_and_journal
 from loop.optimize.settings import Changeable
 from loop.runlog.journal import Journal
 from loop.runlog.lines import LogFile
@@ -46,10 +47,10 @@ def open_run(path: Path, plan: RunPlan, settings: Changeable, watch: Watch, star
     expected = None if start.earlier else forecast(plan)
     announcer.planned(expected, is_new=not start.earlier)
     require_room(expected, budgets)
-    meter, journal = Meter(budgets.token_budget, budgets.cost_budget), Journal(path)
+    meter = Meter(budgets.token_budget, budgets.cost_budget)
     runtime = settings.concurrency, settings.retries, bool(plan.metadata.batch)
     with Connections(meter, announcer.watch, *runtime) as connections:
-        classifier = plan.model.classifier(plan.call_format, connections)
+        classifier, journal = classifier_and_journal(plan, connections, path)
         if start.check:
             start.check(classifier)
         told, stops = start.every(OutsideProposal), start.every(RunSummary)

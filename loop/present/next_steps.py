@@ -3,6 +3,9 @@
 import shlex
 from pathlib import Path
 
+from loop.metrics.comparison import Verdict
+from loop.runlog.reader import RunLog
+
 FIRST_SHEET_ROWS = 200
 
 
@@ -15,5 +18,10 @@ def settle_sentence(log: Path | str) -> str:
     return f"To settle this with few new labels: {settle_command(log)}"
 
 
-def rerun_command(log: Path | str) -> str:
-    return f"loop rerun {shlex.quote(str(log))}"
+def next_command(log: RunLog, verdict: Verdict) -> str | None:
+    """For a run that finished without a verdict. If no edit won, there is nothing to settle."""
+    if verdict != "no_detectable_change" or log.summary is None:
+        return None
+    if log.best:
+        return settle_command(log.path)
+    return f"loop run --from {shlex.quote(str(log.path))} --add MORE_ROWS.csv"

@@ -6,6 +6,7 @@ from typing import Any
 from loop.analysis.findings import Findings, findings_of
 from loop.present import wording
 from loop.present.cautions import cautions
+from loop.present.next_steps import next_command
 from loop.present.terminal import report_lines
 from loop.runlog.reader import RunLog
 
@@ -16,6 +17,8 @@ class Report(Findings):
     notes: list[str]
     """Everything to read beside the headline: the log's state first, and the cautions last."""
     cautions: list[str]
+    next_command: str | None = None
+    """What to do about a run that has no verdict."""
     text: str = field(default="", repr=False)
     """The whole report, as `loop report` prints it."""
 
@@ -30,11 +33,22 @@ def report(log: RunLog) -> Report:
         *([wording.altered_sentence(log, m)] if (m := findings.verification.mismatch) else []),
         *wording.state_notes(log),
         *([wording.SHARED_FLAW] if _c_lags(findings) else []),
+        *filter(None, [wording.ancestry_sentence(findings)]),
         *warnings,
     ]
     headline = wording.headline(log, findings.verdict, findings.splits.get("C"))
-    text = "\n".join(report_lines(log, findings, headline, notes))
-    return Report(**vars(findings), headline=headline, notes=notes, cautions=warnings, text=text)
+    command = next_command(log, findings.verdict)
+    text = "\n".join(
+        report_lines(log, findings, headline, notes + [f"Next: {command}"] * bool(command))
+    )
+    return Report(
+        **vars(findings),
+        headline=headline,
+        notes=notes,
+        cautions=warnings,
+        next_command=command,
+        text=text,
+    )
 
 
 def _c_lags(findings: Findings) -> bool:

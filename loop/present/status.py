@@ -31,6 +31,8 @@ class RunStatus(Result):
     verdict: str | None = None
     headline: str | None = None
     notes: list[str] = field(default_factory=list)
+    next_command: str | None = None
+    """What to do about a run that ended without a verdict."""
 
 
 def status_of(log: RunLog) -> RunStatus:
@@ -50,4 +52,5 @@ def status_of(log: RunLog) -> RunStatus:
         verdict=result.verdict,
         headline=result.headline,
         notes=[*filter(None, [wording.unanswered_sentence(result.unanswered)]), *result.notes],
+        next_command=result.next_command,
     )

@@ -195,6 +195,7 @@ def _suspects(report: Findings) -> Iterator[str]:
     rows = count(len(report.suspects), "row")
     yield f"{rows} of A and B got the same other label from nearly every prompt."
     yield "Either the label or the classifier is wrong. --suspects FILE.csv writes them all."
+    yield "Correct its column `label`, and give it to `loop run --from LOG --corrections FILE.csv`."
     yield from table(
         [
             [

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from loop.analysis.comparison import Comparison, NoiseFloor
+from loop.analysis.findings import Findings
 from loop.analysis.labels import Majority
 from loop.analysis.leaks import LeakAudit
 from loop.analysis.spending import Spending
@@ -91,6 +92,21 @@ def state_notes(log: RunLog) -> list[str]:
     if log.torn_line:
         notes.append(f"Line {log.torn_line} of the log is torn and was left out.")
     return notes
+
+
+def ancestry_sentence(findings: Findings) -> str | None:
+    if not findings.ancestors:
+        return None
+    reads = findings.held_out_reads
+    fresh = f" New to it in this run: {count(reads.unread_rows, 'row')}." * bool(reads.unread_rows)
+    mended = f" Corrected after a reading: {count(reads.corrected, 'label')} of C."
+    return (
+        f"This run continues {findings.ancestors[-1]}, whose winner is its baseline. This C has "
+        f"now been read {reads.runs:,} times, once a run, for {count(reads.prompts, 'prompt')} in "
+        f"all, and each reading is another chance of a false verdict.{fresh}"
+        + mended
+        * bool(reads.corrected)
+    )
 
 
 def blindness_sentence(metadata: RunMetadata) -> str | None:

@@ -138,15 +138,10 @@ def _check_comparison(record: Record, earlier: list[Any]) -> None:
 
 def _check_settlement(record: Record, earlier: list[Any]) -> None:
     drawn = [row.id for each in earlier if isinstance(each, Sheet) for row in each.rows]
-    if isinstance(record, SettlementMetadata):
-        if any(at >= len(record.patterns) for group in record.groups for at in group):
-            raise ValueError("groups: there is no such pattern")
-    elif isinstance(record, Sheet):
-        patterns, groups = earlier[0].patterns, earlier[0].groups
+    if isinstance(record, Sheet):
         for index, row in enumerate(record.rows):
-            has_group = row.group is not None and row.group < len(groups)
-            if row.pattern >= len(patterns) or has_group != bool(groups):
-                raise ValueError(f"rows.{index}: there is no such pattern or group")
+            if row.pattern >= len(earlier[0].patterns):
+                raise ValueError(f"rows.{index}.pattern: there is no such pattern")
         if len({*drawn, *(row.id for row in record.rows)}) < len(drawn) + len(record.rows):
             raise ValueError("rows: an id is used twice")
     elif isinstance(record, Look) and not (record.labels and record.labels.keys() <= set(drawn)):

@@ -121,8 +121,10 @@ class SettlementMetadata(Question, Paid):
     pile_hash: str
     judge: Contender | None = None
     patterns: list[Pattern] = Field(min_length=1)
-    groups: list[list[Annotated[int, Field(ge=0)]]] = []
-    """Where the pile has groups: for each, the pattern of each of its rows."""
+    usual_labels: list[tuple[Value, Annotated[int, Field(ge=1, le=10**9)]]] = Field(min_length=1)
+    """How often each label is the truth in the log that is settled, the most common first."""
+    sheet_columns: list[str] = Field(min_length=1)
+    """What the pile and the sheets call the text columns."""
 
 
 class DrawnRow(Record):
@@ -132,7 +134,7 @@ class DrawnRow(Record):
     pattern: int = Field(ge=0)
     """Its place in `patterns`."""
     group: int | None = Field(default=None, ge=0)
-    """Its place in `groups`."""
+    """A number that the rows of one group share."""
 
 
 class Sheet(Record):
@@ -151,7 +153,10 @@ class Look(Conclusion):
     timestamp: str
     labels: dict[str, Value]
     """The person's, by row id: all that this look rests on."""
+    earlier_looks: int = Field(ge=0, le=10**6)
+    """At this question, in this log or in another beside it."""
     alpha: float
+    judge_weight: float | None = None
 
 
 ComparisonRecord = ComparisonMetadata | SideAnswers | RunResumed | ComparisonSummary

@@ -133,6 +133,19 @@ class Budgets(Record):
     cost_budget: float | None = None
 
 
+class Ancestor(Record):
+    """A run whose winner and rows the next one began with."""
+
+    run_id: str | None = None
+    log: str
+    """Its file's name."""
+    best_iteration: int
+    prompts_scored_on_c: int
+    corrected: dict[Split, int] = {}
+    """The rows whose labels were changed after it."""
+    added: dict[Split, int] = {}
+
+
 class RunMetadata(ScoredSetup, Budgets):
     """The first record: the rows, and every setting that decides anything."""
 
@@ -178,6 +191,8 @@ class RunMetadata(ScoredSetup, Budgets):
     batch: bool | None = None
     prices: dict[str, Price | None] = {}
     """The prices in force at the start, by model."""
+    ancestors: list[Ancestor] = []
+    """The runs that this one continues, the oldest first."""
     split_hashes: dict[Split, str] = {}
     start_prompt: str
     rows: dict[Split, list[Row]] | None = None
@@ -203,6 +218,8 @@ class Iteration(Record):
     prompt: str
     prompt_diff: str | None = None
     """Unified, against the parent."""
+    request: dict[str, Any] | None = Field(default=None, exclude_if=_is_empty)
+    """The body that a language model was sent, with `{{column}}` for each text of a row."""
     scores: dict[Split, SplitScore]
     predictions: dict[Split, AxisAnswers] | None = None
     unanswered: list[Unanswered] = []

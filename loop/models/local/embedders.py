@@ -32,6 +32,9 @@ FUNCTION_WORDS = frozenset(
 class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> Vectors: ...
 
+    def forget(self) -> None:
+        """Drops the texts that it keeps, to embed each only once."""
+
 
 def unit(vectors: Vectors) -> Vectors:
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
@@ -52,14 +55,18 @@ class WordEmbedder:
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         vectors = np.zeros((len(texts), self.DIMENSIONS), dtype=np.float32)
+        known = self._slots  # Another thread may call `forget`.
         for vector, text in zip(vectors, texts, strict=True):
-            if text not in self._slots:
+            if text not in known:
                 kept = (word for word in words(text) if word not in FUNCTION_WORDS)
                 stems = set(map(stem, kept))
-                self._slots[text] = list({zlib.crc32(s.encode()) % self.DIMENSIONS for s in stems})
-            if slots := self._slots[text]:
+                known[text] = list({zlib.crc32(s.encode()) % self.DIMENSIONS for s in stems})
+            if slots := known[text]:
                 vector[slots] = len(slots) ** -0.5
         return vectors
+
+    def forget(self) -> None:
+        self._slots = {}
 
 
 class MiniLmEmbedder:
@@ -81,10 +88,14 @@ class MiniLmEmbedder:
         self._vectors: dict[str, Vectors] = {}
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
+        known = self._vectors  # Another thread may call `forget`.
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
             with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                self._vectors.update(zip(new, pool.map(self._embed_one, new), strict=True))
-        return np.array([self._vectors[text] for text in texts], dtype=np.float32)
+                known.update(zip(new, pool.map(self._embed_one, new), strict=True))
+        return np.array([known[text] for text in texts], dtype=np.float32)
+
+    def forget(self) -> None:
+        self._vectors = {}
 
     def _embed_one(self, text: str) -> Vectors:
         # One text a pass, so that a vector's last digits do not depend on its neighbours.

@@ -1,0 +1,115 @@
+"""False verdicts and coverage of `versus` and `settle`, on made-up classifiers.
+
+python -m benchmarks.verdicts [TRIALS]
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.settle_trials import Population, settle
+from loop.axes import AXIS_KINDS, AxisKind
+from loop.metrics.comparison import compare
+from loop.metrics.counts import Integers, Value
+from loop.metrics.intervals import PairedChange
+from loop.metrics.objective import Objective
+
+MOST_FALSE, LEAST_COVERAGE = 0.05, 0.93
+TRIALS = 1000
+_POPULATION, _PILE, _TEST_ROWS = 3000, 2000, 200
+
+
+class Case(NamedTuple):
+    objective: str
+    labels: int
+    judge: str | None
+    sheets: list[int]
+    """Empty for `versus`."""
+    kind: AxisKind = "single"
+
+
+CASES = [
+    Case("accuracy", 4, None, []),
+    Case("macro_f1", 4, None, []),
+    Case("accuracy", 4, None, [30]),
+    Case("accuracy", 4, None, [150]),
+    Case("accuracy", 4, None, [50, 50, 100, 200]),
+    Case("accuracy", 4, "favours b", [100]),
+    Case("accuracy", 4, "nearly perfect", [100]),
+    Case("macro_f1", 4, None, [100]),
+    Case("macro_f1", 4, "favours b", [100, 100]),
+    Case("macro_f1", 30, None, [150]),
+    Case("precision", 4, None, [100]),
+    Case("recall", 4, "favours b", [100]),
+    Case("weighted_kappa", 5, None, [100], "ordinal"),
+    Case("micro_f1", 4, None, [100], "multi"),
+]
+
+
+def made_up(case: Case, gain: float, random: np.random.Generator) -> Population:
+    """With no gain, each row has a twin with the two answers swapped, so the change is exactly 0."""
+    shares = 1 / np.arange(1, case.labels + 1)
+    truth = random.choice(case.labels, _POPULATION, p=shares / shares.sum())
+
+    def answers(right: float) -> Integers:
+        wrong = (truth + random.integers(1, case.labels, _POPULATION)) % case.labels
+        return np.where(random.random(_POPULATION) < right, truth, wrong)
+
+    a = answers(0.7)
+    b = np.where(random.random(_POPULATION) < 0.3, answers(0.7 + gain), a)
+    if not gain:
+        truth, a, b = np.r_[truth, truth], np.r_[a, b], np.r_[b, a]
+    lean = {"favours b": 0.4, "nearly perfect": 0.05}.get(case.judge or "", 0)
+    judge = np.where(random.random(len(b)) < lean, b, truth)
+
+    def values(numbers: Integers) -> list[Value]:
+        if case.kind == "multi":
+            return [[str(x) for x in sorted({n // 2, n})] for n in numbers]
+        return [str(n) for n in numbers]
+
+    judged = [*values(judge)] if case.judge else [None] * len(b)
+    return Population(values(truth), [*values(a)], [*values(b)], [*judged])
+
+
+def _trials(
+    case: Case, objective: Objective, rows: Population, trials: int, random: np.random.Generator
+) -> Iterator[list[PairedChange]]:
+    # Every label alike, which is wrong: the estimate must not depend on it.
+    usual = [(value, 1) for value in {str(value): value for value in rows.truth}.values()]
+    for _ in range(trials):
+        if case.sheets:
+            yield settle(rows, objective, usual, _PILE, case.sheets, random)
+        else:
+            drawn = random.integers(len(rows.truth), size=_TEST_ROWS)
+            truth, a, b = ([own[at] for at in drawn] for own in (rows.truth, rows.a, rows.b))
+            yield [compare(truth, a, b, objective)]  # type: ignore[arg-type]
+
+
+def misses(case: Case, gain: float, trials: int) -> float:
+    """The share of trials in which any look's interval leaves out the true change."""
+    random = np.random.default_rng(CASES.index(case))
+    axis = AXIS_KINDS[case.kind]("label", [str(n) for n in range(case.labels)])
+    label = "2" if case.objective in ("precision", "recall") else None
+    objective, rows = Objective(axis, case.objective, label), made_up(case, gain, random)
+    true = rows.change(objective)
+    every = _trials(case, objective, rows, trials, random)
+    return sum(any(not x.low <= true <= x.high for x in looks) for looks in every) / trials
+
+
+def main() -> int:
+    trials, missed = int(sys.argv[1]) if sys.argv[1:] else TRIALS, False
+    print(f"{trials:,} trials a figure. Targets: {MOST_FALSE:.0%} false, {LEAST_COVERAGE:.0%} covered")
+    for case in CASES:
+        false, coverage = misses(case, 0, trials), 1 - misses(case, 0.15, trials)
+        missed |= false > MOST_FALSE or coverage < LEAST_COVERAGE
+        how = f"settle {'+'.join(map(str, case.sheets))}" if case.sheets else f"versus {_TEST_ROWS}"
+        judge = f", judge {case.judge}" if case.judge else ""
+        name = f"{how}, {case.objective}, {case.labels} labels{judge}"
+        print(f"{name:<62} false {false:5.1%}  coverage {coverage:5.1%}", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,156 @@
+"""How much one row of a pile moves the change from a to b, for each truth that it might have."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from loop.metrics.counts import Countable, Floats, Integers, Tally, Value
+from loop.metrics.objective import Objective
+
+# The pairs of a usual label and a given answer that are worked out.
+_MOST_PAIRS = 30_000
+_FEWEST_USUAL = 5
+# With this many labelled rows for each label, they and the model count alike in the smooth counts.
+_ROWS_PER_LABEL = 10
+_STEP = 1e-5
+
+
+class Answered(NamedTuple):
+    """The rows of a pile that got the same answers."""
+
+    a: Value | None
+    b: Value | None
+    judge: Value | None
+    rows: int
+
+
+@dataclass(frozen=True)
+class Influences:
+    """The change at the smooth counts, and what rows add to it on average."""
+
+    change: float
+    observed: Floats
+    """For each labelled row. The others are for each pattern."""
+    expected: Floats
+    variance: Floats
+    judged: Floats
+    """If the judge is right. Where it gave no answer, as expected."""
+
+
+class _Pairs(Tally):
+    """Each unit is one row: a truth and an answer."""
+
+    def __init__(self, axis: Countable, pairs: Sequence[tuple[Value, Value | None]]) -> None:
+        super().__init__(axis, ([pair] for pair in pairs))
+        self.length = len(pairs)
+        self.width = 3 * self._labels + self._TOTALS
+        self._column = np.repeat(self._columns, np.diff([*self._starts, len(self._units)]))
+
+    def total(self, weights: Floats) -> Floats:
+        sums = np.bincount(self._column, weights[self._units] * self._values, self.width)
+        return sums.astype(np.float64)
+
+    def along(self, slope: Floats) -> Floats:
+        sums = np.bincount(self._units, slope[self._column] * self._values, self.length)
+        return sums.astype(np.float64)
+
+
+class _Side:
+    """One side's answers, against each truth that the model allows."""
+
+    def __init__(
+        self,
+        axis: Countable,
+        answers: Sequence[Value | None],
+        candidates: Iterable[Sequence[Value]],
+        usual: Sequence[Value],
+    ) -> None:
+        self.answers = answers
+        distinct = {key_of(answer): answer for answer in answers}
+        places = {key: at for at, key in enumerate(distinct)}
+        self.place = np.array([places[key_of(answer)] for answer in answers])
+        self.candidates = [_Pairs(axis, [*zip(c, answers, strict=True)]) for c in candidates]
+        self.usual = _Pairs(axis, [(y, answer) for answer in distinct.values() for y in usual])
+
+
+class PileModel:
+    """A row's truth is a's answer, b's answer, or else one of the usual labels.
+
+    The model only steadies the estimate. The labelled rows correct whatever it gets wrong.
+    """
+
+    def __init__(
+        self, objective: Objective, patterns: Sequence[Answered], usual: Sequence[tuple[Value, int]]
+    ) -> None:
+        self._objective, self._patterns = objective, patterns
+        self.rows = np.array([pattern.rows for pattern in patterns], np.float64)
+        given = [[p.a for p in patterns], [p.b for p in patterns], [p.judge for p in patterns]]
+        distinct = len({key_of(answer) for answers in given[:2] for answer in answers})
+        usual = usual[: max(_FEWEST_USUAL, _MOST_PAIRS // distinct)]
+        labels, sizes = [label for label, _ in usual], np.array([size for _, size in usual])
+        self._usual_shares = sizes / sizes.sum()
+        self._has_answer = np.array([[answer is not None for answer in own] for own in given])
+        # No answer is never the truth. What stands in for it here gets no weight.
+        candidates = [[labels[0] if x is None else x for x in answers] for answers in given]
+        self._sides = [_Side(objective.axis, own, candidates, labels) for own in given[:2]]
+
+    def influences(
+        self, patterns: Sequence[int], truth: Sequence[Value], weights: Floats, strata: Integers
+    ) -> Influences:
+        """Of the labelled rows: each one's pattern, its truth, and the rows that it stands for."""
+        chances = self._chances(patterns, truth, strata)
+        trust = self._trust(len(truth))
+        is_sampled = np.isin(strata, strata[list(patterns)])
+        modelled = self.rows * (1 - trust * is_sampled)
+        change, observed = 0.0, np.zeros(len(truth))
+        by_candidate = np.zeros((3, len(self.rows)))
+        by_usual = np.zeros((len(self.rows), len(self._usual_shares)))
+        for sign, side in zip((-1, 1), self._sides, strict=True):
+            answers = [side.answers[at] for at in patterns]
+            seen = _Pairs(self._objective.axis, [*zip(truth, answers, strict=True)])
+            smooth = seen.total(trust * weights) + self._expected_sums(side, chances * modelled)
+            value, slope = self._linear(seen, smooth)
+            slope *= sign * self.rows.sum()
+            change += sign * value
+            observed += seen.along(slope)
+            by_candidate += [pairs.along(slope) for pairs in side.candidates]
+            by_usual += side.usual.along(slope).reshape(-1, by_usual.shape[1])[side.place]
+        expected, squares = (
+            (chances * [*by_candidate[:2] ** power, by_usual**power @ self._usual_shares]).sum(0)
+            for power in (1, 2)
+        )
+        judged = np.where(self._has_answer[2], by_candidate[2], expected)
+        return Influences(change, observed, expected, np.maximum(squares - expected**2, 0), judged)
+
+    def _chances(self, patterns: Sequence[int], truth: Sequence[Value], strata: Integers) -> Floats:
+        """By pattern: that the truth is a's answer, b's, or neither. It favours neither side."""
+        own, length = strata[list(patterns)], int(strata.max()) + 1
+        answers = (self._patterns[at][:2] for at in patterns)
+        missed = [label not in pair for label, pair in zip(truth, answers, strict=True)]
+        misses = np.bincount(own, np.array(missed, np.float64), length)
+        neither = (misses + 1) / (np.bincount(own, minlength=length) + 4)
+        each = self._has_answer[:2] * (1 - neither[strata]) / 2
+        return np.vstack([each, 1 - each.sum(axis=0)])
+
+    def _trust(self, labelled: int) -> float:
+        """The labelled rows' share in the smooth counts. Few of them leave most labels unseen."""
+        needed = _ROWS_PER_LABEL * len(self._objective.axis.labels)
+        return float(1 - max(0, 1 - labelled / self.rows.sum()) * needed / (needed + labelled))
+
+    def _expected_sums(self, side: _Side, rows: Floats) -> Floats:
+        by_usual = np.outer(np.bincount(side.place, rows[2]), self._usual_shares)
+        as_a, as_b, _ = side.candidates
+        return as_a.total(rows[0]) + as_b.total(rows[1]) + side.usual.total(by_usual.ravel())
+
+    def _linear(self, tally: Tally, sums: Floats) -> tuple[float, Floats]:
+        """The objective and its slope. A zero stays so, or an absent label would appear."""
+        steps = np.diag(sums * _STEP)
+        up, down = (self._objective(tally.counts(sums + sign * steps)) for sign in (1, -1))
+        slope = np.divide(up - down, 2 * _STEP * sums, out=np.zeros(len(sums)), where=sums > 0)
+        return float(self._objective(tally.counts(sums[None]))[0]), slope
+
+
+def key_of(value: Value | None) -> Hashable:
+    return tuple(value) if isinstance(value, list) else value
