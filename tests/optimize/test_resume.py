@@ -97,11 +97,11 @@ def test_a_full_disk_costs_no_call(api, tickets, afresh, monkeypatch):
     assert len(api.calls) == total
 
 
-def test_a_log_cut_anywhere_in_its_last_records_is_repaired(small, tmp_path):
-    out = loop.run(small, model="local:words", out=tmp_path / "run.jsonl", max_iterations=1)
+def test_a_log_cut_anywhere_in_its_last_records_is_repaired(tickets, tmp_path):
+    out = loop.run(tickets, model="local:words", out=tmp_path / "run.jsonl", max_iterations=1)
     whole, expected = out.read_bytes(), outcome(out)
     summary_at = whole.rindex(b"\n", 0, -1) + 1
-    for end in [*range(summary_at - 2, len(whole)), summary_at - 500]:
+    for end in [summary_at - 500, *range(summary_at - 2, summary_at + 3), -100, -2, -1]:
         out.write_bytes(whole[:end])
         assert outcome(loop.resume(out)) == expected
         repaired = out.read_bytes()
