@@ -14,14 +14,14 @@ SIZES = (3_000, 10_000, 30_000)
 ITERATIONS = 3
 
 
-def shuffled_words(size: int) -> list[tuple[str, str]]:
+def shuffled_words(size: int, seed: int = 0) -> list[tuple[str, str]]:
     """Distinct texts of the bundled task's vocabulary, each from the words of one label."""
     source = bundled_folder("loop", "data") / "defense-news" / "synthetic_articles.csv"
     words: dict[str, list[str]] = {}
     with source.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             words.setdefault(row["category"], []).extend(row["text"].split())
-    draw = random.Random(0)
+    draw = random.Random(seed)
     labels = draw.choices(sorted(words), k=size)
     return [(" ".join(draw.choices(words[label], k=15)), label) for label in labels]
 

@@ -30,6 +30,10 @@ class Population:
     def change(self, objective: Objective) -> float:
         return objective.score(self.truth, self.b) - objective.score(self.truth, self.a)
 
+    def sample(self, rows: Integers) -> "Population":
+        a, b, judge = ([own[at] for at in rows] for own in (self.a, self.b, self.judge))
+        return Population([self.truth[at] for at in rows], a, b, judge)
+
     def pile(
         self, objective: Objective, rows: Integers, usual: list[tuple[Value, int]]
     ) -> tuple[AnsweredPile, Integers]:

@@ -49,7 +49,7 @@ CASES = [
 
 
 def made_up(case: Case, gain: float, random: np.random.Generator) -> Population:
-    """With no gain, each row has a twin with the two answers swapped, so the change is exactly 0."""
+    """With no gain, each row has a twin with its answers swapped, so the change is exactly 0."""
     shares = 1 / np.arange(1, case.labels + 1)
     truth = random.choice(case.labels, _POPULATION, p=shares / shares.sum())
 
@@ -82,9 +82,8 @@ def _trials(
         if case.sheets:
             yield settle(rows, objective, usual, _PILE, case.sheets, random)
         else:
-            drawn = random.integers(len(rows.truth), size=_TEST_ROWS)
-            truth, a, b = ([own[at] for at in drawn] for own in (rows.truth, rows.a, rows.b))
-            yield [compare(truth, a, b, objective)]  # type: ignore[arg-type]
+            drawn = rows.sample(random.integers(len(rows.truth), size=_TEST_ROWS))
+            yield [compare(drawn.truth, drawn.a, drawn.b, objective)]
 
 
 def misses(case: Case, gain: float, trials: int) -> float:
@@ -100,7 +99,9 @@ def misses(case: Case, gain: float, trials: int) -> float:
 
 def main() -> int:
     trials, missed = int(sys.argv[1]) if sys.argv[1:] else TRIALS, False
-    print(f"{trials:,} trials a figure. Targets: {MOST_FALSE:.0%} false, {LEAST_COVERAGE:.0%} covered")
+    print(
+        f"{trials:,} trials a figure. Targets: {MOST_FALSE:.0%} false, {LEAST_COVERAGE:.0%} covered"
+    )
     for case in CASES:
         false, coverage = misses(case, 0, trials), 1 - misses(case, 0.15, trials)
         missed |= false > MOST_FALSE or coverage < LEAST_COVERAGE

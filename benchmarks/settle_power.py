@@ -1,0 +1,87 @@
+"""The labels that `settle` saves on Banking77, whose own labels stand in for the person.
+
+python -m benchmarks.settle_power [LOG of a Banking77 run]
+"""
+
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.process import measure, public_data
+from benchmarks.settle_trials import Population, settle
+from loop.analysis.answers import AnswerSheet, answer_sheets
+from loop.metrics.counts import Value
+from loop.metrics.objective import Objective
+from loop.runlog.reader import read_log
+
+TARGETS = {"accuracy": 5, "macro_f1": 2}
+POWER, TRIALS, PILE = 0.8, 200, 20_000
+# Iterations of the run. The first edits gain so much that they leave no question open.
+PAIRS = ((2, 4), (3, 6), (4, 8))
+_FEWEST_LABELS, _STEP = 20, 1.3
+
+
+def labels_needed(power_at: Callable[[int], float]) -> float:
+    """For a verdict four times in five, interpolated between the two sizes around that."""
+    size, below = float(_FEWEST_LABELS), 0.0
+    while (power := power_at(round(size))) < POWER:
+        size, below = size * _STEP, power
+        if size > PILE:
+            return inf
+    return float(size / _STEP ** ((power - POWER) / (power - below)))
+
+
+def power_at_random(rows: Population, objective: Objective, labels: int) -> float:
+    """With the true standard error, which no real test knows. So this flatters random rows."""
+    draws = np.random.default_rng(labels).integers(len(rows.truth), size=(TRIALS, labels))
+    changes = np.array([rows.sample(drawn).change(objective) for drawn in draws])
+    return float(np.mean(changes > 1.96 * changes.std()))
+
+
+def power_settled(
+    rows: Population, objective: Objective, usual: list[tuple[Value, int]], labels: int
+) -> float:
+    random = np.random.default_rng(labels)
+    looks = (settle(rows, objective, usual, PILE, [labels], random)[0] for _ in range(TRIALS))
+    return sum(look.low > 0 for look in looks) / TRIALS
+
+
+def savings(on_c: AnswerSheet, usual: list[tuple[Value, int]], a: int, b: int) -> dict[str, float]:
+    rows = Population(on_c.truth, [*on_c.answers[a]], [*on_c.answers[b]], [None] * len(on_c.truth))
+    differing = np.mean([x != y for x, y in zip(rows.a, rows.b, strict=True)])
+    print(f"Iteration {a} against {b}, which differ on {differing:.0%} of rows")
+    saved = {}
+    for name in TARGETS:
+        objective = Objective(on_c.axis, name)
+        at_random = labels_needed(partial(power_at_random, rows, objective))
+        settled = labels_needed(partial(power_settled, rows, objective, usual))
+        saved[name] = at_random / settled
+        print(
+            f"  {name} {rows.change(objective):+.3f}: {at_random:,.0f} labels at random, "
+            f"{settled:,.0f} with settle, {saved[name]:.1f} times fewer (target {TARGETS[name]})",
+            flush=True,
+        )
+    return saved
+
+
+def main(log: Path | None) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        if log is None:
+            log = Path(folder, "run.jsonl")
+            measure(
+                "run", "banking77", "--out", log, folder=folder, LOOP_DATA_DIR=str(public_data())
+            )
+        sheets = answer_sheets(read_log(log))
+    usual: list[tuple[Value, int]] = [*Counter(map(str, sheets["A"].truth)).most_common()]
+    saved = [savings(sheets["C"], usual, a, b) for a, b in PAIRS]
+    return all(each[name] >= target for each in saved for name, target in TARGETS.items())
+
+
+if __name__ == "__main__":
+    sys.exit(not main(Path(sys.argv[1]) if sys.argv[1:] else None))
