@@ -1,6 +1,7 @@
 """A small made-up task. Each text starts with a word that gives its label away."""
 
 import csv
+import re
 
 CUES = {
     "billing": ["invoice", "refund", "overcharge", "receipt"],
@@ -20,6 +21,9 @@ Tone rules:
 
 Example: "please reset it" -> login, calm
 """
+PROMPT_WITH_EVERY_CUE = re.sub(
+    f"- ({'|'.join(CUES)}): .*", lambda line: f"- {line[1]}: {'; '.join(CUES[line[1]])}", PROMPT
+)
 TASK = """name = "tickets"
 
 [data]

@@ -23,6 +23,9 @@ class Decision(Result):
     """The labelled rows that it rests on."""
     objective: str
     margin: float | None
+    tokens: int
+    """What this question paid for. Replies from the cache add nothing."""
+    cost: float | None
     headline: str
     notes: list[str]
     log: Path

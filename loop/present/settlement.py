@@ -36,8 +36,6 @@ class SettleResult(Decision):
     judge: JudgeResult | None
     sheet: Path | None = None
     """The one that was just written."""
-    tokens: int
-    cost: float | None
 
 
 def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult:

@@ -22,9 +22,6 @@ class VersusResult(Decision):
     """Rows that a gets wrong and b gets right."""
     broken: int | None = None
     labels: dict[str, LabelResult] = field(default_factory=dict)
-    tokens: int
-    """What this comparison paid for. Replies from the cache add nothing."""
-    cost: float | None
 
 
 def versus_result(log: ComparisonLog) -> VersusResult:
@@ -62,7 +59,7 @@ def versus_result(log: ComparisonLog) -> VersusResult:
 
 def side_table(result: VersusResult, title: str) -> list[list[str]]:
     """A header, then a row for each side."""
-    rows = [["", title, "accuracy", "unanswered", "tokens a row", "cost per 1,000 rows"]]
+    rows = [["side", title, "accuracy", "unanswered", "tokens a row", "cost per 1,000 rows"]]
     for name, side in (("A", result.a), ("B", result.b)):
         unanswered = NOT_MEASURED if side.unanswered is None else f"{side.unanswered:,}"
         tokens = "-" if side.tokens_per_row is None else f"{side.tokens_per_row:,.0f}"

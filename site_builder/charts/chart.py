@@ -96,6 +96,11 @@ def fitted_scale(
     return Scale(round(low, 6), round(high, 6), labels)
 
 
+def scale_around_zero(ends: Sequence[float]) -> Scale:
+    """One scale for several intervals, so that they can be compared by eye."""
+    return Scale(min([-0.02, *ends]) * 1.08, max([0.02, *ends]) * 1.08, {})
+
+
 def _round_step(least: float) -> float:
     """The smallest of 1, 2 and 5, times a power of ten, that is no less."""
     unit = 10.0 ** floor(log10(least or 1))

@@ -9,13 +9,12 @@ from loop.evals.evidence.results import FlakyCase, MetricScore
 from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak, load_run
 from loop.present import numbers
 from site_builder.diffs.layout import Diff, prompt_diff
-from site_builder.pages.page import Listing, Page
+from site_builder.pages.page import Listing, Page, shortened
 from site_builder.privacy.evals import EvalWords
 from site_builder.privacy.levels import Privacy
 from site_builder.privacy.vouching import unvouched_words
 
-# With each text cut to `_CHARS`, these keep the page to a few megabytes.
-_MOST_CASES, _MOST_FLIPS, _MOST_TRIALS, _CHARS = 1000, 200, 5, 500
+_MOST_CASES, _MOST_FLIPS, _MOST_TRIALS = 1000, 200, 5
 
 
 @dataclass(frozen=True)
@@ -142,12 +141,8 @@ class _CaseViews:
     ) -> CaseView:
         model = f" · {self._words.name(case.model)}" if len(self._run.models) > 1 else ""
         texts = self._words.case_data(self._inputs[case.case_id] | outputs)
-        shown = {name: _cut(text) for name, text in texts.items()}
+        shown = {name: shortened(text) for name, text in texts.items()}
         return CaseView(self._words.case_id(case.case_id) + model, scores, shown, is_bad)
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _CHARS else f"{text[:_CHARS]}… ({len(text):,} characters in all)"
 
 
 def _left_out(run: EvalRun, flips: int, privacy: Privacy) -> list[str]:

@@ -11,6 +11,7 @@ INDEX, FEATURED = "index.html", "projects/loop-replay.html"
 SHOWCASE = "showcase"
 """The name of the run that comes with a checkout."""
 
+_LISTED_CHARS = 500
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -20,6 +21,13 @@ def page_path(name: str) -> str:
 
 def log_path(name: str) -> str:
     return f"projects/runs/{name}.jsonl.gz"
+
+
+def shortened(text: str) -> str:
+    """For a list of up to a thousand texts, which should stay within a few megabytes."""
+    if len(text) <= _LISTED_CHARS:
+        return text
+    return f"{text[:_LISTED_CHARS]}… ({len(text):,} characters in all)"
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,7 @@ class Claim(NamedTuple):
     """A page's case for being featured. The greatest wins."""
 
     is_real: bool
+    is_run: bool
     is_finished: bool
     is_users_own: bool
     recency: tuple[datetime, str]

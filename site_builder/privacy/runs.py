@@ -6,13 +6,14 @@ from typing import Any
 
 from loop.analysis.leaks import LeakAudit, audit_leaks
 from loop.analysis.spending import spending_of
-from loop.analysis.verification import Mismatch, Verification
+from loop.analysis.verification import Verification
 from loop.metrics.measures import DEFAULT_MEASURE
 from loop.present.report import Report, report
 from loop.runlog import records, setup
 from loop.runlog.reader import RunLog
 from loop.runlog.setup import Record
 from site_builder.privacy.levels import Privacy
+from site_builder.privacy.mismatches import without_quotation
 from site_builder.privacy.scrubber import Scrubber
 
 _BUDGETS = "iteration_cap token_budget cost_budget"
@@ -24,9 +25,13 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     records.RunMetadata: {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
-            objective held_out sample proposer_route text_columns""",
+            objective held_out sample proposer_route text_columns ancestors""",
         "note": "task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
+    },
+    records.Ancestor: {
+        "shown": "best_iteration prompts_scored_on_c corrected added",
+        "note": "log",
     },
     setup.AxisSettings: {"shown": "role labels kind frozen_block"},
     setup.ObjectiveSettings: {"shown": "name label beta floors"},
@@ -83,7 +88,7 @@ class PrivateRun:
             result,
             audit=audit and self._audit(audit),
             price=result.price and spending_of(self._whole, best),
-            verification=_without_quotation(verification),
+            verification=without_quotation(verification),
         )
 
     def _audit(self, audit: LeakAudit) -> LeakAudit:
@@ -118,14 +123,6 @@ class PrivateRun:
                 logged = getattr(value, name)
                 fields[name] = None if logged is None else self._treatments[treatment](logged)
         return type(value).model_construct(**fields)
-
-
-def _without_quotation(verification: Verification) -> Verification:
-    mismatch = verification.mismatch
-    if mismatch:
-        field = mismatch.field.partition(".")[0]
-        mismatch = Mismatch(mismatch.line, field, "it does not follow from the rest")
-    return Verification(mismatch, verification.checked, verification.unchecked)
 
 
 def _blank(_: str) -> str:

@@ -1,4 +1,4 @@
-// Searches an eval run's cases, and shows them a few at a time.
+// Searches a list of cases or rows, and shows them a few at a time.
 {
   const PAGE = 15;
   const cases = all(".cases > *");

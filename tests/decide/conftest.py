@@ -3,7 +3,7 @@ import csv
 import pytest
 
 import loop
-from tests.tickets import CUES, PROMPT, make_task, ticket_rows
+from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task, ticket_rows
 
 
 @pytest.fixture
@@ -13,11 +13,7 @@ def task(tmp_path):
 
 @pytest.fixture
 def better(tmp_path):
-    """A prompt that knows every cue."""
-    prompt = PROMPT
-    for label, cues in CUES.items():
-        prompt = prompt.replace(f"- {label}: {cues[0]}", f"- {label}: {'; '.join(cues)}")
-    (path := tmp_path / "better.md").write_text(prompt)
+    (path := tmp_path / "better.md").write_text(PROMPT_WITH_EVERY_CUE)
     return path
 
 

@@ -40,7 +40,11 @@ def test_a_blind_sheet_of_mostly_disagreements_settles_it(log, pile, fill, read_
     assert drawn.differ.rows < 0.55 * drawn.pile_rows
     assert drawn.differ.drawn > 50
     result = loop.settle(log, labels=fill(sheet))
-    assert (result.verdict, result.n, result.delta) == ("improved", 60, pytest.approx(0.5, abs=0.02))
+    assert (result.verdict, result.n, result.delta) == (
+        "improved",
+        60,
+        pytest.approx(0.5, abs=0.02),
+    )
     assert result.interval[0] < 0.5 < result.interval[1]
     assert loop.verify(result.log)
     assert loop.report(result.log).to_dict() == result.to_dict()
@@ -75,7 +79,9 @@ def test_every_further_look_is_stricter(log, pile, fill, tmp_path):
     assert results[2].log.name == "v.settle-2.jsonl"
 
 
-def test_a_judge_alone_gives_no_verdict_and_its_bias_is_corrected(log, pile, fill, read_csv, tmp_path):
+def test_a_judge_alone_gives_no_verdict_and_its_bias_is_corrected(
+    log, pile, fill, read_csv, tmp_path
+):
     sheet = tmp_path / "sheet.csv"
     drawn = loop.settle(log, pile=pile, rows=60, out=sheet, judge=lambda prompt, text: "billing")
     assert drawn.verdict is None

@@ -1,11 +1,15 @@
+import csv
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+import loop
 import site_builder
 from tests.runlog.logs import FROZEN_LOG
 from tests.site.runs import branching_run
+from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +42,26 @@ def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("story")
     sources = branching_run(folder / "pets.jsonl"), FROZEN_LOG
     return site_builder.build(sources, out=folder / "public", featured=sources[0]).pages[0]
+
+
+@pytest.fixture(scope="session")
+def questions(tmp_path_factory):
+    """A comparison, and its settlement after two looks at 20 and 30 of the sheet's 40 rows."""
+    folder = tmp_path_factory.mktemp("questions")
+    held_out, pile = (
+        [row | {"text": f"{row['text']} Quillfeather"} for row in ticket_rows(size, prefix)]
+        for size, prefix in ((48, "h"), (200, "p"))
+    )
+    (better := folder / "better.md").write_text(PROMPT_WITH_EVERY_CUE)
+    task, sheet = make_task(folder / "tickets", test=held_out), folder / "sheet.csv"
+    log = loop.versus(task, b=better, model="local:words", margin=0.05, out=folder / "v.jsonl").log
+    loop.settle(log, pile=write_csv(folder / "pile.csv", pile), rows=40, out=sheet)
+    truth = {row["text"]: row["topic"] for row in pile}
+    with sheet.open(encoding="utf-8-sig") as file:
+        filled = [row | {"topic": truth[row["text"]]} for row in csv.DictReader(file)]
+    for size in (20, 30):
+        settled = loop.settle(log, labels=write_csv(folder / "filled.csv", filled[:size]))
+    return SimpleNamespace(comparison=log, settlement=settled.log, sheet=sheet)
 
 
 @pytest.fixture(scope="module")

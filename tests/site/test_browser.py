@@ -213,10 +213,13 @@ def test_text_from_a_log_stays_text_and_fits_a_phone(tmp_path, build, visit):
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
-def test_no_accessibility_violation_and_nothing_cut_off(story, build, visit, scheme, width):
+def test_no_accessibility_violation_and_nothing_cut_off(
+    story, questions, build, visit, scheme, width
+):
     if not AXE.exists():
         pytest.skip("axe-core is not installed; run `npm install --no-package-lock`")
-    for path in (story, *build(FROZEN_LOG, EVAL_RUN).pages[1:3]):
+    _, index, *others = build(EVAL_RUN, questions.comparison, questions.settlement).pages
+    for path in (story, index, *others):
         page = visit(path, width=width, color_scheme=scheme)
         page.evaluate(OPEN_ALL)
         page.evaluate(AXE.read_text(encoding="utf-8"))

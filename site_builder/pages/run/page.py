@@ -7,6 +7,7 @@ from loop.analysis.verification import verify
 from loop.present.numbers import count, signed
 from loop.present.report import report
 from loop.runlog.reader import RunLog, read_log
+from site_builder.pages.integrity import ALTERED, log_warnings
 from site_builder.pages.page import Claim, Listing, Page
 from site_builder.pages.run.scores import Scores
 from site_builder.pages.run.story import placeholders
@@ -16,7 +17,6 @@ from site_builder.privacy.runs import PrivateRun
 from site_builder.privacy.vouching import unvouched_words
 
 _SCRIPTS = ("search", "player", "prompts", "compare", "rows", "charts")
-_ALTERED = "This log fails loop verify, so it gives no verdict."
 
 
 def run_page(name: str, path: Path, privacy: Privacy) -> Page:
@@ -29,9 +29,6 @@ def run_page(name: str, path: Path, privacy: Privacy) -> Page:
     else:
         view = RunView(Scores(log), report(log), privacy, lengths)
         verification, unvouched = view.verification, []
-    warnings = [f"{path}, line {log.torn_line}: torn, and left out"] if log.torn_line else []
-    if verification.mismatch:
-        warnings.append(f"{path} fails `loop verify` at {verification.mismatch}")
     listing = _listing(name, view)
     return Page(
         listing,
@@ -44,7 +41,7 @@ def run_page(name: str, path: Path, privacy: Privacy) -> Page:
         placeholders=placeholders(view.scores, view.report, listing.headline),
         published_rows=0 if privacy.hides_rows else _rows_with_text(log),
         unvouched=unvouched,
-        warnings=warnings,
+        warnings=log_warnings(log, verification),
     )
 
 
@@ -54,7 +51,7 @@ def _listing(name: str, view: RunView) -> Listing:
         name,
         group="Optimization runs",
         status="fails_verify",
-        headline=_ALTERED,
+        headline=ALTERED,
         task=metadata.task,
         timestamp=metadata.timestamp,
         split_hashes={str(split): digest for split, digest in metadata.split_hashes.items()},
@@ -81,6 +78,7 @@ def _listing(name: str, view: RunView) -> Listing:
 def _claim(listing: Listing, view: RunView) -> Claim:
     return Claim(
         is_real=not view.report.mock,
+        is_run=True,
         is_finished=view.report.finished,
         is_users_own=not listing.is_showcase,
         recency=listing.recency,

@@ -1,38 +1,19 @@
-"""The bulk of a page, compressed, each part within its share of the page's size."""
-
-import base64
-from dataclasses import dataclass, field
+"""What a run's page holds in bulk: its prompts, rows, requests and log."""
 
 from loop.analysis.suspects import suspects_csv
 from loop.present.report import Report
 from loop.runlog.reader import RunLog
-from site_builder.blobs import compress, pack, pack_json, pack_texts
+from site_builder.blobs import pack, pack_json, pack_texts
+from site_builder.pages.payloads import Payloads
 from site_builder.pages.run.rows import rows_worst_first
 from site_builder.pages.run.scores import Scores
 from site_builder.privacy.levels import Privacy
 
 # Bytes in the page.
-_LOG_SHARE, _ROWS_SHARE, _REQUESTS_SHARE = 1_000_000, 1_700_000, 700_000
+_ROWS_SHARE, _REQUESTS_SHARE = 1_700_000, 700_000
 _SUSPECTS_SHARE, _PROMPTS_SHARE = 400_000, 1_000_000
 # Characters of a row, and rows in all, from the most generous.
 _ROW_LIMITS = [(20_000, 30_000), (600, 30_000), (200, 20_000), (120, 9_000), (120, 1_500)]
-
-
-@dataclass
-class Payloads:
-    blobs: dict[str, str] = field(default_factory=dict)
-    """Gzip in base64, by name."""
-    requests: set[str] = field(default_factory=set)
-    """Keys of the proposer requests that the page holds."""
-    log_file: bytes | None = None
-    """The log in gzip, when it is too large for the page and is published beside it."""
-    left_out: list[str] = field(default_factory=list)
-
-    def add_if_small(self, name: str, blob: str, share: int, otherwise: str) -> None:
-        if len(blob) <= share:
-            self.blobs[name] = blob
-        else:
-            self.left_out.append(otherwise)
 
 
 def payloads_of(scores: Scores, report: Report, privacy: Privacy) -> Payloads:
@@ -42,7 +23,7 @@ def payloads_of(scores: Scores, report: Report, privacy: Privacy) -> Payloads:
         payloads.add_if_small("prompts", prompts, _PROMPTS_SHARE, "The comparison of two prompts.")
     if privacy.hides_rows:
         return payloads
-    _add_log(payloads, log)
+    payloads.add_log(log)
     _add_requests(payloads, log)
     if scores.sheets:
         _add_rows(payloads, scores, report)
@@ -52,16 +33,6 @@ def payloads_of(scores: Scores, report: Report, privacy: Privacy) -> Payloads:
             "suspects", pack(suspects_csv(report.suspects)), _SUSPECTS_SHARE, note
         )
     return payloads
-
-
-def _add_log(payloads: Payloads, log: RunLog) -> None:
-    with log.path.open("rb") as file:
-        # A growing log may be longer by now than what was read.
-        packed = compress(file.read(-1 if log.torn_line else log.whole_bytes))
-    note = "The log is too large to embed, so it is a file beside the page."
-    payloads.add_if_small("log", base64.b64encode(packed).decode(), _LOG_SHARE, note)
-    if "log" not in payloads.blobs:
-        payloads.log_file = packed
 
 
 def _add_rows(payloads: Payloads, scores: Scores, report: Report) -> None:

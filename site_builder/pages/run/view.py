@@ -1,6 +1,5 @@
 """Everything that one run's page shows, worked out before any HTML is written."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,19 +7,19 @@ from typing import Any
 from markupsafe import Markup
 
 from loop.analysis.verification import Verification
-from loop.metrics.intervals import PairedChange
 from loop.present.report import Report
-from loop.present.wording import SHARED_FLAW
+from loop.present.wording import SHARED_FLAW, ancestry_sentence
 from loop.runlog.reader import RunLog
-from site_builder.charts.chart import Chart, Scale, Timeline
+from site_builder.charts.chart import Chart, Scale, Timeline, scale_around_zero
 from site_builder.charts.figures import figure_json
 from site_builder.charts.tree import Tree, tree_of
 from site_builder.diffs.history import Passage, credited_lines
+from site_builder.pages.payloads import Payloads
 from site_builder.pages.rendering import fill
 from site_builder.pages.run import curves
 from site_builder.pages.run.cards import Card, cards_of
 from site_builder.pages.run.label_tables import CLASS_ROWS, MATRIX_LABELS
-from site_builder.pages.run.payloads import Payloads, payloads_of
+from site_builder.pages.run.payloads import payloads_of
 from site_builder.pages.run.scores import Scores
 from site_builder.pages.run.story import Story, story_of
 from site_builder.pages.writeup import render_markdown
@@ -51,7 +50,8 @@ class RunView:
 
     @property
     def cautions(self) -> list[str]:
-        return [*self.report.cautions, *({SHARED_FLAW} & set(self.report.notes))]
+        others = (SHARED_FLAW, ancestry_sentence(self.report))
+        return [*self.report.cautions, *(note for note in self.report.notes if note in others)]
 
     @cached_property
     def payloads(self) -> Payloads:
@@ -92,11 +92,13 @@ class RunView:
 
     @cached_property
     def edit_scale(self) -> Scale:
-        return _around_zero(card.on_b for card in self.cards if card.on_b)
+        changes = [card.on_b for card in self.cards if card.on_b]
+        return scale_around_zero([end for each in changes for end in (each.low, each.high)])
 
     @cached_property
     def split_scale(self) -> Scale:
-        return _around_zero(paired.change for paired in self.report.splits.values())
+        changes = [paired.change for paired in self.report.splits.values()]
+        return scale_around_zero([end for each in changes for end in (each.low, each.high)])
 
     @cached_property
     def standard_writeup(self) -> Markup:
@@ -121,9 +123,3 @@ class RunView:
         if labels > CLASS_ROWS:
             notes.append(f"In each edit's table, all but the {CLASS_ROWS} labels that moved most.")
         return notes
-
-
-def _around_zero(changes: Iterable[PairedChange]) -> Scale:
-    """One scale for several intervals, so that they can be compared by eye."""
-    ends = [end for change in changes for end in (change.low, change.high)]
-    return Scale(min([-0.02, *ends]) * 1.08, max([0.02, *ends]) * 1.08, {})
