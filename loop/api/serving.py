@@ -44,8 +44,8 @@ def plan_eval(suite: Path, adapter: str, project: Path) -> EvalPlan:
     request = prepare_eval(
         "suites", str(suite), project, Overrides(adapter=adapter), Watch()
     ).request
-    judges = filter(None, [request.sampling_config.get("judge")])
-    trials = len(request.cases) * len(request.model_matrix) * request.trials
+    judges = filter(None, [request.suite.sampling_config.get("judge")])
+    trials = len(request.cases) * len(request.model_matrix) * request.suite.trials
     models = [*request.model_matrix, *map(str, judges)]
     return EvalPlan(request.suite.id, trials, models, request.suite.budgets.cost_budget)
 

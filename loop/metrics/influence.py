@@ -140,7 +140,8 @@ class PileModel:
         return float(1 - max(0, 1 - labelled / self.rows.sum()) * needed / (needed + labelled))
 
     def _expected_sums(self, side: _Side, rows: Floats) -> Floats:
-        by_usual = np.outer(np.bincount(side.place, rows[2]), self._usual_shares)
+        by_place = np.bincount(side.place, rows[2]).astype(np.float64)
+        by_usual = np.outer(by_place, self._usual_shares)
         as_a, as_b, _ = side.candidates
         return as_a.total(rows[0]) + as_b.total(rows[1]) + side.usual.total(by_usual.ravel())
 

@@ -46,9 +46,11 @@ class LoopTools:
         """
         self.jobs.require_no_blind_run()
         files = {"data": data, "test": test, "prompt": prompt}
-        paths = {name: self.workspace.existing(file) for name, file in files.items() if file}
-        columns = {"text": text, "label": label, "objective": objective, "group": group}
-        task = loop.init(out=self.workspace.output(out), **paths, **columns)
+        given: dict[str, Any] = {
+            name: self.workspace.existing(file) for name, file in files.items() if file
+        }
+        given |= {"text": text, "label": label, "objective": objective, "group": group}
+        task = loop.init(out=self.workspace.output(out), **given)
         return {"task": self.workspace.name(task)}
 
     def check_task(self, task: str, model: str | None = None) -> dict[str, Any]:
@@ -86,7 +88,7 @@ class LoopTools:
         def prepare(job: Job) -> Work:
             self.jobs.require_no_blind_run()
             job.limits = self.allowance.limits()
-            options = search | job.limits | {"proposer_note": proposer_note}
+            options: dict[str, Any] = search | job.limits | {"proposer_note": proposer_note}
             run = partial(loop.run, folder, model=model, proposer=source, out=log, **options)
             return partial(self._advance, job, run)
 
