@@ -84,7 +84,9 @@ def _usable_rows(draw: Draw) -> tuple[list[_PileRow], list[str]]:
     tuned, pile = draw.question.tuned_rows(), draw.pile
     texts, groups = {text_key(row.text) for row in tuned}, {row.group for row in tuned} - {None}
     rows: dict[str, _PileRow] = {}
-    left_out = dict.fromkeys(("without text", "that B was tuned on", "whose text is repeated"), 0)
+    left_out = dict.fromkeys(
+        ("without text", "that a prompt was tuned on", "whose text is repeated"), 0
+    )
     with pile.open() as table:
         group_column = draw.question.log.metadata.columns.group
         group_at = table.find(group_column) if group_column else None
@@ -93,7 +95,7 @@ def _usable_rows(draw: Draw) -> tuple[list[_PileRow], list[str]]:
             if item is None:
                 left_out["without text"] += 1
             elif (key := text_key(item.text)) in texts or group in groups:
-                left_out["that B was tuned on"] += 1
+                left_out["that a prompt was tuned on"] += 1
             elif key in rows:
                 left_out["whose text is repeated"] += 1
             elif len(rows) == MAX_ROWS:

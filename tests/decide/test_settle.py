@@ -102,7 +102,7 @@ def test_a_run_is_settled_within_its_budget_on_rows_it_never_saw(paid_log, api, 
     done = cli(*draw)
     assert (json.loads(done.stdout)["pile_rows"], len(api.calls)) == (40, 80)
     assert "Forecast" in done.stderr
-    assert "left out 5 rows that B was tuned on" in done.stderr
+    assert "left out 5 rows that a prompt was tuned on" in done.stderr
 
 
 def test_a_run_without_a_verdict_names_the_next_command(tickets, tmp_path):
