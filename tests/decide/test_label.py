@@ -14,13 +14,13 @@ def pile_of(path, size):
 
 def test_columns_and_order_are_kept_and_no_formula_is_written(run_log, tmp_path, read_csv):
     rows = [
-        {"amount": "-5.5", "text": " parcel\r\nlost ", "topic": "mine", "note": "=1+1"},
+        {"amount": "-5.5", "text": " parcel\r\nlate ", "topic": "mine", "note": "=1+1"},
         {"amount": "007", "text": "", "topic": "", "note": "@x"},
         {"amount": "-2+3", "text": "=password()", "topic": "", "note": "é"},
     ]
     result = loop.label(write_csv(tmp_path / "pile.csv", rows), run_log, tmp_path / "out.csv")
     assert [list(row.values())[:5] for row in read_csv(result.out)] == [
-        ["-5.5", " parcel\r\nlost ", "mine", "'=1+1", "shipping"],
+        ["-5.5", " parcel\r\nlate ", "mine", "'=1+1", "shipping"],
         ["007", "", "", "'@x", ""],
         ["'-2+3", "'=password()", "", "é", "login"],
     ]

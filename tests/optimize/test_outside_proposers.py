@@ -146,6 +146,7 @@ def test_the_request_tells_of_labels_earlier_edits_and_noise(start):
     loop.tell(log, fields(BETTER, "More on login"))
     request = loop.tell(log, fields(f"Take care.\n{BETTER}", "Take care")).request
     assert "not a language model" in request and "may be only noise" in request
-    assert "times, precision 1.00, recall 1.00" in request and "<right_and_must_stay_so>" in request
+    assert "login: 9 rows, answered 17 times, precision 0.53, recall 1.00" in request
+    assert "<right_and_must_stay_so>" in request
     assert '"More on login" is in the current prompt' in request
     assert '"Take care" is not in the current prompt. On the training rows it fixed 0' in request

@@ -4,6 +4,7 @@ import json
 
 from loop.metrics.power import chance_change
 from loop.optimize.feedback import SNIPPET_CHARS, Brief, Example, Feedback
+from loop.present.numbers import count
 
 MOST_EARLIER_EDITS = 12
 LEAST_CONFUSIONS = 30
@@ -110,7 +111,7 @@ def _results_by_label(feedback: Feedback) -> list[str]:
     counts = feedback.counts
     columns = (counts.support, counts.given, counts.precision, counts.recall)
     return [
-        f"{label}: {rows:.0f} rows, answered {given:.0f} times, "
+        f"{label}: {count(int(rows), 'row')}, answered {count(int(given), 'time')}, "
         f"precision {precision:.2f}, recall {recall:.2f}"
         for label, rows, given, precision, recall in zip(
             feedback.brief.axis.labels, *(column[0] for column in columns), strict=True
