@@ -68,13 +68,12 @@ def test_a_resaved_log_reads_the_same(tmp_path, resave):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda r: r[0].update(format_version=2), "line 1: format_version 2 is newer"),
+        (lambda r: r[0].update(format_version=3), "line 1: format_version 3 is newer"),
         (lambda r: r[0]["rows"].pop("C"), "line 1: rows.C"),
         (lambda r: r.pop(0), "line 1: "),
         (lambda r: r.pop(1), "line 2: iteration: 1 where 0"),
         (lambda r: r.append(r[0]), "line 5: type: a second run_metadata"),
         (lambda r: r[2].update(parent=1), "line 3: parent"),
-        (lambda r: r[2].update(prompt="\ud83d"), "line 3: .*surrogate"),
         (lambda r: r[2]["scores"].pop("B"), "line 3: scores.B: missing"),
         (lambda r: r[2]["scores"]["B"].update(macro_f1=float("nan")), "line 3: scores.B.macro_f1"),
         (lambda r: r[2]["predictions"]["C"]["label"].pop(), "line 3: predictions.C.label: 39"),
@@ -155,3 +154,10 @@ def test_the_public_logs(shared_data, name, mock, best, change):
     result = report(log)
     assert (result.mock, result.best_iteration, result.delta["C"]) == (mock, best, change)
     assert result.verdict == "not_measurable" and verify(log).ok
+
+
+def test_a_log_with_half_a_surrogate_pair_opens(tmp_path):
+    records = records_of(path := write_run(tmp_path / "run.jsonl", {}, {}))
+    records[2]["agent_rationale"] = "cut \ud83d"
+    path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    assert read_log(path).iterations[1].agent_rationale == "cut \ufffd"

@@ -16,7 +16,6 @@ from loop.errors import LoopError
 from loop.events import Cancelled
 from site_builder.charts.plotly_bundle import plotly_bundle
 from site_builder.cli import app
-from site_builder.pages.run import payloads
 from site_builder.pages.writeup import render_markdown
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, records_of, save, write_run
 from tests.site.runs import files_in, text_of
@@ -89,8 +88,8 @@ def test_the_newest_real_finished_run_is_featured_unless_one_is_named(runs, buil
 
 
 def test_a_large_run_says_what_it_leaves_out(tmp_path, runs, build, monkeypatch):
-    for share in ("_LOG_SHARE", "_ROWS_SHARE", "_REQUESTS_SHARE"):
-        monkeypatch.setattr(payloads, share, 1000)
+    for share in ("payloads._LOG", "run.payloads._ROWS", "run.payloads._REQUESTS"):
+        monkeypatch.setattr(f"site_builder.pages.{share}_SHARE", 1000)
     page = build(runs).pages[0].read_text()
     assert "text after its first 120 characters" in page and "proposer requests." in page
     beside = tmp_path / "public" / "projects" / "runs" / "real.jsonl.gz"

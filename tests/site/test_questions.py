@@ -24,7 +24,8 @@ def test_a_comparison_shows_its_verdict_diff_rows_and_commands(questions, build)
 def test_a_settlement_lists_every_look_and_no_row_that_awaits_its_label(questions, build):
     page = build(questions.settlement).pages[0]
     assert "from 30 labels" in text_of(page, "h1")
-    assert "Look 1 20" in text_of(page, "#method") and "Look 2 30" in text_of(page, "#method")
+    cells = text_of(page, "#method tbody :is(th, td)")
+    assert "Look 1 20" in cells and "Look 2 30" in cells
     with questions.sheet.open(encoding="utf-8-sig") as file:
         texts = [row["text"] for row in csv.DictReader(file)]
     listed = text_of(page, "#rows")

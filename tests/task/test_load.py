@@ -48,7 +48,7 @@ def test_every_row_left_out_or_in_conflict_is_reported(tmp_path):
     notices = "\n".join(task.notices)
     assert "left out row 2, where topic is blank" in notices
     assert "left out row 3, where text is blank" in notices
-    assert "left train row 38 out of A and B" in notices
+    assert "left train row 38 out: the text is also in the test file" in notices
     assert "rows 5, 39 have the same text but conflicting labels (billing, login)" in notices
 
 
