@@ -159,7 +159,7 @@ def _what_was_published(site: BuiltSite) -> list[str]:
     if site.no_rows:
         left_out = "no rows and no prompts" if site.no_prompts else "no rows"
         return [
-            f"Published {left_out}. The site stays private until you build it with --rows.",
+            f"Published {left_out}. Later builds stay private too, until you pass --rows.",
             "Read these before you publish, as the build cannot vouch for them:",
             *(f"  - {doubt}" for doubt in site.unvouched),
         ]

@@ -80,7 +80,8 @@ def init(
     say(f"Wrote {out / 'task.toml'}, with the prompt and the data beside it.")
     preview = tasks.check(out)
     columns = [*map(repr, preview.text_columns)]
-    say(f"The text is the column{'s' * (len(columns) > 1)} {listing(columns)}.")
+    texts = f"the column{'s' * (len(columns) > 1)} {listing(columns)}"
+    say(f"The text is {texts}, and the label to tune is {preview.axis!r}.")
     _print_preview(preview)
     say(f"Next: {program()} run {quoted(out)}")
 

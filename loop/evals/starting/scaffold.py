@@ -17,7 +17,8 @@ defaults:
   adapter: builtin
   model: "local:words"
 """
-_BEFORE_CI = "# For the workflow: commit the baseline, and pin loop-replay in requirements.txt."
+_PIN = "put loop-replay's git URL or wheel in requirements.txt"
+_BEFORE_CI = f"# For the workflow: commit the baseline, and {_PIN}."
 
 
 def write_starter(folder: Path, workflow: bool, suite: str | None) -> tuple[list[Path], list[str]]:
@@ -73,7 +74,7 @@ def _workflow_of(project: Project, suite: str | None) -> tuple[dict[Path, str], 
     policies = [path.stem for path in asset_files(project.tree / "policies")]
     policy = next((name for name in (suite, stem) if name in policies), None)
     unpoliced = (
-        "# Pin loop-replay in requirements.txt. Only the thresholds are checked, since no policy "
+        f"# For the workflow: {_PIN}. Only the thresholds are checked, since no policy "
         f"is named {suite}: add --policy to the workflow to use another."
     )
     written = workflow_file(project.root, suite, policy, project.config.defaults.adapter)

@@ -5,6 +5,7 @@ import json
 from loop.metrics.power import chance_change
 from loop.optimize.feedback import SNIPPET_CHARS, Brief, Example, Feedback
 from loop.present.numbers import count
+from loop.rules.copies import COPIED_RUN, SHORTEST_COPY
 
 MOST_EARLIER_EDITS = 12
 LEAST_CONFUSIONS = 30
@@ -79,7 +80,8 @@ def _rules(feedback: Feedback) -> str:
     limits = feedback.brief.constraints
     rules = [
         f"Stay within {limits.max_chars:,} characters. The prompt has {len(feedback.prompt):,}.",
-        "Write general rules. Do not copy a row, or a sentence of one, into the prompt.",
+        f"Write general rules. Do not copy {COPIED_RUN} words in a row from a training row, or a "
+        f"whole row of {SHORTEST_COPY} words or more. Rows that are not shown here count too.",
         "Keep every double-braced placeholder, and add none.",
         *(
             f"The block from {_json(heading)} to the next blank line is frozen. Reproduce it byte "
