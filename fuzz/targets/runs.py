@@ -58,7 +58,8 @@ def _check_task(content: bytes, folder: Path) -> None:
 
 
 def _logs() -> list[bytes]:
-    paths = [FIXTURES / "release-1" / "finished.jsonl", *sorted(FIXTURES.glob("*.jsonl"))]
+    patterns = ("release-1/finished.jsonl", "*.jsonl", "format-2/*.jsonl")
+    paths = [path for pattern in patterns for path in sorted(FIXTURES.glob(pattern))]
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run.jsonl")
         loop.run(_TASK, model="local:words", max_iterations=2, held_out="end", out=out)
