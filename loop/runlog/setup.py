@@ -26,7 +26,7 @@ class AxisSettings(Record):
     kind: AxisKind = "single"
     frozen_block: str | None = Field(default=None, min_length=1)
     """Heading of a block of the prompt, up to the next blank line, that no edit may change."""
-    reply_field: str | None = Field(default=None, min_length=1)
+    reply_field: str | None = Field(default=None, min_length=1, max_length=200)
     """Where a JSON reply holds this axis, as a dotted path. By default, the axis's name."""
     reply_pattern: str | None = Field(default=None, min_length=1)
     """In a reply of free text, the group of this pattern's last match is the answer."""
