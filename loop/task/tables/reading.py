@@ -121,7 +121,7 @@ def _rows_under(source: Source, header: list[str], lines: Iterable[Line]) -> Ite
         if len(cells) != width:
             raise source.error(
                 number,
-                f"{len(cells)} cells, but the header has {width}. "
+                f"{len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {width}. "
                 "Look for a missing cell, or for a separator or line break outside quotes",
             )
         # Files that were joined may each begin with a byte order mark.
