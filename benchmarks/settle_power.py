@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations
 from math import inf
 from pathlib import Path
 
@@ -22,8 +23,8 @@ from loop.runlog.reader import read_log
 
 TARGETS = {"accuracy": 5, "macro_f1": 2}
 POWER, TRIALS, PILE = 0.8, 200, 20_000
-# Iterations of the run. The first edits gain so much that they leave no question open.
-PAIRS = ((2, 4), (3, 6), (4, 8))
+# Gains in accuracy that a small test set leaves open. Under 0.01, a whole pile may not settle one.
+GAINS = (0.01, 0.02, 0.04)
 _FEWEST_LABELS, _STEP = 20, 1.3
 
 
@@ -50,6 +51,14 @@ def power_settled(
     random = np.random.default_rng(labels)
     looks = (settle(rows, objective, usual, PILE, [labels], random)[0] for _ in range(TRIALS))
     return sum(look.low > 0 for look in looks) / TRIALS
+
+
+def pair_nearest(on_c: AnswerSheet, gain: float) -> tuple[int, int]:
+    """The two iterations whose accuracies differ most nearly by `gain`."""
+    accuracy = Objective(on_c.axis, "accuracy")
+    scores = {at: accuracy.score(on_c.truth, answers) for at, answers in on_c.answers.items()}
+    pairs = combinations(scores, 2)
+    return min(pairs, key=lambda pair: abs(scores[pair[1]] - scores[pair[0]] - gain))
 
 
 def savings(on_c: AnswerSheet, usual: list[tuple[Value, int]], a: int, b: int) -> dict[str, float]:
@@ -79,7 +88,7 @@ def main(log: Path | None) -> bool:
             )
         sheets = answer_sheets(read_log(log))
     usual: list[tuple[Value, int]] = [*Counter(map(str, sheets["A"].truth)).most_common()]
-    saved = [savings(sheets["C"], usual, a, b) for a, b in PAIRS]
+    saved = [savings(sheets["C"], usual, *pair_nearest(sheets["C"], gain)) for gain in GAINS]
     return all(each[name] >= target for each in saved for name, target in TARGETS.items())
 
 

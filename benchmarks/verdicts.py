@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.calibration import tolerated_rate
 from benchmarks.settle_trials import Population, settle
 from loop.axes import AXIS_KINDS, AxisKind
 from loop.metrics.comparison import compare
@@ -16,7 +17,7 @@ from loop.metrics.counts import Integers, Value
 from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import Objective
 
-MOST_FALSE, LEAST_COVERAGE = 0.05, 0.93
+LEAST_COVERAGE = 0.93
 TRIALS = 1000
 _POPULATION, _PILE, _TEST_ROWS = 3000, 2000, 200
 
@@ -99,12 +100,14 @@ def misses(case: Case, gain: float, trials: int) -> float:
 
 def main() -> int:
     trials, missed = int(sys.argv[1]) if sys.argv[1:] else TRIALS, False
+    most_false = tolerated_rate(trials)
     print(
-        f"{trials:,} trials a figure. Targets: {MOST_FALSE:.0%} false, {LEAST_COVERAGE:.0%} covered"
+        f"{trials:,} trials a figure. Targets: 5% false ({most_false:.1%} with chance), "
+        f"{LEAST_COVERAGE:.0%} covered"
     )
     for case in CASES:
         false, coverage = misses(case, 0, trials), 1 - misses(case, 0.15, trials)
-        missed |= false > MOST_FALSE or coverage < LEAST_COVERAGE
+        missed |= false > most_false or coverage < LEAST_COVERAGE
         how = f"settle {'+'.join(map(str, case.sheets))}" if case.sheets else f"versus {_TEST_ROWS}"
         judge = f", judge {case.judge}" if case.judge else ""
         name = f"{how}, {case.objective}, {case.labels} labels{judge}"
