@@ -1,8 +1,11 @@
+import os
+
 import pytest
 
 import loop
 from loop.axes.single import SingleAxis
 from loop.models.local.cues import read_cues
+from loop.models.local.embedders import MiniLmEmbedder
 
 
 def cues(prompt, **labels):
@@ -17,6 +20,12 @@ def test_answers_follow_the_prompt(model):
     for label in ("policy", "industry"):
         prompt = f"- {label}: a frigate left harbour; frigates leaving harbours"
         assert loop.classify(text, prompt, model=model)["category"] == label
+
+
+def test_the_local_model_turns_its_runtimes_telemetry_off(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    MiniLmEmbedder()
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 def test_definitions_rules_and_examples_are_cues():

@@ -73,6 +73,8 @@ class MiniLmEmbedder:
     """The mean of MiniLM's token vectors."""
 
     def __init__(self) -> None:
+        # Newer builds report to Microsoft unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
 
