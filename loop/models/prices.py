@@ -1,10 +1,10 @@
 """The price table, the user's overrides, and the cost of a call."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
+import tomli
 from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
@@ -62,6 +62,6 @@ def _with_cache_prices(entry: Any) -> Any:
 
 def _table(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomli.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise LoopError(f"cannot read the prices in {path}: {error}") from None

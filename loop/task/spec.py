@@ -1,10 +1,10 @@
 """The task file, `task.toml`."""
 
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Self
 
+import tomli
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -167,7 +167,7 @@ def read_spec(folder: Path) -> TaskSpec:
 
 def parse_spec(text: str, source: str) -> TaskSpec:
     try:
-        return TaskSpec.model_validate(tomllib.loads(text))
+        return TaskSpec.model_validate(tomli.loads(text))
     except ValidationError as error:
         raise LoopError(f"{source}: {explain(error)}") from None
     except RecursionError:

@@ -72,6 +72,12 @@ def test_a_mistake_in_the_task_file_is_named(tmp_path, before, after, cause):
         loop.check(make_task(tmp_path, task=TASK.replace(before, after)))
 
 
+def test_a_key_of_thousands_of_parts_is_refused_unread(tmp_path):
+    task = make_task(tmp_path, task=f"{TASK}\n[{'a.' * 5000}a]\n")
+    with pytest.raises(loop.LoopError, match="nested too deeply"):
+        load_task(task, 42)
+
+
 def test_too_few_rows_are_refused(tmp_path):
     with pytest.raises(loop.LoopError, match="too few"):
         loop.check(make_task(tmp_path, ticket_rows(3)))
