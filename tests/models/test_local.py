@@ -46,6 +46,11 @@ def test_a_label_on_two_axes_belongs_to_its_section():
     assert found["polite"]["a: b"] == ["colon"]
 
 
+def test_a_definition_may_hold_thousands_of_colons():
+    definition = "say: " * 50_000 + "it"
+    assert cues(f"**spam**: {definition}", kind=["spam", "ham"])["kind"]["spam"] == [definition]
+
+
 def test_a_failed_download_names_the_model_that_needs_none(api, cli, tmp_path):
     hub = {"HF_ENDPOINT": api.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
     result = cli("run", HF_TOKEN="made-up-key", HF_HUB_OFFLINE="1", **hub)

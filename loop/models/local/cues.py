@@ -1,7 +1,7 @@
 """What a prompt says about each label: its definition, the rules that name it, its examples."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from loop.axes.axis import Axis
@@ -11,6 +11,7 @@ _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 _HEAD_END = re.compile(r"[:：=]|\s[-–—]\s|$")
 _ARROW = re.compile(r"->|=>|→")
 _LEAD_IN = re.compile(r"^\s*also:")
+_EMPHASIS = "*`\"'"
 
 
 @dataclass
@@ -41,6 +42,7 @@ class _Reader:
             axis: {text_key(label): cues for label, cues in by_label.items()}
             for axis, by_label in self.found.items()
         }
+        self._longest_key = max(len(key) for keys in self._by_key.values() for key in keys)
         self._section: str | None = None
         self._defining: list[LabelCues] = []
 
@@ -61,15 +63,22 @@ class _Reader:
 
     def _definition(self, text: str) -> tuple[list[LabelCues], str]:
         # From the right, since a label may hold a colon and start with another label.
-        for end in reversed(list(_HEAD_END.finditer(text))):
-            head = text_key(text[: end.start()])
-            for key in (head, head.strip("*`\"'")):
+        for head, rest in reversed(list(self._heads(text))):
+            for key in (head, head.strip(_EMPHASIS)):
                 matches = {axis: keys[key] for axis, keys in self._by_key.items() if key in keys}
                 if self._section in matches:
-                    return [matches[self._section]], text[end.end() :]
+                    return [matches[self._section]], rest
                 if matches:
-                    return list(matches.values()), text[end.end() :]
+                    return list(matches.values()), rest
         return [], ""
+
+    def _heads(self, text: str) -> Iterator[tuple[str, str]]:
+        """Each start of the line that is short enough to be a label, and what follows it."""
+        for end in _HEAD_END.finditer(text):
+            head = text_key(text[: end.start()])
+            if len(head.strip(_EMPHASIS)) > self._longest_key:
+                return
+            yield head, text[end.end() :]
 
     def _define(self, number: int, definition: str) -> None:
         parts = [part.strip(" .") for part in definition.split(";") if words(part)]
