@@ -60,7 +60,7 @@ def with_held_out(step: Iteration, on_c: HeldOutPass | None) -> Iteration:
     return step.model_copy(
         update={
             "scores": step.scores | {"C": on_c.score},
-            "predictions": (step.predictions or {}) | {"C": on_c.predictions},
+            "predictions": step.predictions and step.predictions | {"C": on_c.predictions},
             "guardrails": on_c.guardrails,
             "region_guardrail": on_c.guardrails.get("region"),
             "unanswered": step.unanswered + on_c.unanswered,

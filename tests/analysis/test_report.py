@@ -40,6 +40,16 @@ def test_a_run_that_gained_nothing_says_so(reported):
     assert "no edit beat it" in result.headline
 
 
+def test_the_winners_answers_on_c_do_not_stand_for_those_it_lacks_on_a_and_b(tmp_path):
+    records = records_of(FROZEN_LOG.parent / "format-2" / "run.jsonl")
+    assert records[-1]["held_out"]
+    for record in records:
+        if record.get("iteration"):
+            del record["predictions"]
+    result = report(read_log(save(tmp_path / "run.jsonl", records)))
+    assert result.verdict == "not_measurable" and not result.verification
+
+
 def test_an_edit_is_measured_against_its_parent(reported):
     edit = {"A": [1, 4], "parent": 0, "failures_read": ["A0", "A1"]}
     last = reported({"A": [0, 1, 2]}, {"A": range(30)}, edit).edits[-1]
