@@ -14,6 +14,8 @@ from loop.words import text_key
 NO_ANSWER = "(no answer)"
 
 _WRAPPING = " *_`\"'“”‘’«».!。"
+# A text that is longer than every label by this many characters is none of them.
+_MOST_WRAPPING = 1000
 
 
 class UnknownLabel(ValueError):
@@ -33,6 +35,7 @@ class Axis(ABC):
         loose = Counter(map(_loose_key, labels))
         self._by_loose_key = {_loose_key(x): x for x in labels if loose[_loose_key(x)] == 1}
         self._by_key = {text_key(label): label for label in labels}
+        self._longest_text = max(map(len, labels), default=0) + _MOST_WRAPPING
 
     @abstractmethod
     def schema(self) -> dict[str, Any]:
@@ -88,6 +91,8 @@ class Axis(ABC):
         text = str(given)
         if text in self._places:
             return text
+        if len(text.strip()) > self._longest_text:
+            return None
         return (
             self._by_key.get(text_key(text))
             or self._by_key.get(text_key(text).strip(_WRAPPING))

@@ -38,6 +38,8 @@ def reading(reply_format="schema", **axis):
         ("spam\nnot spam", None),
         ("This is hardly spam", None),
         ("-7", None),
+        (" " * 5000 + "**spam**", "spam"),
+        ("spam" + "9" * 1_000_000, None),
         ('<think>{"x": "spam"}', None),
         ('{"x": ["spam"]}', None),
         ('{"x": "spam', None),
