@@ -71,6 +71,15 @@ def test_an_ordinary_command_is_allowed(command):
     assert denial(command=command) is None
 
 
+@pytest.mark.parametrize(
+    "before",
+    ["cat <<A\nit's\nA\n", "cat <<-'A'\n\tB\n\tA\n", "echo 1 <<2\n" * 5000, "time " * 50_000],
+    ids=["a document", "an indented one", "none is closed", "many leaders"],
+)
+def test_a_dangerous_command_is_found_after_what_leads_up_to_it(before):
+    assert denial(command=f"{before}rm -rf /")
+
+
 @pytest.fixture
 def waiting(project):
     for name in ("runs/a.jsonl", "task/data.csv", "task/prompt.md", "src/app.py"):

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 _OPERATORS = "();|&<>`\n"
 # The lexer takes time with the square of a word's length.
 _LONGEST_LEXED = 50_000
-_HERE_DOCUMENT = r"(?s)(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*)\n(.*?)\n?^\t*\2$"
+_DOCUMENT_START = r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1"
 # Words that only lead up to the program.
 _LEADERS = (
     r"sudo|env|time|nice|nohup|command|exec|timeout|if|then|else|do|while|[!{$]|\w+=.*|-.*|\d+"
@@ -47,13 +48,10 @@ class Command(NamedTuple):
 
 
 def parse(line: str | list[str], cwd: Path) -> list[Command]:
-    text = line if isinstance(line, str) else shlex.join(line)
-    documents = re.compile(_HERE_DOCUMENT, re.MULTILINE)
-    script = "\n".join(found[4] for found in documents.finditer(text))
+    text, script = _split_here_documents(line if isinstance(line, str) else shlex.join(line))
     commands = []
-    for words, piped in _simple_commands(documents.sub(r"\3", text).replace("\\\n", " ")):
-        while words and re.fullmatch(_LEADERS, words[0]):
-            words = words[1:]
+    for written, piped in _simple_commands(text.replace("\\\n", " ")):
+        words = list(dropwhile(re.compile(_LEADERS).fullmatch, written))
         if not words:
             continue
         command = Command(words[0].rpartition("/")[2], words[1:], cwd, piped, script)
@@ -63,6 +61,24 @@ def parse(line: str | list[str], cwd: Path) -> list[Command]:
         for inner in _inner_lines(command):
             commands += parse(inner, cwd)
     return commands
+
+
+def _split_here_documents(text: str) -> tuple[str, str]:
+    """The commands, and the documents' text. A `<<` whose word closes nothing opens nothing."""
+    lines = text.split("\n")
+    last_seen = {line.lstrip("\t"): at for at, line in enumerate(lines)}
+    commands, documents, closing = [], [], None
+    for at, line in enumerate(lines):
+        if closing is None:
+            starts = re.finditer(_DOCUMENT_START, line)
+            start = next((found for found in starts if last_seen.get(found[2], 0) > at), None)
+            commands.append(line[: start.start()] + line[start.end() :] if start else line)
+            closing = start[2] if start else None
+        elif line.lstrip("\t") == closing:
+            closing = None
+        else:
+            documents.append(line)
+    return "\n".join(commands), "\n".join(documents)
 
 
 def _inner_lines(command: Command) -> list[str]:
