@@ -203,6 +203,7 @@ def test_text_from_a_log_stays_text_and_fits_a_phone(tmp_path, build, visit):
     log = write_run(tmp_path / "<label><!-- #?%.jsonl", *steps, table=table, **notes)
     page = visit(build(log, plotly_js=None).pages[1], width=375)
     page.locator(".runs a").click()
+    page.wait_for_url("**/projects/**")
     page.evaluate(OPEN_ALL)
     for part in (".card h3", "blockquote", "[data-request]", ".row-text", ".origins"):
         expect(page.locator(part).first).to_contain_text(HOSTILE)
