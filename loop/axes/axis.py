@@ -32,8 +32,9 @@ class Axis(ABC):
         self.name = name
         self.labels = list(labels)
         self._places = {label: at for at, label in enumerate(labels)}
-        loose = Counter(map(_loose_key, labels))
-        self._by_loose_key = {_loose_key(x): x for x in labels if loose[_loose_key(x)] == 1}
+        loose = [_loosened(text_key(label)) for label in labels]
+        uses = Counter(loose)
+        self._by_loose_key = {k: x for k, x in zip(loose, labels, strict=True) if uses[k] == 1}
         self._by_key = {text_key(label): label for label in labels}
         self._longest_text = max(map(len, labels), default=0) + _MOST_WRAPPING
 
@@ -93,10 +94,11 @@ class Axis(ABC):
             return text
         if len(text.strip()) > self._longest_text:
             return None
+        key = text_key(text)
         return (
-            self._by_key.get(text_key(text))
-            or self._by_key.get(text_key(text).strip(_WRAPPING))
-            or self._by_loose_key.get(_loose_key(text))
+            self._by_key.get(key)
+            or self._by_key.get(key.strip(_WRAPPING))
+            or self._by_loose_key.get(_loosened(key))
         )
 
     def _true_label(self, text: str) -> str:
@@ -131,6 +133,6 @@ def listed(cell: str) -> list[str] | None:
     return None
 
 
-def _loose_key(text: str) -> str:
-    spaced = re.sub(r"_|(?<=\w)-", " ", text_key(text).strip(_WRAPPING))
+def _loosened(key: str) -> str:
+    spaced = re.sub(r"_|(?<=\w)-", " ", key.strip(_WRAPPING))
     return re.sub(r"(?<=\d)\.0+$", "", " ".join(spaced.split()))
