@@ -1,13 +1,13 @@
 import os
 import shutil
-import subprocess
-import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.fake_api import FakeApi
+from tests.forking import ForkServer
 from tests.tickets import make_task
 
 ROOT = Path(__file__).parent.parent
@@ -68,19 +68,18 @@ def tickets(tmp_path):
     return make_task(tmp_path / "tickets")
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, fork_server):
     """Runs `loop` as a user would, in the test's own folder."""
 
     def run(*arguments, cwd=tmp_path, **environment):
-        return subprocess.run(
-            [sys.executable, "-m", "loop", *map(str, arguments)],
-            cwd=cwd,
-            env=os.environ | environment,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=240,
-        )
+        return fork_server.run("loop", arguments, cwd, environment)
 
     return run
 
