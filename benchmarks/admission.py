@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from loop.api.evals import scaffold
-from loop.evals.evidence.stored import admit_run
+from loop.guard.evals.evidence.stored import admit_run
 
 TRIALS = 10_000
 TARGET_SECONDS = 5

@@ -18,7 +18,7 @@ MEMORY_CAP = 10**9
 _READ = """
 import sys, pathlib
 from loop.errors import LoopError
-from loop.task.tables import read_table
+from loop.tables import read_table
 try:
     print(f"read {len(read_table(pathlib.Path(sys.argv[1]), ['text']).rows):,} rows")
 except LoopError as error:

@@ -9,7 +9,7 @@ from loop.metrics.counts import Integers, Value
 from loop.metrics.influence import Answered, key_of
 from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import Objective
-from loop.metrics.pile import AnsweredPile, Labelled, alpha_of_look
+from loop.metrics.stratified import AnsweredPool, Labelled, alpha_of_look
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Population:
 
     def pile(
         self, objective: Objective, rows: Integers, usual: list[tuple[Value, int]]
-    ) -> tuple[AnsweredPile, Integers]:
+    ) -> tuple[AnsweredPool, Integers]:
         """With each row's pattern."""
         _, firsts, places, sizes = np.unique(self._kinds[rows], True, True, True)
         examples = zip(rows[firsts], sizes, strict=True)
         patterns = [Answered(self.a[at], self.b[at], self.judge[at], n) for at, n in examples]
-        return AnsweredPile(objective, patterns, usual), places
+        return AnsweredPool(objective, patterns, usual), places
 
 
 def settle(

@@ -30,8 +30,8 @@ from loop.api.request_log import status as request_log_status
 from loop.api.request_log import stop as request_log_stop
 from loop.api.runs import ask, resume, run, tell
 from loop.api.tasks import check, classify, init
-from loop.decide.labelling import LabelledPile
-from loop.decide.rerunning import RerunResult
+from loop.decide.label import LabelledPile
+from loop.decide.rerun import RerunResult
 from loop.errors import LoopError
 from loop.events import Cancelled, Event
 from loop.optimize.preview import Preview

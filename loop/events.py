@@ -27,7 +27,7 @@ class Cancelled(LoopError):
 
 
 @dataclass(frozen=True)
-class Watch:
+class Callbacks:
     on_event: OnEvent | None = None
     cancel: threading.Event | None = None
 

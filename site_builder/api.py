@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 
-from loop.events import Event, Watch
+from loop.events import Callbacks, Event
 from site_builder.settings import DEFAULT_OUT, DEFAULT_SOURCE, BuiltSite, SiteSettings
 
 __all__ = ["BuiltSite", "build"]
@@ -48,4 +48,4 @@ def build(
         writeup=Path(writeup) if writeup else None,
         plotly_js=Path(plotly_js) if plotly_js else None,
     )
-    return build_site(settings, Watch(on_event, cancel))
+    return build_site(settings, Callbacks(on_event, cancel))

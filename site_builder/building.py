@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from site_builder.charts.plotly_bundle import plotly_bundle
 from site_builder.pages import read_page
 from site_builder.pages.index import index_page, unreadable_listing
@@ -26,10 +26,10 @@ class _Reading:
     errors: dict[str, str]
 
 
-def build_site(settings: SiteSettings, watch: Watch) -> BuiltSite:
+def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
     sources = _sources(settings)
     plotly = plotly_bundle(settings.plotly_js)
-    reading = _read(sources, settings, watch)
+    reading = _read(sources, settings, callbacks)
     with Publication(settings.out, settings.privacy) as publication:
         featured = _featured(sources, reading, settings)
         if not reading.pages or (settings.featured and not featured):
@@ -41,7 +41,7 @@ def build_site(settings: SiteSettings, watch: Watch) -> BuiltSite:
         listings = [page.listing for page in pages.values()]
         renderer = Renderer(settings, listings, plotly)
         for name, page in pages.items():
-            watch.check()
+            callbacks.check()
             publication.add(page_path(name), renderer.render(page, page_path(name)))
             if page.log_file:
                 publication.add(log_path(name), page.log_file)
@@ -49,7 +49,7 @@ def build_site(settings: SiteSettings, watch: Watch) -> BuiltSite:
             publication.add(FEATURED, renderer.render(pages[featured], FEATURED))
         unreadable, last_pages = _unreadable(reading, publication)
         publication.add(INDEX, renderer.render(index_page(listings + unreadable, featured), INDEX))
-        watch.check()
+        callbacks.check()
         changes = publication.commit(keep=last_pages)
     return _result(replace(reading, pages=pages), featured, changes, settings)
 
@@ -64,16 +64,16 @@ def _sources(settings: SiteSettings) -> dict[str, Path]:
     return sources
 
 
-def _read(sources: Mapping[str, Path], settings: SiteSettings, watch: Watch) -> _Reading:
+def _read(sources: Mapping[str, Path], settings: SiteSettings, callbacks: Callbacks) -> _Reading:
     reading = _Reading({}, {})
-    watch.working("reading runs", len(sources))
+    callbacks.working("reading runs", len(sources))
     for name, path in sources.items():
-        watch.check()
+        callbacks.check()
         try:
             reading.pages[name] = read_page(name, path, settings.privacy)
         except LoopError as error:
             reading.errors[name] = str(error)
-        watch.advance(1)
+        callbacks.advance(1)
     return reading
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from loop.evals.reports.page import is_run_folder
+from loop.guard.evals.reports.page import is_run_folder
 
 
 def find_sources(given: Sequence[Path]) -> dict[str, Path]:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.budget import Meter
 from loop.models.classifier import Classifier
 from loop.models.model import Connections
@@ -72,7 +72,7 @@ class Trial:
         settings = self._settings(**options)
         plan = self.plan(settings)
         with tempfile.TemporaryDirectory() as folder:
-            open_run(out := Path(folder, "run.jsonl"), plan, settings, Watch(), Start())
+            open_run(out := Path(folder, "run.jsonl"), plan, settings, Callbacks(), Start())
             steps = read_log(out).iterations
         # A run that stopped at any point would still have to score its winner on C.
         at_the_end = len(plan.rows["C"]) if settings.held_out == "end" else 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from fuzz.target import FIXTURES, ROOT, Target, saved
 from loop.api.evals import validate
 from loop.errors import LoopError
-from loop.evals.inputs.documents import digest_file
+from loop.guard.evals.inputs.documents import digest_file
 
 _STARTER = ROOT / "loop" / "evals" / "starting" / "starter"
 _RUN = FIXTURES / "evals-1" / "promptops" / "runs" / "candidate"

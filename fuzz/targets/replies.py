@@ -45,7 +45,7 @@ def _read_body(content: bytes, _: Path) -> None:
     body = json_or_text(as_text(content))
     for provider in (claude, openai_compatible):
         with suppress(ServiceFault, LoopError):
-            reply = reply_of(provider.take_apart(body))
+            reply = reply_of(provider.parse_response(body))
             # The cache and the log must be able to hold it.
             calls = [vars(call) for call in reply.tool_calls]
             json.dumps([reply.text, calls], ensure_ascii=False, allow_nan=False).encode()

@@ -12,12 +12,12 @@ from fuzz.target import Target, as_text, saved
 from loop.agents.hooks import dangers, shell
 from loop.api.code_audit import audit
 from loop.errors import LoopError
-from loop.evals.inputs.documents import parse_document
-from loop.pins.archives import package_in
-from loop.pins.specs import MODELS
-from loop.pins.versions import highest
-from loop.request_log.piles import group_by_prompt
-from loop.request_log.store import Entry, Metadata
+from loop.guard.evals.inputs.documents import parse_document
+from loop.guard.pins.archives import package_in
+from loop.guard.pins.specs import MODELS
+from loop.guard.pins.versions import highest
+from loop.guard.request_log.piles import group_by_prompt
+from loop.guard.request_log.store import Entry, Metadata
 
 _PROMPT = {"id": "triage", "variables": {"text": {}}, "template": "Sort {{text}}"}
 _PACKAGE = json.dumps({"id": "all", "specs": [_PROMPT]}).encode()

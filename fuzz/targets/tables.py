@@ -9,7 +9,7 @@ from pathlib import Path
 import openpyxl
 
 from fuzz.target import Target, saved
-from loop.task.tables import read_table, stream_table
+from loop.tables import read_table, stream_table
 
 _ROWS = [
     ["id", "text", "label"],

@@ -19,7 +19,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SplitComparison:
     n: int
     change: PairedChange
     """Of the objective."""
@@ -44,9 +44,9 @@ class NoiseFloor:
     """`None` when nothing changed."""
 
 
-def compare_split(sheet: AnswerSheet, best: int, *, optimistic: bool) -> Comparison:
+def compare_split(sheet: AnswerSheet, best: int, *, optimistic: bool) -> SplitComparison:
     fixed, broken = len(sheet.fixed(0, best)), len(sheet.fixed(best, 0))
-    return Comparison(
+    return SplitComparison(
         n=len(sheet.rows),
         change=sheet.change(0, best),
         baseline_accuracy=_accuracy(sheet, 0),

@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from loop.analysis.answers import AnswerSheet, answer_sheets
-from loop.analysis.comparison import Comparison, Interval, NoiseFloor, compare_split, noise_floor
+from loop.analysis.comparison import (
+    Interval,
+    NoiseFloor,
+    SplitComparison,
+    compare_split,
+    noise_floor,
+)
 from loop.analysis.edits import Edit, edit_of
 from loop.analysis.labels import (
     FloorResult,
@@ -20,7 +26,7 @@ from loop.analysis.suspects import Suspect, suspect_labels
 from loop.analysis.unanswered import UnansweredRows, unanswered_rows
 from loop.analysis.verification import Verification, verify
 from loop.metrics.comparison import Verdict, verdict_of
-from loop.metrics.objective import tidy
+from loop.metrics.objective import round_score
 from loop.results import Result
 from loop.runlog.derived import score_changes
 from loop.runlog.reader import RunLog
@@ -63,7 +69,7 @@ class Findings(Result):
     delta: Mapping[Split, float | None] = field(default_factory=lambda: dict.fromkeys(SPLITS))
     """The change in the objective."""
     interval: Mapping[Split, Interval | None] = field(default_factory=lambda: dict.fromkeys(SPLITS))
-    splits: dict[Split, Comparison] = field(default_factory=dict)
+    splits: dict[Split, SplitComparison] = field(default_factory=dict)
     labels: dict[str, LabelResult] = field(default_factory=dict)
     floors: list[FloorResult] = field(default_factory=list)
     majority: Majority | None = None
@@ -122,7 +128,7 @@ def findings_of(log: RunLog) -> Findings:
     return _with_verdict(findings, log, sheets) if "C" in splits else findings
 
 
-def verdict_on(log: RunLog) -> tuple[Verdict, Comparison | None]:
+def verdict_on(log: RunLog) -> tuple[Verdict, SplitComparison | None]:
     """The verdict alone, which is much quicker than all the findings."""
     on_c = answer_sheets(log).get("C")
     if log.is_mock or on_c is None or log.best not in on_c.answers:
@@ -134,8 +140,8 @@ def verdict_on(log: RunLog) -> tuple[Verdict, Comparison | None]:
 def gaps_of(step: Iteration) -> Gaps:
     a, b, c = map(step.scores.get, SPLITS)
     assert a and b
-    shift = tidy(b.objective - c.objective) if c else None
-    return Gaps(step.iteration, tidy(a.objective - b.objective), shift)
+    shift = round_score(b.objective - c.objective) if c else None
+    return Gaps(step.iteration, round_score(a.objective - b.objective), shift)
 
 
 def _held_out_reads(log: RunLog) -> HeldOutReads:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from loop.analysis.answers import AnswerSheet
 from loop.axes.axis import shown
-from loop.metrics.objective import Objective, Rate, tidy
+from loop.metrics.objective import Objective, Rate, round_score
 from loop.runlog.records import Split
 
 # With fewer rows, a label's recall has an interval more than half of its range wide.
@@ -59,8 +59,8 @@ def label_results(on_c: AnswerSheet, best: int) -> dict[str, LabelResult]:
     return {
         label: LabelResult(
             support=int(old.support[0, at]),
-            precision=(tidy(precision[0][at]), tidy(precision[1][at])),
-            recall=(tidy(recall[0][at]), tidy(recall[1][at])),
+            precision=(round_score(precision[0][at]), round_score(precision[1][at])),
+            recall=(round_score(recall[0][at]), round_score(recall[1][at])),
             answered=(int(old.given[0, at]), int(new.given[0, at])),
         )
         for at, label in enumerate(on_c.axis.labels)

@@ -10,9 +10,9 @@ from loop.analysis.verification import Verification, first_mismatch
 from loop.analysis.versus import conclude
 from loop.metrics.counts import Value
 from loop.metrics.influence import Answered
-from loop.metrics.pile import DIFFER, STRATA, AnsweredPile, Labelled, alpha_of_look
+from loop.metrics.stratified import DIFFER, STRATA, AnsweredPool, Labelled, alpha_of_look
+from loop.runlog.comparisons import InterimAnalysis, SettlementMetadata, Sheet
 from loop.runlog.question_reader import SettlementLog
-from loop.runlog.questions import Look, SettlementMetadata, Sheet
 
 # Slopes are taken numerically, so their last digits depend on the processor.
 _TOLERANCE = 1e-6
@@ -31,9 +31,9 @@ class Stratum:
     """With the person, on the labelled rows. `None` without a judge."""
 
 
-def answered_pile(metadata: SettlementMetadata) -> AnsweredPile:
+def answered_pool(metadata: SettlementMetadata) -> AnsweredPool:
     patterns = [Answered(p.a, p.b, p.judge, p.rows) for p in metadata.patterns]
-    return AnsweredPile(metadata.open_objective(), patterns, metadata.usual_labels)
+    return AnsweredPool(metadata.open_objective(), patterns, metadata.usual_labels)
 
 
 class Settlement:
@@ -42,14 +42,16 @@ class Settlement:
         self._metadata = log.metadata
 
     @cached_property
-    def pile(self) -> AnsweredPile:
-        return answered_pile(self._metadata)
+    def pile(self) -> AnsweredPool:
+        return answered_pool(self._metadata)
 
-    def look(self, labels: Mapping[str, Value], earlier_looks: int, timestamp: str) -> Look:
+    def look(
+        self, labels: Mapping[str, Value], earlier_looks: int, timestamp: str
+    ) -> InterimAnalysis:
         drawn, alpha = self._log.drawn, alpha_of_look(earlier_looks + 1)
         rows = [Labelled(drawn[x].pattern, labels[x], drawn[x].group) for x in sorted(labels)]
         estimate = self.pile.estimate(rows, alpha)
-        return Look(
+        return InterimAnalysis(
             **dict(conclude(estimate.change, self._metadata.margin, len(rows))),
             timestamp=timestamp,
             labels=dict(labels),
@@ -95,7 +97,7 @@ class Settlement:
                 drawn.update(row.pattern for row in record.rows)
                 fits = all(size <= patterns[at].rows for at, size in drawn.items())
                 yield line, holds("rows", fits, "are more than the pile has with these answers")
-            elif isinstance(record, Look):
+            elif isinstance(record, InterimAnalysis):
                 are_known = all(map(axis.holds, record.labels.values()))
                 yield line, holds("labels", are_known, "hold one that the axis lacks")
                 is_counted = record.earlier_looks >= looks

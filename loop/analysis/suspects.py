@@ -8,7 +8,7 @@ from loop.analysis.answers import AnswerSheet
 from loop.axes.axis import shown
 from loop.metrics.counts import Value
 from loop.runlog.records import Iteration, Split
-from loop.spreadsheets import csv_bytes
+from loop.tables.spreadsheets import csv_bytes
 
 NEARLY_ALL = 0.8
 

@@ -8,20 +8,20 @@ from loop.analysis.expectations import Expectation, holds
 from loop.analysis.verification import Verification, first_mismatch
 from loop.metrics.intervals import PairedChange
 from loop.runlog import derived
-from loop.runlog.question_reader import ComparisonLog
-from loop.runlog.questions import (
-    SIDES,
+from loop.runlog.comparisons import (
+    VARIANT_IDS,
     ComparisonMetadata,
     ComparisonSummary,
     Conclusion,
-    Side,
-    SideAnswers,
     SideVerdict,
+    VariantAnswers,
+    VariantId,
 )
+from loop.runlog.question_reader import ComparisonLog
 
 
 @dataclass(frozen=True)
-class SideResult:
+class VariantResult:
     source: str
     model: str
     score: float | None = None
@@ -45,7 +45,9 @@ def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
     return Conclusion(verdict=verdict, delta=change.delta, low=change.low, high=change.high, n=n)
 
 
-def both_sides(metadata: ComparisonMetadata, answers: Mapping[Side, SideAnswers]) -> AnswerSheet:
+def both_sides(
+    metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
+) -> AnswerSheet:
     """With a as iteration 0, and b as iteration 1."""
     axis = metadata.open_primary_axis()
     return AnswerSheet(
@@ -53,24 +55,24 @@ def both_sides(metadata: ComparisonMetadata, answers: Mapping[Side, SideAnswers]
         axis,
         metadata.open_objective(),
         derived.truth_of(metadata.rows, axis),
-        {at: answers[side].predictions[axis.name] for at, side in enumerate(SIDES)},
+        {at: answers[side].predictions[axis.name] for at, side in enumerate(VARIANT_IDS)},
     )
 
 
 def summarize(
-    metadata: ComparisonMetadata, answers: Mapping[Side, SideAnswers]
+    metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
 ) -> ComparisonSummary:
     change = both_sides(metadata, answers).change(0, 1)
     return ComparisonSummary(**dict(conclude(change, metadata.margin, len(metadata.rows))))
 
 
-def side_result(log: ComparisonLog, side: Side) -> SideResult:
-    contender = log.metadata.sides[side]
+def variant_result(log: ComparisonLog, side: VariantId) -> VariantResult:
+    variant = log.metadata.sides[side]
     if (given := log.answers.get(side)) is None:
-        return SideResult(contender.source, contender.model)
-    return SideResult(
-        contender.source,
-        contender.model,
+        return VariantResult(variant.source, variant.model)
+    return VariantResult(
+        variant.source,
+        variant.model,
         given.score.objective,
         given.score.accuracy,
         given.score.unanswered,
@@ -91,7 +93,7 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
     if isinstance(record, ComparisonMetadata):
         expected = derived.split_hash(record.rows)
         yield Expectation("rows_hash", record.rows_hash, expected, "is not the hash of the rows")
-    elif isinstance(record, SideAnswers):
+    elif isinstance(record, VariantAnswers):
         for name, answers in record.predictions.items():
             given = [answer for answer in answers if answer is not None]
             is_known = name in axes and all(map(axes[name].holds, given))

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from loop.agent_setup.draft import Action
-from loop.agent_setup.installation import Installation
+from loop.agents.install.draft import Action
+from loop.agents.install.installation import Installation
 from loop.errors import LoopError
 from loop.results import Result
 

@@ -5,10 +5,10 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from loop.code_audit.findings import Finding
-from loop.code_audit.scan import scan
 from loop.errors import LoopError
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
+from loop.guard.audit.findings import Finding
+from loop.guard.audit.scan import scan
 from loop.results import Result
 
 _DEBT_PER_PROMPT = 10
@@ -34,8 +34,8 @@ def audit(
     root = Path(folder)
     if not root.is_dir():
         raise LoopError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")
-    watch = Watch(on_event, cancel)
-    watch.working(f"Reading {root}")
-    found = scan(root, watch)
+    callbacks = Callbacks(on_event, cancel)
+    callbacks.working(f"Reading {root}")
+    found = scan(root, callbacks)
     count = len(found.findings)
     return AuditResult(count, count * _DEBT_PER_PROMPT, found.findings, found.files, found.unread)

@@ -15,19 +15,18 @@ from loop.api.logs import verify_any
 from loop.api.runs import require_intact, unused_log_path
 from loop.api.tasks import AnyPath
 from loop.decide import contenders
-from loop.decide.asking import Spending
-from loop.decide.comparing import start_comparison
-from loop.decide.drawing import Draw, draw_sheet
-from loop.decide.labelling import LabelledPile, label_pile
-from loop.decide.lineup import Matchup, line_up
-from loop.decide.looking import take_look
-from loop.decide.open_question import OpenQuestion, settlements_beside
-from loop.decide.piles import Pile, PileFile
-from loop.decide.rerunning import DEFAULT_ROWS, RerunResult, rerun_log
-from loop.decide.sheets import ID_COLUMN
-from loop.decide.table_writers import require_new
+from loop.decide.asking import CallLimits
+from loop.decide.label import LabelledPile, label_pile
+from loop.decide.pool import PoolFile, UnlabelledPool
+from loop.decide.rerun import DEFAULT_ROWS, RerunResult, rerun_log
+from loop.decide.settle.interim_analysis import run_interim_analysis
+from loop.decide.settle.open_comparison import OpenComparison, settlements_beside
+from loop.decide.settle.sampling import Draw, draw_sheet
+from loop.decide.settle.sheets import ID_COLUMN
+from loop.decide.versus.compare import start_comparison
+from loop.decide.versus.variants import VersusRequest, plan_comparison
 from loop.errors import LoopError
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.present.next_steps import FIRST_SHEET_ROWS
 from loop.present.settlement import SettleResult, settle_result
@@ -40,8 +39,9 @@ from loop.runlog.question_reader import (
     read_settlement,
 )
 from loop.runlog.reader import read_log
+from loop.tables import read_table
+from loop.tables.writing import require_new
 from loop.task.spec import DEFAULT_TASK
-from loop.task.tables import read_table
 
 
 def versus(
@@ -65,10 +65,10 @@ def versus(
     Each is a prompt file, a log (its winner) or `LOG:N`. By default a is the task's prompt, b is
     a, and a log's prompt runs on the log's model.
     """
-    spending = Spending.parse(**limits)
+    spending = CallLimits.parse(**limits)
     if not (a or b or model_a or model_b):
         raise LoopError("there is nothing to compare; give --b, --model-b or both")
-    matchup = Matchup(
+    matchup = VersusRequest(
         Path(task),
         {"a": os.fspath(a) if a else None, "b": os.fspath(b) if b else None},
         {"a": model_a or model, "b": model_b or model},
@@ -76,9 +76,9 @@ def versus(
         _checked_margin(margin),
         seed,
     )
-    metadata, entrants = line_up(matchup)
+    metadata, entrants = plan_comparison(matchup)
     path = Path(out) if out else unused_log_path(f"{metadata.task}-versus")
-    start_comparison(path, metadata, entrants, spending, Watch(on_event, cancel))
+    start_comparison(path, metadata, entrants, spending, Callbacks(on_event, cancel))
     return versus_result(read_comparison(path))
 
 
@@ -105,12 +105,12 @@ def settle(
     With `pile`, it writes `rows` rows to the sheet `out`, for a person to label. With `labels`,
     it reads that sheet back. Both are kept in a log beside `log`, which is not changed.
     """
-    spending, watch = Spending.parse(**limits), Watch(on_event, cancel)
+    spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     source = require_intact(read_any_log(Path(log)))
     if isinstance(source, SettlementLog):
         question, question_id = None, source.metadata.settles_id
     else:
-        question = OpenQuestion(source)
+        question = OpenComparison(source)
         question_id = question.id
     earlier = [*map(require_intact, settlements_beside(source.path, question_id))]
     if labels and not (pile or out):
@@ -122,7 +122,7 @@ def settle(
             raise LoopError(
                 "the objective, margin and judge are fixed with --pile, before any label"
             )
-        return _read_back(source.path, earlier, Path(labels), (encoding, sheet), watch)
+        return _read_back(source.path, earlier, Path(labels), (encoding, sheet), callbacks)
     if labels or not (pile and out):
         raise LoopError("give --pile FILE and --out SHEET to draw rows, and later --labels SHEET")
     if question is None:
@@ -134,11 +134,11 @@ def settle(
         resolve_model(judge) if judge else None,
         question.objective(objective),
         question.margin if margin is None else _checked_margin(margin),
-        Pile(_pile_file(pile, text, encoding, sheet), source.metadata),
+        UnlabelledPool(_pile_file(pile, text, encoding, sheet), source.metadata),
         _checked_rows(rows),
         Path(out),
     )
-    return settle_result(read_settlement(draw_sheet(draw, earlier, spending, watch)), Path(out))
+    return settle_result(read_settlement(draw_sheet(draw, earlier, spending, callbacks)), Path(out))
 
 
 def _read_back(
@@ -146,7 +146,7 @@ def _read_back(
     settlements: list[SettlementLog],
     labels: Path,
     reading: tuple[str | None, str | None],
-    watch: Watch,
+    callbacks: Callbacks,
 ) -> SettleResult:
     if not settlements:
         raise LoopError(
@@ -155,8 +155,8 @@ def _read_back(
         )
     table = read_table(labels, [ID_COLUMN, *settlements[-1].metadata.sheet_columns], *reading)
     for notice in table.notices:
-        watch.notice(notice)
-    return settle_result(read_settlement(take_look(settlements, table, watch)))
+        callbacks.notice(notice)
+    return settle_result(read_settlement(run_interim_analysis(settlements, table, callbacks)))
 
 
 def label(
@@ -176,15 +176,19 @@ def label(
 
     If it is cut short, call it again: no reply is paid for twice.
     """
-    spending, watch, run = Spending.parse(**limits), Watch(on_event, cancel), read_log(Path(log))
+    spending, callbacks, run = (
+        CallLimits.parse(**limits),
+        Callbacks(on_event, cancel),
+        read_log(Path(log)),
+    )
     contenders.require_classifier(run)
-    warn_of(run, watch)
+    warn_of(run, callbacks)
     chosen = resolve_model(model) if model else contenders.run_model(run)
     if run.fingerprint not in (None, chosen.fingerprint):
-        watch.warn(f"{chosen.name} is not the classifier that {run.path.name} measured")
-    rows = Pile(_pile_file(pile, text, encoding, sheet), run.metadata)
+        callbacks.warn(f"{chosen.name} is not the classifier that {run.path.name} measured")
+    rows = UnlabelledPool(_pile_file(pile, text, encoding, sheet), run.metadata)
     return label_pile(
-        rows, contenders.of_iteration(run, run.best, chosen), Path(out), spending, watch
+        rows, contenders.of_iteration(run, run.best, chosen), Path(out), spending, callbacks
     )
 
 
@@ -198,11 +202,11 @@ def rerun(
     **limits: Any,
 ) -> RerunResult:
     """Asks again about some of a log's rows, under both prompts of its verdict, past the cache."""
-    spending, watch = Spending.parse(**limits), Watch(on_event, cancel)
+    spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     opened = read_any_log(Path(log))
     if mismatch := verify_any(opened).mismatch:
-        watch.warn(altered_sentence(opened, mismatch))
-    return rerun_log(opened, _checked_rows(rows), model, spending, watch)
+        callbacks.warn(altered_sentence(opened, mismatch))
+    return rerun_log(opened, _checked_rows(rows), model, spending, callbacks)
 
 
 def _checked_rows(rows: int) -> int:
@@ -213,8 +217,8 @@ def _checked_rows(rows: int) -> int:
 
 def _pile_file(
     pile: AnyPath, text: str | Sequence[str] | None, encoding: str | None, sheet: str | None
-) -> PileFile:
-    return PileFile(Path(pile), [text] if isinstance(text, str) else text or (), encoding, sheet)
+) -> PoolFile:
+    return PoolFile(Path(pile), [text] if isinstance(text, str) else text or (), encoding, sheet)
 
 
 def _checked_margin(margin: float | None) -> float | None:

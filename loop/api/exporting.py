@@ -7,9 +7,9 @@ from typing import Literal
 
 from loop.analysis.findings import verdict_on
 from loop.analysis.verification import verify
-from loop.decide.shipping import python_text, request_text
+from loop.decide.export.classifier import python_text, request_text
 from loop.errors import LoopError
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
 from loop.present import wording
 from loop.runlog.reader import RunLog, read_log
 
@@ -38,9 +38,9 @@ def export(
     run_log = read_log(Path(log))
     if not run_log.iterations:
         raise LoopError(f"{log} has no scored prompt yet")
-    warn_of(run_log, Watch(on_event))
+    warn_of(run_log, Callbacks(on_event))
     if format == "promptops":
-        from loop.evals.starting.export import export_promptops
+        from loop.guard.evals.scaffold.export import export_promptops
 
         if out is None:
             raise LoopError("--format promptops writes a folder; name it with --out DIR")
@@ -54,10 +54,10 @@ def export(
     return text
 
 
-def warn_of(log: RunLog, watch: Watch) -> None:
+def warn_of(log: RunLog, callbacks: Callbacks) -> None:
     """Before a winner is put to use."""
     for text in _warnings(log):
-        watch.warn(text)
+        callbacks.warn(text)
 
 
 def _warnings(log: RunLog) -> list[str]:

@@ -10,7 +10,7 @@ from loop.analysis.verification import Verification
 from loop.analysis.versus import verify_comparison
 from loop.errors import LoopError
 from loop.present import report as reports
-from loop.present.questions import Decision
+from loop.present.decision import Decision
 from loop.present.report import Report
 from loop.present.settlement import settle_result
 from loop.present.versus import versus_result

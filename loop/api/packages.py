@@ -7,8 +7,8 @@ from pathlib import Path
 
 from loop.atomic import write_atomically
 from loop.errors import LoopError
-from loop.evals.inputs.digest import digest_value
-from loop.pins import packages, resolver
+from loop.guard.evals.inputs.digest import digest_value
+from loop.guard.pins import packages, resolver
 from loop.results import Result
 
 

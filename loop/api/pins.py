@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loop.errors import LoopError
-from loop.evals.inputs.digest import digest_value
-from loop.evals.inputs.template import render_all
-from loop.pins import resolver
+from loop.guard.evals.inputs.digest import digest_value
+from loop.guard.evals.inputs.template import render_all
+from loop.guard.pins import resolver
 
 
 class ResolvedPrompt(NamedTuple):

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from loop.errors import LoopError
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
 from loop.extras import require_extra
-from loop.request_log import daemon, piles, retention, store
-from loop.request_log.routing import Routing, routing_diff
-from loop.request_log.settings import (
+from loop.guard.request_log import daemon, piles, retention, store
+from loop.guard.request_log.routing import Routing, routing_diff
+from loop.guard.request_log.settings import (
     PROVIDERS_OF,
     load_enabled,
     load_settings,
@@ -62,7 +62,7 @@ class Pruned(Result):
 
 
 @dataclass(frozen=True)
-class Pile(Result):
+class ExportedPile(Result):
     prompt: Path
     pile: Path
     requests: int
@@ -74,7 +74,7 @@ class Pile(Result):
 
 @dataclass(frozen=True)
 class ExportedPiles(Result):
-    groups: list[Pile]
+    groups: list[ExportedPile]
     skipped: int
 
 
@@ -104,12 +104,14 @@ def configure(*, dry_run: bool = False, **changes: Any) -> dict[str, Any]:
 def serve(*, on_event: OnEvent | None = None, cancel: threading.Event) -> None:
     """Listens on the configured port until `cancel` is set."""
     require_extra("request-log")
-    from loop.request_log.server import serving
+    from loop.guard.request_log.server import serving
 
     settings = load_enabled()
     with daemon.sole_logger(), serving(settings, settings.bind_port) as origin:
         daemon.announce()
-        Watch(on_event).notice(f"Listening on {origin}. Requests are kept in {settings.folder}.")
+        Callbacks(on_event).notice(
+            f"Listening on {origin}. Requests are kept in {settings.folder}."
+        )
         cancel.wait()
 
 
@@ -128,8 +130,8 @@ def stop() -> LoggerStatus:
 def run(client: str, arguments: Sequence[str], *, on_event: OnEvent | None = None) -> int:
     """Runs a client through a logger of its own, and returns its exit code."""
     require_extra("request-log")
-    from loop.request_log import clients
-    from loop.request_log.server import serving
+    from loop.guard.request_log import clients
+    from loop.guard.request_log.server import serving
 
     settings = load_enabled(client)
     with serving(settings, port=0) as origin, tempfile.TemporaryDirectory() as scratch:
@@ -137,7 +139,7 @@ def run(client: str, arguments: Sequence[str], *, on_event: OnEvent | None = Non
         command, environment = clients.session(client, arguments, wanted, Path(scratch))
         inherited = {keys: os.environ[keys[-1]] for keys in wanted if os.environ.get(keys[-1])}
         for notice in clients.diversions(inherited, settings):
-            Watch(on_event).notice(notice)
+            Callbacks(on_event).notice(notice)
         try:
             code = subprocess.call(command, env=os.environ | environment)
         except OSError as error:
@@ -148,7 +150,7 @@ def run(client: str, arguments: Sequence[str], *, on_event: OnEvent | None = Non
 def install(client: str, *, dry_run: bool = False, on_event: OnEvent | None = None) -> Routed:
     """Points a client's own settings at the logger, and keeps a copy of them."""
     require_extra("request-log")
-    from loop.request_log import clients
+    from loop.guard.request_log import clients
 
     settings = load_enabled(client)
     file, routing = clients.settings_file_of(client), Routing(client)
@@ -157,7 +159,7 @@ def install(client: str, *, dry_run: bool = False, on_event: OnEvent | None = No
         file.read_bytes() if file.exists() else b"", file, wanted
     )
     for notice in clients.diversions(replaced, settings):
-        Watch(on_event).notice(notice)
+        Callbacks(on_event).notice(notice)
     diff = routing_diff(file, wanted, replaced)
     if diff and not dry_run:
         routing.install(file, routed)
@@ -211,7 +213,9 @@ def export(out: str | os.PathLike[str], *, column: str = "text") -> ExportedPile
         raise LoopError(f"{folder} holds no request with an input for a model")
     files = piles.write_piles(groups, Path(out), column)
     exported = [
-        Pile(*pair, group.requests, len(group.first_requests), sorted(group.models), group.opening)
+        ExportedPile(
+            *pair, group.requests, len(group.first_requests), sorted(group.models), group.opening
+        )
         for pair, group in zip(files, groups, strict=True)
     ]
     return ExportedPiles(exported, skipped)

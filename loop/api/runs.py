@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from loop.api.logs import verify_any
 from loop.api.tasks import AnyPath, Rows, planned
-from loop.decide.comparing import resume_comparison
-from loop.decide.continuing import next_round, plan_next
+from loop.decide.next_round.task import next_round, plan_next
+from loop.decide.versus.compare import resume_comparison
 from loop.errors import LoopError
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
 from loop.models.resolution import ModelSpec
 from loop.optimize.opening import Start, open_run
 from loop.optimize.proposers import NoProposal
@@ -27,8 +27,8 @@ from loop.present.status import RunStatus, status_of
 from loop.runlog.lines import log_kind
 from loop.runlog.question_reader import AnyLog, read_comparison
 from loop.runlog.reader import RunLog, read_log
+from loop.tables.text_files import read_text
 from loop.task.spec import DEFAULT_TASK
-from loop.task.text_files import read_text
 
 L = TypeVar("L", bound=AnyLog)
 
@@ -63,7 +63,7 @@ def run(
     else:
         raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")
     path = Path(out) if out else unused_log_path(loaded.spec.name)
-    open_run(path, plan, settings, Watch(on_event, cancel), Start(data_files=loaded.data_files))
+    open_run(path, plan, settings, Callbacks(on_event, cancel), Start(data_files=loaded.data_files))
     return path
 
 
@@ -78,15 +78,15 @@ def resume(
     **limits: Any,
 ) -> Path:
     """Continues a run or a comparison. `model` and `proposer` are for your own programs alone."""
-    watch = Watch(on_event, cancel)
+    callbacks = Callbacks(on_event, cancel)
     if (kind := log_kind(Path(log))) == "settlement":
         raise LoopError(f"{log} is a settlement: `loop settle` continues it")
     if kind == "comparison":
         comparison = require_intact(read_comparison(Path(log)))
-        resume_comparison(comparison, model, same_classifier, limits, watch)
+        resume_comparison(comparison, model, same_classifier, limits, callbacks)
     else:
         given = Resumption(model, proposer, same_classifier, limits)
-        resume_run(intact_log(Path(log)), given, watch)
+        resume_run(intact_log(Path(log)), given, callbacks)
     return Path(log)
 
 
@@ -123,7 +123,7 @@ def tell(
         )
     told = [record_of(answer, waiting.iteration)]
     resume_run(
-        earlier, Resumption(model, None, same_classifier, limits, told), Watch(on_event, cancel)
+        earlier, Resumption(model, None, same_classifier, limits, told), Callbacks(on_event, cancel)
     )
     return ask(log)
 

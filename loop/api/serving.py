@@ -5,11 +5,11 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from loop.evals.inputs.adapters import BUILTIN, load_adapter
-from loop.evals.inputs.project import Project
-from loop.evals.inputs.resolve import Overrides
-from loop.evals.running.preparation import prepare_eval
-from loop.events import Watch
+from loop.events import Callbacks
+from loop.guard.evals.inputs.adapters import BUILTIN, load_adapter
+from loop.guard.evals.inputs.project import Project
+from loop.guard.evals.inputs.resolve import Overrides
+from loop.guard.evals.running.preparation import prepare_eval
 from loop.models import function
 from loop.models.cache import ReplyCache
 from loop.models.local.model import LOCAL_MODELS
@@ -32,7 +32,7 @@ FREE_MODELS = tuple(LOCAL_MODELS)
 
 
 @dataclass(frozen=True)
-class EvalPlan:
+class EvalEstimate:
     suite_id: str
     trials: int
     models: list[str]
@@ -40,14 +40,14 @@ class EvalPlan:
     cost_budget: float | None
 
 
-def plan_eval(suite: Path, adapter: str, project: Path) -> EvalPlan:
+def plan_eval(suite: Path, adapter: str, project: Path) -> EvalEstimate:
     request = prepare_eval(
-        "suites", str(suite), project, Overrides(adapter=adapter), Watch()
+        "suites", str(suite), project, Overrides(adapter=adapter), Callbacks()
     ).request
     judges = filter(None, [request.suite.sampling_config.get("judge")])
     trials = len(request.cases) * len(request.model_matrix) * request.suite.trials
     models = [*request.model_matrix, *map(str, judges)]
-    return EvalPlan(request.suite.id, trials, models, request.suite.budgets.cost_budget)
+    return EvalEstimate(request.suite.id, trials, models, request.suite.budgets.cost_budget)
 
 
 def adapter_id(adapter: str, project: Path) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from loop.errors import LoopError
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
 from loop.metrics.counts import Value
 from loop.models.call_format import CallFormat
 from loop.models.model import Connections
@@ -105,7 +105,7 @@ def classify_all(
     prompt = prompt or read_start_prompt(folder, spec, [])
     setup = read_setup(folder, spec, prompt)
     items = [item_of(text, setup.text_columns) for text in texts]
-    with Connections(watch=Watch(on_event, cancel)) as connections:
+    with Connections(callbacks=Callbacks(on_event, cancel)) as connections:
         classifier = resolve_model(model).classifier(CallFormat(setup), connections)
         answers = classifier.classify(prompt, items)
     return [dict.fromkeys(setup.open_axes()) | answer.labels for answer in answers]

@@ -14,7 +14,7 @@ from loop.cli.console import print_json, say, warn
 from loop.cli.display import Display, watched
 from loop.cli.report import print_decision
 from loop.decide.asking import SPENDING_SETTINGS
-from loop.decide.rerunning import DEFAULT_ROWS
+from loop.decide.rerun import DEFAULT_ROWS
 from loop.errors import LoopError
 from loop.models.budget import BudgetReached
 from loop.models.retry import Outage

@@ -9,7 +9,7 @@ from loop.api import exporting, logs
 from loop.cli import options
 from loop.cli.console import print_json, say, say_verbatim, warn
 from loop.errors import LoopError
-from loop.present.questions import Decision
+from loop.present.decision import Decision
 from loop.present.terminal import verification_lines
 from loop.runlog.question_reader import read_any_log
 

@@ -19,7 +19,7 @@ from loop.present.status import RunStatus
 from loop.present.versus import versus_result
 from loop.runlog.lines import log_kind
 from loop.runlog.question_reader import read_comparison
-from loop.task.limits import MAX_FILE_BYTES
+from loop.tables.limits import MAX_FILE_BYTES
 from loop.task.spec import DEFAULT_TASK
 
 commands = typer.Typer()

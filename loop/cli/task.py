@@ -21,8 +21,8 @@ from loop.metrics.power import CHANGED_SHARE, MEASURABLE_ROWS
 from loop.optimize.preview import Preview
 from loop.optimize.settings import Limits
 from loop.present.numbers import listing
+from loop.tables.text_files import read_prompt
 from loop.task.spec import DEFAULT_TASK
-from loop.task.text_files import read_prompt
 
 commands = typer.Typer()
 

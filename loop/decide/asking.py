@@ -11,8 +11,8 @@ from pydantic import Field
 from loop.decide.checkpoints import Checkpoints
 from loop.decide.contenders import Entrant
 from loop.errors import LoopError
-from loop.events import Watch
-from loop.metrics.objective import tidy
+from loop.events import Callbacks
+from loop.metrics.objective import round_score
 from loop.models.budget import CHARS_PER_TOKEN, Amount, Meter, likely_input_tokens
 from loop.models.cache import ReplyCache, reply_key
 from loop.models.classifier import Answer, Classifier, Progress, no_progress
@@ -26,8 +26,8 @@ from loop.models.registry import open_provider
 from loop.optimize.forecast import Estimate
 from loop.optimize.settings import Limits, Runtime
 from loop.present.numbers import dollars
+from loop.runlog.comparisons import Paid
 from loop.runlog.items import Item
-from loop.runlog.questions import Paid
 from loop.runlog.records import Usage
 
 SPENDING_SETTINGS = ("token_budget", "cost_budget", "batch", "concurrency", "retries")
@@ -36,7 +36,7 @@ _ROWS_AT_ONCE = 500
 _ROWS_IN_A_BATCH = 10_000
 
 
-class Spending(Runtime):
+class CallLimits(Runtime):
     """The limits of any command that pays, as for a run."""
 
     token_budget: int = Field(default=Limits().token_budget, ge=1)
@@ -67,7 +67,7 @@ class _BilledClient(Client):
             connections.meter,
             connections.concurrency or DEFAULT_CONCURRENCY,
             connections.retries,
-            connections.watch,
+            connections.callbacks,
             connections.batch and model.has_batches,
         )
         connections.on_close(self.close)
@@ -137,10 +137,12 @@ class Asker:
         return Estimate(calls, usage.tokens, cost)
 
     def _ask_once_each(self, items: Sequence[Item]) -> list[Answer]:
-        watch, distinct = self._desk.watch, list(dict.fromkeys(items))
-        watch.check()
-        watch.advance(len(items) - len(distinct))
-        answers = self._desk.checkpoints.answers(self.entrant, distinct, self._classifier, watch)
+        callbacks, distinct = self._desk.callbacks, list(dict.fromkeys(items))
+        callbacks.check()
+        callbacks.advance(len(items) - len(distinct))
+        answers = self._desk.checkpoints.answers(
+            self.entrant, distinct, self._classifier, callbacks
+        )
         known = dict(zip(distinct, answers, strict=True))
         return [known[item] for item in items]
 
@@ -150,7 +152,7 @@ class Desk:
 
     def __init__(self, connections: Connections, job: str) -> None:
         self.connections = connections
-        self.watch = connections.watch
+        self.callbacks = connections.callbacks
         self.sample = 0
         """Set before opening. Under any other number, the cache starts empty."""
         self.checkpoints = Checkpoints(job)
@@ -182,7 +184,7 @@ class Desk:
                 f"Forecast (of what is not in the reply cache; price table of {prices_date()}): "
                 f"{total.calls:,} calls, {total.tokens:,} tokens, {cost}"
             )
-        self.watch.tell("planned", work, note=note, estimate=total)
+        self.callbacks.tell("planned", work, note=note, estimate=total)
         return total
 
     def require_room(self, expected: Estimate) -> None:
@@ -200,16 +202,16 @@ class Desk:
     def paid(self) -> Paid:
         meter = self.connections.meter
         is_known = all(model.price for model in self._models)
-        return Paid(usage=meter.usage, cost=tidy(meter.dollars) if is_known else None)
+        return Paid(usage=meter.usage, cost=round_score(meter.dollars) if is_known else None)
 
 
 @contextmanager
-def open_desk(spending: Spending, watch: Watch, job: str) -> Iterator[Desk]:
+def open_desk(spending: CallLimits, callbacks: Callbacks, job: str) -> Iterator[Desk]:
     """`job` names the work, so that it is taken up where it was cut short."""
     meter = Meter(spending.token_budget, spending.cost_budget)
     meter.payer = job
     runtime = spending.concurrency, spending.retries, spending.batch
-    with Connections(meter, watch, *runtime) as connections:
+    with Connections(meter, callbacks, *runtime) as connections:
         desk = Desk(connections, job)
         yield desk
         desk.checkpoints.discard()

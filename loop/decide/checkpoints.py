@@ -10,7 +10,7 @@ from pathlib import Path
 
 from loop.atomic import write_atomically
 from loop.decide.contenders import Entrant
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.folders import cache_folder
 from loop.models.classifier import Answer, Classifier
 from loop.models.function import FunctionModel
@@ -28,18 +28,18 @@ class Checkpoints:
         self._turn = 0
 
     def answers(
-        self, entrant: Entrant, items: Sequence[Item], classifier: Classifier, watch: Watch
+        self, entrant: Entrant, items: Sequence[Item], classifier: Classifier, callbacks: Callbacks
     ) -> list[Answer]:
         if not isinstance(entrant.model, FunctionModel):
-            return classifier.classify(entrant.prompt, items, watch.advance)
+            return classifier.classify(entrant.prompt, items, callbacks.advance)
         self._turn += 1
         asked = entrant.source, entrant.prompt, entrant.model.fingerprint, [*map(astuple, items)]
         file = self.folder / f"{digest(self._turn, *asked)}.json"
         with suppress(OSError, ValueError):
             answers = [Answer(**fields) for fields in json.loads(file.read_bytes())]
-            watch.advance(len(items))
+            callbacks.advance(len(items))
             return answers
-        answers = classifier.classify(entrant.prompt, items, watch.advance)
+        answers = classifier.classify(entrant.prompt, items, callbacks.advance)
         write_atomically(file, json.dumps([*map(asdict, answers)]).encode(), private=True)
         return answers
 

@@ -8,7 +8,7 @@ from loop.models.call_format import CallFormat
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec
 from loop.optimize.reopening import logged_model, same_model, trusted
-from loop.runlog.questions import Contender, Question, Side
+from loop.runlog.comparisons import Comparison, Variant, VariantId
 from loop.runlog.reader import RunLog
 from loop.runlog.records import FORMAT_VERSION
 from loop.runlog.setup import ClassifierSetup
@@ -28,8 +28,8 @@ class Entrant:
         return CallFormat(self.setup, self.edition)
 
     @property
-    def record(self) -> Contender:
-        return Contender(
+    def record(self) -> Variant:
+        return Variant(
             source=self.source,
             prompt=self.prompt,
             prompt_is_message=self.setup.prompt_is_message,
@@ -72,13 +72,13 @@ def run_model(log: RunLog, given: ModelSpec | None = None) -> Model:
     return model
 
 
-def baseline_and_winner(log: RunLog, given: ModelSpec | None) -> dict[Side, Entrant]:
+def baseline_and_winner(log: RunLog, given: ModelSpec | None) -> dict[VariantId, Entrant]:
     require_classifier(log)
     model = run_model(log, given)
     return {"a": of_iteration(log, 0, model), "b": of_iteration(log, log.best, model)}
 
 
-def of_question(question: Question, given: ModelSpec | None) -> dict[Side, Entrant]:
+def of_question(question: Comparison, given: ModelSpec | None) -> dict[VariantId, Entrant]:
     """`given` stands for whichever side was the user's own function."""
     entrants = {}
     for side, logged in question.sides.items():

@@ -1,1 +1,1 @@
-"""Private: the eval and gate protocol."""
+"""Only the builtin adapter's address, which stored baselines name. The code is in `guard`."""

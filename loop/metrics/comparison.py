@@ -9,7 +9,7 @@ import numpy as np
 
 from loop.metrics.counts import Answers, Counts, Floats, Integers, Tally, Value
 from loop.metrics.intervals import PairedChange, paired_change
-from loop.metrics.objective import Objective, tidy
+from loop.metrics.objective import Objective, round_score
 
 Verdict = Literal["improved", "worse", "no_detectable_change", "not_measurable"]
 
@@ -44,8 +44,8 @@ def compare(
     widest = 1.0 - objective.measure.lowest
     return replace(
         change,
-        low=max(-widest, min(change.low, tidy(change.delta - unseen))),
-        high=min(widest, max(change.high, tidy(change.delta + unseen))),
+        low=max(-widest, min(change.low, round_score(change.delta - unseen))),
+        high=min(widest, max(change.high, round_score(change.delta + unseen))),
     )
 
 

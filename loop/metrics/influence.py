@@ -75,7 +75,7 @@ class _Side:
         self.usual = _Pairs(axis, [(y, answer) for answer in distinct.values() for y in usual])
 
 
-class PileModel:
+class PoolModel:
     """A row's truth is a's answer, b's answer, or else one of the usual labels.
 
     The model only steadies the estimate. The labelled rows correct whatever it gets wrong.

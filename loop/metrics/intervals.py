@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from loop.metrics.counts import Floats, Integers
-from loop.metrics.objective import tidy
+from loop.metrics.objective import round_score
 
 Z_95 = NormalDist().inv_cdf(0.975)
 # One less than a multiple of 20, so that 5% of the draws plus the observation is a whole number.
@@ -88,8 +88,8 @@ def paired_change(
     reach = float(np.sort(np.abs(chance))[(DRAWS + 1) * 19 // 20 - 1])
     low, high = np.quantile(resampled, [0.025, 0.975])
     return PairedChange(
-        delta=tidy(delta),
-        low=tidy(min(low, delta - reach)),
-        high=tidy(max(high, delta + reach)),
-        standard_error=tidy(max(resampled.std(), chance.std())),
+        delta=round_score(delta),
+        low=round_score(min(low, delta - reach)),
+        high=round_score(max(high, delta + reach)),
+        standard_error=round_score(max(resampled.std(), chance.std())),
     )

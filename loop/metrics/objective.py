@@ -20,7 +20,7 @@ class Floor(NamedTuple):
     least: float
 
 
-class Merit(NamedTuple):
+class RankKey(NamedTuple):
     """Orders prompts. One that meets every floor beats any that does not, then the nearest wins."""
 
     floor_margin: float
@@ -49,7 +49,7 @@ class Objective:
         return self.measure.function(counts, self._focus)
 
     def value(self, counts: Counts) -> float:
-        return tidy(self(counts)[0])
+        return round_score(self(counts)[0])
 
     def score(self, truth: Sequence[Value], answers: Answers) -> float:
         return self.value(Counts.of(self.axis, truth, answers))
@@ -57,19 +57,19 @@ class Objective:
     def reached(self, counts: Counts) -> dict[Floor, float]:
         """The rate that each floor is about."""
         return {
-            floor: tidy(getattr(counts, floor.rate)[0, self.axis.labels.index(floor.label)])
+            floor: round_score(getattr(counts, floor.rate)[0, self.axis.labels.index(floor.label)])
             for floor in self.floors
         }
 
-    def merit(self, counts: Counts) -> Merit:
+    def rank_key(self, counts: Counts) -> RankKey:
         margins = (min(0, rate - floor.least) for floor, rate in self.reached(counts).items())
-        return Merit(tidy(sum(margins)), self.value(counts))
+        return RankKey(round_score(sum(margins)), self.value(counts))
 
     @property
     def _focus(self) -> Focus:
         return Focus(self.axis.labels.index(self.label) if self.label else 0, self.beta or 1)
 
 
-def tidy(value: float) -> float:
+def round_score(value: float) -> float:
     """Also keeps a value that equals zero from passing it by a rounding error."""
     return round(float(value), DECIMALS) + 0.0

@@ -6,7 +6,7 @@ from collections import Counter
 from time import sleep
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.account import Account
 from loop.models.budget import Amount
 from loop.models.cache import OpenBatch, PaidCall
@@ -30,13 +30,13 @@ _Outcomes = dict[str, Reply | Exception]
 
 class BatchSender:
     def __init__(
-        self, provider: BatchProvider, account: Account, watch: Watch, retries: int
+        self, provider: BatchProvider, account: Account, callbacks: Callbacks, retries: int
     ) -> None:
         self._provider = provider
         self._account = account
         self._cache = account.cache
-        self._watch = watch
-        self._retrier = Retrier(1, retries, watch.check)
+        self._callbacks = callbacks
+        self._retrier = Retrier(1, retries, callbacks.check)
 
     def collect_earlier(self, calls: dict[str, Call]) -> None:
         """Waits for the batches that are out with any of these calls, whoever submitted them."""
@@ -84,7 +84,7 @@ class BatchSender:
         return chosen
 
     def _send_batch(self, calls: dict[str, Call]) -> _Outcomes:
-        self._watch.check()
+        self._callbacks.check()
         batch = self._cache.announce_batch(list(calls), self._account.meter.payer)
         bodies = {key: call.body for key, call in calls.items()}
         tried = False
@@ -147,7 +147,7 @@ class BatchSender:
         pause = 0.25
         while (results := self._retrier.call(lambda: self._poll(batch, batch_id))) is None:
             for _ in range(round(pause * 4)):
-                self._watch.check()
+                self._callbacks.check()
                 sleep(0.25)
             pause = min(LONGEST_POLL, pause * 1.5)
         return results

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Self, cast
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.account import Account
 from loop.models.batch import BatchSender
 from loop.models.budget import Meter
@@ -36,17 +36,17 @@ class Client:
         meter: Meter,
         concurrency: int,
         retries: int,
-        watch: Watch | None = None,
+        callbacks: Callbacks | None = None,
         batched: bool = False,
     ) -> None:
         self.provider = provider
         self.batched = batched
-        self.watch = watch or Watch()
+        self.callbacks = callbacks or Callbacks()
         self._account = Account(meter, price, batched)
         self._sender: Sender = (
-            BatchSender(cast(BatchProvider, provider), self._account, self.watch, retries)
+            BatchSender(cast(BatchProvider, provider), self._account, self.callbacks, retries)
             if batched
-            else LiveSender(provider, self._account, self.watch, concurrency, retries)
+            else LiveSender(provider, self._account, self.callbacks, concurrency, retries)
         )
         self._cut_prompts = CutPromptDetector()
         self._last_answered: Call | None = None
@@ -87,7 +87,7 @@ class Client:
     def close(self) -> None:
         self.provider.close()
         if lost := self._account.close():
-            self.watch.notice(lost)
+            self.callbacks.notice(lost)
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +101,7 @@ class Client:
             attempt()
         except RequestRejected as rejection:
             if change := self.provider.adapt(rejection):
-                self.watch.notice(f"the server said {rejection.reason}. From now on, {change}")
+                self.callbacks.notice(f"the server said {rejection.reason}. From now on, {change}")
                 return self._with_fallbacks(attempt, requests)
             # A schema that has worked stays, or one run's scores would come from two classifiers.
             untried = {_schema_key(r) for r in requests if r.schema} - self._takes_schema.keys()
@@ -114,7 +114,7 @@ class Client:
                 for schema in untried:
                     del self._takes_schema[schema]
                 raise
-            self.watch.notice(
+            self.callbacks.notice(
                 f"the server rejects the reply's schema ({rejection.reason}), so JSON is asked "
                 "for in words, and nothing enforces it"
             )
@@ -160,7 +160,7 @@ class Client:
         if call.request.schema:
             self._takes_schema[_schema_key(call.request)] = True
         if warning := self._cut_prompts.warning(call.request, reply):
-            self.watch.notice(warning)
+            self.callbacks.notice(warning)
 
     def _as_sent(self, request: Request) -> Request:
         if all(self._takes_schema.values()) or self._takes_schema.get(_schema_key(request), True):
@@ -181,13 +181,13 @@ def open_client(
     meter: Meter | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     retries: int = DEFAULT_RETRIES,
-    watch: Watch | None = None,
+    callbacks: Callbacks | None = None,
     batched: bool = False,
 ) -> Client:
     meter, price = meter or Meter(), price_of(full_name(model))
     if meter.cost_budget is not None:
         require_price(model, price)
-    return Client(open_provider(model), price, meter, concurrency, retries, watch, batched)
+    return Client(open_provider(model), price, meter, concurrency, retries, callbacks, batched)
 
 
 def require_price(model: str, price: Price | None) -> None:

@@ -39,7 +39,9 @@ class FunctionModel(Model):
 
     def classifier(self, call_format: CallFormat, connections: Connections) -> Classifier:
         concurrency = connections.concurrency or self.usual_concurrency
-        code = UserCode(self.function, "the classifier function", concurrency, connections.watch)
+        code = UserCode(
+            self.function, "the classifier function", concurrency, connections.callbacks
+        )
         connections.on_close(code.close)
         store = _NamedCache(self.cache_name) if self.cache_name else None
         if store:

@@ -27,7 +27,7 @@ class LanguageModel(Model):
             connections.meter,
             connections.concurrency or DEFAULT_CONCURRENCY,
             connections.retries,
-            connections.watch,
+            connections.callbacks,
             batched,
         )
         connections.on_close(client.close)

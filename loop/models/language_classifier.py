@@ -101,7 +101,7 @@ class LanguageClassifier:
     def _say_once(self, notice: str, topic: str = "") -> None:
         if (topic or notice) not in self._said:
             self._said.add(topic or notice)
-            self._client.watch.notice(notice)
+            self._client.callbacks.notice(notice)
 
 
 def _in_words(exchange: Exchange) -> Request | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from loop.events import Cancelled, Watch
+from loop.events import Callbacks, Cancelled
 from loop.models.account import Account
 from loop.models.calls import BLANK_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault
@@ -23,11 +23,16 @@ _CANCEL_POLL_SECONDS = 0.1
 
 class LiveSender:
     def __init__(
-        self, provider: Provider, account: Account, watch: Watch, concurrency: int, retries: int
+        self,
+        provider: Provider,
+        account: Account,
+        callbacks: Callbacks,
+        concurrency: int,
+        retries: int,
     ) -> None:
         self._provider = provider
         self._account = account
-        self._watch = watch
+        self._callbacks = callbacks
         self._concurrency = concurrency
         self._retrier = Retrier(concurrency, retries)
         self._warm_system: str | None = None
@@ -39,7 +44,7 @@ class LiveSender:
         try:
             for call, following in zip(calls, [*calls[1:], None], strict=True):
                 self._land_until(flight, self._concurrency - 1, receive)
-                self._watch.check()
+                self._callbacks.check()
                 flight.launch(call, self._answer)
                 if following and self._goes_alone(call, following):
                     self._land_until(flight, 0, receive)
@@ -60,7 +65,7 @@ class LiveSender:
 
     def _land_until(self, flight: "_Flight", most: int, receive: Receiver) -> None:
         while len(flight) > most:
-            self._watch.check()
+            self._callbacks.check()
             with suppress(queue.Empty):
                 call, outcome = flight.land()
                 if not isinstance(outcome, Reply | RequestRejected):
@@ -75,12 +80,12 @@ class LiveSender:
         try:
             if isinstance(stop, KeyboardInterrupt | Cancelled) and (out := flight.still_out()):
                 again = " Ctrl-C again gives them up." * isinstance(stop, KeyboardInterrupt)
-                self._watch.notice(
+                self._callbacks.notice(
                     f"waiting for the calls in flight ({out}), which are paid for.{again}"
                 )
             flight.join()
         except KeyboardInterrupt:
-            self._watch.notice(
+            self._callbacks.notice(
                 f"gave up the calls in flight ({flight.still_out()}). Their replies are lost, "
                 "and the provider may bill them though the log cannot count them"
             )
@@ -89,7 +94,7 @@ class LiveSender:
     def _warn_of_cache(self) -> None:
         if (error := self._account.cache_error) and not self._warned_of_cache:
             self._warned_of_cache = True
-            self._watch.notice(
+            self._callbacks.notice(
                 f"{error}. Replies are still used and counted, and are stored once it works again"
             )
 

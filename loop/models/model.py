@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.budget import Meter
 from loop.models.call_format import CallFormat
 from loop.models.classifier import Classifier
@@ -18,7 +18,7 @@ class Connections:
     """What the models of one piece of work share. Leaving it closes all that they opened."""
 
     meter: Meter = field(default_factory=Meter)
-    watch: Watch = field(default_factory=Watch)
+    callbacks: Callbacks = field(default_factory=Callbacks)
     concurrency: int | None = None
     """`None` leaves it to each kind of model."""
     retries: int = DEFAULT_RETRIES

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.redaction import redact
 
 Given = TypeVar("Given")
@@ -23,17 +23,17 @@ class UserCode:
     """All coroutines run on one event loop of its own, since async clients stay bound to theirs."""
 
     def __init__(
-        self, function: Callable[..., Any], role: str, concurrency: int, watch: Watch
+        self, function: Callable[..., Any], role: str, concurrency: int, callbacks: Callbacks
     ) -> None:
         self._function = function
         self._role = role
         self._concurrency = concurrency
-        self._watch = watch
+        self._callbacks = callbacks
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
 
     def call(self, *arguments: str) -> Any:
-        self._watch.check()
+        self._callbacks.check()
         try:
             given = self._function(*arguments)
             if inspect.isawaitable(given):

@@ -8,7 +8,7 @@ from typing import Any
 
 from loop.models.budget import BudgetReached
 from loop.models.classifier import Classifier
-from loop.optimize.announcer import Announcer
+from loop.optimize.callbacks import RunCallbacks
 from loop.optimize.guards import Guards
 from loop.optimize.ledger import Ledger
 from loop.optimize.passes import Passes
@@ -17,10 +17,10 @@ from loop.optimize.proposers import Proposer
 from loop.optimize.proposers.outside import AwaitingProposal
 from loop.optimize.rounds import search_from
 from loop.optimize.search import Search
-from loop.rules.standing import best_iteration
+from loop.rules.selection import best_iteration
 from loop.rules.stop import DoneSignal
 from loop.runlog.assemble import build_held_out, build_iteration, build_summary
-from loop.runlog.decisions import done_signal, next_parent, standings
+from loop.runlog.decisions import done_signal, next_parent, validation_scores
 from loop.runlog.journal import Journal
 from loop.runlog.records import (
     Budgets,
@@ -40,7 +40,7 @@ class Engine:
     proposer: Proposer
     ledger: Ledger
     journal: Journal
-    announcer: Announcer
+    announcer: RunCallbacks
     iterations: list[Iteration]
 
     def run(self) -> RunSummary | None:
@@ -76,12 +76,12 @@ class Engine:
 
     def _begin_round(self) -> None:
         self._started = time.monotonic()
-        self._passes = Passes(self.classifier, self.announcer.watch)
+        self._passes = Passes(self.classifier, self.announcer.callbacks)
         self.ledger.begin_round(self.iterations)
 
     def _revise(self, parent: Iteration, search: Search) -> bool:
         metadata = self.plan.metadata
-        self.announcer.watch.working("proposing")
+        self.announcer.callbacks.working("proposing")
         self.ledger.keep_room_for_c(self.iterations, parent.prompt)
         salt = f"{metadata.seed}:{len(self.iterations)}"
         if winner := search.run(self.plan.candidates, metadata.proposal_attempts or 1, salt):
@@ -137,7 +137,7 @@ class Engine:
         summary = build_summary(
             steps,
             signal,
-            self._held_out(steps[best_iteration(standings(steps))]),
+            self._held_out(steps[best_iteration(validation_scores(steps))]),
             stop_detail=detail,
             shortfall=shortfall,
             proposals_tried=tried,
@@ -151,7 +151,7 @@ class Engine:
         if "C" in winner.scores:
             return None
         self.ledger.release_room()
-        passes = Passes(self.classifier, self.announcer.watch)
+        passes = Passes(self.classifier, self.announcer.callbacks)
         on_c = passes.predict(winner.prompt, {"C": self.plan.rows["C"]}, "scoring the winner on C")
         return build_held_out(
             self.plan.metadata,

@@ -12,9 +12,9 @@ from loop.models.language import as_counted
 from loop.models.messages import Request
 from loop.models.prices import cost_of
 from loop.optimize.feedback import Feedback
-from loop.optimize.heats import heats
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.language_model import proposal_request
+from loop.optimize.rungs import rungs
 from loop.runlog.items import Item
 from loop.runlog.records import Budgets, Usage
 
@@ -161,8 +161,8 @@ def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usa
 
 def _race_rows(plan: RunPlan) -> int:
     """The rows that the losers classify, a merged candidate among them."""
-    schedule = heats(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
-    return sum(heat.rows * (heat.entrants - heat.survivors) for heat in schedule)
+    schedule = rungs(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
+    return sum(rung.rows * (rung.entrants - rung.survivors) for rung in schedule)
 
 
 def _proposal_request(plan: RunPlan, prompt: str) -> Request:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from loop.metrics.objective import tidy
+from loop.metrics.objective import round_score
 from loop.models.budget import Amount, BudgetReached, likely_input_tokens, worst_case
 from loop.models.cache import ReplyCache
 from loop.models.language import as_counted
@@ -94,4 +94,4 @@ class Ledger:
         self._meter.cost_budget = None if dollars is None else dollars - room.dollars
 
     def _dollars(self, amount: float) -> float | None:
-        return None if None in self._plan.metadata.prices.values() else tidy(amount)
+        return None if None in self._plan.metadata.prices.values() else round_score(amount)

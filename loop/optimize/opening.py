@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.budget import Meter
 from loop.models.classifier import Classifier
 from loop.models.model import Connections
-from loop.optimize.announcer import Announcer
+from loop.optimize.callbacks import RunCallbacks
 from loop.optimize.engine import Engine
 from loop.optimize.forecast import forecast, require_room
 from loop.optimize.ledger import Ledger
@@ -41,15 +41,17 @@ class Start:
         return (self.earlier.every(kind) if self.earlier else []) + added
 
 
-def open_run(path: Path, plan: RunPlan, settings: Changeable, watch: Watch, start: Start) -> None:
+def open_run(
+    path: Path, plan: RunPlan, settings: Changeable, callbacks: Callbacks, start: Start
+) -> None:
     """Nothing is written until the models have opened."""
-    announcer, budgets = Announcer(plan, watch), settings.budgets
+    announcer, budgets = RunCallbacks(plan, callbacks), settings.budgets
     expected = None if start.earlier else forecast(plan)
     announcer.planned(expected, is_new=not start.earlier)
     require_room(expected, budgets)
     meter = Meter(budgets.token_budget, budgets.cost_budget)
     runtime = settings.concurrency, settings.retries, bool(plan.metadata.batch)
-    with Connections(meter, announcer.watch, *runtime) as connections:
+    with Connections(meter, announcer.callbacks, *runtime) as connections:
         classifier, journal = classifier_and_journal(plan, connections, path)
         if start.check:
             start.check(classifier)
@@ -58,7 +60,7 @@ def open_run(path: Path, plan: RunPlan, settings: Changeable, watch: Watch, star
         proposer = plan.proposer.open(context)
         ledger = Ledger(plan, connections, stops[-1] if stops else None)
         with journal:
-            _begin_writing(journal, plan, start, watch)
+            _begin_writing(journal, plan, start, callbacks)
             steps = list(start.earlier.iterations) if start.earlier else []
             for step in () if plan.is_blind else steps:
                 announcer.scored(step)
@@ -67,18 +69,18 @@ def open_run(path: Path, plan: RunPlan, settings: Changeable, watch: Watch, star
                 end_waiting(path)
 
 
-def repair(journal: Journal, log: LogFile, watch: Watch) -> None:
+def repair(journal: Journal, log: LogFile, callbacks: Callbacks) -> None:
     """Makes the file end where the log that was read ends."""
     if journal.path.stat().st_size != log.file_bytes:
         raise LoopError(f"another process is writing {journal.path}")
     if log.torn_line:
-        watch.notice(f"cut off line {log.torn_line} of {log.path}, which was left unfinished")
+        callbacks.notice(f"cut off line {log.torn_line} of {log.path}, which was left unfinished")
     journal.repair(log.whole_bytes)
 
 
-def _begin_writing(journal: Journal, plan: RunPlan, start: Start, watch: Watch) -> None:
+def _begin_writing(journal: Journal, plan: RunPlan, start: Start, callbacks: Callbacks) -> None:
     if start.earlier:
-        repair(journal, start.earlier, watch)
+        repair(journal, start.earlier, callbacks)
     else:
         journal.create(plan.metadata)
     for record in start.additions:
@@ -86,4 +88,4 @@ def _begin_writing(journal: Journal, plan: RunPlan, start: Start, watch: Watch) 
     remember_programs(plan)
     if plan.is_blind:
         begin_waiting(journal.path, start.data_files)
-    watch.tell("writing", log=journal.path)
+    callbacks.tell("writing", log=journal.path)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.classifier import Answer, Classifier
 from loop.runlog.items import Item
 from loop.runlog.records import AxisAnswers, Row, Split, Unanswered
@@ -17,9 +17,9 @@ class Predictions:
 
 
 class Passes:
-    def __init__(self, classifier: Classifier, watch: Watch) -> None:
+    def __init__(self, classifier: Classifier, callbacks: Callbacks) -> None:
         self._classifier = classifier
-        self._watch = watch
+        self._callbacks = callbacks
         self._answers: dict[str, dict[Item, Answer]] = defaultdict(dict)
 
     @property
@@ -29,8 +29,8 @@ class Passes:
     def answers(self, prompt: str, rows: Sequence[Row], purpose: str) -> list[Answer]:
         known, items = self._answers[prompt], [Item.of(row) for row in rows]
         if new := [item for item in dict.fromkeys(items) if item not in known]:
-            self._watch.working(purpose, len(new))
-            answers = self._classifier.classify(prompt, new, self._watch.advance)
+            self._callbacks.working(purpose, len(new))
+            answers = self._classifier.classify(prompt, new, self._callbacks.advance)
             known.update(zip(new, answers, strict=True))
         return [known[item] for item in items]
 

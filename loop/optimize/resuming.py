@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.classifier import Classifier
 from loop.models.resolution import ModelSpec
 from loop.optimize.opening import Start, open_run, repair
@@ -38,15 +38,15 @@ class Resumption:
     told: Sequence[AnyRecord] = ()
 
 
-def resume_run(log: RunLog, given: Resumption, watch: Watch) -> None:
+def resume_run(log: RunLog, given: Resumption, callbacks: Callbacks) -> None:
     metadata = log.metadata
     require_own_log(metadata)
     settings = _settings(log, given.changes)
     changed = any(getattr(log.budgets, name) != value for name, value in settings.budgets)
     if reason := _nothing_to_do(log, given, changed):
         with Journal(log.path) as journal:
-            repair(journal, log, watch)
-        return watch.notice(reason)
+            repair(journal, log, callbacks)
+        return callbacks.notice(reason)
     model = logged_model(metadata, given.model)
     plan = RunPlan(metadata, model, logged_proposer(metadata, model, given.proposer))
     is_other = log.fingerprint not in (None, model.fingerprint)
@@ -62,7 +62,7 @@ def resume_run(log: RunLog, given: Resumption, watch: Watch) -> None:
         additions.append(RunResumed(**dict(settings.budgets), timestamp=now(), fingerprint=vouched))
     is_probed = callable(given.model) and not given.same_classifier
     check = partial(_require_same_answers, plan, log) if is_probed else None
-    return open_run(log.path, plan, settings, watch, Start(log, additions, check))
+    return open_run(log.path, plan, settings, callbacks, Start(log, additions, check))
 
 
 def _nothing_to_do(log: RunLog, given: Resumption, changed: bool) -> str | None:

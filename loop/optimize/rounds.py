@@ -8,8 +8,8 @@ from loop.optimize.guards import Guards
 from loop.optimize.passes import Passes
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposer
-from loop.optimize.race import Race
 from loop.optimize.search import Search
+from loop.optimize.successive_halving import SuccessiveHalving
 from loop.runlog.decisions import lineage
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Iteration
@@ -27,7 +27,7 @@ def search_from(
     feedback = Feedback.of(plan.brief, parent.prompt, answers, _earlier_edits(parent, steps, plan))
     raced = [r.prompt for step in steps for r in step.rejected_proposals if r.stage == "race"]
     tried = {step.prompt for step in steps} | set(filter(None, raced))
-    race = Race(passes, plan.rows["A"], plan.axis, plan.objective, answers)
+    race = SuccessiveHalving(passes, plan.rows["A"], plan.axis, plan.objective, answers)
     return Search(proposer, guards, race, feedback, tried)
 
 

@@ -9,11 +9,11 @@ from typing import Literal
 
 from loop.optimize.feedback import Feedback
 from loop.optimize.guards import Guards
-from loop.optimize.heats import first_sample
 from loop.optimize.merge import merge_edits
 from loop.optimize.proposers import NoProposal, Proposal, Proposer
 from loop.optimize.proposers.instructions import render_request
-from loop.optimize.race import Race
+from loop.optimize.rungs import first_sample
+from loop.optimize.successive_halving import SuccessiveHalving
 from loop.runlog.records import Failure, Rejection
 
 
@@ -28,7 +28,7 @@ class Candidate:
 class Search:
     proposer: Proposer
     guards: Guards
-    race: Race
+    race: SuccessiveHalving
     briefing: Feedback
     """What every proposal of the round is told. Each gets its own sample of failures."""
     tried: set[str]

@@ -21,7 +21,7 @@ LOCAL_SEARCH = SearchDefaults("last", 4)
 PAID_SEARCH = SearchDefaults("best", 1)
 
 
-class _Group(BaseModel):
+class _SettingsGroup(BaseModel):
     """A field's docstring is its flag's help, and its title what the help calls its value."""
 
     model_config = ConfigDict(
@@ -37,7 +37,7 @@ class _Group(BaseModel):
             raise LoopError(explain(error)) from None
 
 
-class SearchSettings(_Group):
+class SearchSettings(_SettingsGroup):
     """Logged under these names, and fixed for the whole run."""
 
     seed: int = Field(default=42, ge=0, lt=2**53, title="N")
@@ -64,7 +64,7 @@ class SearchSettings(_Group):
     """Tell readers who proposed the edits, and what they could see."""
 
 
-class Limits(_Group):
+class Limits(_SettingsGroup):
     """A resumed run may change these. Each is the whole run's total."""
 
     max_iterations: int = Field(default=8, ge=0, title="N")
@@ -83,7 +83,7 @@ class Limits(_Group):
         )
 
 
-class Runtime(_Group):
+class Runtime(_SettingsGroup):
     """How the work is done. These decide nothing."""
 
     concurrency: int | None = Field(default=None, ge=1, le=256, title="N")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.analysis.settlement import Settlement, Stratum
-from loop.metrics.pile import alpha_of_look
+from loop.metrics.stratified import alpha_of_look
+from loop.present.decision import Decision, headline, percent, shared_notes, source_lines
 from loop.present.numbers import count
-from loop.present.questions import Decision, headline, percent, shared_notes, source_lines
 from loop.present.terminal import table
 from loop.runlog.question_reader import SettlementLog
 

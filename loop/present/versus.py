@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, replace
 
 from loop.analysis.answers import AnswerSheet
 from loop.analysis.labels import LabelResult, label_faults, label_results
-from loop.analysis.versus import SideResult, both_sides, side_result, verify_comparison
+from loop.analysis.versus import VariantResult, both_sides, variant_result, verify_comparison
 from loop.metrics.intervals import mcnemar
+from loop.present.decision import Decision, headline, shared_notes, source_lines
 from loop.present.next_steps import settle_sentence
 from loop.present.numbers import NOT_MEASURED, count, dollars, listing, p_value, score
-from loop.present.questions import Decision, headline, shared_notes, source_lines
 from loop.present.terminal import label_table, section, table
 from loop.runlog.question_reader import ComparisonLog
 
 
 @dataclass(frozen=True, kw_only=True)
 class VersusResult(Decision):
-    a: SideResult
-    b: SideResult
+    a: VariantResult
+    b: VariantResult
     fixed: int | None = None
     """Rows that a gets wrong and b gets right."""
     broken: int | None = None
@@ -34,8 +34,8 @@ def versus_result(log: ComparisonLog) -> VersusResult:
         notes=list(shared_notes(log, metadata.margin, summary, verification)),
         log=log.path,
         verification=verification,
-        a=side_result(log, "a"),
-        b=side_result(log, "b"),
+        a=variant_result(log, "a"),
+        b=variant_result(log, "b"),
         tokens=sum(given.usage.tokens for given in log.answers.values()),
         cost=None if None in costs else sum(cost or 0 for cost in costs),
     )

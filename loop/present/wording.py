@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from loop.analysis.comparison import Comparison, NoiseFloor
+from loop.analysis.comparison import NoiseFloor, SplitComparison
 from loop.analysis.findings import Findings
 from loop.analysis.labels import Majority
 from loop.analysis.leaks import LeakAudit
@@ -43,7 +43,7 @@ def objective_title(log: RunLog) -> str:
     return log.metadata.open_objective().title if log.metadata.primary_axis else SIDE_MEASURE
 
 
-def headline(log: RunLog, verdict: Verdict, on_c: Comparison | None) -> str:
+def headline(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
     if log.is_mock:
         return "This is a mock run: its scores are made up and measure nothing."
     if not log.iterations:
@@ -57,7 +57,7 @@ def headline(log: RunLog, verdict: Verdict, on_c: Comparison | None) -> str:
     )
 
 
-def _result(log: RunLog, verdict: Verdict, on_c: Comparison | None) -> str:
+def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
     subject, title = log.dialect.subject, objective_title(log)
     before, after = (log.iterations[at].scores.get("C") for at in (0, log.best))
     if before is None or after is None:
@@ -170,7 +170,7 @@ def why_it_stopped(log: RunLog) -> str:
     return reason.get(summary.done_signal, f"The log gives the reason as {summary.done_signal}.")
 
 
-def noise_sentence(floor: NoiseFloor, on_c: Comparison) -> str:
+def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:
     worth = (
         f"One row of C is worth {floor.row_worth:.2g} of accuracy. In its rarest label, "
         f"{floor.rarest_label} ({count(floor.rarest_label_rows, 'row')}), one is worth about "

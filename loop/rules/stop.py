@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from loop.metrics.objective import Merit
-from loop.rules.standing import Standing, best_iteration
+from loop.metrics.objective import RankKey
+from loop.rules.selection import ValidationScore, best_iteration
 
 DoneSignal = Literal[
     "threshold", "plateau", "budget_iterations", "budget_tokens", "budget_cost", "proposer_failed"
@@ -23,10 +23,14 @@ class StopRules:
     cost_budget: float | None
 
     def signal(
-        self, history: Sequence[Standing], tokens: int, cost: float | None
+        self, history: Sequence[ValidationScore], tokens: int, cost: float | None
     ) -> DoneSignal | None:
         last = history[-1]
-        if self.target is not None and last.iteration > 0 and last.b_merit >= Merit(0, self.target):
+        if (
+            self.target is not None
+            and last.iteration > 0
+            and last.b_rank_key >= RankKey(0, self.target)
+        ):
             return "threshold"
         if self.plateau is not None and last.iteration - best_iteration(history) >= self.plateau:
             return "plateau"

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from loop.metrics.objective import tidy
-from loop.rules.standing import best_iteration
+from loop.metrics.objective import round_score
+from loop.rules.selection import best_iteration
 from loop.runlog import derived
-from loop.runlog.decisions import standings, total_cost
+from loop.runlog.decisions import total_cost, validation_scores
 from loop.runlog.records import AxisAnswers, HeldOutPass, Iteration, RunMetadata, RunSummary, Split
 
 
@@ -74,7 +74,7 @@ def build_summary(
     held_out: HeldOutPass | None = None,
     **observed: Any,
 ) -> RunSummary:
-    best = best_iteration(standings(iterations))
+    best = best_iteration(validation_scores(iterations))
     before, after = iterations[0].scores, with_held_out(iterations[best], held_out).scores
     f1 = derived.score_changes(before, after, "macro_f1")
     spent = {
@@ -87,7 +87,7 @@ def build_summary(
         done_signal=done_signal,
         delta_macro_f1=f1,
         delta_objective=derived.score_changes(before, after),
-        overfitting_gap_a_vs_c=tidy(f1["A"] - f1["C"]) if "C" in f1 else None,
+        overfitting_gap_a_vs_c=round_score(f1["A"] - f1["C"]) if "C" in f1 else None,
         held_out=held_out,
         **spent | observed,
     )

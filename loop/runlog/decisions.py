@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from math import fsum
 
-from loop.metrics.objective import Merit, tidy
+from loop.metrics.objective import RankKey, round_score
 from loop.rules.policies import POLICIES
-from loop.rules.standing import Standing
+from loop.rules.selection import ValidationScore
 from loop.rules.stop import DoneSignal, StopRules
 from loop.runlog.records import Budgets, Iteration, RunMetadata
 
 
-def standings(iterations: Sequence[Iteration]) -> list[Standing]:
+def validation_scores(iterations: Sequence[Iteration]) -> list[ValidationScore]:
     on_b = ((step.iteration, step.scores["B"]) for step in iterations)
     return [
-        Standing(number, Merit(-score.floor_shortfall, score.objective), score.per_class_f1)
+        ValidationScore(
+            number, RankKey(-score.floor_shortfall, score.objective), score.per_class_f1
+        )
         for number, score in on_b
     ]
 
 
 def next_parent(metadata: RunMetadata, iterations: Sequence[Iteration]) -> int:
-    return POLICIES[metadata.policy or "last"](standings(iterations), metadata.seed or 0)
+    return POLICIES[metadata.policy or "last"](validation_scores(iterations), metadata.seed or 0)
 
 
 def done_signal(
@@ -28,7 +30,7 @@ def done_signal(
     limits = budgets.iteration_cap, budgets.token_budget, budgets.cost_budget
     rules = StopRules(metadata.target, metadata.plateau, *limits)
     tokens = iterations[-1].tokens_spent or 0
-    return rules.signal(standings(iterations), tokens, total_cost(iterations))
+    return rules.signal(validation_scores(iterations), tokens, total_cost(iterations))
 
 
 def compared_with(step: Iteration) -> int:
@@ -46,4 +48,4 @@ def lineage(iterations: Sequence[Iteration], last: int) -> list[int]:
 
 def total_cost(iterations: Sequence[Iteration]) -> float | None:
     costs = [step.cost for step in iterations if step.cost is not None]
-    return tidy(fsum(costs)) if len(costs) == len(iterations) else None
+    return round_score(fsum(costs)) if len(costs) == len(iterations) else None

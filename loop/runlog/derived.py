@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from loop.axes.axis import Axis
 from loop.metrics.counts import Answers, Counts, Value
-from loop.metrics.objective import Objective, tidy
+from loop.metrics.objective import Objective, round_score
 from loop.runlog.records import AxisAnswers, Row, Score, Split, SplitScore
 from loop.runlog.setup import Role, ScoredSetup
 
@@ -36,11 +36,11 @@ def split_score(metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers
     axis = metadata.open_primary_axis()
     given = answers[axis.name]
     counts = Counts.of(axis, truth_of(rows, axis), given)
-    merit = metadata.open_objective().merit(counts)
+    rank_key = metadata.open_objective().rank_key(counts)
     return SplitScore(
         **dict(_score(axis, counts, given)),
-        objective=merit.value,
-        floor_shortfall=tidy(-merit.floor_margin),
+        objective=rank_key.value,
+        floor_shortfall=round_score(-rank_key.floor_margin),
         tracked=role_scores("tracked", metadata, rows, answers),
     )
 
@@ -63,7 +63,7 @@ def score_changes(
     baseline: Mapping[Split, SplitScore], best: Mapping[Split, SplitScore], field: str = "objective"
 ) -> dict[Split, float]:
     return {
-        split: tidy(getattr(best[split], field) - getattr(score, field))
+        split: round_score(getattr(best[split], field) - getattr(score, field))
         for split, score in baseline.items()
         if split in best
     }
@@ -79,6 +79,6 @@ def _score(axis: Axis, counts: Counts, answers: Answers) -> Score:
     return Score(
         macro_f1=Objective(axis, "macro_f1").value(counts),
         accuracy=Objective(axis, "accuracy").value(counts),
-        per_class_f1={label: tidy(f1) for label, support, f1 in sorted(by_label) if support},
+        per_class_f1={label: round_score(f1) for label, support, f1 in sorted(by_label) if support},
         unanswered=answers.count(None),
     )

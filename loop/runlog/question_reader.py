@@ -6,21 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
-from loop.runlog.lines import LogFile, log_kind, read_lines
-from loop.runlog.questions import (
-    SIDES,
+from loop.runlog.comparisons import (
+    VARIANT_IDS,
+    Comparison,
     ComparisonMetadata,
     ComparisonRecord,
     ComparisonSummary,
     DrawnRow,
-    Look,
-    Question,
+    InterimAnalysis,
     SettlementMetadata,
     SettlementRecord,
     Sheet,
-    Side,
-    SideAnswers,
+    VariantAnswers,
+    VariantId,
 )
+from loop.runlog.lines import LogFile, log_kind, read_lines
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Budgets
 from loop.runlog.setup import Record
@@ -33,9 +33,9 @@ class ComparisonLog(LogFile):
     """By line number."""
 
     @property
-    def answers(self) -> dict[Side, SideAnswers]:
+    def answers(self) -> dict[VariantId, VariantAnswers]:
         """Of the sides that have been asked."""
-        return {r.side: r for r in self.records.values() if isinstance(r, SideAnswers)}
+        return {r.side: r for r in self.records.values() if isinstance(r, VariantAnswers)}
 
     @property
     def summary(self) -> ComparisonSummary | None:
@@ -57,8 +57,8 @@ class SettlementLog(LogFile):
         return [record for record in self.records.values() if isinstance(record, Sheet)]
 
     @property
-    def looks(self) -> list[Look]:
-        return [record for record in self.records.values() if isinstance(record, Look)]
+    def looks(self) -> list[InterimAnalysis]:
+        return [record for record in self.records.values() if isinstance(record, InterimAnalysis)]
 
     @cached_property
     def drawn(self) -> dict[str, DrawnRow]:
@@ -101,7 +101,7 @@ def _read(
             raise ValueError(f"type: the first line, and no other, is the {first} record")
         if kind := kinds.get(str(fields.get("type"))):
             record = kind.model_validate(fields)
-            if isinstance(record, Question):
+            if isinstance(record, Comparison):
                 _check_question(record)
             check(record, list(records.values()))
             records[number] = record
@@ -109,21 +109,21 @@ def _read(
     return records, read_lines(path, collect)
 
 
-def _check_question(question: Question) -> None:
+def _check_question(question: Comparison) -> None:
     if [axis.role for axis in question.axes.values()].count("primary") != 1:
         raise ValueError("axes: exactly one must have the role primary")
     question.open_objective()
 
 
 def _check_comparison(record: Record, earlier: list[Any]) -> None:
-    asked = [each.side for each in earlier if isinstance(each, SideAnswers)]
+    asked = [each.side for each in earlier if isinstance(each, VariantAnswers)]
     if any(isinstance(each, ComparisonSummary) for each in earlier):
         raise ValueError("type: a record after the summary")
     if isinstance(record, ComparisonMetadata):
         for index, row in enumerate(record.rows):
             if record.primary_axis not in row.labels:
                 raise ValueError(f"rows.{index}.labels: no label for {record.primary_axis}")
-    elif isinstance(record, SideAnswers):
+    elif isinstance(record, VariantAnswers):
         if record.side in asked:
             raise ValueError(f"side: {record.side} has answered already")
         rows, primary = len(earlier[0].rows), earlier[0].primary_axis
@@ -132,7 +132,7 @@ def _check_comparison(record: Record, earlier: list[Any]) -> None:
         for axis, answers in record.predictions.items():
             if len(answers) != rows:
                 raise ValueError(f"predictions.{axis}: {len(answers)} answers for {rows} rows")
-    elif isinstance(record, ComparisonSummary) and len(asked) < len(SIDES):
+    elif isinstance(record, ComparisonSummary) and len(asked) < len(VARIANT_IDS):
         raise ValueError("type: a summary before both sides have answered")
 
 
@@ -144,5 +144,7 @@ def _check_settlement(record: Record, earlier: list[Any]) -> None:
                 raise ValueError(f"rows.{index}.pattern: there is no such pattern")
         if len({*drawn, *(row.id for row in record.rows)}) < len(drawn) + len(record.rows):
             raise ValueError("rows: an id is used twice")
-    elif isinstance(record, Look) and not (record.labels and record.labels.keys() <= set(drawn)):
+    elif isinstance(record, InterimAnalysis) and not (
+        record.labels and record.labels.keys() <= set(drawn)
+    ):
         raise ValueError("labels: they are not of rows in the sheets")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from loop.errors import LoopError
-from loop.rules.standing import best_iteration
+from loop.rules.selection import best_iteration
 from loop.runlog.assemble import with_held_out
-from loop.runlog.decisions import standings
+from loop.runlog.decisions import validation_scores
 from loop.runlog.dialects import NATIVE, Dialect, dialect_of
 from loop.runlog.lines import LogFile, read_lines
 from loop.runlog.records import (
@@ -57,7 +57,7 @@ class RunLog(LogFile):
     @property
     def best(self) -> int:
         """The iteration that is best on B so far. Needs one."""
-        return best_iteration(standings(self.iterations))
+        return best_iteration(validation_scores(self.iterations))
 
     @property
     def fingerprint(self) -> str | None:

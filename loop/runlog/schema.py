@@ -4,7 +4,7 @@ import json
 
 from pydantic import TypeAdapter
 
-from loop.runlog.questions import ComparisonRecord, SettlementRecord
+from loop.runlog.comparisons import ComparisonRecord, SettlementRecord
 from loop.runlog.records import FORMAT_VERSION, AnyRecord
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.metrics.measures import MEASURES
+from loop.tables import Table
 from loop.task import columns
-from loop.task.tables import Table
 from loop.words import text_key
 
 

@@ -10,8 +10,8 @@ import regex
 from loop.errors import LoopError
 from loop.placeholders import placeholders
 from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
+from loop.tables.text_files import read_prompt, read_text
 from loop.task.spec import TASK_FILE, TaskSpec
-from loop.task.text_files import read_prompt, read_text
 
 
 def row_text(fields: Mapping[str, str]) -> str:

@@ -7,8 +7,8 @@ from statistics import fmean
 from loop.axes.axis import listed
 from loop.axes.multi import split_cell
 from loop.errors import LoopError
-from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
-from loop.task.tables import Table, column_key
+from loop.tables import Table, column_key
+from loop.tables.limits import MAX_LABEL_CHARS, MAX_LABELS
 from loop.words import text_key, words
 
 TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")

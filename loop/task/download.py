@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from loop.errors import LoopError
 from loop.folders import cache_folder
+from loop.tables.text_files import read_bytes
 from loop.task.spec import Source
-from loop.task.text_files import read_bytes
 
 
 def locate(source: Source, folder: Path, task_name: str) -> Path:

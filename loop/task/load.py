@@ -7,6 +7,7 @@ from loop.axes.axis import labels_in
 from loop.errors import LoopError
 from loop.runlog.records import Row, Split
 from loop.runlog.setup import ClassifierSetup
+from loop.tables import read_table
 from loop.task.classifier_setup import read_setup, unfilled_notices
 from loop.task.download import locate
 from loop.task.drift import drift_notice
@@ -14,7 +15,6 @@ from loop.task.rows import SourceRow, labelled_rows
 from loop.task.spec import Source, TaskSpec, find_task, read_spec
 from loop.task.splits import divide
 from loop.task.start_prompt import read_start_prompt
-from loop.task.tables import read_table
 
 
 @dataclass(frozen=True)

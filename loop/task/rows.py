@@ -9,9 +9,9 @@ from loop.axes.axis import UnknownLabel, shown
 from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.runlog.setup import ClassifierSetup
+from loop.tables import Table
 from loop.task.classifier_setup import row_text
 from loop.task.spec import TaskSpec
-from loop.task.tables import Table
 from loop.words import text_key
 
 _LISTED = 20

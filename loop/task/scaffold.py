@@ -11,13 +11,13 @@ import tomli_w
 from loop.axes import AXIS_KINDS
 from loop.errors import LoopError
 from loop.placeholders import placeholders
+from loop.tables import read_table
+from loop.tables.text_files import read_prompt
 from loop.task import columns
 from loop.task.choices import Choices, task_keys
 from loop.task.classifier_setup import make_setup
 from loop.task.spec import TASK_FILE, parse_spec
 from loop.task.start_prompt import prompt_of_labels
-from loop.task.tables import read_table
-from loop.task.text_files import read_prompt
 
 PROMPT_FILE = "prompt.md"
 TEMPLATE_FILE = "message.md"

@@ -18,9 +18,9 @@ from pydantic import (
 from loop.errors import LoopError, explain
 from loop.folders import bundled_folder
 from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings
-from loop.task.limits import MAX_LABEL_CHARS, MAX_LABELS
-from loop.task.tables import column_key
-from loop.task.text_files import read_text
+from loop.tables import column_key
+from loop.tables.limits import MAX_LABEL_CHARS, MAX_LABELS
+from loop.tables.text_files import read_text
 from loop.words import text_key
 
 DEFAULT_TASK = "defense-news"

@@ -9,7 +9,7 @@ from loop.errors import LoopError
 from loop.runlog.records import SPLITS, Row, Split
 from loop.task.rows import SourceRow, row_numbers
 from loop.task.spec import TaskSpec
-from loop.task.times import moments
+from loop.task.times import timestamps
 from loop.words import text_key
 
 B_SHARE = 0.3
@@ -123,7 +123,7 @@ def _by_time(column: str) -> Carver:
     """Takes the newest. A group is as new as its newest row."""
 
     def carve(rows: Rows, share: float) -> tuple[Rows, Rows]:
-        when = dict(zip((row.number for row in rows), moments(rows, column), strict=True))
+        when = dict(zip((row.number for row in rows), timestamps(rows, column), strict=True))
         ordered = sorted(rows, key=lambda row: (-when[row.number], _rank("", row)))
         kept: Rows = []
         carved: Rows = []

@@ -6,8 +6,8 @@ from pathlib import Path
 from loop.axes.axis import Axis
 from loop.errors import LoopError
 from loop.rules.frozen import frozen_span
+from loop.tables.text_files import read_prompt
 from loop.task.spec import TaskSpec
-from loop.task.text_files import read_prompt
 from loop.words import words
 
 

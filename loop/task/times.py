@@ -12,7 +12,7 @@ from loop.task.rows import SourceRow
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
 
 
-def moments(rows: Sequence[SourceRow], column: str) -> list[float]:
+def timestamps(rows: Sequence[SourceRow], column: str) -> list[float]:
     """A column of plain numbers is taken as it is. A time with no zone is taken as UTC."""
     with suppress(ValueError):
         numbers = [float(row.time) for row in rows]

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from loop.evals.reports.page import is_run_folder
+from loop.guard.evals.reports.page import is_run_folder
 from loop.runlog.lines import log_kind
+from site_builder.pages.comparison.settlement import settlement_page
+from site_builder.pages.comparison.versus import comparison_page
 from site_builder.pages.eval import eval_page
 from site_builder.pages.page import Page
-from site_builder.pages.question.comparison import comparison_page
-from site_builder.pages.question.settlement import settlement_page
 from site_builder.pages.run.page import run_page
 from site_builder.privacy.levels import Privacy
 

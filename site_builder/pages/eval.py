@@ -4,9 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loop.evals.evidence.changes import Flip, RuleResult
-from loop.evals.evidence.results import FlakyCase, MetricScore
-from loop.evals.reports.page import CaseResult, EvalRun, as_text, eval_headline, is_weak, load_run
+from loop.guard.evals.evidence.changes import Flip, RuleResult
+from loop.guard.evals.evidence.results import FlakyCase, MetricScore
+from loop.guard.evals.reports.page import (
+    CaseResult,
+    EvalRun,
+    as_text,
+    eval_headline,
+    is_weak,
+    load_run,
+)
 from loop.present import numbers
 from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.page import Listing, Page, shortened

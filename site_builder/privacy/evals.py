@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from loop.evals.reports.page import EvalRun, as_text
+from loop.guard.evals.reports.page import EvalRun, as_text
 from site_builder.privacy.levels import Privacy
 from site_builder.privacy.scrubber import Scrubber
 

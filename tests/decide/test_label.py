@@ -3,7 +3,7 @@ import json
 import pytest
 
 import loop
-from loop.task.tables import read_table
+from loop.tables import read_table
 from tests.fake_api import Fails
 from tests.tickets import ticket_rows, write_csv
 

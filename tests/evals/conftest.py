@@ -1,9 +1,9 @@
 import pytest
+from loop.guard.evals.builtin.__main__ import run
 
 from loop.errors import LoopError
-from loop.evals.builtin.__main__ import run
-from loop.evals.inputs.request import REQUEST_FILE
-from loop.evals.running.process import AdapterCrashed
+from loop.guard.evals.inputs.request import REQUEST_FILE
+from loop.guard.evals.running.process import AdapterCrashed
 from tests.evals.workspace import Workspace
 
 
@@ -21,10 +21,10 @@ def project(empty):
 def in_process(monkeypatch):
     """Runs the builtin adapter in this process, which has already imported the SDKs."""
 
-    def run_here(adapter, folder, cwd, seconds, watch):
+    def run_here(adapter, folder, cwd, seconds, callbacks):
         try:
             run(folder / REQUEST_FILE, folder, 8, "--keep-requests" in adapter.command)
         except LoopError as error:
             raise AdapterCrashed(str(error)) from None
 
-    monkeypatch.setattr("loop.evals.running.runner.run_adapter", run_here)
+    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_here)

@@ -11,7 +11,7 @@ import pytest
 
 import loop
 from loop.api import evals
-from loop.evals.checks import bounded
+from loop.guard.evals.checks import bounded
 from tests.evals.workspace import assert_children_ended
 
 KEY = "made-up-Zq81kLm3Vx77"

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from loop.evals.reports.page import is_weak, load_run
+from loop.guard.evals.reports.page import is_weak, load_run
 from tests.evals.workspace import MILLISECONDS, RATIO
 from tests.fake_api import Fails, Raw, Says
 

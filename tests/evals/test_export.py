@@ -5,12 +5,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from loop.errors import LoopError
-from loop.evals.builtin.prompts import language_request, read_sampling
-from loop.evals.gating.record import load_run
-from loop.evals.inputs.project import Project
-from loop.evals.inputs.resolve import Overrides, resolve_suite
-from loop.evals.inputs.specs import Case, Prompt
-from loop.evals.starting.export import export_promptops
+from loop.guard.evals.builtin.prompts import language_request, read_sampling
+from loop.guard.evals.gating.record import load_run
+from loop.guard.evals.inputs.project import Project
+from loop.guard.evals.inputs.resolve import Overrides, resolve_suite
+from loop.guard.evals.inputs.specs import Case, Prompt
+from loop.guard.evals.scaffold.export import export_promptops
 from loop.models.call_format import CallFormat
 from loop.runlog.items import Item
 from loop.runlog.reader import RunLog, read_log

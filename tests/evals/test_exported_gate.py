@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.evals.starting.export import export_promptops
+from loop.guard.evals.scaffold.export import export_promptops
 from loop.runlog.reader import read_log
 from tests.fake_api import Says
 from tests.tickets import CUES, make_task, ticket_rows

@@ -91,7 +91,7 @@ def test_a_change_in_a_few_groups_is_less_sure_than_one_in_as_many_rows():
 def test_meeting_the_floors_comes_before_the_objective():
     floored, truth = objective("precision", floors=(Floor("b", "recall", 0.75),)), list("bbbbaaaa")
     timid, nearer, bold = (
-        floored.merit(Counts.of(floored.axis, truth, list(answers)))
+        floored.rank_key(Counts.of(floored.axis, truth, list(answers)))
         for answers in ("baaaaaaa", "bbaaaaaa", "bbbabbaa")
     )
     assert timid < nearer < bold and bold.value < timid.value

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.settle_trials import Population
 from loop.axes import AXIS_KINDS
 from loop.metrics.objective import Objective
-from loop.metrics.pile import DIFFER, Labelled, alpha_of_look, powered_mean
+from loop.metrics.stratified import DIFFER, Labelled, alpha_of_look, powered_mean
 
 ppi = pytest.importorskip("ppi_py")
 

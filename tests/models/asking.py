@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.models.client import open_client
 from loop.models.messages import Request
 from tests.fake_api import Raw, Says
@@ -21,11 +21,13 @@ def rows(count, system="Sort it.", **fields):
 
 
 def noting(notices, cancel=None):
-    return Watch(lambda event: notices.append(event.message), cancel)
+    return Callbacks(lambda event: notices.append(event.message), cancel)
 
 
 def ask(model, requests, notices=None, **options):
-    with open_client(model, watch=noting([] if notices is None else notices), **options) as client:
+    with open_client(
+        model, callbacks=noting([] if notices is None else notices), **options
+    ) as client:
         return client.complete(requests)
 
 

@@ -33,7 +33,7 @@ def reply_to(api, sent, **options):
 def test_a_rejected_schema_is_asked_for_in_words(api, model, message):
     api.script = lambda call: Fails(400, message=message) if call.schema else ANSWER
     notices = []
-    with open_client(model, watch=noting(notices)) as client:
+    with open_client(model, callbacks=noting(notices)) as client:
         assert {reply.text for reply in client.complete(rows(5))} == {ANSWER.text}
         assert client.body(rows(5)[4]) in [call.body for call in api.calls]
         rejected = len(api.calls) - 5

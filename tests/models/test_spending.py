@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from loop import LoopError
-from loop.events import Cancelled, Watch
+from loop.events import Callbacks, Cancelled
 from loop.models.budget import Amount, Meter
 from loop.models.cache import ReplyCache
 from loop.models.client import open_client
@@ -80,7 +80,7 @@ def other_process(monkeypatch):
 @pytest.mark.parametrize("recovers", [False, True])
 def test_a_locked_cache_loses_no_reply_unsaid(api, other_process, recovers):
     meter, notices = Meter(), []
-    with open_client("anthropic", meter=meter, watch=noting(notices)) as client:
+    with open_client("anthropic", meter=meter, callbacks=noting(notices)) as client:
         other_process.execute("BEGIN IMMEDIATE")
         assert len(client.complete(rows(12))) == 12
         if recovers:
@@ -118,8 +118,8 @@ def test_a_stop_waits_for_the_calls_in_flight_and_says_so(api, stop):
             raise stop
 
     api.before_reply = hold_all_but_the_first
-    watch = Watch(lambda event: notices.append(event.message) or told.set(), cancel)
-    options = {"meter": meter, "concurrency": 4, "watch": watch}
+    callbacks = Callbacks(lambda event: notices.append(event.message) or told.set(), cancel)
+    options = {"meter": meter, "concurrency": 4, "watch": callbacks}
     with open_client("anthropic", **options) as client, pytest.raises(stop):
         client.complete(rows(100, system=""), stop_now)
     assert len(api.calls) == 4
@@ -140,7 +140,7 @@ def test_a_second_interrupt_gives_up_the_calls_in_flight_and_says_so(api):
 
     released = threading.Event()
     api.before_reply = lambda call: call.user == "row 1" and released.wait(30)
-    with open_client("anthropic", watch=Watch(interrupt_again)) as client:
+    with open_client("anthropic", callbacks=Callbacks(interrupt_again)) as client:
         with pytest.raises(KeyboardInterrupt):
             client.complete(rows(2, system=""), interrupt)
         released.set()
@@ -150,6 +150,6 @@ def test_a_second_interrupt_gives_up_the_calls_in_flight_and_says_so(api):
 def test_cancelling_ends_a_wait_between_retries(api):
     cancel = threading.Event()
     api.script = lambda call: cancel.set() or Fails(429, headers={"retry-after": 100})
-    with open_client("anthropic", watch=noting([], cancel)) as client, pytest.raises(Cancelled):
+    with open_client("anthropic", callbacks=noting([], cancel)) as client, pytest.raises(Cancelled):
         client.complete(rows(1))
     assert len(api.calls) == 1

@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop.axes.single import SingleAxis
-from loop.metrics.objective import Merit
+from loop.metrics.objective import RankKey
 from loop.optimize.feedback import Example, sample_failures
 from loop.optimize.guards import Constraints, Guards
 from loop.optimize.merge import merge_edits
 from loop.optimize.settings import default_feedback_rows
 from loop.rules.copies import CopyFinder
 from loop.rules.policies import POLICIES
-from loop.rules.standing import Standing
+from loop.rules.selection import ValidationScore
 from loop.rules.stop import StopRules
 from loop.runlog.records import Row
 from tests.tickets import PROMPT
@@ -19,7 +19,7 @@ ROW = "my new card has still not arrived although I ordered it weeks ago"
 
 
 def history(*scores):
-    return [Standing(at, Merit(0, score), {"x": score}) for at, score in enumerate(scores)]
+    return [ValidationScore(at, RankKey(0, score), {"x": score}) for at, score in enumerate(scores)]
 
 
 def violation(revised, parent=PROMPT, start=PROMPT):
@@ -52,7 +52,8 @@ def test_last_follows_a_regression_and_best_takes_the_earliest_peak():
 def test_pareto_draws_only_prompts_that_lead_on_a_label():
     by_label = [(0.9, 0.1), (0.4, 0.4), (0.2, 0.8), (0.9, 0.0)]
     steps = [
-        Standing(at, Merit(0, (x + y) / 2), {"x": x, "y": y}) for at, (x, y) in enumerate(by_label)
+        ValidationScore(at, RankKey(0, (x + y) / 2), {"x": x, "y": y})
+        for at, (x, y) in enumerate(by_label)
     ]
     assert {POLICIES["pareto"](steps, seed) for seed in range(30)} == {0, 2}
 

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import loop
 from loop.cli.main import app
-from loop.evals.inputs.documents import digest_file
-from loop.pins import versions
+from loop.guard.evals.inputs.documents import digest_file
+from loop.guard.pins import versions
 from tests.pins.repository import prompt, write_prompt
 
 TAGS = ["v0.1.0", "v0.1.5", "0.2.0", "v1.2.0", "1.2.9", "v1.10.0", "v1.11.0-rc.1", "v2.0.0", "best"]

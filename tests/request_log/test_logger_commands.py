@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from loop.api import request_log
 from loop.cli.main import app
 from loop.errors import LoopError
-from loop.request_log import clients, store
-from loop.request_log.settings import PROVIDERS_OF, load_settings
+from loop.guard.request_log import clients, store
+from loop.guard.request_log.settings import PROVIDERS_OF, load_settings
 
 
 def command(*words, typed=None):

@@ -10,8 +10,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from loop.api import request_log
-from loop.request_log.server import serving
-from loop.request_log.settings import load_settings
+from loop.guard.request_log.server import serving
+from loop.guard.request_log.settings import load_settings
 
 ROUTE = "/openai/generic/v1/chat/completions"
 

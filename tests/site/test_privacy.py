@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from loop.errors import LoopError
-from loop.evals.reports.page import load_run
+from loop.guard.evals.reports.page import load_run
 from loop.present.report import report
 from loop.runlog.reader import read_log
 from site_builder.privacy.levels import Privacy

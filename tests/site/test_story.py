@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from loop.evals.reports.page import load_run
+from loop.guard.evals.reports.page import load_run
 from site_builder.charts.chart import Timeline
 from site_builder.charts.tree import tree_of
 from tests.runlog.logs import EVAL_RUN, records_of, save

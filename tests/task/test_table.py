@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop import LoopError
-from loop.task import text_files
-from loop.task.tables import read_table, reading, source, stream_table
+from loop.tables import read_table, reading, source, stream_table, text_files
 
 HEADER = ["id", "text", "label"]
 ROWS = [

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from loop.agents.hooks.shell import SHELLS, Command
+from loop.agents.hooks.shell import SHELLS, ShellCommand
 from loop.waiting import waiting_runs
 
 _BLIND_COMMANDS = ("ask", "tell", "resume", "check", "run", "init", "validate", "agent")
@@ -24,7 +24,7 @@ _INTERPRETERS = r"python[\d.]*|node|ruby|perl|Rscript|duckdb|sqlite3|uv"
 _GLOB_MATCHES = 1000
 
 
-def in_commands(commands: list[Command]) -> str | None:
+def in_commands(commands: list[ShellCommand]) -> str | None:
     withheld = _withheld_files()
     passes_names_on = any(command.program == "xargs" for command in commands)
     reads_a_pipe = False
@@ -63,7 +63,7 @@ def _is_searched(file: Path, search: dict[str, Any]) -> bool:
     return pattern.startswith("!") or fnmatch(file.name, re.sub(r"\{.*\}", "*", pattern))
 
 
-def _may_read(command: Command) -> bool:
+def _may_read(command: ShellCommand) -> bool:
     if subcommand := _loop_subcommand(command):
         return subcommand not in _BLIND_COMMANDS
     if command.program == "git":
@@ -71,13 +71,13 @@ def _may_read(command: Command) -> bool:
     return command.program not in _NO_READERS.split()
 
 
-def _loop_subcommand(command: Command) -> str | None:
+def _loop_subcommand(command: ShellCommand) -> str | None:
     """Also after a launcher, as in `python -m loop ask` and `uv run loop ask`."""
     words = [command.program, *command.arguments[:3]]
     return words[words.index("loop") + 1] if "loop" in words[:-1] else None
 
 
-def _reads_folders(command: Command) -> bool:
+def _reads_folders(command: ShellCommand) -> bool:
     if command.program in ("grep", "egrep", "cp", "diff", "zip"):
         return command.is_recursive
     if command.program == "find":
@@ -85,11 +85,11 @@ def _reads_folders(command: Command) -> bool:
     return command.program in (*_SEARCHERS, "tar", "loop-site") or _is_git_grep(command)
 
 
-def _is_git_grep(command: Command) -> bool:
+def _is_git_grep(command: ShellCommand) -> bool:
     return command.program == "git" and command.operands[:1] == ["grep"]
 
 
-def _paths_named(command: Command, withheld: Iterable[Path]) -> Iterator[Path]:
+def _paths_named(command: ShellCommand, withheld: Iterable[Path]) -> Iterator[Path]:
     interprets = bool(re.fullmatch(_INTERPRETERS, command.program)) or command.program in SHELLS
     text = " ".join([*command.arguments, command.script if interprets else ""])
     for word in {*command.arguments, *re.findall(r"[^\s'\"=,:;()]+", text)}:
@@ -102,7 +102,7 @@ def _paths_named(command: Command, withheld: Iterable[Path]) -> Iterator[Path]:
             yield from (file for file in withheld if file.name == path.name)
 
 
-def _default_paths(command: Command) -> list[Path]:
+def _default_paths(command: ShellCommand) -> list[Path]:
     """What a command reads when it is given no path."""
     if command.program == "loop-site":
         return [command.cwd / "runs"] if command.operands else []

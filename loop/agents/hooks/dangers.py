@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
-from loop.agents.hooks.shell import SHELLS, Command
+from loop.agents.hooks.shell import SHELLS, ShellCommand
 
 _DOWNLOADERS = ("curl", "wget")
 _READERS = (
@@ -18,7 +18,7 @@ _SECRET_FILE = (
 _SYSTEM_FOLDERS = "/bin /boot /dev /etc /home /lib /opt /root /sbin /tmp /usr /var /Users /System"
 
 
-def in_commands(commands: list[Command], root: Path) -> str | None:
+def in_commands(commands: list[ShellCommand], root: Path) -> str | None:
     if _runs_a_download(commands):
         return "This runs a script straight from the network. Save it and read it first."
     for command in commands:
@@ -40,14 +40,14 @@ def in_path(path: str) -> str | None:
     return None
 
 
-def _files_read(command: Command) -> list[str]:
+def _files_read(command: ShellCommand) -> list[str]:
     if command.program not in _READERS.split():
         return []
     starts_with_pattern = command.program in ("grep", "egrep", "rg")
     return command.operands[1:] if starts_with_pattern else command.operands
 
 
-def _runs_a_download(commands: list[Command]) -> bool:
+def _runs_a_download(commands: list[ShellCommand]) -> bool:
     downloaded = False
     for command, following in pairwise(commands):
         downloaded = command.piped and (downloaded or command.program in _DOWNLOADERS)
@@ -62,7 +62,7 @@ def _runs_a_download(commands: list[Command]) -> bool:
     return False
 
 
-def _is_critical(command: Command, word: str, root: Path) -> bool:
+def _is_critical(command: ShellCommand, word: str, root: Path) -> bool:
     target = command.path(re.sub(r"(^|/)\*$", r"\1.", word))
     holds_everything = root.is_relative_to(target) or Path.home().is_relative_to(target)
     return bool(word) and (

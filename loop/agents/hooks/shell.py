@@ -20,7 +20,7 @@ _LEADERS = (
 )
 
 
-class Command(NamedTuple):
+class ShellCommand(NamedTuple):
     program: str
     arguments: list[str]
     """With the files that it reads by `<`, and without those that it writes by `>`."""
@@ -47,14 +47,14 @@ class Command(NamedTuple):
         return Path(os.path.normpath(self.cwd / os.path.expandvars(os.path.expanduser(word))))  # noqa: PTH111
 
 
-def parse(line: str | list[str], cwd: Path) -> list[Command]:
+def parse(line: str | list[str], cwd: Path) -> list[ShellCommand]:
     text, script = _split_here_documents(line if isinstance(line, str) else shlex.join(line))
     commands = []
     for written, piped in _simple_commands(text.replace("\\\n", " ")):
         words = list(dropwhile(re.compile(_LEADERS).fullmatch, written))
         if not words:
             continue
-        command = Command(words[0].rpartition("/")[2], words[1:], cwd, piped, script)
+        command = ShellCommand(words[0].rpartition("/")[2], words[1:], cwd, piped, script)
         commands.append(command)
         if command.program in ("cd", "pushd") and command.operands:
             cwd = command.path(command.operands[0])
@@ -81,7 +81,7 @@ def _split_here_documents(text: str) -> tuple[str, str]:
     return "\n".join(commands), "\n".join(documents)
 
 
-def _inner_lines(command: Command) -> list[str]:
+def _inner_lines(command: ShellCommand) -> list[str]:
     substitutions = [part for word in command.arguments for part in re.findall(r"\$\((.*)\)", word)]
     if command.program not in (*SHELLS, "eval"):
         return substitutions

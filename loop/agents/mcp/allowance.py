@@ -64,7 +64,7 @@ class Allowance:
         own = {"token_budget": already.tokens, "cost_budget": already.dollars}
         return {name: round(left + own[name], 9) for name, left in self.left.items()}
 
-    def admit_suite(self, plan: serving.EvalPlan) -> None:
+    def admit_suite(self, plan: serving.EvalEstimate) -> None:
         """The builtin adapter takes its models and its one cap from the suite."""
         paid = [model for model in plan.models if model not in serving.FREE_MODELS]
         for model in paid if self.named_models else ():

@@ -51,7 +51,7 @@ class EvalTools:
         def prepare(job: Job) -> Work:
             if self.adapter == serving.BUILTIN:
                 self.allowance.admit_suite(plan)
-            return lambda **watch: self._evaluate(suite, job, watch)
+            return lambda **callbacks: self._evaluate(suite, job, callbacks)
 
         facts: dict[str, Any] = {"suite_id": plan.suite_id, "total_trials": plan.trials}
         return self.jobs.start(
@@ -138,11 +138,11 @@ class EvalTools:
         is_invalid = any(Path(name).stem == suite_id for name in listed.invalid)
         raise Refusal("invalid_suite" if is_invalid else "asset_not_found")
 
-    def _evaluate(self, suite: Path, job: Job, watch: dict[str, Any]) -> dict[str, Any]:
+    def _evaluate(self, suite: Path, job: Job, callbacks: dict[str, Any]) -> dict[str, Any]:
         folder, root = self.workspace.records / job.run_id, self.workspace.root
         try:
             result = evals.evaluate(
-                suite, adapter=self.adapter, output_dir=folder, project=root, **watch
+                suite, adapter=self.adapter, output_dir=folder, project=root, **callbacks
             )
         except LoopError as error:
             raise withheld(error, _FAULTS.get(type(error), "harness_failed")) from None

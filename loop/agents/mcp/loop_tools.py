@@ -178,7 +178,10 @@ class LoopTools:
         def prepare(job: Job) -> Work:
             job.limits = self.allowance.limits()
             compare = partial(loop.versus, folder, **options, **job.limits)
-            return lambda **watch: {"outcome": "success", "comparison": compare(**watch).to_dict()}
+            return lambda **callbacks: {
+                "outcome": "success",
+                "comparison": compare(**callbacks).to_dict(),
+            }
 
         return self.jobs.start(job, prepare)
 
@@ -238,10 +241,10 @@ class LoopTools:
 
         return self.jobs.start(self.jobs.get(run_id), prepare)
 
-    def _advance(self, job: Job, step: Callable[..., object], **watch: Any) -> dict[str, Any]:
+    def _advance(self, job: Job, step: Callable[..., object], **callbacks: Any) -> dict[str, Any]:
         log = self.workspace.path(str(job.log))
         try:
-            step(**watch)
+            step(**callbacks)
         except LoopError as error:
             if not (job.is_blind and log.exists()):
                 raise

@@ -27,9 +27,9 @@ from loop.api.evals.stored import (
     read_trial,
 )
 from loop.api.evals.verdicts import EvalResult, ModelComparison
-from loop.evals.running.preparation import NoAdapter
-from loop.evals.running.process import AdapterCrashed, AdapterTimedOut
-from loop.evals.running.runner import EvidenceRejected
+from loop.guard.evals.running.preparation import NoAdapter
+from loop.guard.evals.running.process import AdapterCrashed, AdapterTimedOut
+from loop.guard.evals.running.runner import EvidenceRejected
 
 __all__ = [
     "AdapterCrashed",

@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.evals.reports.files import CiFiles
-from loop.evals.running.preparation import NoAdapter
+from loop.guard.evals.reports.files import CiFiles
+from loop.guard.evals.running.preparation import NoAdapter
 from loop.redaction import redact
 
 StrPath = str | PathLike[str]

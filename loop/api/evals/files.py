@@ -5,17 +5,17 @@ from pathlib import Path
 
 from loop.api.evals.calling import StrPath, reporting_to, starting_at, under
 from loop.errors import LoopError
-from loop.evals.evidence import admission
-from loop.evals.gating.baselines import BaselineRecord
-from loop.evals.inputs import specs
-from loop.evals.inputs.documents import digest_file
-from loop.evals.inputs.problems import InvalidFile, Problem
-from loop.evals.inputs.project import Project, asset_files
-from loop.evals.inputs.request import RunRequest
-from loop.evals.inputs.resolve import read_suite
-from loop.evals.inputs.validate import validate_file, validate_tree
-from loop.evals.starting.scaffold import listing, write_starter
-from loop.pins.specs import ConsumptionManifest, PromptPackage, ProviderArtifact
+from loop.guard.evals.evidence import admission
+from loop.guard.evals.gating.baselines import BaselineRecord
+from loop.guard.evals.inputs import specs
+from loop.guard.evals.inputs.documents import digest_file
+from loop.guard.evals.inputs.problems import InvalidFile, Problem
+from loop.guard.evals.inputs.project import Project, asset_files
+from loop.guard.evals.inputs.request import RunRequest
+from loop.guard.evals.inputs.resolve import read_suite
+from loop.guard.evals.inputs.validate import validate_file, validate_tree
+from loop.guard.evals.scaffold.starter_project import listing, write_starter
+from loop.guard.pins.specs import ConsumptionManifest, PromptPackage, ProviderArtifact
 from loop.results import Result
 
 FILE_KINDS: dict[str, type[specs.Open]] = {

@@ -9,18 +9,18 @@ from typing import Literal
 from loop.api.evals.calling import StrPath, reporting_to, starting_at
 from loop.api.evals.verdicts import EvalResult
 from loop.errors import LoopError
-from loop.evals.evidence.stored import EvalRun, admit_run
-from loop.evals.gating.baselines import set_baseline
-from loop.evals.gating.gate import Gate
-from loop.evals.gating.provenance import require_adapter, require_checkout, require_inputs
-from loop.evals.gating.record import keep_record
-from loop.evals.inputs.adapters import load_adapter
-from loop.evals.inputs.problems import shown_path
-from loop.evals.inputs.project import Project
-from loop.evals.inputs.resolve import Overrides
-from loop.evals.running.preparation import prepare_eval
-from loop.evals.running.runner import refuse_hopeless, run_eval
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
+from loop.guard.evals.evidence.stored import EvalRun, admit_run
+from loop.guard.evals.gating.baselines import set_baseline
+from loop.guard.evals.gating.gate import Gate
+from loop.guard.evals.gating.provenance import require_adapter, require_checkout, require_inputs
+from loop.guard.evals.gating.record import keep_record
+from loop.guard.evals.inputs.adapters import load_adapter
+from loop.guard.evals.inputs.problems import shown_path
+from loop.guard.evals.inputs.project import Project
+from loop.guard.evals.inputs.resolve import Overrides
+from loop.guard.evals.running.preparation import prepare_eval
+from loop.guard.evals.running.runner import refuse_hopeless, run_eval
 from loop.results import Result
 
 
@@ -70,14 +70,14 @@ def gate(
     cancel: threading.Event | None = None,
 ) -> EvalResult:
     """Recomputes a stored run's verdict and, with a policy, holds it against a baseline."""
-    here, watch = starting_at(project), Watch(on_event, cancel)
+    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
         _check_choices(baseline, policy, adapter, shared_cases)
-        watch.check()
+        callbacks.check()
         owner = Project.for_run(here / run, here)
         admitted = _admit(here / run, adapter, owner)
         against = _open_gate(owner, admitted.suite_id, policy, baseline, shared_cases)
-        gated = _hold(admitted, against, watch)
+        gated = _hold(admitted, against, callbacks)
         files.write_verdict(gated)
         return EvalResult.of(gated)
 
@@ -102,24 +102,26 @@ def ci_gate(
 
     The mode `execute` first makes that run in `run_dir`, where `evidence` finds it.
     """
-    here, watch = starting_at(project), Watch(on_event, cancel)
+    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
         _check_choices(baseline, policy, adapter, shared_cases)
         if mode not in ("execute", "evidence"):
             raise LoopError(f"the mode is execute or evidence, not {mode!r}")
-        prepared = prepare_eval("suites", fspath(suite), here, Overrides(adapter=adapter), watch)
+        prepared = prepare_eval(
+            "suites", fspath(suite), here, Overrides(adapter=adapter), callbacks
+        )
         require_checkout(revision, prepared.revision)
         expected = prepared.request
         against = _open_gate(prepared.project, expected.suite.id, policy, baseline, shared_cases)
         if mode == "execute":
             if against:
                 against.check_comparable(expected, prepared.adapter.digest)
-            refuse_hopeless(prepared, watch)
-            run_eval(prepared, here / run_dir, watch)
+            refuse_hopeless(prepared, callbacks)
+            run_eval(prepared, here / run_dir, callbacks)
         admitted = admit_run(here / run_dir)
         require_adapter(admitted, prepared.adapter)
         require_inputs(admitted, expected)
-        gated = _hold(admitted, against, watch)
+        gated = _hold(admitted, against, callbacks)
         files.write_verdict(gated)
         return EvalResult.of(gated)
 
@@ -155,13 +157,13 @@ def _open_gate(
     return Gate.open(project, suite_id, fspath(policy), named, shared_cases)
 
 
-def _hold(run: EvalRun, against: Gate | None, watch: Watch) -> EvalRun:
+def _hold(run: EvalRun, against: Gate | None, callbacks: Callbacks) -> EvalRun:
     if against is None:
         return run
-    watch.check()
+    callbacks.check()
     gated, record = against.hold(run)
     try:
         keep_record(record, run.folder)
     except OSError as error:
-        watch.notice(f"the comparison was not saved in {run.folder}: {error.strerror}")
+        callbacks.notice(f"the comparison was not saved in {run.folder}: {error.strerror}")
     return gated

@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 from loop.api.evals.calling import StrPath, model_names, reporting_to, starting_at, under
 from loop.api.evals.verdicts import EvalResult, ModelComparison
-from loop.evals.inputs.documents import to_json, write_new
-from loop.evals.inputs.resolve import Overrides
-from loop.evals.reports.files import CiFiles
-from loop.evals.running.each_model import run_each_model
-from loop.evals.running.preparation import PreparedEval, prepare_eval
-from loop.evals.running.runner import fresh_folder, refuse_hopeless, run_eval
-from loop.evals.running.scoring import score_files
-from loop.events import OnEvent, Watch
+from loop.events import Callbacks, OnEvent
+from loop.guard.evals.inputs.documents import to_json, write_new
+from loop.guard.evals.inputs.resolve import Overrides
+from loop.guard.evals.reports.files import CiFiles
+from loop.guard.evals.running.each_model import run_each_model
+from loop.guard.evals.running.preparation import PreparedEval, prepare_eval
+from loop.guard.evals.running.runner import fresh_folder, refuse_hopeless, run_eval
+from loop.guard.evals.running.scoring import score_files
 from loop.results import Result
 
 COMPARISON_FILE = "comparison.json"
@@ -48,13 +48,13 @@ def evaluate(
     cancel: threading.Event | None = None,
 ) -> EvalResult:
     """Runs a suite, given by its path, file name or id, and applies its thresholds."""
-    here, watch = starting_at(project), Watch(on_event, cancel)
+    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
         overrides = Overrides(
             model_names(models), trials, timeout, judge, adapter, concurrency, keep_requests
         )
-        prepared = prepare_eval("suites", fspath(suite), here, overrides, watch)
-        return _run(prepared, under(here, output_dir), files, watch)
+        prepared = prepare_eval("suites", fspath(suite), here, overrides, callbacks)
+        return _run(prepared, under(here, output_dir), files, callbacks)
 
 
 def quick_eval(
@@ -75,13 +75,13 @@ def quick_eval(
     cancel: threading.Event | None = None,
 ) -> EvalResult:
     """Runs a file that holds a prompt, cases and assertions."""
-    here, watch = starting_at(project), Watch(on_event, cancel)
+    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
         overrides = Overrides(
             model_names(models), trials, timeout, judge, adapter, concurrency, keep_requests
         )
-        prepared = prepare_eval("evals", fspath(file), here, overrides, watch)
-        return _run(prepared, under(here, output_dir), files, watch)
+        prepared = prepare_eval("evals", fspath(file), here, overrides, callbacks)
+        return _run(prepared, under(here, output_dir), files, callbacks)
 
 
 def compare_models(
@@ -95,13 +95,13 @@ def compare_models(
     cancel: threading.Event | None = None,
 ) -> ModelComparison:
     """Runs a suite on each model in turn, under one budget, and writes comparison.json."""
-    here, watch = starting_at(project), Watch(on_event, cancel)
+    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here):
         overrides = Overrides(model_names(models), adapter=adapter)
-        prepared = prepare_eval("suites", fspath(suite), here, overrides, watch)
-        refuse_hopeless(prepared, watch)
+        prepared = prepare_eval("suites", fspath(suite), here, overrides, callbacks)
+        refuse_hopeless(prepared, callbacks)
         folder = under(here, output_dir) or fresh_folder(prepared.project, "comparison")
-        comparison = ModelComparison.of(run_each_model(prepared, folder, watch), folder)
+        comparison = ModelComparison.of(run_each_model(prepared, folder, callbacks), folder)
         write_new(folder / COMPARISON_FILE, to_json(comparison.to_dict()))
         return comparison
 
@@ -117,8 +117,10 @@ def score(
     cancel: threading.Event | None = None,
 ) -> AssertionScores:
     """Scores the output in one file against the assertions in another."""
-    here, watch = starting_at(project), Watch(on_event, cancel)
-    results = score_files(here / output, here / assertions, under(here, measurements), judge, watch)
+    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
+    results = score_files(
+        here / output, here / assertions, under(here, measurements), judge, callbacks
+    )
     rows = [result.row for result in results]
     errors = [
         f"assertion {position}: {result.error}"
@@ -130,8 +132,10 @@ def score(
     return AssertionScores("pass" if all(each.passed for each in results) else "fail", rows, [])
 
 
-def _run(prepared: PreparedEval, folder: Path | None, files: CiFiles, watch: Watch) -> EvalResult:
-    refuse_hopeless(prepared, watch)
-    run = run_eval(prepared, folder, watch)
+def _run(
+    prepared: PreparedEval, folder: Path | None, files: CiFiles, callbacks: Callbacks
+) -> EvalResult:
+    refuse_hopeless(prepared, callbacks)
+    run = run_eval(prepared, folder, callbacks)
     files.write_verdict(run)
     return EvalResult.of(run)

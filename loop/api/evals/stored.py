@@ -8,15 +8,20 @@ from typing import Any
 from loop.api.evals.calling import StrPath, reporting_to, starting_at
 from loop.api.evals.verdicts import EvalResult
 from loop.errors import LoopError
-from loop.evals.evidence.changes import RuleResult
-from loop.evals.evidence.results import Status
-from loop.evals.evidence.stored import admit_run
-from loop.evals.gating.baselines import Baseline
-from loop.evals.gating.compare import ChangedTrial, ComparedModel, changed_trials, side_by_side
-from loop.evals.gating.gate import Gate
-from loop.evals.gating.record import load_run
-from loop.evals.gating.regression import strictest_policy
-from loop.evals.reports import layout, tables
+from loop.guard.evals.evidence.changes import RuleResult
+from loop.guard.evals.evidence.results import Status
+from loop.guard.evals.evidence.stored import admit_run
+from loop.guard.evals.gating.baselines import Baseline
+from loop.guard.evals.gating.compare import (
+    ChangedTrial,
+    ComparedModel,
+    changed_trials,
+    side_by_side,
+)
+from loop.guard.evals.gating.gate import Gate
+from loop.guard.evals.gating.record import load_run
+from loop.guard.evals.gating.regression import strictest_policy
+from loop.guard.evals.reports import layout, tables
 from loop.results import Result
 
 

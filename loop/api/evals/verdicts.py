@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from loop.evals.evidence.changes import Regression
-from loop.evals.evidence.results import FlakyCase, MetricScore, Status
-from loop.evals.evidence.stored import EvalRun
-from loop.evals.reports import layout, tables
+from loop.guard.evals.evidence.changes import Regression
+from loop.guard.evals.evidence.results import FlakyCase, MetricScore, Status
+from loop.guard.evals.evidence.stored import EvalRun
+from loop.guard.evals.reports import layout, tables
 from loop.results import Result
 
 _WORST_FIRST: tuple[Status, ...] = ("fail", "warning", "not_evaluated", "pass")

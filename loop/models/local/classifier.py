@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from loop.axes.axis import Axis
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.metrics.counts import Value
 from loop.models.classifier import Answer, Progress, no_progress
 from loop.models.local.cues import read_cues
@@ -19,10 +19,10 @@ _Chooser = Callable[[Sequence[str]], Sequence[Value]]
 
 
 class LocalClassifier:
-    def __init__(self, embedder: Embedder, axes: Mapping[str, Axis], watch: Watch) -> None:
+    def __init__(self, embedder: Embedder, axes: Mapping[str, Axis], callbacks: Callbacks) -> None:
         self._embedder = embedder
         self._axes = axes
-        self._watch = watch
+        self._callbacks = callbacks
 
     def classify(
         self, prompt: str, items: Sequence[Item], progress: Progress = no_progress
@@ -33,7 +33,7 @@ class LocalClassifier:
             choosers[name] = make({label: found.cues for label, found in by_label.items()})
         answers = []
         for start in range(0, len(items), _ROWS_AT_ONCE):
-            self._watch.check()
+            self._callbacks.check()
             texts = [item.text for item in items[start : start + _ROWS_AT_ONCE]]
             by_row = zip(*(choose(texts) for choose in choosers.values()), strict=True)
             answers += [Answer(dict(zip(choosers, row, strict=True))) for row in by_row]

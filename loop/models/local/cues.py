@@ -26,13 +26,13 @@ class LabelCues:
 
 def read_cues(prompt: str, axes: Mapping[str, Axis]) -> dict[str, dict[str, LabelCues]]:
     """Axis -> label -> cues. A label's own name is its first cue."""
-    reader = _Reader(axes)
+    reader = _CueReader(axes)
     for number, line in enumerate(prompt.split("\n")):
         reader.read(number, line)
     return reader.found
 
 
-class _Reader:
+class _CueReader:
     def __init__(self, axes: Mapping[str, Axis]) -> None:
         self.found = {
             name: {label: LabelCues([_spoken(label) or label]) for label in axis.labels}

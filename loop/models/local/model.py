@@ -25,7 +25,7 @@ class LocalModel(Model):
     embedder: Callable[[], Embedder]
 
     def classifier(self, call_format: CallFormat, connections: Connections) -> Classifier:
-        return LocalClassifier(self.embedder(), call_format.axes, connections.watch)
+        return LocalClassifier(self.embedder(), call_format.axes, connections.callbacks)
 
 
 LOCAL_MODELS: dict[str, LocalModel] = {

@@ -85,7 +85,7 @@ class Claude:
 
     def send(self, body: Body) -> Received:
         try:
-            return take_apart(self._post("/v1/messages", body))
+            return parse_response(self._post("/v1/messages", body))
         except UnknownModel as error:
             raise _naming_a_current_model(error) from None
 
@@ -168,7 +168,7 @@ class _Message(BaseModel):
     stop_reason: str | None = None
 
 
-def take_apart(body: Any) -> Received:
+def parse_response(body: Any) -> Received:
     if not isinstance(body, dict):
         return Received(None)
     usage = _usage(body.get("usage"))
@@ -203,7 +203,7 @@ def _usage(reported: Any) -> Usage | None:
 def _batched_outcome(result: dict[str, Any]) -> Received | Exception:
     match result:
         case {"type": "succeeded", "message": message}:
-            return take_apart(message)
+            return parse_response(message)
         case {"error": {"error": {"type": str(kind)} as error}}:
             failure = failure_of(_ERROR_STATUSES.get(kind, 500), error, {})
             return _naming_a_current_model(failure) if kind == "not_found_error" else failure

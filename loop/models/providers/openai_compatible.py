@@ -81,7 +81,7 @@ class OpenAICompatible:
                 response = self._sdk.post("/chat/completions", body=body, cast_to=httpx2.Response)
         except UnknownModel as error:
             raise UnknownModel(f"{error}. {self._current_models()}") from None
-        return take_apart(json_or_text(response.text))
+        return parse_response(json_or_text(response.text))
 
     def adapt(self, rejection: RequestRejected) -> str | None:
         """A gateway's address does not show that one of OpenAI's reasoning models is behind it."""
@@ -140,7 +140,7 @@ class _PromptDetails(BaseModel):
     cache_write_tokens: Count = 0
 
 
-class _Usage(BaseModel):
+class _ChatUsage(BaseModel):
     prompt_tokens: Count
     completion_tokens: Count = 0
     total_tokens: Count = 0
@@ -162,7 +162,7 @@ class _ToolCall(BaseModel):
     function: _Function
 
 
-class _Message(BaseModel):
+class _ChatMessage(BaseModel):
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
     reasoning_content: Any = None
@@ -171,7 +171,7 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
-    message: _Message | None = None
+    message: _ChatMessage | None = None
     """Gemini sends none with a reply that it filtered."""
     finish_reason: str | None = None
     error: Any = None
@@ -181,7 +181,7 @@ class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
 
 
-def take_apart(body: Any) -> Received:
+def parse_response(body: Any) -> Received:
     if not isinstance(body, dict):
         return Received(None)
     usage, cost = _charge(body.get("usage"))
@@ -189,7 +189,7 @@ def take_apart(body: Any) -> Received:
         choice = _Completion.model_validate(body).choices[0]
     except ValidationError:
         return Received(usage, error=body.get("error"), cost=cost)
-    message = choice.message or _Message()
+    message = choice.message or _ChatMessage()
     thinking = message.reasoning_content or message.reasoning
     return Received(
         usage,
@@ -215,7 +215,7 @@ def _tool_call(function: _Function) -> ToolCall:
 
 def _charge(reported: Any) -> tuple[Usage | None, float | None]:
     try:
-        counts = _Usage.model_validate(reported)
+        counts = _ChatUsage.model_validate(reported)
     except ValidationError:
         return None, None
     details = counts.prompt_tokens_details or _PromptDetails()

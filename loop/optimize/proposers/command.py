@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from loop.errors import LoopError
-from loop.events import Watch
+from loop.events import Callbacks
 from loop.optimize.proposers import NoProposal, Proposal
 from loop.optimize.proposers.answers import proposal_in
 from loop.processes.supervision import supervised
@@ -50,7 +50,7 @@ class Command:
         short = (Path(word).name if Path(word).is_absolute() else word for word in self.words)
         return redact(PREFIX + shlex.join(short))
 
-    def answer(self, request: str, seconds: float, watch: Watch) -> Proposal | NoProposal:
+    def answer(self, request: str, seconds: float, callbacks: Callbacks) -> Proposal | NoProposal:
         """A program that fails stops the run, and uses no attempt."""
         # Files, since a child that holds a pipe open would outlast the time limit.
         with (
@@ -66,7 +66,7 @@ class Command:
             with supervised(
                 self.words, "the proposer", cwd=empty, env=environment, **streams
             ) as process:
-                code = _wait(process, [said, complaint], seconds, watch)
+                code = _wait(process, [said, complaint], seconds, callbacks)
             if code:
                 last_words = " ".join(redact(_text(complaint) or _text(said)).split())[
                     -_SHOWN_CHARS:
@@ -80,13 +80,13 @@ class Command:
 
 
 def _wait(
-    process: subprocess.Popen[bytes], outputs: list[IO[bytes]], seconds: float, watch: Watch
+    process: subprocess.Popen[bytes], outputs: list[IO[bytes]], seconds: float, callbacks: Callbacks
 ) -> int:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
             return process.wait(_POLL_SECONDS)
-        watch.check()
+        callbacks.check()
         if any(os.fstat(file.fileno()).st_size > MAX_PRINTED_BYTES for file in outputs):
             raise LoopError(f"the proposer's command printed over {MAX_PRINTED_BYTES // 2**20} MiB")
     raise LoopError(

@@ -93,14 +93,16 @@ def _outside(
 
 def _command(program: command.Command) -> ProposerSource:
     def responder(context: ProposerContext) -> Respond:
-        return lambda request: program.answer(request, context.timeout, context.connections.watch)
+        return lambda request: program.answer(
+            request, context.timeout, context.connections.callbacks
+        )
 
     return replace(_outside(program.name, "command", responder), program=program.spec)
 
 
 def _function(name: str, propose: Callable[..., Any]) -> ProposerSource:
     def responder(context: ProposerContext) -> Respond:
-        code = UserCode(propose, "the proposer function", 1, context.connections.watch)
+        code = UserCode(propose, "the proposer function", 1, context.connections.callbacks)
         context.connections.on_close(code.close)
         return lambda request: _returned(code.call(request))
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from loop.rules.policies import best, last, pareto
-from loop.rules.standing import Standing
+from loop.rules.selection import ValidationScore
 
-ParentPolicy = Callable[[Sequence[Standing], int], int]
+ParentPolicy = Callable[[Sequence[ValidationScore], int], int]
 
 POLICIES: dict[str, ParentPolicy] = {
     "last": last.choose_parent,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from loop.rules.standing import Standing, best_iteration
+from loop.rules.selection import ValidationScore, best_iteration
 
 
-def choose_parent(history: Sequence[Standing], seed: int) -> int:
+def choose_parent(history: Sequence[ValidationScore], seed: int) -> int:
     return best_iteration(history)

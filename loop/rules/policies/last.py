@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from loop.rules.standing import Standing
+from loop.rules.selection import ValidationScore
 
 
-def choose_parent(history: Sequence[Standing], seed: int) -> int:
+def choose_parent(history: Sequence[ValidationScore], seed: int) -> int:
     return history[-1].iteration

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 
-from loop.rules.standing import Standing, best_iteration
+from loop.rules.selection import ValidationScore, best_iteration
 
 
-def choose_parent(history: Sequence[Standing], seed: int) -> int:
+def choose_parent(history: Sequence[ValidationScore], seed: int) -> int:
     leaders = [_leader(history, label) for label in sorted(history[0].b_per_class_f1)]
     if not leaders:
         return best_iteration(history)
@@ -15,6 +15,6 @@ def choose_parent(history: Sequence[Standing], seed: int) -> int:
     return leaders[draw % len(leaders)]
 
 
-def _leader(history: Sequence[Standing], label: str) -> int:
+def _leader(history: Sequence[ValidationScore], label: str) -> int:
     # The objective breaks ties, so a dominated prompt never leads.
-    return max(history, key=lambda s: (s.b_per_class_f1[label], s.b_merit)).iteration
+    return max(history, key=lambda s: (s.b_per_class_f1[label], s.b_rank_key)).iteration

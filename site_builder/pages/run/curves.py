@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from loop.analysis.comparison import Comparison
+from loop.analysis.comparison import SplitComparison
 from loop.metrics.intervals import PairedChange
-from loop.metrics.objective import tidy
+from loop.metrics.objective import round_score
 from loop.present.wording import SIDE_MEASURE, SPLIT_ROLES
 from loop.runlog.decisions import compared_with, lineage
 from loop.runlog.reader import RunLog
@@ -24,7 +24,7 @@ def timeline_of(log: RunLog, best: int) -> Timeline:
     )
 
 
-def score_chart(scores: Scores, timeline: Timeline, on_c: Comparison | None) -> Chart:
+def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None) -> Chart:
     log, target = scores.log, scores.log.metadata.target
     series = [
         Series(split, split.lower(), scores.series(split), SPLIT_ROLES[split]) for split in SPLITS
@@ -52,7 +52,7 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: Comparison | None) -> 
 
 
 def _band(
-    scores: Scores, timeline: Timeline, on_c: Comparison | None
+    scores: Scores, timeline: Timeline, on_c: SplitComparison | None
 ) -> dict[float, tuple[float, float]]:
     """Along the winner's line, or as a bar at the winner where that line is unscored or costly."""
     start, best = scores.at(0, "C"), timeline.best
@@ -98,7 +98,7 @@ def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> 
 
 def _gaps(upper: Sequence[float | None], lower: Sequence[float | None]) -> list[float | None]:
     return [
-        None if one is None or other is None else tidy(one - other)
+        None if one is None or other is None else round_score(one - other)
         for one, other in zip(upper, lower, strict=True)
     ]
 

@@ -7,7 +7,7 @@ from loop.analysis.answers import AnswerSheet, answer_sheets
 from loop.axes.axis import shown
 from loop.metrics.intervals import PairedChange
 from loop.metrics.measures import DEFAULT_MEASURE
-from loop.metrics.objective import tidy
+from loop.metrics.objective import round_score
 from loop.present.wording import objective_title
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Split
@@ -37,7 +37,7 @@ class Scores:
 
     def delta(self, before: int, after: int, split: Split) -> float | None:
         old, new = self.at(before, split), self.at(after, split)
-        return None if old is None or new is None else tidy(new - old)
+        return None if old is None or new is None else round_score(new - old)
 
     def change(self, before: int, after: int, split: Split) -> PairedChange | None:
         """With its interval, which a mock or a log without answers cannot support."""

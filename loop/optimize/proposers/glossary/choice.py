@@ -16,7 +16,7 @@ _LINE_CHARS = 40
 
 
 @dataclass
-class Changes:
+class TermChanges:
     added: dict[str, list[str]] = field(default_factory=dict)
     removed: dict[str, list[str]] = field(default_factory=dict)
 
@@ -27,9 +27,9 @@ def choose(
     removable: Mapping[str, list[str]],
     terms: Mapping[str, Sequence[str]],
     room: int,
-) -> Changes:
+) -> TermChanges:
     """`terms` holds each label's candidates, in the order that the labels take their turns."""
-    changes = Changes()
+    changes = TermChanges()
     options = {label: fit.describing(label, own) for label, own in terms.items() if own}
     for _ in range(TERMS_PER_LABEL):
         for label, own in options.items():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from loop.models.local.cues import LabelCues
-from loop.optimize.proposers.glossary.choice import Changes
+from loop.optimize.proposers.glossary.choice import TermChanges
 from loop.rules.frozen import frozen_span
 
 _ALSO = re.compile(r"\s*also:")
@@ -35,7 +35,7 @@ class PromptEditor:
             if ";" in self._lines[at] or _ALSO.match(self._lines[at])
         ]
 
-    def edited(self, changes: Changes) -> str:
+    def edited(self, changes: TermChanges) -> str:
         lines, homeless = list(self._lines), []
         for label, cues in changes.removed.items():
             for cue in cues:

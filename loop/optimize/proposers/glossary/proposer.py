@@ -11,7 +11,7 @@ from loop.models.local.cues import read_cues
 from loop.models.local.embedders import Embedder
 from loop.optimize.feedback import Brief, Feedback
 from loop.optimize.proposers import NoProposal, Proposal
-from loop.optimize.proposers.glossary.choice import Changes, choose
+from loop.optimize.proposers.glossary.choice import TermChanges, choose
 from loop.optimize.proposers.glossary.editing import PromptEditor
 from loop.optimize.proposers.glossary.fits import MentionFit, NearestLabelFit
 from loop.optimize.proposers.glossary.terms import typical_terms
@@ -84,7 +84,9 @@ def _weights(feedback: Feedback, truth: Sequence[Sequence[str]]) -> Floats:
     return np.array([weights[own[0]] for own in truth])
 
 
-def _rationale(feedback: Feedback, changes: Changes, terms: Mapping[str, Mapping[str, int]]) -> str:
+def _rationale(
+    feedback: Feedback, changes: TermChanges, terms: Mapping[str, Mapping[str, int]]
+) -> str:
     confusions = [
         f"{pair.replace('->', ' read as ')} ({n})" for pair, n in feedback.confusions.items()
     ]
@@ -103,7 +105,7 @@ def _rationale(feedback: Feedback, changes: Changes, terms: Mapping[str, Mapping
     return " ".join(sentences)
 
 
-def _summary(changes: Changes) -> str:
+def _summary(changes: TermChanges) -> str:
     added, removed = (sum(map(len, side.values())) for side in (changes.added, changes.removed))
     labels = listing(list(changes.added or changes.removed), _NAMED + 2)
     if not added:

@@ -1,0 +1,1 @@
+"""Starts a run from an earlier run's winner and rows."""

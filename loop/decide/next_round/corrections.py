@@ -1,0 +1,87 @@
+"""Corrected labels for a log's rows, from the list of suspects or any table that names the rows."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from pathlib import Path
+
+from loop.decide.settle.sheets import cells_key, written_label
+from loop.errors import LoopError
+from loop.present.numbers import count
+from loop.runlog.records import Row, RunMetadata, Split
+from loop.tables import Table, read_table
+from loop.task.classifier_setup import row_text
+
+_Place = tuple[Split, int]
+
+
+def corrected(metadata: RunMetadata, path: Path, notices: list[str]) -> dict[Split, list[Row]]:
+    """An empty cell changes nothing, and neither does a suggested label."""
+    table = read_table(path, ["id", "label", "text", *metadata.axes])
+    notices += table.notices
+    before = metadata.rows or {}
+    rows, finder = {s: list(part) for s, part in before.items()}, _Finder(metadata, table)
+    axes, columns = metadata.open_axes(), _label_columns(metadata, table)
+    for number, cells in table.rows:
+        for name, at in columns.items():
+            separator = metadata.columns.separators.get(name)
+            label = written_label(table, number, cells[at], axes[name], separator)
+            for split, index in () if label is None else finder.places(number, cells):
+                row = rows[split][index]
+                if row.labels.get(name) not in (before[split][index].labels.get(name), label):
+                    raise LoopError(f"{path}, row {number}: an earlier row gives it another label")
+                rows[split][index] = row.model_copy(update={"labels": row.labels | {name: label}})
+    changed = sum(x != y for s in rows for x, y in zip(before[s], rows[s], strict=True))
+    column = table.header[next(iter(columns.values()))]
+    notices.append(
+        f"{path.name} corrected {count(changed, 'row')}"
+        + f": write each right label in its column {column!r}" * (not changed)
+    )
+    return rows
+
+
+def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, int]:
+    """By axis. The list of suspects calls the primary one `label`."""
+    columns = {}
+    for name in metadata.open_axes():
+        names = [name, *metadata.columns.labels.get(name, ())]
+        is_list = table.find("suggested_label") is not None
+        if name == metadata.primary_axis and (is_list or "label" not in metadata.axes):
+            names = ["label"] if is_list else [*names, "label"]
+        elif is_list:
+            continue
+        if (at := table.find(*names)) is not None:
+            columns[name] = at
+    return columns or {"": table.require(metadata.primary_axis or "", "label")}
+
+
+class _Finder:
+    """A spreadsheet may have made a number of an id, or spoiled a text. Either finds the row."""
+
+    def __init__(self, metadata: RunMetadata, table: Table) -> None:
+        self._path = table.path
+        self._id_at = table.find("id", *filter(None, [metadata.columns.id]))
+        self._split_at = table.find("split")
+        own = {name: table.find(name) for name in metadata.text_columns or metadata.columns.texts}
+        if not own or None in own.values():
+            own = {"text": table.find("text")}
+        self._texts = {name: at for name, at in own.items() if at is not None}
+        if self._id_at is None and not self._texts:
+            table.require("id", "text")
+        self._index: dict[Hashable, list[_Place]] = defaultdict(list)
+        for split, part in (metadata.rows or {}).items():
+            for at, row in enumerate(part):
+                self._index[row.id].append((split, at))
+                self._index[cells_key([row.text])].append((split, at))
+
+    def places(self, number: int, cells: list[str]) -> list[_Place]:
+        row_id = "" if self._id_at is None else cells[self._id_at]
+        by_id = self._index.get(row_id) or self._index.get(row_id.removeprefix("'"), [])
+        text = row_text({name: cells[at] for name, at in self._texts.items()})
+        if by_text := self._index.get(cells_key([text])):
+            return [place for place in by_text if place in by_id] or by_text
+        split = "" if self._split_at is None else cells[self._split_at].upper()
+        found = [place for place in by_id if place[0] == split] or by_id
+        if len(found) != 1:
+            cause = "several splits have that id; add a column `split`" if found else "no such row"
+            raise LoopError(f"{self._path}, row {number}: in the log, {cause}")
+        return found

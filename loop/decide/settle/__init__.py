@@ -1,0 +1,1 @@
+"""Settles an open comparison with a stratified sample of new labels."""

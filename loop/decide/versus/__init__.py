@@ -1,0 +1,1 @@
+"""Compares two variants, each a prompt on a model, on the same labelled rows."""

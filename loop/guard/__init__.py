@@ -1,0 +1,1 @@
+"""Private: what keeps a prompt good after it ships: evals, pins, the audit and the logger."""

@@ -1,0 +1,1 @@
+"""Private: the eval and gate protocol."""

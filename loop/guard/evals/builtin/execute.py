@@ -1,0 +1,150 @@
+"""Runs every trial of a plan on its models, and asks the judge."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from loop.guard.evals.builtin.classifying import Labels, labelling_task
+from loop.guard.evals.builtin.judge import is_readable, judge_request, judge_score
+from loop.guard.evals.builtin.plan import EvalPlan
+from loop.guard.evals.builtin.prompts import language_request
+from loop.guard.evals.builtin.tools import output_of
+from loop.guard.evals.checks.assertions import Sample
+from loop.guard.evals.evidence.results import WITHOUT_REPLY
+from loop.guard.evals.inputs.specs import Case
+from loop.guard.evals.inputs.template import as_text
+from loop.models.classifier import Progress, no_progress
+from loop.models.language import LanguageModel
+from loop.models.messages import Reply, Request
+from loop.models.model import Connections, Model
+from loop.models.resolution import resolve_model
+
+# A case, and the number of one of its trials.
+Slot = tuple[Case, int]
+
+
+@dataclass
+class Attempt:
+    """One trial of one case on one model."""
+
+    case: Case
+    trial: int
+    sample: Sample
+    labels: Labels
+    finish: str = "complete"
+    judgements: list[str] = field(default_factory=list)
+
+    @property
+    def has_reply(self) -> bool:
+        return self.finish not in WITHOUT_REPLY
+
+
+class Execution:
+    def __init__(self, plan: EvalPlan, connections: Connections) -> None:
+        self.bodies: list[dict[str, Any]] = []
+        self._plan = plan
+        self._connections = connections
+        self._costs: list[float | None] = []
+        self._trials = range(1, plan.request.suite.trials + 1)
+
+    @property
+    def total_cost(self) -> float | None:
+        """At the replies' original prices, so that a warm cache cannot change a verdict."""
+        return None if None in self._costs else sum(cost or 0 for cost in self._costs)
+
+    def run(self) -> dict[str, list[Attempt]]:
+        """By model, each in the order of its cases and trials."""
+        models = {name: resolve_model(name) for name in self._plan.request.model_matrix}
+        attempts = {
+            name: self._generate(name, model)
+            if isinstance(model, LanguageModel)
+            else self._label(model)
+            for name, model in models.items()
+        }
+        if self._plan.judge:
+            answered = [each for own in attempts.values() for each in own if each.has_reply]
+            self._judge(self._plan.judge, answered)
+        return attempts
+
+    def _generate(self, name: str, model: LanguageModel) -> list[Attempt]:
+        plan = self._plan
+        calls = [
+            ((case, trial), language_request(plan.request.prompt, case, plan.sampling, trial))
+            for case in plan.request.cases
+            for trial in self._trials
+        ]
+        replies = self._call(name, model, calls, self._connections.callbacks.advance)
+        attempts = []
+        for (slot, _), reply in zip(calls, replies, strict=True):
+            latency = None if reply.seconds is None else round(reply.seconds * 1000, 3)
+            sample = Sample(output_of(reply), latency, reply.cost)
+            labels = plan.reader.read(sample.output, reply.finish)
+            attempts.append(Attempt(*slot, sample, labels, reply.finish))
+        return attempts
+
+    def _label(self, model: Model) -> list[Attempt]:
+        task, cases = labelling_task(self._plan.request), self._plan.request.cases
+        classifier = model.classifier(task.call_format, self._connections)
+        cost = None if model.price is None else 0
+        self._costs.append(cost)
+        # Together is much faster, but gives no case a latency of its own.
+        timed = self._plan.needs("latency")
+        by_trial = []
+        for _ in self._trials:
+            answered = []
+            for items in [[item] for item in task.items] if timed else [task.items]:
+                started = time.perf_counter()
+                answers = classifier.classify(
+                    task.instructions, items, self._connections.callbacks.advance
+                )
+                latency = (time.perf_counter() - started) * 1000 if timed else None
+                answered += [(Sample(as_text(a.labels), latency, cost), a.labels) for a in answers]
+            by_trial.append(answered)
+        return [
+            Attempt(case, trial, *answered[position])
+            for position, case in enumerate(cases)
+            for trial, answered in zip(self._trials, by_trial, strict=True)
+        ]
+
+    def _judge(self, judge: LanguageModel, attempts: list[Attempt]) -> None:
+        asked = [self._plan.questions(attempt.case, attempt.sample) for attempt in attempts]
+        calls = [
+            ((attempt.case, attempt.trial), judge_request(question, attempt.trial))
+            for attempt, questions in zip(attempts, asked, strict=True)
+            for question in questions
+        ]
+        name = self._plan.sampling.judge or judge.name
+        replies = iter(self._call(name, judge, calls, usable=is_readable))
+        for attempt, questions in zip(attempts, asked, strict=True):
+            answered = [(question, next(replies)) for question in questions]
+            scores = {question: judge_score(reply) for question, reply in answered}
+            attempt.sample = replace(attempt.sample, judge=scores.get)
+            attempt.judgements = [reply.text for _, reply in answered]
+
+    def _call(
+        self,
+        name: str,
+        model: LanguageModel,
+        calls: list[tuple[Slot, Request]],
+        progress: Progress = no_progress,
+        usable: Callable[[Reply], bool] | None = None,
+    ) -> list[Reply]:
+        client = model.client(self._connections)
+        replies = client.complete([request for _, request in calls], progress, usable)
+        self.bodies += [
+            {
+                "model_id": name,
+                "case_id": case.case_id,
+                "trial_id": trial,
+                "body": client.body(request),
+            }
+            for (case, trial), request in calls
+        ]
+        # Equal requests share one call.
+        distinct = {
+            (request.system, request.turns, request.sample): reply.cost
+            for (_, request), reply in zip(calls, replies, strict=True)
+        }
+        self._costs += distinct.values()
+        return replies

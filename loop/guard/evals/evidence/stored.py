@@ -1,0 +1,177 @@
+"""A run folder: sealing it after admission, and opening it with every number recomputed."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from loop.errors import LoopError
+from loop.guard.evals.evidence import results
+from loop.guard.evals.evidence.admission import Evidence, admit_evidence, retained_file
+from loop.guard.evals.evidence.changes import Regression
+from loop.guard.evals.evidence.results import CaseResult, FlakyCase, MetricScore, Status
+from loop.guard.evals.inputs.digest import digest_value
+from loop.guard.evals.inputs.documents import read_document, to_json, write_new
+from loop.guard.evals.inputs.request import REQUEST_FILE
+from loop.guard.evals.inputs.specs import AdapterSpec, Open
+
+INVOCATION_FILE = "invocation.json"
+EVALUATION_FILE = "evaluation.json"
+GATE_FILE = "loop_gate.json"
+
+
+class Invocation(Open):
+    adapter_digest: str
+    adapter_id: str
+    adapter_version: str
+    request_digest: str
+    exit_code: Literal[0]
+
+
+@dataclass(frozen=True)
+class EvalRun:
+    folder: Path
+    suite_id: str
+    name: str
+    status: Status
+    """Under the suite's own thresholds and budget. `verdict` adds the policy."""
+    failed_criteria: list[str]
+    """Metrics that missed a threshold on any model, and `cost_budget`."""
+    models: list[str]
+    trials: int
+    scorecard: list[MetricScore]
+    cases: list[CaseResult]
+    flaky: list[FlakyCase]
+    template: Any
+    """The prompt: text, a mapping or a list of messages."""
+    adapter_id: str
+    adapter_version: str
+    started_at: str
+    source_revision: str | None
+    total_cost: float | None
+    cost_budget: float | None
+    digests: dict[str, str]
+    evidence: Evidence = field(repr=False)
+    adapter_digest: str = ""
+    run_digest: str = ""
+    """Of evaluation.json, which in turn pins every other file."""
+    regression: Regression | None = None
+
+    @property
+    def verdict(self) -> Status:
+        if self.regression is None:
+            return self.status
+        return self.regression.status if self.status == "pass" else "fail"
+
+
+def is_run_folder(path: Path) -> bool:
+    return (path / REQUEST_FILE).is_file()
+
+
+def admit_run(folder: Path) -> EvalRun:
+    """Checks the evidence again, and that no file has changed since the run was sealed."""
+    if not is_run_folder(folder):
+        raise LoopError(f"{folder} is not an eval run folder: it has no {REQUEST_FILE}")
+    run = _summarize(admit_evidence(folder))
+    invoked = read_document(retained_file(folder, INVOCATION_FILE))
+    invocation = invoked.parse(Invocation)
+    for key, expected in (
+        ("request_digest", run.evidence.request_digest),
+        ("adapter_id", run.adapter_id),
+        ("adapter_version", run.adapter_version),
+    ):
+        if getattr(invocation, key) != expected:
+            raise invoked.error("does not match the run's other files", key)
+    stored = read_document(retained_file(folder, EVALUATION_FILE))
+    stored.parse(Open)
+    recomputed = _evaluation(run, invoked.value)
+    # apastra 2 applies thresholds to all models pooled. Its runs open, with our stricter verdict.
+    pooled = _failed_when_pooled(run.evidence)
+    if _unordered(stored.value.get("failed_criteria")) == _unordered(pooled):
+        recomputed |= {"status": _status(run.evidence, pooled), "failed_criteria": pooled}
+    for key, value in recomputed.items():
+        if _unordered(stored.value.get(key)) != _unordered(value):
+            raise stored.error("does not match the run's files, so one of them was changed", key)
+    return replace(
+        run, adapter_digest=invocation.adapter_digest, run_digest=digest_value(stored.value)
+    )
+
+
+def seal_run(evidence: Evidence, adapter: AdapterSpec, adapter_digest: str) -> EvalRun:
+    """Records who produced admitted evidence, and the verdict on it."""
+    run = _summarize(evidence)
+    invocation = Invocation(
+        adapter_digest=adapter_digest,
+        adapter_id=adapter.id,
+        adapter_version=adapter.version,
+        request_digest=evidence.request_digest,
+        exit_code=0,
+    ).model_dump()
+    evaluation = _evaluation(run, invocation)
+    write_new(run.folder / INVOCATION_FILE, to_json(invocation))
+    write_new(run.folder / EVALUATION_FILE, to_json(evaluation))
+    return replace(run, adapter_digest=adapter_digest, run_digest=digest_value(evaluation))
+
+
+def _summarize(evidence: Evidence) -> EvalRun:
+    request, manifest = evidence.request, evidence.manifest
+    cases = results.case_results(evidence, evidence.records)
+    scorecard = results.score_models(evidence, cases)
+    failed = _failed(evidence, {score.metric for score in scorecard if score.passed is False})
+    return EvalRun(
+        folder=evidence.folder,
+        suite_id=request.suite.id,
+        name=request.suite.name,
+        status=_status(evidence, failed),
+        failed_criteria=failed,
+        models=request.model_matrix,
+        trials=request.suite.trials,
+        scorecard=scorecard,
+        cases=cases,
+        flaky=results.flaky_cases(request, cases),
+        template=request.prompt.template,
+        adapter_id=manifest.harness_identifier,
+        adapter_version=manifest.harness_version,
+        started_at=manifest.timestamps.started_at,
+        source_revision=request.source_revision,
+        total_cost=manifest.total_cost,
+        cost_budget=request.suite.budgets.cost_budget,
+        digests=request.digests,
+        evidence=evidence,
+    )
+
+
+def _failed(evidence: Evidence, missed: set[str]) -> list[str]:
+    budget, cost = evidence.request.suite.budgets.cost_budget, evidence.manifest.total_cost
+    overspent = budget is not None and not results.meets(cost or 0, budget, "lower_is_better")
+    return sorted(missed) + (["cost_budget"] if overspent else [])
+
+
+def _failed_when_pooled(evidence: Evidence) -> list[str]:
+    request, means = evidence.request, evidence.pooled_means
+    missed = {
+        metric
+        for metric, threshold in request.suite.thresholds.items()
+        if not results.meets(means[metric], threshold, request.required_metrics[metric].direction)
+    }
+    return _failed(evidence, missed)
+
+
+def _status(evidence: Evidence, failed: list[str]) -> Status:
+    return "fail" if failed else "pass" if evidence.request.suite.thresholds else "not_evaluated"
+
+
+def _evaluation(run: EvalRun, invocation: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "artifact_digests": run.evidence.file_digests,
+        "request_digest": run.evidence.request_digest,
+        "invocation_digest": digest_value(invocation),
+        "status": run.status,
+        "execution_status": "completed",
+        "suite_id": run.suite_id,
+        "metrics": run.evidence.pooled_means,
+        "failed_criteria": run.failed_criteria,
+    }
+
+
+def _unordered(value: Any) -> Any:
+    return sorted(map(str, value)) if isinstance(value, list) else value

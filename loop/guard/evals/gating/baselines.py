@@ -1,0 +1,105 @@
+"""Named baselines. Each keeps its own copy of a passing run, and no name is ever reused."""
+
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from loop.errors import LoopError
+from loop.guard.evals.evidence.stored import (
+    EVALUATION_FILE,
+    INVOCATION_FILE,
+    EvalRun,
+    admit_run,
+    is_run_folder,
+)
+from loop.guard.evals.inputs.documents import read_document, to_json, write_new
+from loop.guard.evals.inputs.problems import shown_path
+from loop.guard.evals.inputs.project import Project
+from loop.guard.evals.inputs.request import REQUEST_FILE
+from loop.guard.evals.inputs.specs import Open
+
+BASELINES = Path("derived-index/baselines")
+
+
+class BaselineRecord(Open):
+    baseline_id: str
+    suite_id: str
+    run_digest: str
+    run_path: str
+    """Relative to the project. apastra writes an absolute path."""
+    created_at: str
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    run: EvalRun
+
+
+def set_baseline(run: EvalRun, name: str, project: Project) -> Path:
+    if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name):
+        raise LoopError(f"{name!r} cannot name a baseline: use letters, digits, '.', '_' and '-'")
+    _require_pass(run, "only a passing run can be a baseline")
+    baseline_id = _baseline_id(run.suite_id, name)
+    folder = project.root / BASELINES / baseline_id
+    path = folder.with_name(f"{baseline_id}.json")
+    if path.exists() or folder.exists():
+        raise LoopError(f"the baseline {baseline_id} exists and cannot change; choose a new name")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    evidence = run.evidence
+    files = {REQUEST_FILE, INVOCATION_FILE, EVALUATION_FILE, *evidence.file_digests}
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        copy = Path(scratch, "run")
+        for file in files.union(evidence.artifacts):
+            (copy / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(run.folder / file, copy / file)
+        copy.rename(folder)
+    record = BaselineRecord(
+        baseline_id=baseline_id,
+        suite_id=run.suite_id,
+        run_digest=run.run_digest,
+        run_path=(BASELINES / baseline_id).as_posix(),
+        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+    write_new(path, to_json(record.model_dump()))
+    return path
+
+
+def open_baseline(given: str, suite_id: str, project: Project) -> Baseline:
+    """By name, by the path of its record, or by the path of a run folder."""
+    folder, path = project.root / BASELINES, project.here / given
+    by_id = {record.stem: record for record in sorted(folder.glob("*.json"))}
+    record = by_id.get(_baseline_id(suite_id, given)) or by_id.get(given) or path
+    if record.is_file():
+        baseline = _open_record(record, project)
+    elif is_run_folder(path):
+        baseline = Baseline(path.resolve().name, admit_run(path))
+    else:
+        known = ", ".join(by_id) or "none"
+        raise LoopError(
+            f"{given} is neither a run folder nor a baseline of {suite_id} "
+            f"({shown_path(folder)} has {known}); set one with `loop baseline NAME RUN`"
+        )
+    _require_pass(baseline.run, "a baseline must be a passing run")
+    return baseline
+
+
+def _open_record(path: Path, project: Project) -> Baseline:
+    document = read_document(path)
+    record, copy = document.parse(BaselineRecord), path.with_suffix("")
+    run = admit_run(copy if copy.is_dir() else project.root / record.run_path)
+    if run.run_digest != record.run_digest:
+        raise document.error("the baseline's run has been replaced by another", "run_digest")
+    return Baseline(record.baseline_id, run)
+
+
+def _baseline_id(suite_id: str, name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", f"{suite_id}-{name}").lstrip(".-")
+
+
+def _require_pass(run: EvalRun, rule: str) -> None:
+    if run.status != "pass":
+        raise LoopError(f"{rule}, and the status of {shown_path(run.folder)} is {run.status}")

@@ -1,0 +1,133 @@
+"""A candidate against a baseline, under a policy, model by model and case by case."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+from statistics import fmean
+
+from loop.errors import LoopError
+from loop.guard.evals.evidence.changes import Change, Flip, RuleResult
+from loop.guard.evals.evidence.labels import LabelMetric
+from loop.guard.evals.evidence.results import CaseResult, Trial, graded_metrics, meets
+from loop.guard.evals.evidence.stored import EvalRun
+from loop.guard.evals.inputs.request import RunRequest
+from loop.guard.evals.inputs.specs import Direction, Policy, Rule
+from loop.metrics.comparison import compare
+from loop.metrics.intervals import paired_mean_interval
+
+Pairs = Sequence[tuple[CaseResult, CaseResult]]
+
+
+def pair_up(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> Pairs:
+    """Each case on each model that both have: in the baseline, then in the candidate."""
+    earlier = {(case.model, case.case_id): case for case in before}
+    return [(old, new) for new in after if (old := earlier.get((new.model, new.case_id)))]
+
+
+def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
+    """Over these pairs alone. `None` if none of them bears on the metric."""
+    if not (pairs := [pair for pair in pairs if metric in pair[1].means]):
+        return None
+    of_labels = run.evidence.label_metrics.get(metric)
+    if of_labels and not (of_labels.is_mean_of_marks or of_labels.is_weighted):
+        return _objective_change(of_labels, pairs)
+    case_ids = [case.case_id for case, _ in pairs]
+    weights = of_labels.weights(case_ids) if of_labels else [1.0] * len(pairs)
+    before, after = (
+        [case.means[metric] * weight for case, weight in zip(side, weights, strict=True)]
+        for side in zip(*pairs, strict=True)
+    )
+    differences = [new - old for old, new in zip(before, after, strict=True)]
+    return Change(
+        fmean(before), fmean(after), fmean(differences), paired_mean_interval(differences)
+    )
+
+
+def _objective_change(metric: LabelMetric, pairs: Pairs) -> Change:
+    """From the labels that were given, with a case's trials resampled together."""
+    objective, axis = metric.objective, metric.axis.name
+    trials = [
+        (after.case_id, old.labels[axis], new.labels[axis])
+        for before, after in pairs
+        for old, new in _matched(before.trials, after.trials)
+    ]
+    case_ids, old_answers, new_answers = zip(*trials, strict=True)
+    truth = [metric.truth[case_id] for case_id in case_ids]
+    change = compare(truth, old_answers, new_answers, objective, groups=case_ids)
+    return Change(
+        objective.score(truth, old_answers),
+        objective.score(truth, new_answers),
+        change.delta,
+        (change.low, change.high),
+    )
+
+
+def _matched(before: list[Trial], after: list[Trial]) -> Iterable[tuple[Trial, Trial]]:
+    """Runs that are only set side by side may differ in their number of trials."""
+    return zip(before, after, strict=True) if len(before) == len(after) else product(before, after)
+
+
+def strictest_policy(request: RunRequest, baseline: str) -> Policy:
+    rules = [
+        Rule(metric=metric, direction=definition.direction, severity="blocker", allowed_delta=0)
+        for metric, definition in request.required_metrics.items()
+    ]
+    return Policy(baseline=baseline, rules=rules)
+
+
+def check_rules(policy: Policy, request: RunRequest) -> None:
+    for rule in policy.rules:
+        definition = request.required_metrics.get(rule.metric)
+        if definition is None:
+            raise LoopError(
+                f"the policy has a rule on {rule.metric}, which the run did not measure"
+            )
+        if definition.direction != rule.direction:
+            raise LoopError(
+                f"the policy says {rule.direction} for {rule.metric}, "
+                f"but its evaluator says {definition.direction}"
+            )
+
+
+def apply_rules(policy: Policy, run: EvalRun, pairs: Pairs) -> list[RuleResult]:
+    """A rule on a label that none of the cases has is left out."""
+    by_model = {model: [pair for pair in pairs if pair[1].model == model] for model in run.models}
+    return [
+        _apply_rule(rule, model, change)
+        for model, own in by_model.items()
+        for rule in policy.rules
+        if (change := metric_change(run, rule.metric, own))
+    ]
+
+
+def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[Flip]:
+    """Those that got worse come first."""
+    graded = graded_metrics(run.evidence.request, [case for pair in pairs for case in pair])
+    directions = {rule.metric: rule.direction for rule in policy.rules if rule.metric in graded}
+    flips = [flip for before, after in pairs if (flip := _flip(before, after, directions))]
+    return sorted(flips, key=lambda flip: not flip.worse)
+
+
+def _apply_rule(rule: Rule, model: str, change: Change) -> RuleResult:
+    limits = [] if rule.floor is None else [rule.floor]
+    if rule.allowed_delta is not None:
+        sign = 1 if rule.direction == "higher_is_better" else -1
+        limits.append(change.before - sign * rule.allowed_delta)
+    passed = all(meets(change.after, limit, rule.direction) for limit in limits)
+    return RuleResult(model=model, change=change, passed=passed, **dict(rule))
+
+
+def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction]) -> Flip | None:
+    scores = {
+        metric: (before.means[metric], after.means[metric])
+        for metric in directions
+        if before.means.get(metric) != after.means.get(metric)
+    }
+    if not scores:
+        return None
+    worse = any(not meets(new, old, directions[metric]) for metric, (old, new) in scores.items())
+    outputs = next(
+        (old.output, new.output)
+        for old, new in zip(before.trials, after.trials, strict=True)
+        if any(old.scores[metric] != new.scores[metric] for metric in scores)
+    )
+    return Flip(after.model, after.case_id, worse, scores, *outputs, after.expected)

@@ -1,0 +1,223 @@
+"""What a reader is told about a run, a gate and a comparison."""
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, TypeVar
+
+from loop.guard.evals.checks.assertions import Sample, apply_assertion
+from loop.guard.evals.evidence.changes import Change, Flip, Regression, RuleResult
+from loop.guard.evals.evidence.results import WITHOUT_REPLY, CaseResult, MetricScore, misses
+from loop.guard.evals.evidence.stored import EvalRun
+from loop.guard.evals.gating.compare import ComparedModel
+from loop.guard.evals.inputs.problems import shown_path
+from loop.guard.evals.inputs.template import as_text
+from loop.guard.evals.reports.layout import EvalSummary, SummaryTable
+from loop.present.numbers import NOT_MEASURED, count, dollars
+
+ROWS_SHOWN = 20
+_EXCERPT_CHARS = 80
+
+Item = TypeVar("Item")
+
+
+def run_summary(run: EvalRun) -> EvalSummary:
+    scorecard = SummaryTable(
+        "Scorecard",
+        ("model", "metric", "mean", "95% interval", "threshold", "result"),
+        [_score_row(score) for score in run.scorecard],
+    )
+    details = _regression_tables(run.regression) if run.regression else [_missed_cases(run)]
+    flaky = _capped(
+        "Flaky cases",
+        ("model", "case", "scores by trial"),
+        run.flaky,
+        lambda case: (
+            case.model,
+            case.case_id,
+            "; ".join(f"{name} {' '.join(map(number, by))}" for name, by in case.scores.items()),
+        ),
+    )
+    return EvalSummary(
+        run.verdict, run.suite_id, _facts(run), [scorecard, *details, flaky, _cut_short(run)]
+    )
+
+
+def comparison_table(entries: Sequence[ComparedModel]) -> SummaryTable:
+    metrics = dict.fromkeys(metric for entry in entries for metric in entry.means)
+    rows = [["model", *(e.model for e in entries)], ["thresholds", *(e.status for e in entries)]]
+    for metric in metrics:
+        means = (number(e.means[metric]) if metric in e.means else NOT_MEASURED for e in entries)
+        changes = (_change_from_first(entry, metric) for entry in entries[1:])
+        rows += [[metric, *means], *([["change", "", *changes]] if entries[1:] else [])]
+    title = "Changes are from the first column, with 95% intervals paired by case."
+    return SummaryTable(title, ["run", *(entry.run for entry in entries)], rows)
+
+
+def _change_from_first(entry: ComparedModel, metric: str) -> str:
+    if entry.changes is None:
+        return "other cases or evaluators"
+    change = entry.changes.get(metric)
+    return f"{_signed_number(change.delta)} ({interval(change)})" if change else "no such case"
+
+
+def number(value: float) -> str:
+    """To four figures, since a metric may be a share, milliseconds or a fraction of a cent."""
+    return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def _signed_number(value: float) -> str:
+    return ("+" if value > 0 else "") + number(round(value, 12) + 0.0)
+
+
+def interval(change: Change) -> str:
+    return " to ".join(map(_signed_number, change.interval))
+
+
+def threshold(score: MetricScore) -> str:
+    return "" if score.threshold is None else _bound(score.direction, score.threshold)
+
+
+def limits(rule: RuleResult) -> str:
+    move = "drop" if rule.direction == "higher_is_better" else "rise"
+    floor = [] if rule.floor is None else [_bound(rule.direction, rule.floor)]
+    delta = [] if rule.allowed_delta is None else [f"{move} at most {rule.allowed_delta:g}"]
+    return ", ".join(floor + delta)
+
+
+def flip_scores(flip: Flip) -> str:
+    metrics_by_move: dict[str, list[str]] = {}
+    for metric, (old, new) in flip.scores.items():
+        metrics_by_move.setdefault(f"{number(old)} to {number(new)}", []).append(metric)
+    return "; ".join(f"{', '.join(metrics)} {move}" for move, metrics in metrics_by_move.items())
+
+
+def _bound(direction: str, limit: float) -> str:
+    return f"{'at least' if direction == 'higher_is_better' else 'at most'} {limit:g}"
+
+
+def _facts(run: EvalRun) -> list[str]:
+    cases = count(len(run.cases) // len(run.models), "case")
+    cost = dollars(run.total_cost)
+    budget = "" if run.cost_budget is None else f", budget {dollars(run.cost_budget)}"
+    over = ", over budget" if "cost_budget" in run.failed_criteria else ""
+    facts = [
+        f"Run: {shown_path(run.folder)}",
+        f"Adapter: {run.adapter_id} {run.adapter_version}",
+        f"{cases}, {count(run.trials, 'trial')} each; cost {cost}{budget}{over}",
+    ]
+    if run.status == "not_evaluated":
+        facts.append("The suite has no thresholds, so the run cannot pass.")
+    if regression := run.regression:
+        worse = sum(flip.worse for flip in regression.flips)
+        better = len(regression.flips) - worse
+        facts.append(
+            f"Baseline {regression.baseline}: {count(worse, 'case')} worse, {better:,} better"
+        )
+        if regression.only_in_run or regression.only_in_baseline:
+            facts.append(
+                "Compared on the cases that both share, which leaves out "
+                f"{len(regression.only_in_run):,} of this run's and "
+                f"{len(regression.only_in_baseline):,} of the baseline's"
+            )
+    return facts
+
+
+def _score_row(score: MetricScore) -> list[str]:
+    span = " to ".join(f"{end:.2f}" for end in score.interval or ())
+    result = {True: "pass", False: "FAIL", None: ""}[score.passed]
+    return [score.model, score.metric, number(score.mean), span, threshold(score), result]
+
+
+def _regression_tables(regression: Regression) -> list[SummaryTable]:
+    rules = SummaryTable(
+        "Rules",
+        ("model", "metric", "baseline", "now", "change", "95% paired interval", "rule", "result"),
+        [
+            (
+                rule.model,
+                rule.metric,
+                number(rule.change.before),
+                number(rule.change.after),
+                _signed_number(rule.change.delta),
+                interval(rule.change),
+                limits(rule),
+                "pass" if rule.passed else "FAIL" if rule.severity == "blocker" else "WARNING",
+            )
+            for rule in regression.rules
+        ],
+    )
+    header = ("model", "case", "scores", "expected", "output before", "output now")
+
+    def row(flip: Flip) -> Sequence[str]:
+        return (
+            flip.model,
+            flip.case_id,
+            flip_scores(flip),
+            _expected(flip.expected),
+            *map(_excerpt, (flip.before, flip.after)),
+        )
+
+    worse, better = ([f for f in regression.flips if f.worse is side] for side in (True, False))
+    return [
+        rules,
+        _capped("Cases that got worse", header, worse, row),
+        _capped("Cases that got better", header, better, row),
+    ]
+
+
+def _missed_cases(run: EvalRun) -> SummaryTable:
+    failed = [score for score in run.scorecard if score.passed is False]
+    missed = [(case, score) for score in failed for case in run.cases if misses(case, score)]
+    assertions = {case.case_id: case.assertions for case in run.evidence.request.cases}
+
+    def row(item: tuple[CaseResult, MetricScore]) -> Sequence[str]:
+        case, score = item
+        worst = min if score.direction == "higher_is_better" else max
+        output = worst(case.trials, key=lambda trial: trial.scores[score.metric]).output
+        checks = [
+            check.type
+            for check in assertions[case.case_id]
+            if apply_assertion(check.model_dump(exclude_unset=True), Sample(output)).passed is False
+        ]
+        mean = f"{score.metric} {number(case.means[score.metric])}"
+        what = ", ".join([mean, *checks])
+        return case.model, case.case_id, what, _expected(case.expected), _excerpt(output)
+
+    return _capped(
+        "Cases that missed a threshold",
+        ("model", "case", "failed", "expected", "output"),
+        missed,
+        row,
+    )
+
+
+def _cut_short(run: EvalRun) -> SummaryTable:
+    unfinished = [
+        (case.model, case.case_id, str(trial.number), trial.finish)
+        for case in run.cases
+        for trial in case.trials
+        if trial.finish in (*WITHOUT_REPLY, "refused", "truncated")
+    ]
+    return _capped(
+        "Trials without a whole reply", ("model", "case", "trial", "cause"), unfinished, list
+    )
+
+
+def _capped(
+    title: str, header: Sequence[str], items: Sequence[Item], row: Callable[[Item], Sequence[str]]
+) -> SummaryTable:
+    """A column that is empty in every row is left out."""
+    rows = [*map(row, items[:ROWS_SHOWN])]
+    used = [any(cells) for cells in zip(*rows, strict=True)]
+    header, *kept = ([*compress(cells, used)] for cells in (header, *rows))
+    return SummaryTable(title, header, kept, max(0, len(items) - ROWS_SHOWN))
+
+
+def _expected(outputs: dict[str, Any]) -> str:
+    if len(outputs) == 1:
+        return _excerpt(as_text(*outputs.values()))
+    return _excerpt(", ".join(f"{name}: {as_text(value)}" for name, value in outputs.items()))
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT_CHARS else text[:_EXCERPT_CHARS] + "…"

@@ -1,0 +1,61 @@
+"""Finds the package in a downloaded archive, in memory. Nothing is unpacked or run."""
+
+import gzip
+import io
+import json
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+from loop.errors import LoopError
+from loop.guard.pins.reading import MAX_BYTES
+
+# Neither library wraps all that a damaged archive makes it raise.
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error),
+    *(OSError, EOFError, RuntimeError, ValueError, OverflowError),
+)
+
+
+def package_in(archive: bytes, name: str) -> bytes:
+    """The first JSON file that is a package or points at one. npm's package.json is neither."""
+    members = _zip_members if archive.startswith(b"PK") else _tar_members
+    try:
+        found = next(filter(_is_package, members(archive, name)), None)
+    except _DAMAGE:
+        raise LoopError(f"{name} is not a whole .tar.gz or .zip archive") from None
+    if found is None:
+        raise LoopError(f"{name} holds no prompt package")
+    return found
+
+
+def _tar_members(archive: bytes, name: str) -> Iterator[bytes]:
+    unpacked = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(MAX_BYTES + 1)
+    _check_size(len(unpacked), name)
+    with tarfile.open(fileobj=io.BytesIO(unpacked), mode="r:") as tar:
+        for member in tar:
+            _check_size(member.size, name)
+            is_json = member.isfile() and member.name.endswith(".json")
+            if is_json and (file := tar.extractfile(member)):
+                yield file.read()
+
+
+def _zip_members(archive: bytes, name: str) -> Iterator[bytes]:
+    with zipfile.ZipFile(io.BytesIO(archive)) as wheel:
+        members = [member for member in wheel.infolist() if member.filename.endswith(".json")]
+        _check_size(sum(member.file_size for member in members), name)
+        yield from map(wheel.read, members)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_BYTES:
+        raise LoopError(f"{name} unpacks to more than the limit of {MAX_BYTES // 2**20} MiB")
+
+
+def _is_package(data: bytes) -> bool:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict) and ("specs" in value or "package_digest" in value)

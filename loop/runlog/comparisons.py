@@ -1,0 +1,163 @@
+"""The records of the two logs that ask "is b better than a?": a comparison and a settlement."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from loop.metrics.counts import Value
+from loop.runlog.records import (
+    FORMAT_VERSION,
+    AxisAnswers,
+    Budgets,
+    Price,
+    Row,
+    RunResumed,
+    SplitScore,
+    Usage,
+)
+from loop.runlog.setup import Record, ScoredSetup
+
+VariantId = Literal["a", "b"]
+VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")
+SideVerdict = Literal["improved", "worse", "not_worse", "no_detectable_change"]
+
+
+class Variant(Record):
+    """A prompt on a model."""
+
+    source: str
+    """Where the prompt came from: a file's name, or a log's and an iteration."""
+    prompt: str
+    prompt_is_message: bool = False
+    edition: int = FORMAT_VERSION
+    """The log format whose requests it is asked in."""
+    model: str
+    fingerprint: str | None = None
+    cache_name: str | None = None
+    model_note: str | None = None
+    price: Price | None = None
+
+
+class Comparison(ScoredSetup):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    timestamp: str
+    task: str | None = None
+    credit: str | None = None
+    notices: list[str] = []
+    a: Variant
+    b: Variant
+    margin: float | None = Field(default=None, gt=0)
+    """b is `not_worse` if the whole interval lies above minus this."""
+
+    @property
+    def sides(self) -> dict[VariantId, Variant]:
+        return {"a": self.a, "b": self.b}
+
+
+class Conclusion(Record):
+    """Of b against a."""
+
+    verdict: SideVerdict
+    delta: float
+    low: float
+    high: float
+    n: int
+    """The labelled rows that it rests on."""
+
+
+class Paid(Record):
+    usage: Usage = Usage()
+    cost: float | None = None
+    """In US dollars."""
+
+
+class ComparisonMetadata(Comparison, Budgets):
+    """The first record of `loop versus`."""
+
+    type: Literal["comparison_metadata"] = "comparison_metadata"
+    batch: bool = False
+    test_note: str | None = None
+    rows_hash: str
+    rows: list[Row] = Field(min_length=1)
+
+
+class VariantAnswers(Paid):
+    """One side's pass over the rows."""
+
+    type: Literal["side_answers"] = "side_answers"
+    side: VariantId
+    predictions: AxisAnswers
+    score: SplitScore
+    unanswered: dict[str, str] = {}
+    """The cause, by row id."""
+    notices: list[str] = []
+    cost_per_thousand: float | None = None
+    """What these answers were billed, per thousand rows, whenever that was and whoever paid."""
+    tokens_per_row: float | None = None
+
+
+class ComparisonSummary(Conclusion):
+    type: Literal["comparison_summary"] = "comparison_summary"
+
+
+class Pattern(Record):
+    """The rows of the pile that got these answers."""
+
+    a: Value | None
+    b: Value | None
+    judge: Value | None = None
+    rows: int = Field(ge=1, le=10**9)
+
+
+class SettlementMetadata(Comparison, Paid):
+    """The first record of `loop settle`: the question, and the answers on the whole pile."""
+
+    type: Literal["settlement_metadata"] = "settlement_metadata"
+    settles: str
+    """The name of the log whose verdict was open."""
+    settles_id: str
+    pile: str
+    pile_hash: str
+    judge: Variant | None = None
+    patterns: list[Pattern] = Field(min_length=1)
+    usual_labels: list[tuple[Value, Annotated[int, Field(ge=1, le=10**9)]]] = Field(min_length=1)
+    """How often each label is the truth in the log that is settled, the most common first."""
+    sheet_columns: list[str] = Field(min_length=1)
+    """What the pile and the sheets call the text columns."""
+
+
+class DrawnRow(Record):
+    id: str
+    text: str
+    fields: dict[str, str] = {}
+    pattern: int = Field(ge=0)
+    """Its place in `patterns`."""
+    group: int | None = Field(default=None, ge=0)
+    """A number that the rows of one group share."""
+
+
+class Sheet(Record):
+    """Rows that were drawn for a person to label. No row is in two sheets."""
+
+    type: Literal["sheet"] = "sheet"
+    timestamp: str
+    name: str
+    rows: list[DrawnRow] = Field(min_length=1)
+
+
+class InterimAnalysis(Conclusion):
+    """One reading of the labels so far. Each spends a share of the 5% chance of a false verdict."""
+
+    type: Literal["look"] = "look"
+    timestamp: str
+    labels: dict[str, Value]
+    """The person's, by row id: all that this look rests on."""
+    earlier_looks: int = Field(ge=0, le=10**6)
+    """At this question, in this log or in another beside it."""
+    alpha: float
+    judge_weight: float | None = None
+
+
+ComparisonRecord = ComparisonMetadata | VariantAnswers | RunResumed | ComparisonSummary
+SettlementRecord = SettlementMetadata | Sheet | InterimAnalysis

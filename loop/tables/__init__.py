@@ -1,0 +1,7 @@
+"""Reads CSV, TSV, JSON and xlsx into one shape: a header, and numbered rows of text."""
+
+from loop.tables.json_records import JsonCell
+from loop.tables.reading import read_table, stream_table
+from loop.tables.table import Line, Table, TableStream, column_key
+
+__all__ = ["JsonCell", "Line", "Table", "TableStream", "column_key", "read_table", "stream_table"]

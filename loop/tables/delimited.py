@@ -1,0 +1,123 @@
+"""CSV, TSV and their kin, including those whose quotation marks are only text."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from loop.tables.limits import MAX_ROW_CHARS
+from loop.tables.source import TableSource
+from loop.tables.table import Line
+
+_DELIMITERS = ",;\t|"
+# Splits nothing, so that the commas in a file of one column stay text.
+_ONE_COLUMN = "\0"
+_SAMPLE_CHARS = 2_000_000
+_SAMPLE_ROWS = 50
+_REMEMBERED_ROWS = 1000
+
+
+def delimited_lines(source: TableSource) -> Generator[Line]:
+    csv.field_size_limit(2**31 - 1)
+    with source.open() as file:
+        dialect = _dialect(source, file.read(_SAMPLE_CHARS))
+    with source.open() as file:
+        yield from _Reader(source, file, dialect).lines()
+
+
+def _dialect(source: TableSource, sample: str) -> dict[str, Any]:
+    def opening(delimiter: str) -> list[list[str]]:
+        reader = csv.reader(io.StringIO(sample, newline=None), delimiter=delimiter)
+        return list(islice(reader, _SAMPLE_ROWS))
+
+    def fit(delimiter: str) -> tuple[bool, int, int]:
+        rows = [cells for cells in opening(delimiter) if len(cells) > 1]
+        width, usual = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+        return any(source.has_expected_name(cells[:2000]) for cells in rows[:10]), usual, width
+
+    delimiter = max(_DELIMITERS, key=fit)
+    rows = opening(delimiter)
+    header = next((cells for cells in rows if source.has_expected_name(cells[:2000])), [])
+    if len(header) == 1 and not fit(delimiter)[0]:
+        delimiter = _ONE_COLUMN
+    # In a stream, a space after the delimiter is the cell's own unless the header has one too.
+    padded = not source.streamed or any(cell.startswith(" ") for cell in header[1:])
+    return {"delimiter": delimiter, "skipinitialspace": padded, "strict": True}
+
+
+class _Reader:
+    def __init__(self, source: TableSource, file: TextIO, dialect: dict[str, Any]) -> None:
+        self._source = source
+        self._file = file
+        self._dialect = dialect
+        self._delimiter: str = dialect["delimiter"]
+        # Many programs write these two kinds of file without any quoting.
+        self._may_be_unquoted = self._delimiter in ("\t", _ONE_COLUMN)
+        self._number = 1
+        self._row_lines: list[str] = []
+        self._row_chars = 0
+        self._seen_cells: set[tuple[int, str]] = set()
+
+    def lines(self) -> Iterator[Line]:
+        try:
+            for cells in csv.reader(self._file_lines(), **self._dialect):
+                if len(self._row_lines) > 1 and self._has_swallowed_rows(cells):
+                    raise csv.Error(f"it takes in the next {len(self._row_lines) - 1} rows")
+                if self._number < _REMEMBERED_ROWS:
+                    self._seen_cells.update(_short_cells(cells))
+                yield self._finish_row(cells)
+        except csv.Error as error:
+            if not self._may_be_unquoted:
+                cause = f"a quotation mark is unclosed or stray ({error})"
+                raise self._source.error(self._number, cause) from None
+            self._source.notice(
+                f"row {self._number} has a stray quotation mark, so from there on each line is "
+                "one row, and such marks are text"
+            )
+            for line in chain(self._row_lines, self._file_lines()):
+                yield self._finish_row(self._cells_of_one_line(line))
+
+    def _file_lines(self) -> Iterator[str]:
+        while line := self._file.readline(MAX_ROW_CHARS + 1):
+            self._row_lines.append(line)
+            self._row_chars += len(line)
+            if self._row_chars > MAX_ROW_CHARS:
+                raise self._source.row_too_long(self._number)
+            yield line
+
+    def _finish_row(self, cells: list[str]) -> Line:
+        self._row_lines, self._row_chars = [], 0
+        self._number += 1
+        return self._number - 1, cells
+
+    def _cells_of_one_line(self, line: str) -> list[str]:
+        with suppress(csv.Error):
+            return next(csv.reader([line], **self._dialect))
+        return self._split(line)
+
+    def _split(self, line: str) -> list[str]:
+        return line.rstrip("\r\n").split(self._delimiter)
+
+    def _has_swallowed_rows(self, cells: list[str]) -> bool:
+        """Two stray marks quote all that is between them, which is then a run of whole rows."""
+        inner = [self._split(line) for line in self._row_lines if line.strip()]
+        if len(cells) < 2 or any(len(row) != len(cells) for row in inner):
+            return False
+        if self._may_be_unquoted:
+            return True
+        # An honest text may have a comma on each line, but not a label after each comma.
+        own = _short_cells(cells)
+        familiar = sum(
+            any(cell in own or cell in self._seen_cells for cell in _short_cells(row))
+            for row in inner
+        )
+        if familiar == len(inner) == 2:
+            self._source.notice(f"row {self._number} may be two rows, joined by stray quotes")
+        return familiar > max(2, len(inner) / 2)
+
+
+def _short_cells(cells: list[str]) -> set[tuple[int, str]]:
+    return {(at, cell) for at, cell in enumerate(cells[:50]) if 0 < len(cell.strip()) < 60}

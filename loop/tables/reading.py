@@ -1,0 +1,131 @@
+"""Picks a file's reader, finds the header, and holds the rows to it and to the limits."""
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+
+from loop.errors import LoopError
+from loop.tables.delimited import delimited_lines
+from loop.tables.json_records import json_lines
+from loop.tables.limits import MAX_CELL_CHARS, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_CHARS
+from loop.tables.source import TableSource
+from loop.tables.table import Line, Table, TableStream, in_brackets
+from loop.tables.text_files import refuse_if_too_large, size_of
+from loop.tables.workbook import sheet_lines
+
+_READERS: dict[str, Callable[[TableSource], Generator[Line]]] = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_lines),
+    **dict.fromkeys((".xlsx", ".xlsm"), sheet_lines),
+}
+_UNREAD_FORMATS = (".xls", ".ods", ".numbers", ".parquet")
+_OPENING_ROWS = 50
+
+
+def read_table(
+    path: Path, expected: Sequence[str], encoding: str | None = None, sheet: str | None = None
+) -> Table:
+    """Every row, with its cells trimmed. `expected` holds names that the header may have."""
+    refuse_if_too_large(path)
+    with _opened(TableSource(path, expected, encoding, sheet, streamed=False)) as table:
+        return Table(path, table.header, list(table.rows), notices=table.notices)
+
+
+@contextmanager
+def stream_table(
+    path: Path, expected: Sequence[str], encoding: str | None = None, sheet: str | None = None
+) -> Iterator[TableStream]:
+    """The same rows one at a time, from a file of any length, with their cells as they are."""
+    with _opened(TableSource(path, expected, encoding, sheet, streamed=True)) as table:
+        yield table
+
+
+@contextmanager
+def _opened(source: TableSource) -> Iterator[TableStream]:
+    suffix = source.path.suffix.lower()
+    if suffix in _UNREAD_FORMATS:
+        raise LoopError(f"{source.path}: save it as CSV, TSV, JSON Lines or xlsx")
+    if size_of(source.path) is None:
+        raise LoopError(f"{source.path} is not a file, and a table is read more than once")
+    reader = _READERS.get(suffix, delimited_lines)
+    with closing(reader(source)) as lines:
+        filled = _filled_lines(source, lines)
+        opening = list(islice(filled, _OPENING_ROWS))
+        if len(opening) < 2:
+            raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
+        at = 0 if reader is json_lines else _header_position(source, [c for _, c in opening])
+        number, header = opening[at]
+        if at:
+            source.notice(f"the header is row {number}; the rows above it are a title")
+        rows = _rows_under(source, header, chain(opening[at + 1 :], filled))
+        if (first := next(rows, None)) is None:
+            raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
+        yield TableStream(
+            source.path, header[: _width(header)], chain([first], rows), notices=source.notices
+        )
+
+
+def _filled_lines(source: TableSource, lines: Iterable[Line]) -> Iterator[Line]:
+    rows = all_cells = all_chars = 0
+    for number, cells in lines:
+        text = "".join(cells)
+        if not text or text.isspace():
+            source.check_row_count(0, number)
+            continue
+        source.check_row_count(rows, number)  # The header is not counted.
+        if len(cells) > MAX_COLUMNS and "".join(cells[MAX_COLUMNS:]).strip():
+            raise source.error(number, f"over the limit of {MAX_COLUMNS:,} columns")
+        if len(text) > MAX_CELL_CHARS and max(map(len, cells)) > MAX_CELL_CHARS:
+            raise source.error(number, f"a cell is over {MAX_CELL_CHARS:,} characters")
+        rows, all_cells, all_chars = rows + 1, all_cells + len(cells), all_chars + len(text)
+        if source.streamed:
+            yield number, cells
+        elif all_cells > MAX_CELLS or all_chars > MAX_TABLE_CHARS:
+            limit = (
+                f"{MAX_CELLS:,} cells"
+                if all_cells > MAX_CELLS
+                else f"{MAX_TABLE_CHARS:,} characters"
+            )
+            raise source.error(number, f"the table is over the limit of {limit}")
+        else:
+            yield number, list(map(_tidy if "\r" in text else str.strip, cells))
+
+
+def _tidy(cell: str) -> str:
+    return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _header_position(source: TableSource, opening: list[list[str]]) -> int:
+    sizes = [sum(bool(cell.strip()) for cell in cells) for cells in opening]
+    usual = max(Counter(sizes).items(), key=lambda size: (size[0] > 1, size[1], size[0]))[0]
+    full = next(at for at, size in enumerate(sizes) if size >= usual)
+    named = [
+        at
+        for at, cells in enumerate(opening)
+        if sizes[at] >= min(2, usual) and source.has_expected_name(cells)
+    ]
+    # Far below the first full row, an expected name is only a cell that happens to hold it.
+    return named[0] if named and named[0] <= full + 5 else full
+
+
+def _width(header: list[str]) -> int:
+    return max(place for place, name in enumerate(header, 1) if name.strip())
+
+
+def _rows_under(source: TableSource, header: list[str], lines: Iterable[Line]) -> Iterator[Line]:
+    width = _width(header)
+    for number, cells in lines:
+        if len(cells) > width and not "".join(cells[width:]).strip():
+            del cells[width:]
+        if len(cells) != width:
+            raise source.error(
+                number,
+                f"{len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {width}. "
+                "Look for a missing cell, or for a separator or line break outside quotes",
+            )
+        # Files that were joined may each begin with a byte order mark.
+        if cells[0].lstrip("\ufeff") == header[0] and cells[1:] == header[1:width]:
+            source.notice(f"left out row {number}, which repeats the header")
+        else:
+            yield number, cells

@@ -1,0 +1,67 @@
+"""What every format's reader is given."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+from loop.errors import LoopError
+from loop.tables.limits import MAX_ROW_CHARS, MAX_ROW_NUMBER, MAX_ROWS
+from loop.tables.table import column_key
+from loop.tables.text_files import decoded, encoding_of, open_bytes
+
+_MOST_NOTICES = 20
+
+
+@dataclass(frozen=True)
+class TableSource:
+    path: Path
+    expected: Sequence[str]
+    """Names that the header may have, to tell it from a title above it."""
+    encoding: str | None
+    sheet: str | None
+    streamed: bool
+    """The rows are passed on as they are, and there may be any number of them."""
+    notices: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        with (
+            open_bytes(self.path) as file,
+            decoded(self.path, file, self._encoding, keep_line_ends=self.streamed) as text,
+        ):
+            yield text
+
+    def has_expected_name(self, cells: Sequence[str]) -> bool:
+        names = set(map(column_key, self.expected))
+        return any(column_key(cell[:200]) in names for cell in cells)
+
+    def notice(self, text: str) -> None:
+        if len(self.notices) < _MOST_NOTICES:
+            self.notices.append(f"{self.path.name}: {text}")
+        elif len(self.notices) == _MOST_NOTICES:
+            self.notices.append(f"{self.path.name}: further notices are not shown")
+
+    def error(self, row: int, cause: str) -> LoopError:
+        return LoopError(f"{self.path}, row {row}: {cause}")
+
+    def row_too_long(self, row: int) -> LoopError:
+        return self.error(row, f"over the limit of {MAX_ROW_CHARS:,} characters for a row")
+
+    def check_row_count(self, filled: int, with_empty: int) -> None:
+        if self.streamed:
+            return
+        if filled > MAX_ROWS:
+            raise LoopError(f"{self.path} is over the limit of {MAX_ROWS:,} rows")
+        if with_empty > MAX_ROW_NUMBER:
+            raise LoopError(
+                f"{self.path} is over the limit of {MAX_ROW_NUMBER:,} rows, empty ones included"
+            )
+
+    @cached_property
+    def _encoding(self) -> str:
+        remedy = "set `encoding` under [data] in task.toml, or give --encoding"
+        with open_bytes(self.path) as file:
+            return self.encoding or encoding_of(self.path, file, self.notices, remedy)

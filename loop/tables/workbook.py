@@ -1,0 +1,130 @@
+"""One sheet of an xlsx workbook. A few kilobytes of one can stand for gigabytes."""
+
+import warnings
+import zipfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import IO, Any
+
+from loop.errors import LoopError
+from loop.tables.limits import MAX_COLUMNS, MAX_ROW_CHARS, MAX_UNPACKED_BYTES
+from loop.tables.source import TableSource
+from loop.tables.table import Line
+from loop.tables.text_files import open_bytes
+
+_LAST_ROW = 2**20
+# A formatted cell in a far column brings every empty cell before it.
+_MOST_EMPTY_CELLS = 100_000_000
+# Real workbooks unpack to 5 to 20 times their size, and hold about one XML tag a byte.
+_MOST_BYTES_PER_BYTE, _ANY_WORKBOOK_BYTES = 100, 2**26
+_MOST_TAGS_PER_BYTE, _ANY_WORKBOOK_TAGS = 10, 500_000
+_TITLE_ROWS = 50
+
+
+def sheet_lines(source: TableSource) -> Generator[Line]:
+    import openpyxl
+
+    with open_bytes(source.path) as file:
+        try:
+            _refuse_if_oversized(source, file)
+            with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
+                book = openpyxl.load_workbook(
+                    file, read_only=True, data_only=True, keep_links=False
+                )
+            with closing(book):
+                yield from _lines(source, _choose_sheet(source, book.worksheets))
+        except LoopError:
+            raise
+        # openpyxl has no error of its own: damage shows as whatever the code next to it raises.
+        except Exception as error:
+            cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
+            raise LoopError(f"{source.path} is not a readable xlsx workbook ({cause})") from None
+
+
+def _refuse_if_oversized(source: TableSource, file: IO[bytes]) -> None:
+    """Counts in the raw XML, which is a hundred times as fast as parsing it."""
+    size = source.path.stat().st_size
+    with zipfile.ZipFile(file) as archive:
+        unpacked = sum(part.file_size for part in archive.infolist())
+        if unpacked > MAX_UNPACKED_BYTES:
+            raise LoopError(f"{source.path} unpacks to over {MAX_UNPACKED_BYTES // 2**20:,} MiB")
+        too_dense = LoopError(f"{source.path} unpacks to far more than a workbook of its size")
+        if unpacked > max(_ANY_WORKBOOK_BYTES, size * _MOST_BYTES_PER_BYTE):
+            raise too_dense
+        tags, rows_by_sheet = 0, dict[str, int]()
+        for name, block in _xml_blocks(archive):
+            tags += block.count(b"<")
+            if name.startswith("xl/worksheets/sheet"):
+                filled = block.count(b"</v></c></row>") + block.count(b"</is></c></row>")
+                rows_by_sheet[name] = rows_by_sheet.get(name, 0) + filled
+    source.check_row_count(min(rows_by_sheet.values(), default=0) - _TITLE_ROWS, 0)
+    if tags > max(_ANY_WORKBOOK_TAGS, size * _MOST_TAGS_PER_BYTE):
+        raise too_dense
+
+
+def _xml_blocks(archive: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:
+    for name in archive.namelist():
+        with archive.open(name) as part:
+            while block := part.read(2**22):
+                yield name, block
+
+
+def _choose_sheet(source: TableSource, pages: Sequence[Any]) -> Any:
+    by_name = {page.title: page for page in pages}
+    if source.sheet is not None:
+        if source.sheet not in by_name:
+            raise LoopError(
+                f"{source.path} has no sheet {source.sheet!r}; its sheets are {', '.join(by_name)}"
+            )
+        return by_name[source.sheet]
+    if not pages:
+        raise LoopError(f"{source.path} has no sheet of cells")
+    page = next((page for page in pages if page.sheet_state == "visible"), pages[0])
+    if len(pages) > 1:
+        others = ", ".join(repr(name) for name in list(by_name)[:10] if name != page.title)
+        source.notice(f"read the sheet {page.title!r}; `sheet` picks another, of {others}")
+    return page
+
+
+def _lines(source: TableSource, page: Any) -> Iterator[Line]:
+    page.reset_dimensions()  # The size that a sheet claims is often wrong.
+    width = far_cells = 0
+    for number, values in enumerate(page.iter_rows(values_only=True), 1):
+        if number > _LAST_ROW:
+            raise source.error(number, "past the last row of a sheet")
+        if not values:
+            continue
+        far_cells += max(0, len(values) - MAX_COLUMNS)
+        if far_cells > _MOST_EMPTY_CELLS:
+            raise source.error(
+                number, f"formatted cells are over the limit of {MAX_COLUMNS:,} columns"
+            )
+        filled = _without_empty_end(values)
+        if sum(len(value) for value in filled if isinstance(value, str)) > MAX_ROW_CHARS:
+            raise source.row_too_long(number)
+        if filled:
+            width = max(width, min(len(filled), MAX_COLUMNS))
+            yield number, [*map(_cell, filled), *[""] * (width - len(filled))]
+
+
+def _without_empty_end(values: tuple[object, ...]) -> tuple[object, ...]:
+    """Finds the end from the left, so that thousands of empty cells cost one count."""
+    left, end = len(values) - values.count(None), 0
+    while left:
+        left -= values[end] is not None
+        end += 1
+    return values[:end]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    text = str(value)
+    if "_x" not in text:
+        return text
+    from openpyxl.utils.escape import unescape
+
+    # Excel writes a control character as `_x000D_`, and may so write each half of an emoji.
+    return unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,7 +1,0 @@
-"""Reads CSV, TSV, JSON and xlsx into one shape: a header, and numbered rows of text."""
-
-from loop.task.tables.json_records import JsonCell
-from loop.task.tables.reading import read_table, stream_table
-from loop.task.tables.table import Line, Table, TableStream, column_key
-
-__all__ = ["JsonCell", "Line", "Table", "TableStream", "column_key", "read_table", "stream_table"]
