@@ -1,0 +1,235 @@
+"""What an output may replace, and that a file is whole or absent.
+
+An output replaces only an empty file, a copy of itself, or an earlier output of its own kind.
+It is written as a draft, synced, and renamed into place. Hooks import this, so it stays light.
+"""
+
+import errno
+import filecmp
+import os
+import shutil
+import socket
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from loop.errors import LoopError
+
+DRAFT_PREFIX = ".loop-draft-"
+_RECOGNIZED_BYTES = 2**25
+
+
+class OutputError(LoopError):
+    """An output was refused, or could not be written."""
+
+
+class OutputKind(NamedTuple):
+    name: str
+    """As a message says it, such as "a prompt package"."""
+    recognizes: Callable[[bytes], bool]
+    """Given a file's first 32 MiB. A `ValueError` or a `LoopError` counts as no."""
+
+
+# For a path that the program chose, such as a cache entry, and for a file that it means to edit.
+ANYTHING = OutputKind("any file", lambda _: True)
+
+
+def check_output(path: Path, *, replaces: OutputKind | None = None) -> None:
+    """Refuses now what `write_file` would refuse later. Call it before any work is paid for."""
+    with _reporting(path):
+        if not _is_stream(path):
+            _require_replaceable(path, replaces)
+            with scratch_folder(next(filter(Path.exists, _real(path).parents))):
+                pass
+
+
+def write_file(
+    path: Path, content: bytes | str, *, replaces: OutputKind | None = None, private: bool = False
+) -> None:
+    """Text is written as UTF-8, with its line ends as they are."""
+    with draft_file(path, replaces=replaces, private=private) as draft:
+        draft.write_bytes(_as_bytes(content))
+
+
+def write_files(
+    folder: Path, contents: Mapping[str, bytes | str], *, replaces: OutputKind | None = None
+) -> None:
+    """Writes a set of files, named relative to `folder`, as `draft_folder` does."""
+    with draft_folder(folder, replaces=replaces) as draft:
+        for name, content in contents.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(_as_bytes(content))
+
+
+@contextmanager
+def draft_file(
+    path: Path, *, replaces: OutputKind | None = None, private: bool = False
+) -> Iterator[Path]:
+    """Gives an empty file to stream into, which becomes `path` if the block ends well.
+
+    A file that is replaced keeps its permissions, and a link to it still points to it. A
+    `private` file is readable by its owner alone.
+    """
+    with _reporting(path):
+        if _is_stream(path):
+            yield path
+            return
+        target = _real(path)
+        _require_replaceable(path, ANYTHING)
+        with scratch_folder(target.parent) as scratch:
+            draft = scratch / target.name
+            draft.touch(0o600 if private else 0o666)
+            if target.is_file() and not private:
+                shutil.copymode(target, draft)
+            yield draft
+            _require_replaceable(path, replaces, draft)
+            _sync(draft)
+            draft.replace(target)
+            _sync_folder(target.parent)
+
+
+@contextmanager
+def draft_folder(
+    folder: Path, *, replaces: OutputKind | None = None, private: bool = False
+) -> Iterator[Path]:
+    """Gives an empty folder to fill, whose files are in `folder` if the block ends well.
+
+    A new folder appears in one step. Into one that exists, nothing moves until every file is
+    written and allowed. After a kill between two moves, writing the same set again completes it.
+    """
+    with _reporting(folder):
+        target = _real(folder)
+        if target.exists() and not target.is_dir():
+            raise OutputError(f"{folder} is a file, not a folder; choose another name")
+        with scratch_folder(target if target.exists() else target.parent) as scratch:
+            draft = scratch / "folder"
+            draft.mkdir(0o700 if private else 0o777)
+            yield draft
+            files = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
+            for name in files:
+                _require_replaceable(folder / name, replaces, draft / name)
+            if target.exists():
+                for name in files:
+                    move_file(draft / name, folder / name)
+            else:
+                for name in files:
+                    _sync(draft / name)
+                draft.rename(target)
+                _sync_folder(target.parent)
+
+
+def move_file(draft: Path, path: Path) -> None:
+    """Puts a finished draft in the place of whatever is at `path`, on any file system."""
+    with _reporting(path):
+        target = _real(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _sync(draft)
+        if target.is_file():
+            shutil.copymode(target, draft)
+        try:
+            draft.replace(target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with draft_file(path, replaces=ANYTHING) as copy:
+                shutil.copyfile(draft, copy)
+        _sync_folder(target.parent)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder for drafts, which Git ignores and the end of the block removes.
+
+    One that a killed process left is removed by the next write in `parent`. Choose a parent
+    outside any folder that is published.
+    """
+    parent.mkdir(parents=True, exist_ok=True)
+    remove_stale_drafts(parent)
+    hidden = parent / f"{_this_machine()}{os.getpid()}-{os.urandom(4).hex()}"
+    hidden.mkdir()
+    try:
+        (hidden / ".gitignore").write_bytes(b"*\n")
+        (hidden / "drafts").mkdir()
+        yield hidden / "drafts"
+    finally:
+        _remove_drafts(hidden)
+
+
+def remove_stale_drafts(parent: Path) -> None:
+    """Removes what killed processes left directly in `parent`."""
+    for hidden in parent.glob(f"{_this_machine()}*"):
+        owner = hidden.name.split("-")[-2]
+        if owner.isdecimal() and int(owner) != os.getpid():
+            from psutil import pid_exists
+
+            if not pid_exists(int(owner)):
+                _remove_drafts(hidden)
+
+
+def _remove_drafts(hidden: Path) -> None:
+    # The drafts go first, so that none outlives the file that hides it from Git.
+    shutil.rmtree(hidden / "drafts", ignore_errors=True)
+    shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _this_machine() -> str:
+    """Starts a draft's name, since a process id means nothing to another host on a shared disk."""
+    return f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
+
+
+def _require_replaceable(path: Path, kind: OutputKind | None, draft: Path | None = None) -> None:
+    try:
+        size = path.stat().st_size
+    except FileNotFoundError:
+        return
+    if path.is_dir():
+        raise OutputError(f"{path} is a folder; name a file")
+    if not os.access(path, os.W_OK):
+        raise OutputError(f"cannot write {path}: it is read-only")
+    if kind is ANYTHING or size == 0 or (draft and filecmp.cmp(draft, path, shallow=False)):
+        return
+    if kind is None:
+        raise OutputError(f"{path} already exists; choose another name, or delete it")
+    with path.open("rb") as file, suppress(ValueError, RecursionError, LoopError):
+        if kind.recognizes(file.read(_RECOGNIZED_BYTES)):
+            return
+    raise OutputError(f"{path} already exists and is not {kind.name}; choose another name")
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe is written to, never replaced. So is a file behind /dev/stdout."""
+    is_descriptor = path.as_posix().startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
+    return is_descriptor or path.is_char_device() or path.is_fifo()
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _as_bytes(content: bytes | str) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def _sync(file: Path) -> None:
+    with file.open("r+b") as opened:
+        os.fsync(opened.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    """Where the system allows it, which Windows does not."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror or error}") from None
