@@ -12,7 +12,7 @@ from site_builder.pages.index import index_page, unreadable_listing
 from site_builder.pages.page import FEATURED, INDEX, Listing, Page, log_path, page_path
 from site_builder.pages.rendering import Renderer
 from site_builder.pages.writeup import with_writeup, writeup_files
-from site_builder.privacy.vouching import unvouched_in_general
+from site_builder.privacy.review import general_review
 from site_builder.publishing import Changes, Publication
 from site_builder.settings import BuiltSite, SiteSettings
 from site_builder.sources import find_sources
@@ -116,7 +116,7 @@ def _result(
                 "delete it to have it built"
             )
     names = [*([FEATURED] if featured else []), INDEX, *map(page_path, reading.pages)]
-    unvouched = unvouched_in_general(settings.privacy, settings.writeup is not None)
+    needs_review = general_review(settings.privacy, settings.writeup is not None)
     return BuiltSite(
         pages=[settings.out / name for name in names if name not in changes.blocked],
         featured=featured,
@@ -124,7 +124,7 @@ def _result(
         no_rows=settings.privacy.hides_rows,
         no_prompts=settings.privacy.hides_prompts,
         published_rows=sum(page.published_rows for page in pages),
-        unvouched=unvouched + [doubt for page in pages for doubt in page.unvouched],
+        unvouched=needs_review + [doubt for page in pages for doubt in page.needs_review],
         warnings=warnings,
         errors=errors,
     )

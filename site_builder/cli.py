@@ -5,7 +5,6 @@ import json
 import sys
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -63,6 +62,8 @@ Writeup = Annotated[
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"loop-site {version('loop-replay')}")
         raise typer.Exit
 
@@ -136,7 +137,7 @@ def serve(
         writeup=writeup,
     )
     with serving(out, port) as address, suppress(KeyboardInterrupt):
-        for _ in changes([*sources, *filter(None, [featured])], writeup):
+        for _ in changes([*sources, *filter(None, [featured, writeup])]):
             try:
                 _show(rebuild())
             except (LoopError, OSError) as error:

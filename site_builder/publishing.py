@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,8 +17,6 @@ MANIFEST = ".loop-site.json"
 PRIVACY_FILE = ".loop-site-privacy"
 PAGES_FOLDER = "projects"
 _GENERATOR = b'<meta name="generator" content="loop-replay">'
-# How the pages of the first release, which kept no record, say that they are private.
-_RELEASED_PRIVATE_PAGE = re.compile(rb"<li>Every (row|case)&#39;s [^<]*, as private\.</li>")
 # Path -> the digests that a build may have left there. Two, if one was cut short.
 _Manifest = dict[str, list[str]]
 
@@ -38,18 +35,17 @@ class Changes:
 def recorded_privacy(out: Path) -> Privacy:
     """What the site was last built with."""
     record = out / PRIVACY_FILE
-    if record.exists():
-        label = record.read_text(encoding="utf-8-sig", errors="replace").strip()
-        return next((level for level in Privacy if level.label == label), max(Privacy))
-    pages = (out / PAGES_FOLDER).rglob("*.html")
-    return max((_privacy_of(page.read_bytes()) for page in pages), default=Privacy.PUBLIC)
+    if not record.exists():
+        return Privacy.PUBLIC
+    label = record.read_bytes().strip()
+    return next((level for level in Privacy if level.label.encode() == label), max(Privacy))
 
 
 def _privacy_of(page: bytes) -> Privacy:
     for level in Privacy:
         if f'<meta name="loop-site-privacy" content="{level.label}">'.encode() in page:
             return level
-    return Privacy.NO_ROWS if _RELEASED_PRIVATE_PAGE.search(page) else Privacy.PUBLIC
+    return Privacy.PUBLIC
 
 
 def _is_page_of_a_source(content: bytes) -> bool:

@@ -1,19 +1,20 @@
 """A preview server on loopback, and a watch for sources that change."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from watchfiles import watch
+
 from loop.errors import LoopError
-from site_builder.sources import find_sources
 
 HOST = "127.0.0.1"
-_POLL_SECONDS = 0.5
+_WATCHING: dict[str, Any] = {"recursive": False, "yield_on_timeout": True, "rust_timeout": 200}
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -47,21 +48,19 @@ def serving(folder: Path, port: int) -> Iterator[str]:
             server.shutdown()
 
 
-def changes(sources: Sequence[Path], writeup: Path | None) -> Iterator[None]:
-    """Yields at once, and then whenever a source or a write-up appears, changes or goes."""
-    seen = None
-    while True:
-        if (state := _state(sources, writeup)) != seen:
-            seen = state
-            yield
-        time.sleep(_POLL_SECONDS)
+def changes(paths: Sequence[Path]) -> Iterator[None]:
+    """Yields at once, and then whenever one of these files or folders appears, changes or goes."""
+    wanted = [path.resolve() for path in paths]
 
+    def matters(_: object, name: str) -> bool:
+        return any(Path(name).is_relative_to(path) or path.is_relative_to(name) for path in wanted)
 
-def _state(sources: Sequence[Path], writeup: Path | None) -> list[tuple[Path, int, int]]:
-    try:
-        writeups = [writeup, *sorted(writeup.glob("*.md"))] if writeup else []
-        paths = [*find_sources(sources).values(), *writeups]
-        found = [(path, path.stat()) for path in paths if path.exists()]
-    except OSError:
-        return []
-    return [(path, status.st_size, status.st_mtime_ns) for path, status in found]
+    def folders() -> set[Path]:
+        return {next(filter(Path.is_dir, [path, *path.parents])) for path in wanted}
+
+    while watched := folders():
+        events = watch(*watched, watch_filter=matters, **_WATCHING)
+        # The first answer, even an empty one, shows that nothing can be missed from here on.
+        next(events)
+        yield
+        yield from (None for found in takewhile(lambda _: folders() == watched, events) if found)

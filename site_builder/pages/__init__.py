@@ -5,7 +5,7 @@ from pathlib import Path
 from loop.guard.evals.reports.page import is_run_folder
 from loop.runlog.lines import log_kind
 from site_builder.pages.comparison.settlement import settlement_page
-from site_builder.pages.comparison.versus import comparison_page
+from site_builder.pages.comparison.versus import versus_page
 from site_builder.pages.eval import eval_page
 from site_builder.pages.page import Page
 from site_builder.pages.run.page import run_page
@@ -14,7 +14,7 @@ from site_builder.privacy.levels import Privacy
 _READERS = {
     "eval": eval_page,
     "run": run_page,
-    "comparison": comparison_page,
+    "comparison": versus_page,
     "settlement": settlement_page,
 }
 

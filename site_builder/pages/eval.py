@@ -19,7 +19,7 @@ from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.page import Listing, Page, shortened
 from site_builder.privacy.evals import EvalWords
 from site_builder.privacy.levels import Privacy
-from site_builder.privacy.vouching import unvouched_words
+from site_builder.privacy.review import words_to_review
 
 _MOST_CASES, _MOST_FLIPS, _MOST_TRIALS = 1000, 200, 5
 
@@ -70,7 +70,7 @@ def eval_page(name: str, path: Path, privacy: Privacy) -> Page:
         _view(run, words, facts, privacy),
         scripts=("search", "prompts", "cases"),
         published_rows=0 if privacy.hides_rows else cases,
-        unvouched=unvouched_words(name, words.scrubber),
+        needs_review=words_to_review(name, words.scrubber),
     )
 
 

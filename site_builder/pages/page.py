@@ -94,5 +94,5 @@ class Page:
     writeup: Markup | None = None
     """The publisher's own."""
     published_rows: int = 0
-    unvouched: list[str] = field(default_factory=list)
+    needs_review: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import markdown
 import nh3
-from bs4 import UnicodeDammit
 from markupsafe import Markup, escape
 
 from loop.errors import LoopError
+from loop.tables.text_files import read_text
 from site_builder.pages.page import Page
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
@@ -40,12 +40,9 @@ def writeup_files(
 
 
 def with_writeup(page: Page, path: Path) -> Page:
+    source = read_text(path)
     try:
-        source = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-        writeup = render_markdown(source.unicode_markup or "", page.placeholders or {})
-        return replace(page, writeup=writeup)
-    except OSError as error:
-        raise LoopError(f"cannot read {path}: {error.strerror}") from None
+        return replace(page, writeup=render_markdown(source, page.placeholders or {}))
     except LoopError as error:
         raise LoopError(f"{path}: {error}") from None
 

@@ -45,9 +45,9 @@ def story(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def questions(tmp_path_factory):
+def comparisons(tmp_path_factory):
     """A comparison, and its settlement after two looks at 20 and 30 of the sheet's 40 rows."""
-    folder = tmp_path_factory.mktemp("questions")
+    folder = tmp_path_factory.mktemp("comparisons")
     held_out, pile = (
         [row | {"text": f"{row['text']} Quillfeather"} for row in ticket_rows(size, prefix)]
         for size, prefix in ((48, "h"), (200, "p"))

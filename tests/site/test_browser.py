@@ -215,11 +215,11 @@ def test_text_from_a_log_stays_text_and_fits_a_phone(tmp_path, build, visit):
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
 def test_no_accessibility_violation_and_nothing_cut_off(
-    story, questions, build, visit, scheme, width
+    story, comparisons, build, visit, scheme, width
 ):
     if not AXE.exists():
         pytest.skip("axe-core is not installed; run `npm install --no-package-lock`")
-    _, index, *others = build(EVAL_RUN, questions.comparison, questions.settlement).pages
+    _, index, *others = build(EVAL_RUN, comparisons.comparison, comparisons.settlement).pages
     for path in (story, index, *others):
         page = visit(path, width=width, color_scheme=scheme)
         page.evaluate(OPEN_ALL)

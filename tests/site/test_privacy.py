@@ -11,7 +11,6 @@ from loop.runlog.reader import read_log
 from site_builder.privacy.levels import Privacy
 from site_builder.privacy.runs import ALLOWED, PrivateRun
 from site_builder.privacy.scrubber import Scrubber
-from site_builder.publishing import PRIVACY_FILE
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
 from tests.site.runs import branching_run, everything_in, text_of
 
@@ -71,14 +70,13 @@ def test_an_eval_page_hides_addresses_in_ids_and_in_the_prompt(tmp_path, build, 
     assert "example.com" not in private and "Elm" not in private
 
 
-def test_a_private_site_stays_private_until_the_user_says_otherwise(tmp_path, runs, build):
+def test_a_private_site_stays_private_until_the_user_says_otherwise(runs, build):
     def privacy(**options):
         site = build(runs, **options)
         return site.no_rows, site.no_prompts
 
     assert privacy(no_prompts=True) == privacy() == privacy(no_rows=True) == (True, True)
     assert privacy(no_prompts=False) == (True, False)
-    (tmp_path / "public" / PRIVACY_FILE).unlink()
     assert privacy() == (True, False)
     assert privacy(no_rows=False) == privacy() == (False, False)
     with pytest.raises(LoopError, match="--rows"):

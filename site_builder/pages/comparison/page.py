@@ -16,8 +16,8 @@ from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.integrity import ALTERED, log_warnings
 from site_builder.pages.page import Claim, Listing, Page, shortened
 from site_builder.pages.payloads import Payloads
+from site_builder.privacy.comparisons import ComparisonWords
 from site_builder.privacy.levels import Privacy
-from site_builder.privacy.questions import QuestionWords
 
 _MOST_ROWS = 1000
 
@@ -37,7 +37,7 @@ class ComparisonDetails:
 
     template: str
     about: str
-    """The question, in a line."""
+    """What is compared, in a line."""
     view: Any
     texts: Sequence[str]
     """Of every row in the log."""
@@ -56,10 +56,10 @@ class RowView:
 
 
 @dataclass(frozen=True)
-class QuestionView:
+class ComparisonView:
     about: str
     own: Any
-    """The `view` of its particulars."""
+    """The `view` of its details."""
     objective: str
     change: PairedChange | None
     """`None` until there is a verdict, and for a log that fails verify."""
@@ -67,7 +67,7 @@ class QuestionView:
     scale: Scale
     cost: str
     notes: list[str]
-    sides: dict[str, str]
+    variants: dict[str, str]
     provenance: dict[str, str]
     prompts: dict[str, str] | None
     diff: Diff | None
@@ -78,7 +78,7 @@ class QuestionView:
     left_out: list[str]
 
 
-def question_page(
+def comparison_page(
     name: str,
     log: ComparisonLog | SettlementLog,
     result: Decision,
@@ -86,7 +86,7 @@ def question_page(
     privacy: Privacy,
 ) -> Page:
     metadata, payloads = log.metadata, Payloads()
-    words = QuestionWords(own.texts, metadata.open_primary_axis().labels, privacy)
+    words = ComparisonWords(own.texts, metadata.open_primary_axis().labels, privacy)
     if not privacy.hides_rows:
         payloads.add_log(log)
     view = _view(log, result, own, words, payloads)
@@ -99,7 +99,7 @@ def question_page(
         timestamp=metadata.timestamp,
     )
     if result.verification.ok:
-        status, facts = result.verdict or "unfinished", view.sides | {"Cost": view.cost}
+        status, facts = result.verdict or "unfinished", view.variants | {"Cost": view.cost}
         listing = replace(listing, status=status, headline=result.headline, facts=facts)
     claim = Claim(
         is_real=True,
@@ -125,17 +125,17 @@ def _view(
     log: ComparisonLog | SettlementLog,
     result: Decision,
     own: ComparisonDetails,
-    words: QuestionWords,
+    words: ComparisonWords,
     payloads: Payloads,
-) -> QuestionView:
+) -> ComparisonView:
     metadata, change = log.metadata, None
     if result.verification.ok and result.delta is not None and result.interval:
         change = PairedChange(result.delta, *result.interval, 0)
-    sides = {side.upper(): variant for side, variant in metadata.sides.items()}
-    prompts = words.if_public({side: variant.prompt for side, variant in sides.items()})
+    variants = {name.upper(): variant for name, variant in metadata.sides.items()}
+    prompts = words.if_public({name: variant.prompt for name, variant in variants.items()})
     rows = words.if_public(_differing(own.rows)) or []
     notes = own.notes | {"Data": metadata.credit}
-    notes |= {f"Model {side}": variant.model_note for side, variant in sides.items()}
+    notes |= {f"Model {name}": variant.model_note for name, variant in variants.items()}
     if metadata.a.model_note == metadata.b.model_note:
         notes |= {"Model A": None, "Model B": None, "Model": metadata.a.model_note}
     left_out = list(payloads.left_out)
@@ -143,7 +143,7 @@ def _view(
         left_out.append(f"In the list of rows, all but the worst {_MOST_ROWS:,}.")
     if words.is_private:
         left_out.append("Every row, the prompts, the notices and the log: private.")
-    return QuestionView(
+    return ComparisonView(
         about=words.note(own.about),
         own=own.view,
         objective=metadata.open_objective().title,
@@ -152,7 +152,7 @@ def _view(
         scale=scale_around_zero([*(result.interval or ()), -(metadata.margin or 0)]),
         cost=f"{count(result.tokens, 'token')}, {dollars(result.cost)}",
         notes=[*map(words.note, result.notes)] if result.verification.ok else [],
-        sides={side: words.note(f"{x.source} on {x.model}") for side, x in sides.items()},
+        variants={name: words.note(f"{x.source} on {x.model}") for name, x in variants.items()},
         provenance={title: words.note(note) for title, note in notes.items() if note},
         prompts=prompts,
         diff=prompt_diff(*prompts.values()) if prompts else None,

@@ -7,7 +7,7 @@ from loop.present.decision import percent
 from loop.present.numbers import count, signed, span
 from loop.present.settlement import settle_result, strata_table
 from loop.runlog.question_reader import SettlementLog, read_settlement
-from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, question_page
+from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, comparison_page
 from site_builder.pages.page import Page
 from site_builder.privacy.levels import Privacy
 
@@ -24,19 +24,19 @@ class SettlementView:
 def settlement_page(name: str, path: Path, privacy: Privacy) -> Page:
     log = read_settlement(path)
     result = settle_result(log)
-    particulars = ComparisonDetails(
-        template="question/settlement.html",
+    details = ComparisonDetails(
+        template="comparison/settlement.html",
         about=f"Settling {log.metadata.settles} on {count(result.pile_rows, 'new row')}",
         view=SettlementView(result.n, result.pile_rows, strata_table(result), _looks(log)),
         texts=[row.text for row in log.drawn.values()],
         rows=_judged_rows(log),
         notes={},
     )
-    return question_page(name, log, result, particulars, privacy)
+    return comparison_page(name, log, result, details, privacy)
 
 
 def _looks(log: SettlementLog) -> list[list[str]]:
-    return [["InterimAnalysis", "Labels", "Change", "Interval", "Confidence", "Verdict"]] + [
+    return [["Look", "Labels", "Change", "Interval", "Confidence", "Verdict"]] + [
         [
             f"Look {look.earlier_looks + 1}",
             f"{look.n:,}",

@@ -8,38 +8,38 @@ from loop.analysis.versus import both_sides
 from loop.present.numbers import count
 from loop.present.versus import flips_sentence, side_table, versus_result
 from loop.runlog.question_reader import ComparisonLog, read_comparison
-from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, question_page
+from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, comparison_page
 from site_builder.pages.page import Page
 from site_builder.privacy.levels import Privacy
 
 
 @dataclass(frozen=True)
-class ComparisonView:
+class VersusView:
     scores: tuple[float | None, float | None]
     table: list[list[str]]
     flips: str | None
     labels: dict[str, LabelResult]
 
 
-def comparison_page(name: str, path: Path, privacy: Privacy) -> Page:
+def versus_page(name: str, path: Path, privacy: Privacy) -> Page:
     log = read_comparison(path)
     metadata, result = log.metadata, versus_result(log)
-    view = ComparisonView(
+    view = VersusView(
         scores=(result.a.score, result.b.score),
         table=side_table(result, metadata.open_objective().title),
         flips=flips_sentence(result.fixed or 0, result.broken or 0) if result.verdict else None,
         labels=result.labels,
     )
     compared = "prompts" if metadata.a.model == metadata.b.model else "models"
-    particulars = ComparisonDetails(
-        template="question/comparison.html",
+    details = ComparisonDetails(
+        template="comparison/versus.html",
         about=f"Two {compared} on the same {count(len(metadata.rows), 'row')}",
         view=view,
         texts=[row.text for row in metadata.rows],
         rows=_judged_rows(log) if result.verdict else [],
         notes={"Labels": metadata.test_note or "labeller not stated"},
     )
-    return question_page(name, log, result, particulars, privacy)
+    return comparison_page(name, log, result, details, privacy)
 
 
 def _judged_rows(log: ComparisonLog) -> list[JudgedRow]:

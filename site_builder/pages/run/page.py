@@ -13,8 +13,8 @@ from site_builder.pages.run.scores import Scores
 from site_builder.pages.run.story import placeholders
 from site_builder.pages.run.view import RunView
 from site_builder.privacy.levels import Privacy
+from site_builder.privacy.review import words_to_review
 from site_builder.privacy.runs import PrivateRun
-from site_builder.privacy.vouching import unvouched_words
 
 _SCRIPTS = ("search", "player", "prompts", "compare", "rows", "charts")
 
@@ -25,10 +25,10 @@ def run_page(name: str, path: Path, privacy: Privacy) -> Page:
     if privacy.hides_rows:
         private, verification = PrivateRun(log, privacy), verify(log)
         view = RunView(Scores(private.log), private.report(verification), privacy, lengths)
-        unvouched = unvouched_words(name, private.scrubber)
+        needs_review = words_to_review(name, private.scrubber)
     else:
         view = RunView(Scores(log), report(log), privacy, lengths)
-        verification, unvouched = view.verification, []
+        verification, needs_review = view.verification, []
     listing = _listing(name, view)
     return Page(
         listing,
@@ -40,7 +40,7 @@ def run_page(name: str, path: Path, privacy: Privacy) -> Page:
         claim=_claim(listing, view) if verification.ok else None,
         placeholders=placeholders(view.scores, view.report, listing.headline),
         published_rows=0 if privacy.hides_rows else _rows_with_text(log),
-        unvouched=unvouched,
+        needs_review=needs_review,
         warnings=log_warnings(log, verification),
     )
 

@@ -8,8 +8,8 @@ import loop
 from tests.site.runs import everything_in, text_of
 
 
-def test_a_comparison_shows_its_verdict_diff_rows_and_commands(questions, build):
-    site, result = build(questions.comparison), loop.report(questions.comparison)
+def test_a_comparison_shows_its_verdict_diff_rows_and_commands(comparisons, build):
+    site, result = build(comparisons.comparison), loop.report(comparisons.comparison)
     page = site.pages[0]
     assert (site.featured, site.warnings) == ("v", [])
     assert result.headline == " ".join(text_of(page, "h1").split())
@@ -21,26 +21,26 @@ def test_a_comparison_shows_its_verdict_diff_rows_and_commands(questions, build)
     assert "loop rerun v.jsonl" in text_of(page, "#check")
 
 
-def test_a_settlement_lists_every_look_and_no_row_that_awaits_its_label(questions, build):
-    page = build(questions.settlement).pages[0]
+def test_a_settlement_lists_every_look_and_no_row_that_awaits_its_label(comparisons, build):
+    page = build(comparisons.settlement).pages[0]
     assert "from 30 labels" in text_of(page, "h1")
     cells = text_of(page, "#method tbody :is(th, td)")
     assert "Look 1 20" in cells and "Look 2 30" in cells
-    with questions.sheet.open(encoding="utf-8-sig") as file:
+    with comparisons.sheet.open(encoding="utf-8-sig") as file:
         texts = [row["text"] for row in csv.DictReader(file)]
     listed = text_of(page, "#rows")
     assert any(text in listed for text in texts[:30])
     assert not any(text in listed for text in texts[30:])
 
 
-def test_a_run_is_featured_before_a_newer_comparison(questions, runs, build):
-    site = build(runs, questions.comparison, questions.settlement)
+def test_a_run_is_featured_before_a_newer_comparison(comparisons, runs, build):
+    site = build(runs, comparisons.comparison, comparisons.settlement)
     assert site.featured == "real"
     assert "Comparisons" in text_of(site.pages[1])
 
 
-def test_a_private_site_has_no_row_and_no_prompt_of_either(questions, build, tmp_path):
-    sources = questions.comparison, questions.settlement
+def test_a_private_site_has_no_row_and_no_prompt_of_either(comparisons, build, tmp_path):
+    sources = comparisons.comparison, comparisons.settlement
     secrets = "Quillfeather", "refund"
     build(*sources)
     assert all(secret in everything_in(tmp_path / "public") for secret in secrets)
@@ -50,8 +50,8 @@ def test_a_private_site_has_no_row_and_no_prompt_of_either(questions, build, tmp
 
 
 @pytest.mark.parametrize("kind", ["comparison", "settlement"])
-def test_an_altered_or_unfinished_log_gives_no_verdict(questions, build, tmp_path, kind):
-    whole = getattr(questions, kind).read_text()
+def test_an_altered_or_unfinished_log_gives_no_verdict(comparisons, build, tmp_path, kind):
+    whole = getattr(comparisons, kind).read_text()
     (altered := tmp_path / "altered.jsonl").write_text(whole.replace('"improved"', '"worse"'))
     (cut := tmp_path / "cut.jsonl").write_text("".join(whole.splitlines(True)[:2]))
     site = build(altered, cut)

@@ -6,7 +6,7 @@ from site_builder.privacy.scrubber import Scrubber
 _WORDS_LISTED = 30
 
 
-def unvouched_in_general(privacy: Privacy, has_writeup: bool) -> list[str]:
+def general_review(privacy: Privacy, has_writeup: bool) -> list[str]:
     if not privacy.hides_rows:
         return []
     doubts = ["the names of files, tasks, labels, metrics and models, and your notes on a run"]
@@ -18,7 +18,7 @@ def unvouched_in_general(privacy: Privacy, has_writeup: bool) -> list[str]:
     return doubts + (["your write-up, which is published as you wrote it"] if has_writeup else [])
 
 
-def unvouched_words(name: str, scrubber: Scrubber) -> list[str]:
+def words_to_review(name: str, scrubber: Scrubber) -> list[str]:
     words = scrubber.words_left_in()
     if not words:
         return []

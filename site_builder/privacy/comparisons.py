@@ -11,7 +11,7 @@ from site_builder.privacy.scrubber import Scrubber
 Shown = TypeVar("Shown")
 
 
-class QuestionWords:
+class ComparisonWords:
     """Such a page gets every text that may hold a row from one of these methods."""
 
     def __init__(self, texts: Iterable[str], labels: Iterable[str], privacy: Privacy) -> None:
