@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from loop.tables.json_records import json_lines
 from loop.tables.limits import MAX_CELL_CHARS, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_CHARS
 from loop.tables.source import TableSource
 from loop.tables.table import Line, Table, TableStream, in_brackets
-from loop.tables.text_files import refuse_if_too_large, size_of
+from loop.tables.text_files import refuse_if_too_large, size_of, unix_lines
 from loop.tables.workbook import sheet_lines
 
 _READERS: dict[str, Callable[[TableSource], Generator[Line]]] = {
@@ -27,18 +27,16 @@ def read_table(
     path: Path, expected: Sequence[str], encoding: str | None = None, sheet: str | None = None
 ) -> Table:
     """Every row, with its cells trimmed. `expected` holds names that the header may have."""
-    refuse_if_too_large(path)
+    refuse_if_too_large(path, size_of(path))
     with _opened(TableSource(path, expected, encoding, sheet, streamed=False)) as table:
         return Table(path, table.header, list(table.rows), notices=table.notices)
 
 
-@contextmanager
 def stream_table(
     path: Path, expected: Sequence[str], encoding: str | None = None, sheet: str | None = None
-) -> Iterator[TableStream]:
+) -> AbstractContextManager[TableStream]:
     """The same rows one at a time, from a file of any length, with their cells as they are."""
-    with _opened(TableSource(path, expected, encoding, sheet, streamed=True)) as table:
-        yield table
+    return _opened(TableSource(path, expected, encoding, sheet, streamed=True))
 
 
 @contextmanager
@@ -89,11 +87,7 @@ def _filled_lines(source: TableSource, lines: Iterable[Line]) -> Iterator[Line]:
             )
             raise source.error(number, f"the table is over the limit of {limit}")
         else:
-            yield number, list(map(_tidy if "\r" in text else str.strip, cells))
-
-
-def _tidy(cell: str) -> str:
-    return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+            yield number, list(map(str.strip, map(unix_lines, cells) if "\r" in text else cells))
 
 
 def _header_position(source: TableSource, opening: list[list[str]]) -> int:

@@ -1,5 +1,6 @@
 """What every format's reader is given."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from typing import TextIO
 from loop.errors import LoopError
 from loop.tables.limits import MAX_ROW_CHARS, MAX_ROW_NUMBER, MAX_ROWS
 from loop.tables.table import column_key
-from loop.tables.text_files import decoded, encoding_of, open_bytes
+from loop.tables.text_files import decode_file, open_bytes
 
 _MOST_NOTICES = 20
+_BLOCK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,18 @@ class TableSource:
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
-        with (
-            open_bytes(self.path) as file,
-            decoded(self.path, file, self._encoding, keep_line_ends=self.streamed) as text,
-        ):
-            yield text
+        """Starts after any byte order mark. Only a stream keeps its own line ends."""
+        encoding, newline = self.encoding or self._found_encoding, "" if self.streamed else None
+        try:
+            with (
+                open_bytes(self.path) as file,
+                io.TextIOWrapper(file, encoding, newline=newline) as text,
+            ):
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+        except (LookupError, UnicodeError) as error:
+            raise LoopError(f"cannot read {self.path} as {encoding}: {error}") from None
 
     def has_expected_name(self, cells: Sequence[str]) -> bool:
         names = set(map(column_key, self.expected))
@@ -61,7 +70,12 @@ class TableSource:
             )
 
     @cached_property
-    def _encoding(self) -> str:
+    def _found_encoding(self) -> str:
+        """Takes a block at a time, so that a file of any size needs the same memory."""
         remedy = "set `encoding` under [data] in task.toml, or give --encoding"
+        encoding = "utf-8"
         with open_bytes(self.path) as file:
-            return self.encoding or encoding_of(self.path, file, self.notices, remedy)
+            while encoding == "utf-8" and (block := file.read(_BLOCK_BYTES)):
+                block += file.readline(4 * MAX_ROW_CHARS)  # Ends between two characters.
+                encoding = decode_file(self.path, block, self.notices, remedy).encoding
+        return encoding

@@ -1,12 +1,11 @@
 """Users' files, as text."""
 
-import io
 import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, NamedTuple
 
 from loop.errors import LoopError
 from loop.tables.limits import MAX_FILE_BYTES, MAX_PROMPT_CHARS
@@ -14,8 +13,13 @@ from loop.tables.limits import MAX_FILE_BYTES, MAX_PROMPT_CHARS
 # It would print a warning for a file that then gets an error of ours.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
-_BLOCK_BYTES = 2**22
 _LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+    is_lossy: bool
 
 
 @contextmanager
@@ -30,57 +34,46 @@ def size_of(path: Path) -> int | None:
         return None if path.is_fifo() or path.is_char_device() else path.stat().st_size
 
 
-def refuse_if_too_large(path: Path) -> None:
-    if (size_of(path) or 0) > MAX_FILE_BYTES:
+def refuse_if_too_large(path: Path | str, size: int | None) -> None:
+    if (size or 0) > MAX_FILE_BYTES:
         raise LoopError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB for a file")
 
 
 def read_bytes(path: Path) -> bytes:
-    refuse_if_too_large(path)
+    refuse_if_too_large(path, size_of(path))
     with open_bytes(path) as file:
         return file.read(MAX_FILE_BYTES if size_of(path) is None else -1)
 
 
-def encoding_of(path: Path, file: BinaryIO, notices: list[str], remedy: str) -> str:
-    """Reads a block at a time, so that a file of any size takes the same memory."""
+def decode(data: bytes) -> Decoded:
+    """The one place where users' bytes become text. It drops a byte order mark."""
     from bs4 import UnicodeDammit
 
-    encoding = "utf-8"
-    while encoding == "utf-8" and (block := bytearray(file.read(_BLOCK_BYTES))):
-        while block[-1] > 0x7F and (more := file.read(2)):  # Ends between two characters.
-            block += more
-        found = UnicodeDammit(bytes(block), user_encodings=["utf-8", "windows-1252"])
-        encoding = found.original_encoding or encoding
-        if "\0" in (found.unicode_markup or ""):
-            raise LoopError(f"{path} is not text, or is UTF-16 with no BOM; for that, {remedy}")
-    if not encoding.startswith("utf"):
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    encoding = found.original_encoding or "utf-8"
+    return Decoded(found.unicode_markup or "", encoding, found.contains_replacement_characters)
+
+
+def decode_file(path: Path, data: bytes, notices: list[str], remedy: str) -> Decoded:
+    """Refuses what is no text, and tells `notices` of an encoding that had to be guessed."""
+    decoded = decode(data)
+    if decoded.is_lossy or "\0" in decoded.text:
+        raise LoopError(f"{path} is not text, or is UTF-16 with no BOM; for that, {remedy}")
+    if not decoded.encoding.startswith("utf"):
         notices.append(
-            f"{path.name} is not valid UTF-8, so it was read as {encoding}. "
+            f"{path.name} is not valid UTF-8, so it was read as {decoded.encoding}. "
             f"If its letters look wrong, {remedy}"
         )
-    return encoding
-
-
-@contextmanager
-def decoded(
-    path: Path, file: BinaryIO, encoding: str, *, keep_line_ends: bool = False
-) -> Iterator[TextIO]:
-    """Starts after any byte order mark. Line ends become Unix ones unless they are kept."""
-    try:
-        with io.TextIOWrapper(file, encoding, newline="" if keep_line_ends else None) as text:
-            if text.read(1) != "\ufeff":
-                text.seek(0)
-            yield text
-    except (LookupError, UnicodeError) as error:
-        raise LoopError(f"cannot read {path} as {encoding}: {error}") from None
+    return decoded
 
 
 def read_text(path: Path, notices: list[str] | None = None) -> str:
-    """`notices` is told if the file was read as anything but Unicode."""
-    raw, told = read_bytes(path), [] if notices is None else notices
-    encoding = encoding_of(path, io.BytesIO(raw), told, "save it as UTF-8")
-    with decoded(path, io.BytesIO(raw), encoding) as text:
-        return text.read()
+    told = [] if notices is None else notices
+    return unix_lines(decode_file(path, read_bytes(path), told, "save it as UTF-8").text)
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_prompt(path: Path, notices: list[str] | None = None) -> str:

@@ -1,19 +1,25 @@
 """Writes a table a row at a time, in the format that its name ends in: whole, or not at all."""
 
+import codecs
 import csv
+import io
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.tables import JsonCell
-from loop.tables.spreadsheets import inert
 
-Rows = Iterable[Sequence[Value | None]]
+Cell = Value | int | float | None
+Rows = Iterable[Sequence[Cell]]
 
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 _MOST_WORKBOOK_ROWS = 2**20 - 1
 _MOST_WORKBOOK_CHARS = 32_767
 
@@ -37,7 +43,8 @@ def require_new(path: Path, rows: int = 0) -> None:
 def write_table(path: Path, header: Sequence[str], rows: Rows) -> None:
     draft = _draft_of(path)
     try:
-        _WRITERS[path.suffix.lower()](draft, header, rows)
+        with draft.open("wb") as file:
+            _WRITERS[path.suffix.lower()](file, header, rows)
         draft.replace(path)
     except OSError as error:
         raise LoopError(f"cannot write {path}: {error.strerror or error}") from None
@@ -45,49 +52,61 @@ def write_table(path: Path, header: Sequence[str], rows: Rows) -> None:
         draft.unlink(missing_ok=True)
 
 
+def table_bytes(header: Sequence[str], rows: Rows, suffix: str = ".csv") -> bytes:
+    _WRITERS[suffix](file := io.BytesIO(), header, rows)
+    return file.getvalue()
+
+
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
 
 
-def _delimited(delimiter: str, path: Path, header: Sequence[str], rows: Rows) -> None:
-    # The byte order mark makes a spreadsheet read UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL)
-        writer.writerow(map(inert, header))
-        writer.writerows(["" if cell is None else inert(cell) for cell in row] for row in rows)
+def _text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
 
 
-def _json_lines(path: Path, header: Sequence[str], rows: Rows) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(f"{_json_object(header, row)}\n" for row in rows)
+def _guarded(cell: Cell) -> str:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    text = "" if cell is None else _text(cell)
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
-def _json_array(path: Path, header: Sequence[str], rows: Rows) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write("[")
-        for at, row in enumerate(rows):
-            file.write(f"{',' * bool(at)}\n{_json_object(header, row)}")
-        file.write("\n]\n")
+def _delimited(delimiter: str, file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
+    text = codecs.getwriter("utf-8-sig")(file)  # The mark makes a spreadsheet read UTF-8.
+    writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
+    writer.writerow(map(_guarded, header))
+    writer.writerows(map(_guarded, row) for row in rows)
 
 
-def _json_object(header: Sequence[str], row: Sequence[Value | None]) -> str:
-    """A value that the pile held as a number or a list stays one."""
+def _json_lines(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
+    file.writelines(f"{_json_object(header, row)}\n".encode() for row in rows)
+
+
+def _json_array(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
+    file.write(b"[")
+    for at, row in enumerate(rows):
+        file.write(f"{',' if at else ''}\n{_json_object(header, row)}".encode())
+    file.write(b"\n]\n")
+
+
+def _json_object(header: Sequence[str], row: Sequence[Cell]) -> str:
+    """A value that the table held as a number or a list stays one."""
     dumps = partial(json.dumps, ensure_ascii=False)
     values = (cell.source if isinstance(cell, JsonCell) else dumps(cell) for cell in row)
     return "{" + ", ".join(f"{dumps(k)}: {v}" for k, v in zip(header, values, strict=True)) + "}"
 
 
-def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
+def _workbook(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, Cell, WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
 
-    def as_text(value: Value | None) -> Cell | None:
+    def as_text(value: Cell) -> object:
         if value is None:
             return None
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = _text(value)
         if len(text) > _MOST_WORKBOOK_CHARS:
             raise LoopError(
                 f"a workbook's cell holds {_MOST_WORKBOOK_CHARS:,} characters, and a text has "
@@ -102,10 +121,10 @@ def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
         for row in rows:
             sheet.append([*map(as_text, row)])
     finally:
-        book.save(path)  # Which also removes the temporary file that holds the rows.
+        book.save(file)  # Which also removes the temporary file that holds the rows.
 
 
-_WRITERS: dict[str, Callable[[Path, Sequence[str], Rows], None]] = {
+_WRITERS: dict[str, Callable[[BinaryIO, Sequence[str], Rows], None]] = {
     ".csv": partial(_delimited, ","),
     ".tsv": partial(_delimited, "\t"),
     ".jsonl": _json_lines,

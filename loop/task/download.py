@@ -6,9 +6,10 @@ import os
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.folders import cache_folder
-from loop.tables.text_files import read_bytes
+from loop.tables.text_files import read_bytes, refuse_if_too_large
 from loop.task.spec import Source
 
 
@@ -19,29 +20,37 @@ def locate(source: Source, folder: Path, task_name: str) -> Path:
     name, digest = PurePosixPath(urlsplit(source.url).path).name, source.sha256.lower()
     mirror = os.environ.get("LOOP_DATA_DIR")
     if mirror and (path := Path(mirror, task_name, name)).is_file():
-        if hashlib.sha256(read_bytes(path)).hexdigest() != digest:
-            raise LoopError(f"{path} does not have the sha256 that the task pins, {digest}")
+        _checked(read_bytes(path), digest, path)
         return path
-    return _download(source.url, digest, name, task_name)
+    path = cache_folder() / "downloads" / digest[:16] / name
+    if not path.is_file() or hashlib.sha256(read_bytes(path)).hexdigest() != digest:
+        content = _download(source.url, name, task_name)
+        write_atomically(path, _checked(content, digest, _without_secrets(source.url)))
+    return path
 
 
-def _download(url: str, digest: str, name: str, task_name: str) -> Path:
-    import pooch
+def _download(url: str, name: str, task_name: str) -> bytes:
+    import httpx2
 
-    pooch.get_logger().setLevel(logging.WARNING)
-    folder = cache_folder() / "downloads" / digest[:16]
-    shown = _without_secrets(url)
-    if not (folder / name).exists():
-        logging.getLogger("loop").warning("Downloading %s, once.", shown)
+    shown, content = _without_secrets(url), bytearray()
+    logging.getLogger("loop").warning("Downloading %s, once.", shown)
     try:
-        return Path(pooch.retrieve(url, f"sha256:{digest}", fname=name, path=folder))
-    except ValueError:
-        raise LoopError(f"{shown} does not have the sha256 that the task pins, {digest}") from None
-    except OSError as error:
+        with httpx2.stream("GET", url, follow_redirects=True, timeout=30) as reply:
+            for block in reply.raise_for_status().iter_bytes():
+                content += block
+                refuse_if_too_large(shown, len(content))
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise LoopError(
             f"cannot download {shown} ({type(error).__name__}). To work offline, save it as "
             f"{task_name}/{name} in a folder, and name that folder in LOOP_DATA_DIR"
         ) from None
+    return bytes(content)
+
+
+def _checked(content: bytes, digest: str, origin: Path | str) -> bytes:
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise LoopError(f"{origin} does not have the sha256 that the task pins, {digest}")
+    return content
 
 
 def _without_secrets(url: str) -> str:

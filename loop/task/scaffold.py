@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from loop.axes import AXIS_KINDS
 from loop.errors import LoopError
@@ -94,7 +94,7 @@ def _file_names(sources: Mapping[str, Path]) -> dict[str, str]:
 
 def _task_file(keys: dict[str, Any], data: Mapping[str, str | None]) -> str:
     def pairs(values: Mapping[str, object]) -> str:
-        return tomli_w.dumps({key: value for key, value in values.items() if value})
+        return tomlkit.dumps({key: value for key, value in values.items() if value})
 
     axes, objective = keys.pop("axes"), keys.pop("objective")
     parts = [

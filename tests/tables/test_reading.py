@@ -200,7 +200,7 @@ def test_a_list_stays_its_json_text(read):
 
 
 def test_a_file_that_is_not_unicode_gets_a_notice(read, monkeypatch):
-    monkeypatch.setattr(text_files, "_BLOCK_BYTES", 4)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 4)
     content = "text,label\nçà €€€ 😀,été\n".encode()
     assert read(content).notices == []
     (notice,) = read(content + b"it\x92s,x\n").notices
