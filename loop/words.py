@@ -1,11 +1,20 @@
 """How texts are compared: by their words, whatever the letter case, spacing or Unicode form."""
 
-import re
 import unicodedata
 
-# Scripts written without spaces give a word per character.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:['’][^\W_{_UNSPACED}]+)?")
+import regex
+
+# Scripts written without spaces give a word for each character. In Thai, Lao, Burmese, Khmer and
+# kana that is only a sound, of which a real word has several.
+_SOUNDS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff"
+_UNSPACED = f"{_SOUNDS}\u3400-\u9fff"
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
+# Vowel signs and accents belong to their letter, and Persian has joiners inside a word.
+_STEM = rf"{_LETTER}+(?:(?:\p{{M}}+|[\u200c\u200d]+(?={_LETTER})){_LETTER}*)*"
+WORD = regex.compile(rf"{_STEM}(?:['’]{_STEM})?|[{_UNSPACED}]\p{{M}}*", regex.VERSION1)
+_SOUND = regex.compile(f"[{_SOUNDS}]")
+_UNSPACED_CHARACTER = regex.compile(f"[{_UNSPACED}]")
+_SOUNDS_PER_WORD = 3
 
 
 def text_key(text: str) -> str:
@@ -15,3 +24,13 @@ def text_key(text: str) -> str:
 
 def words(text: str) -> list[str]:
     return WORD.findall(text_key(text))
+
+
+def is_unspaced(word: str) -> bool:
+    return bool(_UNSPACED_CHARACTER.match(word))
+
+
+def pieces_per_word(pieces: list[str]) -> int:
+    """How many of these results of `words` make one word, as a reader counts words."""
+    sounds = sum(not piece.isascii() and bool(_SOUND.match(piece)) for piece in pieces)
+    return _SOUNDS_PER_WORD if sounds > len(pieces) / 2 else 1

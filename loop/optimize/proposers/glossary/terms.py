@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from loop.models.local.embedders import FUNCTION_WORDS
-from loop.words import WORD, text_key
+from loop.words import WORD, is_unspaced, text_key
 
 LONGEST_PHRASE_CHARS = 40
 # A term of one row describes that row, not its label.
@@ -32,7 +32,7 @@ _VAGUE_WORDS = frozenset(
     called group groups thing things way""".split()  # noqa: SIM905
 )
 _ADDRESS = re.compile(r"https?://\S+|www\.\S+|[\w.+-]{0,64}@[\w.-]+|&\w+;")
-_CLAUSE_END = re.compile(r"[,;:!?()\[\]{}\"“”<>\n。，；：！？、]|\.(?:\s|$)|\s[-–—]+\s")
+_CLAUSE_END = re.compile(r"[,;:!?()\[\]{}\"“”<>\n。，；：！？、।॥،؛؟]|\.(?:\s|$)|\s[-–—]+\s")
 
 
 def typical_terms(
@@ -66,7 +66,7 @@ def _terms_in(text: str) -> set[str]:
             if first[0] in FUNCTION_WORDS or clause.endswith("-", 0, first.start()):
                 continue
             linked = found[start + 1 : start + 2] and found[start + 1][0] in _LINKS
-            for last in found[start : start + (3 if linked or _is_unspaced(first[0]) else 2)]:
+            for last in found[start : start + (3 if linked or is_unspaced(first[0]) else 2)]:
                 term = clause[first.start() : last.end()]
                 if last[0] in unfit or re.search(r"\d", term) or len(term) > LONGEST_PHRASE_CHARS:
                     break
@@ -78,11 +78,6 @@ def _terms_in(text: str) -> set[str]:
                 ):
                     terms.add(term)
     return terms
-
-
-def _is_unspaced(word: str) -> bool:
-    """Scripts that are written without spaces give a word for each character."""
-    return len(word) == 1 and not word.isascii()
 
 
 def _unfit_words(text: str) -> frozenset[str]:
