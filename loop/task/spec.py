@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import tomli
 from pydantic import (
@@ -61,12 +61,39 @@ class DataSpec(_Section):
     credit: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    public: bool = Field(default=False, strict=True)
+    """Pages may show these rows."""
 
 
 class AxisSpec(AxisSettings, _Section):
     labels: list[Label] = Field(min_length=2, max_length=MAX_LABELS)
     columns: list[str] = []
     separator: str | None = Field(default=None, min_length=1)
+    names: dict[str, Label] = {}
+    """The label that each code in the table stands for."""
+    one_hot: bool = False
+    """`columns` holds a 0/1 column for each label, in the order of `labels`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_labels(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or "labels" in keys:
+            return keys
+        if keys.get("one_hot") and "columns" in keys:
+            return keys | {"labels": keys["columns"]}
+        if isinstance(names := keys.get("names"), dict):
+            return keys | {"labels": list(dict.fromkeys(map(str, names.values())))}
+        return keys
+
+    @model_validator(mode="after")
+    def _columns_fit_labels(self) -> Self:
+        if self.one_hot and len(set(map(column_key, self.columns))) != len(self.labels):
+            raise ValueError("one_hot needs `columns` to name one column for each label")
+        if self.one_hot and (self.names or self.separator):
+            raise ValueError("one_hot columns hold 0 or 1, so they take no names or separator")
+        if unknown := [name for name in self.names.values() if name not in self.labels]:
+            raise ValueError(f"names: {unknown[0]!r} is not among the labels")
+        return self
 
     @model_validator(mode="after")
     def _separates_several(self) -> Self:
@@ -92,6 +119,13 @@ class ReplySpec(ReplySettings, _Section):
     schema_file: str | None = Field(default=None, alias="schema")
 
 
+class SwapSpec(_Section):
+    """A pairwise judge is asked in both orders. Each label picks the column at its own place."""
+
+    columns: list[str] = Field(min_length=2, max_length=2)
+    labels: list[Label] = Field(min_length=2, max_length=2)
+
+
 class TaskSpec(_Section):
     format_version: int = Field(default=1, ge=1, le=1)
     name: str = Field(min_length=1)
@@ -107,6 +141,7 @@ class TaskSpec(_Section):
     data: DataSpec
     objective: ObjectiveSpec = ObjectiveSpec()
     reply: ReplySpec = ReplySpec()
+    swap: SwapSpec | None = None
     axes: dict[str, AxisSpec]
 
     @field_validator("axes")
@@ -138,6 +173,23 @@ class TaskSpec(_Section):
         for name in filter(None, [*primary, self.notes_column]):
             if column_key(name) in texts:
                 raise ValueError(f"the column {name!r} holds answers, so it cannot be a text too")
+        return self
+
+    @model_validator(mode="after")
+    def _swap_fits(self) -> Self:
+        if self.swap is None:
+            return self
+        axis = self.axes[self.primary_axis]
+        if axis.kind == "multi":
+            raise ValueError('swap: a judge gives one label, and the primary axis is "multi"')
+        for key, given, known, what in (
+            ("columns", self.swap.columns, self.text_columns, "text_columns"),
+            ("labels", self.swap.labels, axis.labels, f"axes.{self.primary_axis}.labels"),
+        ):
+            if given[0] == given[1]:
+                raise ValueError(f"swap.{key}: {given[0]!r} is listed twice")
+            if unknown := [name for name in given if name not in known]:
+                raise ValueError(f"swap.{key}: {unknown[0]!r} is not among {what}")
         return self
 
 
