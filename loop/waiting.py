@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loop.atomic import write_atomically
 from loop.folders import cache_folder
+from loop.outputs import ANYTHING, write_file
 
 
 class WaitingRun(NamedTuple):
@@ -52,4 +52,4 @@ def _read(note: Path) -> dict[str, Any]:
 
 
 def _write(log: Path, note: dict[str, Any]) -> None:
-    write_atomically(_note(log), json.dumps(note).encode())
+    write_file(_note(log), json.dumps(note), replaces=ANYTHING)

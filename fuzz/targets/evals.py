@@ -9,7 +9,7 @@ from loop.api.evals import validate
 from loop.errors import LoopError
 from loop.guard.evals.inputs.documents import digest_file
 
-_STARTER = ROOT / "loop" / "evals" / "starting" / "starter"
+_STARTER = ROOT / "loop" / "guard" / "evals" / "scaffold" / "starter"
 _RUN = FIXTURES / "evals-1" / "promptops" / "runs" / "candidate"
 _FOLDERS = ("prompts", "suites", "evaluators", "policies", "evals", "datasets")
 

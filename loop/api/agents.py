@@ -7,7 +7,10 @@ from pathlib import Path
 from loop.agents.install.draft import Action
 from loop.agents.install.installation import Installation
 from loop.errors import LoopError
+from loop.extras import missing_extra, require_extra
 from loop.results import Result
+
+__all__ = ["AgentSetup", "install", "missing_extra", "require_extra", "uninstall"]
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.guard.evals.inputs.digest import digest_value
 from loop.guard.pins import packages, resolver
+from loop.outputs import ANYTHING, write_file
 from loop.results import Result
 
 
@@ -40,5 +40,5 @@ def package(
     prompts = [each.prompt for each in found]
     document = packages.build(prompts, name or prompts[0]["id"], version)
     packages.keep(document)
-    write_atomically(path, packages.serialize(document))
+    write_file(path, packages.serialize(document), replaces=ANYTHING)
     return PackageResult(path, digest_value(document), [prompt["id"] for prompt in prompts])

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from loop.errors import LoopError
 from loop.guard.evals.inputs.digest import digest_value
-from loop.guard.evals.inputs.template import render_all
 from loop.guard.pins import resolver
+from loop.placeholders import fill_all
 
 
 class ResolvedPrompt(NamedTuple):
@@ -54,7 +54,7 @@ def resolve(
         "provenance": found.provenance,
         "warnings": found.warning and [found.warning],
     }
-    template = render_all(found.prompt["template"], variables or {})
+    template = fill_all(found.prompt["template"], variables or {})
     return ResolvedPrompt(template, {key: value for key, value in metadata.items() if value})
 
 

@@ -14,18 +14,26 @@ from loop.models import function
 from loop.models.cache import ReplyCache
 from loop.models.local.model import LOCAL_MODELS
 from loop.models.resolution import resolve_model
+from loop.outputs import ANYTHING, write_file
+from loop.placeholders import as_text
+from loop.redaction import redact
 from loop.runlog.lines import log_kind
 from loop.task.spec import TASK_FILE, read_spec
+from loop.waiting import waiting_runs
 
 __all__ = [
     "BUILTIN",
     "FREE_MODELS",
     "adapter_id",
+    "as_text",
     "full_name",
     "is_run_log",
     "metered",
     "plan_eval",
+    "redact",
+    "save_record",
     "task_files",
+    "waiting_runs",
 ]
 
 FREE_MODELS = tuple(LOCAL_MODELS)
@@ -70,6 +78,11 @@ def task_files(folder: Path) -> list[Path]:
     data = (source.path for source in (spec.data.train, spec.data.test) if source)
     names = (TASK_FILE, spec.prompt, spec.template, spec.reply.schema_file, *data)
     return [folder / name for name in names if name]
+
+
+def save_record(path: Path, text: str) -> None:
+    """Of the server's own work, in a file that the server named."""
+    write_file(path, text, replaces=ANYTHING)
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from loop.cli.console import print_json, say, warn
-from loop.extras import missing_extra, require_extra
 
 if TYPE_CHECKING:
     from loop.api.agents import AgentSetup
@@ -57,6 +56,8 @@ def mcp(
     ] = None,
 ) -> None:
     """Serve a workspace to a coding agent, over the Model Context Protocol."""
+    from loop.api.agents import require_extra
+
     require_extra("mcp")
     from loop.agents.mcp.allowance import Allowance
     from loop.agents.mcp.auth import Verifier
@@ -97,7 +98,7 @@ def install(
             say("Codex runs the hooks once you trust them in /hooks.")
     if not shutil.which("loop"):
         warn("warning: the skills run `loop`, so start your agent with it on the PATH")
-    if missing := missing_extra("mcp"):
+    if missing := agents.missing_extra("mcp"):
         warn(f"warning: the MCP server {missing}")
 
 

@@ -3,7 +3,7 @@
 import signal
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -11,7 +11,9 @@ from typer.core import TyperGroup
 from loop.cli.console import print_json, say, warn
 from loop.cli.request_log_consent import CLIENTS, configure, describe
 from loop.errors import LoopError
-from loop.events import Event
+
+if TYPE_CHECKING:
+    from loop.events import Event
 
 
 class _Group(TyperGroup):
@@ -200,7 +202,7 @@ def export(
     say(f"Next: loop label {exported.groups[0].pile} --with LOG --out labelled.csv")
 
 
-def _warn_of(event: Event) -> None:
+def _warn_of(event: "Event") -> None:
     warn(f"warning: {event.message}")
 
 

@@ -1,7 +1,7 @@
 import pytest
-from loop.guard.evals.builtin.__main__ import run
 
 from loop.errors import LoopError
+from loop.guard.evals.builtin.main import run
 from loop.guard.evals.inputs.request import REQUEST_FILE
 from loop.guard.evals.running.process import AdapterCrashed
 from tests.evals.workspace import Workspace

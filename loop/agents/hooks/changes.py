@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from loop.atomic import write_atomically
+from loop.outputs import ANYTHING, OutputError, write_file
 
 RECORDS = "promptops/runs/hook-validations"
 _WATCHED_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".py")
@@ -22,7 +22,7 @@ class Faults(NamedTuple):
     warnings: list[str]
 
 
-class Session:
+class ChangeTracker:
     def __init__(self, root: Path, session_id: object) -> None:
         name = re.sub(r"[^\w-]", "_", str(session_id))[:100]
         self._root = root
@@ -86,8 +86,8 @@ class Session:
     @staticmethod
     def _write(path: Path, record: object) -> None:
         # A record that cannot be kept must not hide the check's result.
-        with suppress(OSError):
-            write_atomically(path, json.dumps(record, indent=2).encode())
+        with suppress(OutputError):
+            write_file(path, json.dumps(record, indent=2), replaces=ANYTHING)
 
 
 def _receipt(root: Path, event: str, files: list[str], faults: Faults) -> tuple[Path, object]:

@@ -50,9 +50,9 @@ def _root(cwd: Path) -> Path:
 
 
 def _session_start(event: HookEvent) -> Reply:
-    from loop.agents.hooks.changes import Session
+    from loop.agents.hooks.changes import ChangeTracker
 
-    Session(event.root, event.fields.get("session_id")).save()
+    ChangeTracker(event.root, event.fields.get("session_id")).save()
     return _context(event, _REMINDER)
 
 
@@ -82,23 +82,27 @@ def _before_tool(event: HookEvent) -> Reply:
 
 
 def _after_tool(event: HookEvent) -> Reply:
-    from loop.agents.hooks.changes import Session
+    from loop.agents.hooks.changes import ChangeTracker
 
-    session = Session(event.root, event.fields.get("session_id"))
-    faults = session.check(session.changed(), event.name)
+    tracker = ChangeTracker(event.root, event.fields.get("session_id"))
+    faults = tracker.check(tracker.changed(), event.name)
     if faults.errors:
-        return _block(_listing("These promptops files are invalid. Mend them:", faults.errors))
-    return _context(event, _listing("To settle:", faults.warnings)) if faults.warnings else None
+        return _block(_listing("These promptops files are invalid. Fix them:", faults.errors))
+    return (
+        _context(event, _listing("These may need fixing too:", faults.warnings))
+        if faults.warnings
+        else None
+    )
 
 
 def _stop(event: HookEvent) -> Reply:
-    from loop.agents.hooks.changes import Session
+    from loop.agents.hooks.changes import ChangeTracker
 
     if event.fields.get("stop_hook_active"):
         return None
-    session = Session(event.root, event.fields.get("session_id"))
-    errors = session.check(session.uncommitted(), event.name).errors
-    return _block(_listing("Mend these promptops files first:", errors)) if errors else None
+    tracker = ChangeTracker(event.root, event.fields.get("session_id"))
+    errors = tracker.check(tracker.uncommitted(), event.name).errors
+    return _block(_listing("Fix these promptops files first:", errors)) if errors else None
 
 
 def _listing(heading: str, faults: list[str]) -> str:

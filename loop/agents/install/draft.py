@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import tomlkit
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
+from loop.outputs import ANYTHING, OutputError, write_file
 
 Action = Literal["create", "update", "remove"]
 
@@ -68,9 +68,9 @@ class Draft:
                 original = _on_disk(path)
                 _put(path, self._pending[path])
                 originals[path] = original
-        except OSError:
+        except (OSError, OutputError):
             for path, original in originals.items():
-                with suppress(OSError):
+                with suppress(OSError, OutputError):
                     _put(path, original)
             raise
 
@@ -86,7 +86,7 @@ def _put(path: Path, content: bytes | None) -> None:
     if content is None:
         path.unlink()
     else:
-        write_atomically(path, content)
+        write_file(path, content, replaces=ANYTHING)
 
 
 def _toml(document: Any, original: str) -> str:

@@ -1,6 +1,5 @@
 """The eval tools, under apastra's names. A docstring is what an agent reads about its tool."""
 
-import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,7 +110,9 @@ class EvalTools:
             evals.read_eval(folder, project=root)
         with failing_as("case_not_found"):
             case = evals.read_trial(folder, case_id, model_id, trial_id, project=root).to_dict()
-        texts = {name: _as_text(case[name]) for name in ("inputs", "expected_outputs", "output")}
+        texts = {
+            name: serving.as_text(case[name]) for name in ("inputs", "expected_outputs", "output")
+        }
         cut = {name: text[:max_chars] for name, text in texts.items() if len(text) > max_chars}
         digests = case.pop("artifact_digests")
         return {
@@ -164,7 +165,3 @@ class EvalTools:
 def _pointer(run_id: str, trial: dict[str, Any]) -> dict[str, Any]:
     place = {key: trial[key] for key in ("case_id", "model_id", "trial_id")}
     return {"tool": "get_case", "arguments": {"run_id": run_id, **place}}
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

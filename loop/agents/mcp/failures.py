@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec
 
+from loop.api.serving import redact
 from loop.errors import LoopError
-from loop.redaction import redact
 
 Arguments = ParamSpec("Arguments")
 _OUTCOMES = {

@@ -12,10 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 from loop.agents.mcp.allowance import Allowance, Spent
 from loop.agents.mcp.failures import Refusal, as_refusal
 from loop.agents.mcp.workspace import Workspace
-from loop.api.serving import metered
-from loop.atomic import write_atomically
+from loop.api.serving import metered, save_record, waiting_runs
 from loop.events import Event
-from loop.waiting import waiting_runs
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 _STOPPING_SECONDS = 30
@@ -170,4 +168,4 @@ class Jobs:
 
     def _save(self, job: Job) -> None:
         file = self._workspace.path(self._workspace.records / f"{job.run_id}.json")
-        write_atomically(file, job.model_dump_json(indent=2, exclude_none=True).encode())
+        save_record(file, job.model_dump_json(indent=2, exclude_none=True))

@@ -21,6 +21,7 @@ from loop.guard.evals.inputs.project import Project
 from loop.guard.evals.inputs.resolve import Overrides
 from loop.guard.evals.running.preparation import prepare_eval
 from loop.guard.evals.running.runner import refuse_hopeless, run_eval
+from loop.outputs import OutputError
 from loop.results import Result
 
 
@@ -164,6 +165,6 @@ def _hold(run: EvalRun, against: Gate | None, callbacks: Callbacks) -> EvalRun:
     gated, record = against.hold(run)
     try:
         keep_record(record, run.folder)
-    except OSError as error:
-        callbacks.notice(f"the comparison was not saved in {run.folder}: {error.strerror}")
+    except (OSError, OutputError) as error:
+        callbacks.notice(f"the comparison was not saved: {error}")
     return gated

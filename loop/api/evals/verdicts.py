@@ -48,7 +48,7 @@ class EvalResult(Result):
         return self.status == "pass"
 
     def __str__(self) -> str:
-        return layout.as_text(tables.run_summary(self._run))
+        return layout.summary_as_text(tables.run_summary(self._run))
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ import typer
 
 from loop.cli.console import print_json, say, warn
 from loop.errors import LoopError
-from loop.events import Event, OnEvent
 
 if TYPE_CHECKING:
     from loop.api.evals import EvalResult, ModelComparison
+    from loop.events import Event, OnEvent
 
 PASSED, INVALID, NOT_PASSED = 0, 1, 2
 
 
-def print_notice(event: Event) -> None:
+def print_notice(event: "Event") -> None:
     if event.kind == "notice":
         warn(f"warning: {event.message}")
 
@@ -55,7 +55,7 @@ def errors_as_text(as_json: bool) -> Iterator[None]:
 
 
 @contextmanager
-def errors_as_json() -> Iterator[OnEvent]:
+def errors_as_json() -> Iterator["OnEvent"]:
     """For the protocol's own forms. After an error, stderr holds one JSON object and no more."""
     notices: list[Event] = []
     try:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from loop.atomic import write_atomically
 from loop.folders import cache_folder
 from loop.guard.evals.inputs.digest import digest_value
+from loop.outputs import ANYTHING, OutputError, write_file
 
 _FORMAT = 1
 
@@ -23,8 +23,8 @@ def recall(*key: str) -> Any:
 def remember(value: Any, *key: str) -> None:
     entry = {"digest": digest_value([key, value]), "value": value}
     # An application may run from a read-only disk. It is then only slower.
-    with suppress(OSError):
-        write_atomically(_file(key), json.dumps(entry).encode(), private=True)
+    with suppress(OutputError):
+        write_file(_file(key), json.dumps(entry), replaces=ANYTHING, private=True)
 
 
 def _file(key: tuple[str, ...]) -> Path:

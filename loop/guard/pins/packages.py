@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.guard.evals.inputs.digest import digest_value
 from loop.guard.pins.found import Found
 from loop.guard.pins.reading import Checked, read_file
+from loop.outputs import ANYTHING, write_file
 
 
 def build(prompts: Sequence[dict[str, Any]], name: str, version: str | None) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def serialize(package: dict[str, Any]) -> bytes:
 
 def keep(package: dict[str, Any]) -> None:
     name = digest_value(package).replace(":", "_")
-    write_atomically(_store() / f"{name}.json", serialize(package))
+    write_file(_store() / f"{name}.json", serialize(package), replaces=ANYTHING)
 
 
 def stored(digest: str) -> Checked:

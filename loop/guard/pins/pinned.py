@@ -12,6 +12,7 @@ from loop.guard.pins.addresses import REMOTE_PREFIXES, base_url
 from loop.guard.pins.cache import recall, remember
 from loop.guard.pins.found import Found, Unreachable, without_secrets
 from loop.guard.pins.reading import read_bytes, read_file
+from loop.outputs import OutputError
 
 
 def follow(pin: str, prompt_id: str, root: Path, refresh: bool) -> Found:
@@ -65,7 +66,7 @@ def _packaged(pin: str, prompt_id: str) -> Found:
     if digest and digest != actual:
         raise LoopError(f"{document.name} has the digest {actual}, not {digest}")
     if document.kind == "package":
-        with suppress(OSError):
+        with suppress(OutputError):
             packages.keep(document.value)
     version = {"version": fetched.version} if fetched.version else {}
     return Found(found.prompt, found.provenance | version, fetched.fixed or bool(digest))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from loop.errors import LoopError
-from loop.guard.evals.inputs.template import placeholders
 from loop.guard.pins.cache import recall, remember
+from loop.placeholders import variables_of
 
 Kind = Literal["prompt", "quick_eval", "manifest", "package", "artifact"]
 MAX_BYTES = 32 * 2**20
@@ -38,7 +38,8 @@ class Checked(NamedTuple):
         if self.require("prompt", "quick_eval").kind == "prompt":
             return self.value
         template = self.value["prompt"]
-        variables: dict[str, Any] = {name: {} for name in sorted(placeholders(template))}
+        names = variables_of(template, self.value["cases"][0]["inputs"])
+        variables: dict[str, Any] = {name: {} for name in names}
         return {"id": self.value["id"], "variables": variables, "template": template}
 
 

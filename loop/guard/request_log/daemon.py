@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.guard.request_log.settings import config_folder
+from loop.outputs import ANYTHING, write_file
 
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.05
@@ -41,7 +41,9 @@ def sole_logger() -> Iterator[None]:
 
 def announce() -> None:
     """Called once the logger listens."""
-    write_atomically(config_folder() / "request-log.pid", b"%d\n" % os.getpid(), private=True)
+    write_file(
+        config_folder() / "request-log.pid", b"%d\n" % os.getpid(), replaces=ANYTHING, private=True
+    )
 
 
 def running_pid() -> int | None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.guard.request_log.settings import PROVIDERS_OF, config_folder
+from loop.outputs import ANYTHING, write_file
 
 
 class _Receipt(BaseModel):
@@ -48,10 +48,10 @@ class Routing:
         else:
             existed = file.exists()
             self.backup.parent.mkdir(0o700, exist_ok=True)
-            write_atomically(self.backup, _content(file), private=True)
+            write_file(self.backup, _content(file), replaces=ANYTHING, private=True)
         receipt = _Receipt(file=file, existed=existed, installed_sha256=_sha256(routed))
-        write_atomically(self._receipt_file, receipt.model_dump_json().encode(), private=True)
-        write_atomically(file, routed, private=not existed)
+        write_file(self._receipt_file, receipt.model_dump_json(), replaces=ANYTHING, private=True)
+        write_file(file, routed, replaces=ANYTHING, private=not existed)
 
     def check_restorable(self) -> None:
         """A file from which the user took the route out needs no restoring."""
@@ -68,7 +68,7 @@ class Routing:
         still_routed = self._mentions_proxy(receipt.file)
         if still_routed:
             if receipt.existed:
-                write_atomically(receipt.file, self.backup.read_bytes())
+                write_file(receipt.file, self.backup.read_bytes(), replaces=ANYTHING)
             else:
                 receipt.file.unlink()
         self._receipt_file.unlink()

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from platformdirs import user_config_path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError, explain
+from loop.outputs import ANYTHING, write_file
 
 UPSTREAMS = {"openai": "https://api.openai.com", "anthropic": "https://api.anthropic.com"}
 PROVIDERS_OF = {
@@ -155,4 +155,4 @@ def load_enabled(client: str | None = None) -> LoggerSettings:
 def save_settings(settings: LoggerSettings) -> None:
     config_folder().mkdir(0o700, parents=True, exist_ok=True)
     text = settings.model_dump_json(indent=2) + "\n"
-    write_atomically(settings_file(), text.encode(), private=True)
+    write_file(settings_file(), text, replaces=ANYTHING, private=True)

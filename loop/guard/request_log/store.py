@@ -14,8 +14,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
+from loop.outputs import ANYTHING, write_file
 
 MARKER = ".apastra-request-log"
 _DAY_FOLDERS = "????-??-??"
@@ -157,4 +157,4 @@ def _exclude_from_git(folder: Path, within: str) -> None:
     exclude = folder / exclude_file.decode(errors="surrogateescape")
     lines = exclude.read_bytes().splitlines() if exclude.exists() else []
     if pattern not in lines:
-        write_atomically(exclude, b"\n".join([*lines, pattern, b""]))
+        write_file(exclude, b"\n".join([*lines, pattern, b""]), replaces=ANYTHING)

@@ -10,9 +10,9 @@ from loop.guard.evals.evidence.admission import TOLERANCE, CaseRecord, Evidence,
 from loop.guard.evals.evidence.labels import LabelMetric
 from loop.guard.evals.inputs.request import RunRequest
 from loop.guard.evals.inputs.specs import Direction
-from loop.guard.evals.inputs.template import as_text
 from loop.metrics.counts import Value
 from loop.metrics.intervals import wilson
+from loop.placeholders import as_text
 from loop.redaction import redact
 
 Status = Literal["pass", "fail", "warning", "not_evaluated"]

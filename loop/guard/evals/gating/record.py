@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import Field
 
-from loop.atomic import write_atomically
 from loop.guard.evals.evidence.admission import CaseRecord, check_records, retained_file
 from loop.guard.evals.evidence.changes import Regression
 from loop.guard.evals.evidence.results import case_results
@@ -15,6 +14,7 @@ from loop.guard.evals.evidence.stored import GATE_FILE, EvalRun, admit_run
 from loop.guard.evals.gating.regression import apply_rules, check_rules, find_flips, pair_up
 from loop.guard.evals.inputs.documents import read_document, to_jsonl
 from loop.guard.evals.inputs.specs import Open, Policy
+from loop.outputs import ANYTHING, write_file
 
 GATE_FORMAT_VERSION = 1
 
@@ -39,7 +39,7 @@ def keep_record(record: GateRecord, folder: Path) -> None:
     if path.is_symlink():  # A run from elsewhere must not choose where we write.
         path.unlink()
     # On one line: with a metric for each of many labels, indenting takes seconds.
-    write_atomically(path, to_jsonl([record.model_dump()]).encode())
+    write_file(path, to_jsonl([record.model_dump()]), replaces=ANYTHING)
 
 
 def apply_record(record: GateRecord, run: EvalRun, before: Sequence[CaseRecord]) -> Regression:

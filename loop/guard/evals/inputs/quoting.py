@@ -6,7 +6,7 @@ from typing import Any
 from loop.guard.evals.checks.assertions import TAKE_TEXT
 from loop.guard.evals.inputs.documents import Document
 from loop.guard.evals.inputs.problems import Problem
-from loop.guard.evals.inputs.template import as_text
+from loop.placeholders import as_text
 
 
 def misread_assertion(assertion: Document) -> Iterator[Problem]:

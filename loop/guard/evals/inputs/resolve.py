@@ -23,7 +23,7 @@ from loop.guard.evals.inputs.problems import Problem, refuse
 from loop.guard.evals.inputs.project import Project
 from loop.guard.evals.inputs.request import Snapshot
 from loop.guard.evals.inputs.specs import Config, Evaluator, QuickEval, Suite
-from loop.guard.evals.inputs.template import placeholders
+from loop.placeholders import variables_of
 
 Warn = Callable[[Problem], None]
 
@@ -125,7 +125,7 @@ def resolve_quick_eval(
     document, config = read_document(path), project.config
     quick = document.parse(QuickEval)
     cases = [document.part("cases", index) for index in range(len(quick.cases))]
-    variables = sorted(placeholders(quick.prompt))
+    variables = variables_of(quick.prompt, quick.cases[0].inputs)
     unchecked = [case for case in cases if not case.value.get("assert")]
     refuse(
         [

@@ -12,7 +12,7 @@ from loop.guard.evals.inputs.project import CONFIG_NAMES, Project, asset_files
 from loop.guard.evals.inputs.quoting import misread_enums, misread_keywords
 from loop.guard.evals.inputs.resolve import Overrides, resolve_quick_eval, resolve_suite
 from loop.guard.evals.inputs.specs import AdapterSpec, Config, Evaluator, Open, Policy
-from loop.guard.evals.inputs.template import placeholders
+from loop.placeholders import variables_of
 
 # Each folder, and a key that tells its kind of file when that file lies elsewhere.
 _TELLING_KEYS = {
@@ -116,7 +116,7 @@ class _Checker:
         prompt = read_document(path)
         variables = check_prompt(prompt).variables
         self.findings.warnings += misread_enums(prompt)
-        for name in sorted(placeholders(prompt.value["template"]) - variables.keys()):
+        for name in sorted({*variables_of(prompt.value["template"])} - variables.keys()):
             cause = f"{{{{{name}}}}} is not a variable, so it is sent as it is"
             self.findings.warnings.append(prompt.problem(cause, "template"))
 

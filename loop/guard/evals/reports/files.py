@@ -16,7 +16,7 @@ class CiFiles:
         if self.junit:
             _write(self.junit, junit.run_junit(run))
         if self.markdown:
-            _write(self.markdown, layout.as_markdown(tables.run_summary(run)))
+            _write(self.markdown, layout.summary_as_markdown(tables.run_summary(run)))
 
     def write_error(self, status: str, reason: str) -> None:
         """So that no report of an earlier pass is left for CI to read."""
@@ -24,7 +24,7 @@ class CiFiles:
             _write(self.junit, junit.error_junit(reason))
         if self.markdown:
             summary = layout.EvalSummary(status, "no verdict", reason.splitlines())
-            _write(self.markdown, layout.as_markdown(summary))
+            _write(self.markdown, layout.summary_as_markdown(summary))
 
 
 def _write(path: Path, text: str) -> None:

@@ -3,7 +3,7 @@
 from loop.guard.evals.evidence.results import CaseResult, misses
 from loop.guard.evals.evidence.stored import EvalRun, is_run_folder
 from loop.guard.evals.gating.record import load_run
-from loop.guard.evals.inputs.template import as_text
+from loop.placeholders import as_text
 from loop.present.numbers import count
 
 __all__ = [

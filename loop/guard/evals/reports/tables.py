@@ -10,9 +10,10 @@ from loop.guard.evals.evidence.results import WITHOUT_REPLY, CaseResult, MetricS
 from loop.guard.evals.evidence.stored import EvalRun
 from loop.guard.evals.gating.compare import ComparedModel
 from loop.guard.evals.inputs.problems import shown_path
-from loop.guard.evals.inputs.template import as_text
 from loop.guard.evals.reports.layout import EvalSummary, SummaryTable
+from loop.placeholders import as_text
 from loop.present.numbers import NOT_MEASURED, count, dollars
+from loop.present.text_table import one_line
 
 ROWS_SHOWN = 20
 _EXCERPT_CHARS = 80
@@ -220,4 +221,4 @@ def _expected(outputs: dict[str, Any]) -> str:
 
 
 def _excerpt(text: str) -> str:
-    return text if len(text) <= _EXCERPT_CHARS else text[:_EXCERPT_CHARS] + "…"
+    return one_line(text, _EXCERPT_CHARS)
