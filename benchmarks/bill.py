@@ -4,8 +4,8 @@ import os
 import sys
 
 from benchmarks.process import public_data
+from loop.inference.template import RequestTemplate
 from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
-from loop.models.call_format import CallFormat
 from loop.models.prices import cost_of, price_of
 from loop.models.registry import full_name
 from loop.runlog.items import Item
@@ -22,8 +22,8 @@ ANSWER_TOKENS = 20
 def usages(prompt: str, task: Task) -> tuple[Usage, Usage]:
     """Without the prompt cache, and with the first call writing it for all the others."""
     items = [Item.of(row) for rows in task.rows.values() for row in rows]
-    call_format = CallFormat(task.setup)
-    tokens = sum(likely_input_tokens(call_format.request(prompt, item)) for item in items)
+    template = RequestTemplate(task.setup)
+    tokens = sum(likely_input_tokens(template.request(prompt, item)) for item in items)
     plain = Usage(calls=len(items), input_tokens=tokens, output_tokens=ANSWER_TOKENS * len(items))
     prefix = len(prompt) // CHARS_PER_TOKEN
     if prefix < CACHE_MINIMUM:

@@ -16,6 +16,7 @@ _NAMES = {
     "loop.api.decide": """versus settle label rerun VersusResult SettleResult LabelledPile
         RerunResult""",
     "loop.api.exporting": "export",
+    "loop.inference.exported": "ExportedClassifier",
     "loop.runlog.writer": "LogWriter",
     "loop.api.evals": """evaluate quick_eval score baseline gate ci_gate compare compare_models
         validate scaffold digest EvalResult ModelComparison AssertionScores SavedBaseline

@@ -34,6 +34,7 @@ from loop.decide.label import LabelledPile
 from loop.decide.rerun import RerunResult
 from loop.errors import LoopError
 from loop.events import Cancelled, Event
+from loop.inference.exported import ExportedClassifier
 from loop.optimize.preview import Preview
 from loop.present.report import Report
 from loop.present.settlement import SettleResult
@@ -49,6 +50,7 @@ __all__ = [
     "Digest",
     "EvalResult",
     "Event",
+    "ExportedClassifier",
     "ExportedPiles",
     "LabelledPile",
     "LogWriter",

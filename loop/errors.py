@@ -10,6 +10,13 @@ class LoopError(Exception):
     """Bad input, or a fault outside the program. The message names the cause."""
 
 
+class Paused(LoopError):
+    """The work can go on later, and nothing that was paid for is lost."""
+
+    flag: str | None = None
+    """What must be raised first."""
+
+
 def explain(error: "ValidationError") -> str:
     """The keys that failed validation, each with its cause, on one line."""
     wording = {"extra_forbidden": "unknown key", "missing": "missing"}

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from loop.errors import LoopError
 
-_MODULES = {"mcp": ("mcp", "jwt"), "request-log": ("aiohttp", "json5")}
+_MODULES = {"mcp": ("mcp", "jwt"), "request-log": ("aiohttp", "json5"), "parquet": ("pyarrow",)}
 
 
 def missing_extra(name: str) -> str | None:

@@ -8,7 +8,7 @@ from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
 from benchmarks.search.trial import Point, Trace, Trial, score
-from loop.models.model import Connections
+from loop.inference.session import Session
 from loop.optimize.feedback import Feedback
 from loop.optimize.guards import Guards
 from loop.optimize.plan import RunPlan
@@ -20,11 +20,11 @@ from loop.runlog.records import Row
 
 
 class Adapter:
-    def __init__(self, plan: RunPlan, connections: Connections, reads_all_of_a: bool) -> None:
-        self.classifier = plan.model.classifier(plan.call_format, connections)
+    def __init__(self, plan: RunPlan, session: Session, reads_all_of_a: bool) -> None:
+        self._session = session
         self._plan = plan
         self._reads_all_of_a = reads_all_of_a
-        self._proposer = plan.proposer.open(ProposerContext(connections, 0, [], lambda _: None))
+        self._proposer = plan.proposer.open(ProposerContext(session, 0, [], lambda _: None))
         self._guards = Guards.of(plan.metadata)
         self._parents: set[str] = set()
         self._draws = 0
@@ -33,7 +33,9 @@ class Adapter:
         self, batch: list[Row], candidate: dict[str, str], capture_traces: bool = False
     ) -> Any:
         axis = self._plan.axis
-        given = self.classifier.classify(candidate["prompt"], [Item.of(row) for row in batch])
+        given = self._session.predict(
+            self._plan.predictor(candidate["prompt"]), [Item.of(row) for row in batch]
+        )
         answers = [answer.labels[axis.name] for answer in given]
         scores = list(map(float, map(axis.is_right, truth_of(batch, axis), answers)))
         traces = list(zip(batch, answers, strict=True)) if capture_traces else None
@@ -81,8 +83,8 @@ def run_gepa(trial: Trial, budget: int, *, reads_all_of_a: bool) -> Trace:
     """The minibatch is sized to hold as many failures as a request of the loop's quotes."""
     plan = trial.plan()
     start, a_rows, b_rows = plan.metadata.start_prompt, plan.rows["A"], plan.rows["B"]
-    with trial.connections() as connections:
-        adapter: Any = Adapter(plan, connections, reads_all_of_a)
+    with trial.session() as session:
+        adapter: Any = Adapter(plan, session, reads_all_of_a)
         wrong = len(a_rows) - sum(adapter.evaluate(a_rows, {"prompt": start}).scores)
         minibatch = round(plan.brief.failures_shown * len(a_rows) / max(1, wrong))
         # `cache_evaluation` stays off, its default: it hands training scores back as validation's.
@@ -102,8 +104,8 @@ def run_gepa(trial: Trial, budget: int, *, reads_all_of_a: bool) -> Trace:
         points = [
             Point(
                 found_at + len(b_rows),
-                score(plan, adapter.classifier, prompt, "B"),
-                score(plan, adapter.classifier, prompt, "C"),
+                score(plan, session, prompt, "B"),
+                score(plan, session, prompt, "C"),
                 len(prompt),
             )
             for found_at, prompt in zip(result.discovery_eval_counts, prompts, strict=True)

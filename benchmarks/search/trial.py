@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from loop.events import Callbacks
-from loop.models.budget import Meter
-from loop.models.classifier import Classifier
-from loop.models.model import Connections
+from loop.inference.limits import CallLimits
+from loop.inference.session import Session
 from loop.models.resolution import resolve_model
-from loop.optimize.opening import Start, open_run
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import resolve_proposer
+from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Settings
 from loop.runlog.derived import truth_of
 from loop.runlog.items import Item
@@ -64,8 +63,8 @@ class Trial:
         model, task = resolve_model(self.model), split_task(folder, spec, self.seed)
         return plan_run(task, model, resolve_proposer(None, model), settings or self._settings())
 
-    def connections(self) -> Connections:
-        return Connections(Meter(self.token_budget))
+    def session(self) -> Session:
+        return Session(CallLimits(token_budget=self.token_budget))
 
     def run(self, **options: Any) -> Trace:
         """Every row is counted, the races and the report-only passes over C included."""
@@ -77,12 +76,11 @@ class Trial:
         # A run that stopped at any point would still have to score its winner on C.
         at_the_end = len(plan.rows["C"]) if settings.held_out == "end" else 0
         spent = [at_the_end + n for n in accumulate(step.row_evaluations or 0 for step in steps)]
-        with self.connections() as connections:
-            classifier = plan.model.classifier(plan.call_format, connections)
+        with self.session() as session:
             on_c = [
                 step.scores["C"].objective
                 if "C" in step.scores
-                else score(plan, classifier, step.prompt, "C")
+                else score(plan, session, step.prompt, "C")
                 for step in steps
             ]
         points = [
@@ -95,9 +93,9 @@ class Trial:
         return Settings.parse(seed=self.seed, token_budget=self.token_budget, **options)
 
 
-def score(plan: RunPlan, classifier: Classifier, prompt: str, split: Split) -> float:
+def score(plan: RunPlan, session: Session, prompt: str, split: Split) -> float:
     """For the comparison alone, at no charge to either method's budget."""
     rows = plan.rows[split]
-    answers = classifier.classify(prompt, [Item.of(row) for row in rows])
+    answers = session.predict(plan.predictor(prompt), [Item.of(row) for row in rows])
     given = [answer.labels[plan.axis.name] for answer in answers]
     return plan.objective.score(truth_of(rows, plan.axis), given)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import loop
 from fuzz.target import FIXTURES, Target, as_text, saved
-from loop.axes.multi import split_cell
-from loop.models.call_format import CallFormat
+from loop.axes.reply_parser import split_list
+from loop.inference.template import RequestTemplate
 from loop.models.local.cues import read_cues
 from loop.optimize.proposers.answers import proposal_in
 from loop.runlog.setup import ClassifierSetup
@@ -73,9 +73,9 @@ def _read_log(content: bytes, folder: Path) -> None:
 
 
 @cache
-def _call_format(reply_format: str) -> CallFormat:
+def _call_format(reply_format: str) -> RequestTemplate:
     settings = {"axes": _AXES, "reply": {"format": reply_format}}
-    return CallFormat(ClassifierSetup.model_validate(settings))
+    return RequestTemplate(ClassifierSetup.model_validate(settings))
 
 
 def _read_answer(content: bytes, _: Path) -> None:
@@ -90,7 +90,7 @@ def _read_cues(content: bytes, _: Path) -> None:
 
 
 def _read_label_cell(content: bytes, _: Path) -> None:
-    "".join(split_cell(as_text(content)) + split_cell(as_text(content), ";")).encode()
+    "".join(split_list(as_text(content)) + split_list(as_text(content), ";")).encode()
 
 
 TARGETS = {

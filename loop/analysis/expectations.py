@@ -112,7 +112,7 @@ def _of_answers(
     assert step.predictions
     yield from _of_predictions(metadata, step.predictions, step.unanswered)
     rebuilt = build_iteration(metadata, step.iteration, parent, step.prompt, step.predictions)
-    for field in ("scores", "guardrails", "region_guardrail", "confusion_stats"):
+    for field in ("scores", "guardrails", "confusion_stats"):
         yield Expectation(field, getattr(step, field), getattr(rebuilt, field))
     failures = _failures(metadata, parent)
     for index, read in enumerate(step.failures_read):

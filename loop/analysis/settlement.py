@@ -11,8 +11,8 @@ from loop.analysis.versus import conclude
 from loop.metrics.counts import Value
 from loop.metrics.influence import Answered
 from loop.metrics.stratified import DIFFER, STRATA, AnsweredPool, Labelled, alpha_of_look
+from loop.runlog.comparison_logs import SettlementLog
 from loop.runlog.comparisons import InterimAnalysis, SettlementMetadata, Sheet
-from loop.runlog.question_reader import SettlementLog
 
 # Slopes are taken numerically, so their last digits depend on the processor.
 _TOLERANCE = 1e-6

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from loop.analysis.answers import AnswerSheet
 from loop.analysis.expectations import Expectation, holds
 from loop.analysis.verification import Verification, first_mismatch
+from loop.metrics.comparison import verdict_of
 from loop.metrics.intervals import PairedChange
 from loop.runlog import derived
+from loop.runlog.comparison_logs import ComparisonLog
 from loop.runlog.comparisons import (
     VARIANT_IDS,
     ComparisonMetadata,
     ComparisonSummary,
     Conclusion,
-    SideVerdict,
     VariantAnswers,
     VariantId,
 )
-from loop.runlog.question_reader import ComparisonLog
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,7 @@ class VariantResult:
 
 
 def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
-    """A fall that is certain, and certainly within the margin, is `not_worse`."""
-    verdict: SideVerdict = "no_detectable_change"
-    if change.low > 0:
-        verdict = "improved"
-    elif margin and change.low > -margin:
-        verdict = "not_worse"
-    elif change.high < 0:
-        verdict = "worse"
+    verdict = verdict_of(change, margin)
     return Conclusion(verdict=verdict, delta=change.delta, low=change.low, high=change.high, n=n)
 
 

@@ -14,8 +14,6 @@ from loop.api.exporting import warn_of
 from loop.api.logs import verify_any
 from loop.api.runs import require_intact, unused_log_path
 from loop.api.tasks import AnyPath
-from loop.decide import contenders
-from loop.decide.asking import CallLimits
 from loop.decide.label import LabelledPile, label_pile
 from loop.decide.pool import PoolFile, UnlabelledPool
 from loop.decide.rerun import DEFAULT_ROWS, RerunResult, rerun_log
@@ -27,18 +25,15 @@ from loop.decide.versus.compare import start_comparison
 from loop.decide.versus.variants import VersusRequest, plan_comparison
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
+from loop.inference import logged
+from loop.inference.limits import CallLimits
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.present.next_steps import FIRST_SHEET_ROWS
 from loop.present.settlement import SettleResult, settle_result
 from loop.present.versus import VersusResult, versus_result
 from loop.present.wording import altered_sentence
-from loop.runlog.question_reader import (
-    SettlementLog,
-    read_any_log,
-    read_comparison,
-    read_settlement,
-)
-from loop.runlog.reader import read_log
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
+from loop.runlog.reader import read_any_log, read_as, read_log
 from loop.tables import read_table
 from loop.tables.writing import require_new
 from loop.task.spec import DEFAULT_TASK
@@ -76,10 +71,10 @@ def versus(
         _checked_margin(margin),
         seed,
     )
-    metadata, entrants = plan_comparison(matchup)
+    metadata, predictors = plan_comparison(matchup)
     path = Path(out) if out else unused_log_path(f"{metadata.task}-versus")
-    start_comparison(path, metadata, entrants, spending, Callbacks(on_event, cancel))
-    return versus_result(read_comparison(path))
+    start_comparison(path, metadata, predictors, spending, Callbacks(on_event, cancel))
+    return versus_result(read_as(ComparisonLog, path))
 
 
 def settle(
@@ -130,7 +125,7 @@ def settle(
     require_new(Path(out))
     draw = Draw(
         question,
-        question.entrants(model),
+        question.predictors(model),
         resolve_model(judge) if judge else None,
         question.objective(objective),
         question.margin if margin is None else _checked_margin(margin),
@@ -138,7 +133,9 @@ def settle(
         _checked_rows(rows),
         Path(out),
     )
-    return settle_result(read_settlement(draw_sheet(draw, earlier, spending, callbacks)), Path(out))
+    return settle_result(
+        read_as(SettlementLog, draw_sheet(draw, earlier, spending, callbacks)), Path(out)
+    )
 
 
 def _read_back(
@@ -156,7 +153,9 @@ def _read_back(
     table = read_table(labels, [ID_COLUMN, *settlements[-1].metadata.sheet_columns], *reading)
     for notice in table.notices:
         callbacks.notice(notice)
-    return settle_result(read_settlement(run_interim_analysis(settlements, table, callbacks)))
+    return settle_result(
+        read_as(SettlementLog, run_interim_analysis(settlements, table, callbacks))
+    )
 
 
 def label(
@@ -181,14 +180,16 @@ def label(
         Callbacks(on_event, cancel),
         read_log(Path(log)),
     )
-    contenders.require_classifier(run)
+    logged.require_classifier(run)
     warn_of(run, callbacks)
-    chosen = resolve_model(model) if model else contenders.run_model(run)
+    chosen = resolve_model(model) if model else logged.run_model(run)
+    if not model:
+        logged.require_known_request(run, chosen)
     if run.fingerprint not in (None, chosen.fingerprint):
         callbacks.warn(f"{chosen.name} is not the classifier that {run.path.name} measured")
     rows = UnlabelledPool(_pile_file(pile, text, encoding, sheet), run.metadata)
     return label_pile(
-        rows, contenders.of_iteration(run, run.best, chosen), Path(out), spending, callbacks
+        rows, logged.of_iteration(run, run.best, chosen), Path(out), spending, callbacks
     )
 
 

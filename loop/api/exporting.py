@@ -7,9 +7,11 @@ from typing import Literal
 
 from loop.analysis.findings import verdict_on
 from loop.analysis.verification import verify
-from loop.decide.export.classifier import python_text, request_text
+from loop.decide.export.python_module import python_text
+from loop.decide.export.request import request_text
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
+from loop.outputs import write_file
 from loop.present import wording
 from loop.runlog.reader import RunLog, read_log
 
@@ -49,8 +51,7 @@ def export(
         raise LoopError(f"unknown format {format!r}")
     text = _TEXTS[format](run_log)
     if out:
-        with Path(out).open("xb") as file:
-            file.write(text.encode())
+        write_file(Path(out), text)
     return text
 
 

@@ -9,13 +9,15 @@ from loop.analysis.suspects import suspects_csv
 from loop.analysis.verification import Verification
 from loop.analysis.versus import verify_comparison
 from loop.errors import LoopError
+from loop.outputs import write_file
 from loop.present import report as reports
-from loop.present.decision import Decision
+from loop.present.decision import Decision as Decision
 from loop.present.report import Report
 from loop.present.settlement import settle_result
+from loop.present.terminal import verification_lines
 from loop.present.versus import versus_result
-from loop.runlog.question_reader import AnyLog, ComparisonLog, SettlementLog, read_any_log
-from loop.runlog.reader import read_log
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
+from loop.runlog.reader import AnyLog, read_any_log, read_log
 
 
 def report(
@@ -35,15 +37,17 @@ def report(
     if suspects:
         if not result.splits:
             raise LoopError(f"{log} has no real predictions, so it can name no suspect labels")
-        if Path(suspects).exists():
-            raise LoopError(f"{suspects} already exists; choose another name")
-        Path(suspects).write_bytes(suspects_csv(result.suspects))
+        write_file(Path(suspects), suspects_csv(result.suspects))
     return result
 
 
 def verify(log: str | os.PathLike[str]) -> Verification:
     """Recomputes a log. The result is true if nothing in it contradicts the rest."""
     return verify_any(read_any_log(Path(log)))
+
+
+def verification_text(log: str | os.PathLike[str], found: Verification) -> str:
+    return "\n".join(verification_lines(read_any_log(Path(log)), found))
 
 
 def verify_any(log: AnyLog) -> Verification:

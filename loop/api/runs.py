@@ -16,18 +16,19 @@ from loop.decide.versus.compare import resume_comparison
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.models.resolution import ModelSpec
-from loop.optimize.opening import Start, open_run
 from loop.optimize.proposers import NoProposal
 from loop.optimize.proposers.answers import FIELDS, proposal_in, proposal_of
 from loop.optimize.proposers.outside import record_of
 from loop.optimize.proposers.sources import ProposerSpec
-from loop.optimize.resuming import Resumption, resume_run
+from loop.optimize.resume import Resumption, resume_run
+from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Settings
-from loop.present.status import RunStatus, status_of
-from loop.runlog.lines import log_kind
-from loop.runlog.question_reader import AnyLog, read_comparison
-from loop.runlog.reader import RunLog, read_log
-from loop.tables.text_files import read_text
+from loop.present.status import RunStatus as RunStatus
+from loop.present.status import status_of
+from loop.present.versus import VersusResult, versus_result
+from loop.runlog.comparison_logs import ComparisonLog
+from loop.runlog.reader import AnyLog, RunLog, log_kind, read_as, read_log
+from loop.tables.text_files import decode, read_text
 from loop.task.spec import DEFAULT_TASK
 
 L = TypeVar("L", bound=AnyLog)
@@ -82,12 +83,17 @@ def resume(
     if (kind := log_kind(Path(log))) == "settlement":
         raise LoopError(f"{log} is a settlement: `loop settle` continues it")
     if kind == "comparison":
-        comparison = require_intact(read_comparison(Path(log)))
+        comparison = require_intact(read_as(ComparisonLog, Path(log)))
         resume_comparison(comparison, model, same_classifier, limits, callbacks)
     else:
         given = Resumption(model, proposer, same_classifier, limits)
         resume_run(intact_log(Path(log)), given, callbacks)
     return Path(log)
+
+
+def outcome(log: Path) -> RunStatus | VersusResult:
+    """Of a run or a comparison that was resumed."""
+    return versus_result(read_as(ComparisonLog, log)) if log_kind(log) == "comparison" else ask(log)
 
 
 def ask(log: AnyPath) -> RunStatus:
@@ -97,7 +103,7 @@ def ask(log: AnyPath) -> RunStatus:
 
 def tell(
     log: AnyPath,
-    proposal: Mapping[str, str] | str | os.PathLike[str],
+    proposal: Mapping[str, Any] | str | bytes | os.PathLike[str],
     *,
     model: ModelSpec | None = None,
     same_classifier: bool = False,
@@ -113,7 +119,9 @@ def tell(
     if (waiting := earlier.waiting_request) is None:
         cause = "has finished" if earlier.summary else "is not waiting for one; try `loop resume`"
         raise LoopError(f"{log} takes no proposal: the run {cause}")
-    if isinstance(proposal, os.PathLike) or (isinstance(proposal, str) and "{" not in proposal):
+    if isinstance(proposal, bytes):
+        proposal = decode(proposal).text
+    elif isinstance(proposal, os.PathLike) or (isinstance(proposal, str) and _is_name(proposal)):
         proposal = read_text(Path(proposal))
     answer = proposal_of(proposal) if isinstance(proposal, Mapping) else proposal_in(proposal)
     if isinstance(answer, NoProposal):
@@ -126,6 +134,11 @@ def tell(
         earlier, Resumption(model, None, same_classifier, limits, told), Callbacks(on_event, cancel)
     )
     return ask(log)
+
+
+def _is_name(text: str) -> bool:
+    """Of a file, which may be missing. Anything else is the proposal's own text."""
+    return os.path.isfile(text) or not re.search(r"[\s{]|^$", text)  # noqa: PTH113
 
 
 def intact_log(path: Path) -> RunLog:

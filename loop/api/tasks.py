@@ -10,14 +10,19 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
+from loop.inference.predictor import Predictor
+from loop.inference.session import Session
+from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Value
-from loop.models.call_format import CallFormat
-from loop.models.model import Connections
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.optimize.plan import RunPlan, plan_run
-from loop.optimize.preview import Preview, preview
+from loop.optimize.preview import Preview as Preview
+from loop.optimize.preview import preview
+from loop.optimize.preview_text import columns_sentence as columns_sentence
+from loop.optimize.preview_text import preview_text as preview_text
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
+from loop.tables.text_files import read_prompt as read_prompt
 from loop.task.choices import Choices
 from loop.task.classifier_setup import read_setup
 from loop.task.in_memory import as_json_lines, item_of
@@ -105,9 +110,9 @@ def classify_all(
     prompt = prompt or read_start_prompt(folder, spec, [])
     setup = read_setup(folder, spec, prompt)
     items = [item_of(text, setup.text_columns) for text in texts]
-    with Connections(callbacks=Callbacks(on_event, cancel)) as connections:
-        classifier = resolve_model(model).classifier(CallFormat(setup), connections)
-        answers = classifier.classify(prompt, items)
+    with Session(callbacks=Callbacks(on_event, cancel)) as session:
+        predictor = Predictor(resolve_model(model), RequestTemplate(setup), prompt)
+        answers = session.predict(predictor, items)
     return [dict.fromkeys(setup.open_axes()) | answer.labels for answer in answers]
 
 

@@ -1,21 +1,16 @@
 """What every kind of axis does, and how any of them recognizes a label."""
 
-import json
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from numbers import Number
 from typing import Any, ClassVar
 
+from loop.axes.reply_parser import AxisParser
+from loop.axes.reply_parser import listed as listed
 from loop.metrics.counts import Answers, RowCount, Value
 from loop.words import text_key
 
 NO_ANSWER = "(no answer)"
-
-_WRAPPING = " *_`\"'“”‘’«».!。"
-# A text that is longer than every label by this many characters is none of them.
-_MOST_WRAPPING = 1000
 
 
 class UnknownLabel(ValueError):
@@ -32,11 +27,8 @@ class Axis(ABC):
         self.name = name
         self.labels = list(labels)
         self._places = {label: at for at, label in enumerate(labels)}
-        loose = [_loosened(text_key(label)) for label in labels]
-        uses = Counter(loose)
-        self._by_loose_key = {k: x for k, x in zip(loose, labels, strict=True) if uses[k] == 1}
         self._by_key = {text_key(label): label for label in labels}
-        self._longest_text = max(map(len, labels), default=0) + _MOST_WRAPPING
+        self._parser = AxisParser(name, labels, self.takes_several)
 
     @abstractmethod
     def schema(self) -> dict[str, Any]:
@@ -45,9 +37,9 @@ class Axis(ABC):
     @abstractmethod
     def longest_answer(self) -> Value: ...
 
-    @abstractmethod
     def read(self, given: object) -> Value | None:
         """The answer in a JSON value or a piece of a reply. `None` if it is outside the labels."""
+        return self._parser.read(given)
 
     @abstractmethod
     def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
@@ -86,20 +78,7 @@ class Axis(ABC):
         return {f"{true}->{given}": count for (true, given), count in ranked}
 
     def find_label(self, given: object) -> str | None:
-        """Models keep neither a label's letter case nor its punctuation, and write 3 as 3.0."""
-        if not isinstance(given, str | Number):
-            return None
-        text = str(given)
-        if text in self._places:
-            return text
-        if len(text.strip()) > self._longest_text:
-            return None
-        key = text_key(text)
-        return (
-            self._by_key.get(key)
-            or self._by_key.get(key.strip(_WRAPPING))
-            or self._by_loose_key.get(_loosened(key))
-        )
+        return self._parser.find_label(given)
 
     def _true_label(self, text: str) -> str:
         if (label := self._by_key.get(text_key(text))) is None:
@@ -116,23 +95,3 @@ def labels_in(value: Value | None) -> Sequence[str]:
 
 def shown(value: Value | None) -> str:
     return NO_ANSWER if value is None else ", ".join(labels_in(value)) or "(none)"
-
-
-def listed(cell: str) -> list[str] | None:
-    """The items of a cell that holds a list, as JSON or as Python and pandas print one."""
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    for text in (cell, cell.replace("'", '"')):
-        try:
-            items = json.loads(text, parse_int=str, parse_float=str)
-            json.dumps(items, ensure_ascii=False).encode()  # Half a surrogate pair is not text.
-        except (ValueError, RecursionError):
-            continue
-        if all(isinstance(item, str) for item in items):
-            return [item.strip() for item in items if item.strip()]
-    return None
-
-
-def _loosened(key: str) -> str:
-    spaced = re.sub(r"_|(?<=\w)-", " ", key.strip(_WRAPPING))
-    return re.sub(r"(?<=\d)\.0+$", "", " ".join(spaced.split()))

@@ -1,17 +1,14 @@
 """Any number of labels a row, none included. A row is right when its whole set is."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
-from loop.axes.axis import NO_ANSWER, Axis, labels_in, listed
+from loop.axes.axis import NO_ANSWER, Axis, labels_in
+from loop.axes.reply_parser import split_list
 from loop.metrics.counts import Value
 from loop.words import text_key
 
 MISSED, NOT_THERE = "(missed)", "(not there)"
-
-_ANY_SEPARATOR = r"[,;|\n]"
-_SAYS_NONE = ("", "none", "no labels", "n/a")
 
 
 class MultiAxis(Axis):
@@ -25,18 +22,8 @@ class MultiAxis(Axis):
     def longest_answer(self) -> Value:
         return self.labels
 
-    def read(self, given: object) -> Value | None:
-        if label := self.find_label(given):
-            return [label]
-        if isinstance(given, str):
-            given = [] if text_key(given).strip(".") in _SAYS_NONE else split_cell(given.strip())
-        if not isinstance(given, list | tuple | set | frozenset):
-            return None
-        found = [self.find_label(item) for item in given]
-        return None if None in found else self._in_order(filter(None, found))
-
     def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
-        items = [cell] if text_key(cell) in self._by_key else split_cell(cell, separator)
+        items = [cell] if text_key(cell) in self._by_key else split_list(cell, separator)
         return self._in_order(map(self._true_label, items))
 
     def holds(self, value: object) -> bool:
@@ -55,8 +42,4 @@ class MultiAxis(Axis):
         return sorted(set(labels), key=self._places.__getitem__)
 
 
-def split_cell(cell: str, separator: str | None = None) -> list[str]:
-    if (items := listed(cell)) is not None:
-        return items
-    parts = cell.split(separator) if separator else re.split(_ANY_SEPARATOR, cell)
-    return [part.strip() for part in parts if part.strip()]
+split_cell = split_list

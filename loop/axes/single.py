@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from loop.axes.axis import Axis, UnknownLabel, listed, shown
+from loop.axes.axis import Axis, UnknownLabel, shown
+from loop.axes.reply_parser import listed
 from loop.metrics.counts import Value
 from loop.words import text_key
 
@@ -16,9 +17,6 @@ class SingleAxis(Axis):
 
     def longest_answer(self) -> Value:
         return max(self.labels, key=lambda label: len(label.encode()))
-
-    def read(self, given: object) -> Value | None:
-        return self.find_label(given)
 
     def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
         # Annotation tools export one label as a list of one.

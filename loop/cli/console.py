@@ -34,3 +34,11 @@ def warn(text: str) -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False, allow_nan=False, indent=2))
+
+
+def print_result(result: Any, as_json: bool) -> None:
+    """Of a result that has a `text`."""
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        say(result.text)

@@ -1,32 +1,20 @@
 """`loop versus`, `loop settle`, `loop label` and `loop rerun`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from loop.api import decide
-from loop.axes.axis import shown
+from loop.api.options import DEFAULT_ROWS, DEFAULT_TASK, FIRST_SHEET_ROWS, CallLimits
 from loop.cli import options
-from loop.cli.console import print_json, say, warn
-from loop.cli.display import Display, watched
+from loop.cli.console import print_result
+from loop.cli.display import watched
 from loop.cli.report import print_decision
-from loop.decide.asking import SPENDING_SETTINGS
-from loop.decide.rerun import DEFAULT_ROWS
-from loop.errors import LoopError
-from loop.models.budget import BudgetReached
-from loop.models.retry import Outage
-from loop.present.next_steps import FIRST_SHEET_ROWS
-from loop.present.numbers import count, dollars, listing
-from loop.present.wording import causes_in_words
-from loop.task.spec import DEFAULT_TASK
 
 commands = typer.Typer()
-_pays = options.with_settings(*SPENDING_SETTINGS)
+_pays = options.with_settings(*CallLimits.model_fields)
 
-_LISTED = 10
 _X = "a prompt file, a log (its winner) or LOG:N"
 _Text = Annotated[
     list[str] | None,
@@ -86,7 +74,7 @@ def settle(
     """Settle an open verdict with as few new labels as possible."""
     limits |= {"objective": objective, "margin": margin, "judge": judge, "model": model}
     limits |= {"text": text, "encoding": encoding, "sheet": sheet}
-    with _repeatable() as display:
+    with watched(aside=True) as display:
         result = decide.settle(
             log, pile=pile, rows=rows, out=out, labels=labels, on_event=display, **limits
         )
@@ -103,19 +91,9 @@ def rerun(
     **limits: Any,
 ) -> None:
     """Ask the model again about a sample of a log's rows, past the cache."""
-    with _repeatable() as display:
+    with watched(aside=True) as display:
         result = decide.rerun(log, rows=rows, model=model, on_event=display, **limits)
-    if as_json:
-        return print_json(result.to_dict())
-    say(f"{result.agreed:,} of {count(result.rows, 'row')} got the log's answers again.")
-    for row in result.disagreements[:_LISTED]:
-        say(f"  {row.id}, {row.source}: the log has {shown(row.logged)}, and now {shown(row.now)}")
-    if result.disagreements:
-        say(
-            "A hosted model wavers on a few rows, and a local one on none. More than that means "
-            "that the model has changed, or that the log's answers are not its own."
-        )
-    return _say_paid(result.tokens, result.cost)
+    print_result(result, as_json)
 
 
 @commands.command()
@@ -135,37 +113,6 @@ def label(
 ) -> None:
     """Label a pile of any length with a run's winning prompt."""
     reading: dict[str, Any] = {"text": text, "encoding": encoding, "sheet": sheet}
-    with _repeatable() as display:
-        result = decide.label(pile, log, out, model=model, on_event=display, **reading, **limits)
-    if as_json:
-        return print_json(result.to_dict())
-    say(f"Wrote {count(result.rows, 'row')} to {result.out}, model-labelled.")
-    if result.counts:
-        say(f"Labels: {listing([f'{name} ({n:,})' for name, n in result.counts.items()], 8)}.")
-    if result.blank:
-        say(f"No text, and so no label: {count(result.blank, 'row')}.")
-    if result.unanswered:
-        say(f"Left without a label: {causes_in_words(result.unanswered)}.")
-    return _say_paid(result.tokens, result.cost)
-
-
-def _say_paid(tokens: int, cost: float | None) -> None:
-    if tokens:
-        say(f"Paid: {tokens:,} tokens, {dollars(cost)}.")
-
-
-@contextmanager
-def _repeatable() -> Iterator[Display]:
-    """For work that is taken up again by giving the same command."""
     with watched(aside=True) as display:
-        try:
-            yield display
-        except (Outage, BudgetReached, KeyboardInterrupt) as error:
-            display.clear()
-            warn(f"paused: {error}" if isinstance(error, LoopError) else "interrupted")
-            larger = ""
-            if isinstance(error, BudgetReached):
-                budget = "token" if error.signal == "budget_tokens" else "cost"
-                larger = f" with a larger --{budget}-budget"
-            warn(f"To go on, give the same command{larger}. No reply is paid for twice.")
-            raise typer.Exit(1 if isinstance(error, LoopError) else 130) from None
+        result = decide.label(pile, log, out, model=model, on_event=display, **reading, **limits)
+    print_result(result, as_json)

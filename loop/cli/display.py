@@ -12,15 +12,8 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from loop.cli.console import err, say, warn
-from loop.errors import LoopError
+from loop.errors import LoopError, Paused
 from loop.events import Event
-from loop.models.budget import BudgetReached
-from loop.models.prices import prices_date
-from loop.models.retry import Outage
-from loop.optimize.forecast import Estimate, Forecast
-from loop.present.numbers import count, listing, score
-from loop.present.wording import cause_in_words
-from loop.runlog.records import SPLITS
 
 _COLUMNS = "{:>4}  {:>5}  {:>5}  {:>5}  {:>9}  {:>9}  {}"
 _LONGEST_EDIT = 120
@@ -39,29 +32,12 @@ def program(name: str = "loop") -> str:
     return quoted(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def forecast_lines(forecast: Forecast) -> list[str]:
-    def shown(estimate: Estimate) -> str:
-        cost = "cost unknown" if estimate.cost is None else f"${estimate.cost:,.2f}"
-        return f"{estimate.calls:,} calls, {estimate.tokens:,} tokens, {cost}"
-
-    flag = "--" + forecast.binding_limit.replace("_", "-")
-    fit, most = max(0, forecast.iterations_fit), forecast.iterations_fit_without_growth
-    return [
-        f"Forecast (an estimate before cache discounts; price table of {prices_date()}):",
-        f"  baseline        {shown(forecast.baseline)}",
-        f"  each iteration  {shown(forecast.iteration)}, and more as the prompt grows",
-        f"  whole run       {shown(forecast.total)}",
-        f"  iterations that fit the limits: {fit}"
-        + f" ({most} if the prompt does not grow)" * (most > fit)
-        + f"; {flag} is the limit that binds",
-    ]
-
-
 class Display:
     """Shows the events of long work. Its table of scores goes to stdout, unless set aside."""
 
     def __init__(self, aside: bool = False) -> None:
         self.log: Path | None = None
+        self.has_begun = False
         self._print = warn if aside else say
         self._has_header = False
         self._bar = Progress(
@@ -81,13 +57,9 @@ class Display:
             case "notice":
                 warn(f"notice: {event.message}")
             case "planned":
-                forecast = event.data.get("forecast")
-                lines = [
-                    event.message,
-                    event.data.get("note"),
-                    *(forecast_lines(forecast) if forecast else ()),
-                ]
-                warn("\n".join(filter(None, lines)))
+                self.has_begun = True
+                lines = event.message, event.data.get("note"), event.data.get("forecast")
+                warn("\n".join(str(line) for line in lines if line))
             case "writing":
                 self.log = event.data["log"]
             case "working":
@@ -106,7 +78,7 @@ class Display:
 
     def _scored(self, edit: str, iteration: int, parent: int | None, **data: Any) -> None:
         if not self._has_header:
-            self._print(_COLUMNS.format("iter", *SPLITS, "guardrail", "tokens", "edit"))
+            self._print(_COLUMNS.format("iter", *"ABC", "guardrail", "tokens", "edit"))
             self._has_header = True
         if parent not in (None, iteration - 1):
             edit = f"(from {parent}) {edit}"
@@ -114,36 +86,32 @@ class Display:
         self._print(
             _COLUMNS.format(
                 iteration,
-                *(score(scores[split]) if split in scores else "-" for split in SPLITS),
-                " ".join(map(score, data["guardrails"].values())) or "-",
+                *(f"{scores[split]:.3f}" if split in scores else "-" for split in "ABC"),
+                " ".join(f"{score:.3f}" for score in data["guardrails"].values()) or "-",
                 f"{data['tokens']:,}",
                 edit if len(edit) <= _LONGEST_EDIT else edit[: _LONGEST_EDIT - 1] + "…",
             )
         )
-        if rows := data["unanswered"]:
-            named = [f"{row['split']} {row['id']} ({cause_in_words(row['cause'])})" for row in rows]
-            warn(f"notice: no answer for {count(len(rows), 'row')}: {listing(named)}")
 
 
 @contextmanager
 def watched(aside: bool = False) -> Iterator[Display]:
-    """Whatever breaks a run off, the user is told how to go on."""
+    """Whatever breaks the work off, the user is told how to go on."""
     display = Display(aside)
     try:
         yield display
     except (LoopError, KeyboardInterrupt) as error:
         display.clear()
-        if display.log is None:
+        interrupted, paused = isinstance(error, KeyboardInterrupt), isinstance(error, Paused)
+        if not (display.log or (display.has_begun and (interrupted or paused))):
             raise
-        interrupted = isinstance(error, KeyboardInterrupt)
-        paused = isinstance(error, Outage | BudgetReached)
         warn("interrupted" if interrupted else f"{'paused' if paused else 'error'}: {error}")
-        command = f"{program()} resume {quoted(display.log)}"
-        if isinstance(error, BudgetReached):
-            command += (
-                " --token-budget N" if error.signal == "budget_tokens" else " --cost-budget USD"
-            )
-        warn(f"To go on: {command}")
+        flag = error.flag if isinstance(error, Paused) else None
+        if display.log:
+            warn(f"To go on: {program()} resume {quoted(display.log)} {flag or ''}".rstrip())
+        else:
+            larger = f" with a larger {flag.split()[0]}" if flag else ""
+            warn(f"To go on, give the same command{larger}. No reply is paid for twice.")
         raise typer.Exit(130 if interrupted else 1) from None
     finally:
         display.clear()

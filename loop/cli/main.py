@@ -1,51 +1,36 @@
-"""The `loop` command."""
+"""The `loop` command. A command's module loads only when that command is given."""
 
 import atexit
 import gc
 import io
 import sys
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from loop.cli import agents, code_audit, decide, evals, pins, report, request_log, run, task
-from loop.cli.console import warn
+from loop.cli.stages import MODULES, STAGES
 from loop.errors import LoopError
-from loop.redaction import redact
-
-# A command that is named in no stage is listed under the last.
-_STAGES = {
-    "Optimize: can the prompt be better?": "init check run resume ask tell",
-    "Decide: is it better, and what do I ship?": (
-        "report verify rerun versus settle export classify label"
-    ),
-    "Show: will a skeptic believe it?": "",
-    "Guard: does it stay good?": "scaffold validate eval quick-eval score baseline gate ci-gate",
-}
-_SITE_COMMANDS = [
-    ("loop-site build", "Publish logs and eval runs as pages."),
-    ("loop-site serve", "Preview them on this machine."),
-]
 
 
 class _ByStage(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in MODULES:
+            self.commands = dict.fromkeys(MODULES, self)  # Typer suggests the nearest of these.
+            return None
+        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+        holder.add_typer(import_module(f"loop.cli.{MODULES[cmd_name]}").commands)
+        return typer.main.get_group(holder).commands[cmd_name]
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        summaries = {
-            name: command.get_short_help_str(limit=200)
-            for name, command in self.commands.items()
-            if not command.hidden
-        }
-        stages = {
-            title: [(name, summaries.pop(name)) for name in names.split() if name in summaries]
-            for title, names in _STAGES.items()
-        }
-        *_, last = stages.values()
-        last += summaries.items()
-        for title, rows in stages.items():
+        for title, commands in STAGES.items():
             formatter.write(f"\n{title}\n")
             with formatter.indentation():
-                formatter.write_dl(rows or _SITE_COMMANDS)
+                formatter.write_dl([(name, summary) for name, _, summary in commands])
 
 
 app = typer.Typer(
@@ -55,8 +40,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (run, task, report, decide, evals, code_audit, pins, request_log, agents):
-    app.add_typer(group.commands)
 
 
 def _print_version(asked: bool) -> None:
@@ -88,5 +71,8 @@ def main() -> None:
     try:
         app(prog_name="loop")
     except (LoopError, OSError) as error:
+        from loop.api.secrets import redact
+        from loop.cli.console import warn
+
         warn(redact(f"error: {error}"))
         sys.exit(1)

@@ -7,8 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from loop.models.resolution import model_choices
-from loop.optimize.settings import Settings
+from loop.api.options import Settings, model_choices
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -7,11 +7,8 @@ import typer
 
 from loop.api import exporting, logs
 from loop.cli import options
-from loop.cli.console import print_json, say, say_verbatim, warn
+from loop.cli.console import print_json, print_result, say, say_verbatim, warn
 from loop.errors import LoopError
-from loop.present.decision import Decision
-from loop.present.terminal import verification_lines
-from loop.runlog.question_reader import read_any_log
 
 commands = typer.Typer()
 
@@ -29,8 +26,8 @@ def report(
     result = logs.report(path, suspects=suspects)
     if result.verification.mismatch:
         warn(f"warning: {path} fails `loop verify` at {result.verification.mismatch}")
-    if isinstance(result, Decision):
-        return print_json(result.to_dict()) if as_json else say(result.text)
+    if isinstance(result, logs.Decision):
+        return print_result(result, as_json)
     if suspects:
         warn(f"Wrote {len(result.suspects):,} suspect labels to {suspects}")
     if as_json:
@@ -40,7 +37,7 @@ def report(
     return say(result.text)
 
 
-def print_decision(result: Decision, as_json: bool) -> None:
+def print_decision(result: logs.Decision, as_json: bool) -> None:
     if as_json:
         print_json(result.to_dict())
     else:
@@ -56,7 +53,7 @@ def verify(path: options.Log, as_json: options.AsJson = False) -> None:
     if verification.mismatch:
         raise LoopError(f"{path}, {verification.mismatch}")
     if not as_json:
-        say("\n".join(verification_lines(read_any_log(path), verification)))
+        say(logs.verification_text(path, verification))
 
 
 @commands.command()

@@ -1,6 +1,5 @@
 """`loop run`, `loop resume`, `loop ask` and `loop tell`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,22 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from loop.api import runs
+from loop.api.options import DEFAULT_TASK, Changeable, Settings, model_choices
+from loop.api.runs import RunStatus
 from loop.cli import options
 from loop.cli.console import print_json, say, say_verbatim, warn
 from loop.cli.display import program, quoted, watched
 from loop.cli.report import print_decision
 from loop.errors import LoopError
-from loop.models.resolution import model_choices
-from loop.optimize.settings import Changeable, Settings
-from loop.present.status import RunStatus
-from loop.present.versus import versus_result
-from loop.runlog.lines import log_kind
-from loop.runlog.question_reader import read_comparison
-from loop.tables.limits import MAX_FILE_BYTES
-from loop.task.spec import DEFAULT_TASK
 
 commands = typer.Typer()
 
+_MOST_PIPED_BYTES = 2**28
 _RAISE = {
     "budget_iterations": "--max-iterations N",
     "budget_tokens": "--token-budget N",
@@ -65,7 +59,9 @@ def run(
 
 
 @commands.command()
-@options.with_settings(*Changeable.model_fields, defaults=False)
+@options.with_settings(
+    *(name for name in Changeable.model_fields if name != "batch"), defaults=False
+)
 def resume(
     log: options.Log,
     model: options.OwnModel = None,
@@ -84,10 +80,10 @@ def resume(
     }
     with watched(as_json) as display:
         runs.resume(log, on_event=display, **given, **settings)
-    if log_kind(log) == "comparison":
-        print_decision(versus_result(read_comparison(log)), as_json)
+    if isinstance(outcome := runs.outcome(log), RunStatus):
+        _print_status(outcome, as_json)
     else:
-        _print_status(runs.ask(log), as_json)
+        print_decision(outcome, as_json)
 
 
 @commands.command()
@@ -113,7 +109,7 @@ def tell(
     **settings: Any,
 ) -> None:
     """Score a proposal for a waiting run, then ask again or finish."""
-    proposal = _piped_text() if str(file) == "-" else file
+    proposal = sys.stdin.buffer.read(_MOST_PIPED_BYTES) if str(file) == "-" else file
     with watched(aside=True) as display:
         status = runs.tell(
             log,
@@ -124,14 +120,6 @@ def tell(
             **settings,
         )
     _print_status(status, as_json, with_request=True)
-
-
-def _piped_text() -> str:
-    piped = sys.stdin.buffer.read(MAX_FILE_BYTES)
-    try:
-        return piped.decode(json.detect_encoding(piped))
-    except UnicodeDecodeError:
-        raise LoopError("the proposal is not UTF-8. No attempt was used") from None
 
 
 def _print_status(status: RunStatus, as_json: bool, *, with_request: bool = False) -> None:

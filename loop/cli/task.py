@@ -7,22 +7,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
-from rich.text import Text
 
 from loop.api import tasks
+from loop.api.options import DEFAULT_TASK, MEASURES
 from loop.cli import options
-from loop.cli.console import out as stdout
-from loop.cli.console import plain, print_json, say, warn
-from loop.cli.display import Display, forecast_lines, program, quoted
+from loop.cli.console import print_json, say, warn
+from loop.cli.display import Display, program, quoted
 from loop.errors import LoopError
-from loop.metrics.measures import MEASURES
-from loop.metrics.power import CHANGED_SHARE, MEASURABLE_ROWS
-from loop.optimize.preview import Preview
-from loop.optimize.settings import Limits
-from loop.present.numbers import listing
-from loop.tables.text_files import read_prompt
-from loop.task.spec import DEFAULT_TASK
 
 commands = typer.Typer()
 
@@ -79,16 +70,22 @@ def init(
     tasks.init(**context.params)
     say(f"Wrote {out / 'task.toml'}, with the prompt and the data beside it.")
     preview = tasks.check(out)
-    columns = [*map(repr, preview.text_columns)]
-    texts = f"the column{'s' * (len(columns) > 1)} {listing(columns)}"
-    say(f"The text is {texts}, and the label to tune is {preview.axis!r}.")
+    say(tasks.columns_sentence(preview))
     _print_preview(preview)
     say(f"Next: {program()} run {quoted(out)}")
 
 
 @commands.command()
 @options.with_settings(
-    "seed", *Limits.model_fields, "batch", "candidates", "max_prompt_chars", "held_out", "sample"
+    "seed",
+    "max_iterations",
+    "token_budget",
+    "cost_budget",
+    "batch",
+    "candidates",
+    "max_prompt_chars",
+    "held_out",
+    "sample",
 )
 def check(
     task: options.Task = DEFAULT_TASK,
@@ -105,7 +102,7 @@ def check(
         return
     _print_preview(preview)
     free = f"Forecast: {model} makes no paid calls. --model gives the forecast for another."
-    say("\n".join(forecast_lines(preview.forecast)) if preview.forecast else free)
+    say(str(preview.forecast or free))
 
 
 @commands.command()
@@ -128,7 +125,7 @@ def classify(
             f"{text} is a file's name, and classify takes texts. For its rows: "
             f"{program()} label {quoted(Path(text))} --with LOG --out FILE"
         )
-    own_prompt = read_prompt(prompt) if prompt else None
+    own_prompt = tasks.read_prompt(prompt) if prompt else None
     for answer in tasks.classify_all(texts, own_prompt, task=task, model=model, on_event=Display()):
         say(json.dumps(answer, ensure_ascii=False))
 
@@ -139,29 +136,11 @@ def _names_a_file(text: str) -> bool:
     return bool(is_table) or ("." in text and os.path.isfile(text))  # noqa: PTH113
 
 
-def _print_notices(preview: Preview) -> None:
+def _print_notices(preview: tasks.Preview) -> None:
     for notice in preview.notices:
         warn(f"notice: {notice}")
 
 
-def _print_preview(preview: Preview) -> None:
+def _print_preview(preview: tasks.Preview) -> None:
     _print_notices(preview)
-    table = Table(box=None, pad_edge=False)
-    table.add_column(Text(plain(preview.axis)), overflow="fold")
-    for heading in (*preview.splits, "all"):
-        table.add_column(heading, justify="right")
-    splits = preview.splits.values()
-    for label, total in preview.labels.items():
-        counts = [*(split.labels[label] for split in splits), total]
-        table.add_row(Text(plain(label)), *(f"{count:,}" for count in counts))
-    table.add_row(
-        "rows", *(f"{n:,}" for n in (*(s.rows for s in splits), preview.rows)), style="bold"
-    )
-    stdout.print(table)
-    if preview.small_classes:
-        names = ", ".join(preview.small_classes)
-        say(f"Too small to measure, with under {MEASURABLE_ROWS} rows in some split: {names}.")
-    say(
-        f"C could detect a change of about {preview.detectable_change:.2f} or more "
-        f"(four times in five, if an edit turns {CHANGED_SHARE:.0%} of its rows)."
-    )
+    say(tasks.preview_text(preview))

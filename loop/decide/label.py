@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loop.axes.axis import labels_in
-from loop.decide.asking import Asker, CallLimits, Desk, open_desk
-from loop.decide.contenders import Entrant
 from loop.decide.pool import UnlabelledPool
 from loop.events import Callbacks
+from loop.inference.limits import CallLimits
+from loop.inference.predictor import Predictor
+from loop.inference.session import Session
 from loop.metrics.counts import Value
 from loop.models.local.model import LocalModel
-from loop.present.numbers import count
+from loop.present.numbers import count, dollars, listing
+from loop.present.wording import causes_in_words
 from loop.results import Result
 from loop.tables import column_key
 from loop.tables.writing import require_new, write_table
 
+_ROWS_AT_ONCE = 500
+_ROWS_IN_A_BATCH = 10_000
 # A local model keeps the texts that it has read, the cues among them.
 _PARTS_REMEMBERED = 10
 
@@ -37,29 +41,41 @@ class LabelledPile(Result):
     tokens: int
     cost: float | None
 
+    @property
+    def text(self) -> str:
+        labels = listing([f"{name} ({rows:,})" for name, rows in self.counts.items()], 8)
+        lines = [
+            f"Wrote {count(self.rows, 'row')} to {self.out}, model-labelled.",
+            labels and f"Labels: {labels}.",
+            self.blank and f"No text, and so no label: {count(self.blank, 'row')}.",
+            self.unanswered and f"Left without a label: {causes_in_words(self.unanswered)}.",
+            self.tokens and f"Paid: {self.tokens:,} tokens, {dollars(self.cost)}.",
+        ]
+        return "\n".join(str(line) for line in lines if line)
+
 
 def label_pile(
-    pile: UnlabelledPool, entrant: Entrant, out: Path, spending: CallLimits, callbacks: Callbacks
+    pile: UnlabelledPool, predictor: Predictor, out: Path, limits: CallLimits, callbacks: Callbacks
 ) -> LabelledPile:
     require_new(out)
     # A fault anywhere in the file shows before anything is paid for.
     with pile.open() as table:
         rows = sum(1 for _ in table.rows)
     require_new(out, rows)
-    columns = _axis_columns(pile.header, list(entrant.call_format.axes), callbacks)
-    with open_desk(spending, callbacks, f"label {pile.path.resolve()}") as desk:
-        (asker,) = desk.open([entrant])
-        expected = desk.announce(
-            f"{count(rows, 'row')} of {pile.path.name}: {entrant.source} on {entrant.model.name}",
-            [asker.forecast(pile.items())],
+    columns = _axis_columns(pile.header, list(predictor.template.axes), callbacks)
+    variant = f"{predictor.source} on {predictor.model.name}"
+    with Session(limits, callbacks, f"label {pile.path.resolve()}", checkpoints=True) as session:
+        session.open(predictor)
+        expected = session.announce(
+            f"{count(rows, 'row')} of {pile.path.name}: {variant}",
+            [session.forecast(predictor, pile.items())],
+            [*pile.notices, *table.notices],
         )
-        for notice in dict.fromkeys([*pile.notices, *table.notices]):
-            callbacks.notice(notice)
-        desk.require_room(expected)
+        session.require_room(expected)
         callbacks.working("Labelling", rows)
-        labeller = _Labeller(pile, asker, desk)
+        labeller = _Labeller(pile, predictor, session)
         write_table(out, [*pile.header, *columns.values()], labeller.rows())
-        paid = desk.paid()
+        paid = session.paid()
     return LabelledPile(
         out,
         rows,
@@ -89,35 +105,34 @@ def _axis_columns(
 
 
 class _Labeller:
-    def __init__(self, pile: UnlabelledPool, asker: Asker, desk: Desk) -> None:
+    def __init__(self, pile: UnlabelledPool, predictor: Predictor, session: Session) -> None:
         self.counts = Counter[str]()
         self.unanswered = Counter[str]()
         self.blank = 0
         self._pile = pile
-        self._asker = asker
-        self._desk = desk
+        self._predictor = predictor
+        self._session = session
 
     def rows(self) -> Iterator[list[Value | None]]:
-        model, parts = self._asker.entrant.model, itertools.count(1)
+        model, parts = self._predictor.model, itertools.count(1)
+        at_once = _ROWS_IN_A_BATCH if self._session.limits.batch else _ROWS_AT_ONCE
         with self._pile.open() as table:
-            while part := [
-                cells for _, cells in itertools.islice(table.rows, self._desk.rows_at_once)
-            ]:
+            while part := [cells for _, cells in itertools.islice(table.rows, at_once)]:
                 yield from self._labelled(part)
                 if isinstance(model, LocalModel) and next(parts) % _PARTS_REMEMBERED == 0:
                     model.embedder().forget()
 
     def _labelled(self, part: list[list[str]]) -> Iterator[list[Value | None]]:
-        call_format = self._asker.entrant.call_format
+        template = self._predictor.template
         items = [*map(self._pile.item, part)]
-        answers = iter(self._asker.ask([item for item in items if item]))
+        answers = iter(self._session.predict(self._predictor, [item for item in items if item]))
         self.blank += items.count(None)
-        self._desk.callbacks.advance(items.count(None))
+        self._session.callbacks.advance(items.count(None))
         for cells, item in zip(part, items, strict=True):
             labels = {}
             if item:
                 answer = next(answers)
                 labels = answer.labels
-                self.counts.update(labels_in(labels.get(call_format.primary)))
+                self.counts.update(labels_in(labels.get(template.primary)))
                 self.unanswered.update(filter(None, [answer.cause]))
-            yield [*cells, *map(labels.get, call_format.axes)]
+            yield [*cells, *map(labels.get, template.axes)]

@@ -1,25 +1,30 @@
 """Asks the models again about a sample of a log's rows, past every cache."""
 
+import hashlib
+import os
 import random
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
-from loop.atomic import write_atomically
-from loop.decide import contenders
-from loop.decide.asking import CallLimits, Desk, open_desk
-from loop.decide.contenders import Entrant
+from loop.axes.axis import shown
 from loop.errors import LoopError
 from loop.events import Callbacks
+from loop.folders import cache_folder
+from loop.inference import logged
+from loop.inference.limits import CallLimits
+from loop.inference.predictor import Predictor
+from loop.inference.session import Session
 from loop.metrics.counts import Value
-from loop.models.function import FunctionModel
 from loop.models.resolution import ModelSpec
-from loop.present.numbers import count
+from loop.outputs import ANYTHING, write_file
+from loop.present.numbers import count, dollars
 from loop.results import Result
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
 from loop.runlog.comparisons import VARIANT_IDS
 from loop.runlog.items import Item
-from loop.runlog.question_reader import AnyLog, ComparisonLog, SettlementLog
-from loop.runlog.reader import RunLog
+from loop.runlog.reader import AnyLog, RunLog
 from loop.runlog.records import SPLITS
 
 DEFAULT_ROWS = 50
@@ -44,6 +49,22 @@ class RerunResult(Result):
     tokens: int
     cost: float | None
 
+    @property
+    def text(self) -> str:
+        lines = [f"{self.agreed:,} of {count(self.rows, 'row')} got the log's answers again."]
+        lines += [
+            f"  {row.id}, {row.source}: the log has {shown(row.logged)}, and now {shown(row.now)}"
+            for row in self.disagreements[:10]
+        ]
+        if self.disagreements:
+            lines.append(
+                "A hosted model wavers on a few rows, and a local one on none. More than that "
+                "means that the model has changed, or that the log's answers are not its own."
+            )
+        if self.tokens:
+            lines.append(f"Paid: {self.tokens:,} tokens, {dollars(self.cost)}.")
+        return "\n".join(lines)
+
 
 @dataclass(frozen=True)
 class _Logged:
@@ -54,21 +75,27 @@ class _Logged:
 
 
 def rerun_log(
-    log: AnyLog, rows: int, model: ModelSpec | None, spending: CallLimits, callbacks: Callbacks
+    log: AnyLog, rows: int, model: ModelSpec | None, limits: CallLimits, callbacks: Callbacks
 ) -> RerunResult:
-    entrants, tiers = _logged(log, model)
-    entrants = [_uncached(entrant) for entrant in entrants]
-    with open_desk(spending, callbacks, f"rerun {log.path.resolve()} {rows}") as desk:
-        desk.sample = _secret_number(desk)
-        sample = _sample(tiers, rows, random.Random(desk.sample))
-        items, askers = [row.item for row in sample], desk.open(entrants)
-        sources = [f"{entrant.source} on {entrant.model.name}" for entrant in entrants]
+    predictors, tiers = _logged(log, model)
+    job = f"rerun {log.path.resolve()} {rows}"
+    note = cache_folder() / "unfinished" / hashlib.sha256(os.fsencode(job)).hexdigest()[:32]
+    number = _secret_number(note)
+    with Session(limits, callbacks, job, sample=number, checkpoints=True) as session:
+        session.open(*predictors)
+        sample = _sample(tiers, rows, random.Random(number))
+        items = [row.item for row in sample]
+        sources = [f"{each.source} on {each.model.name}" for each in predictors]
         work = f"Asking again about {count(len(sample), 'row')}: {' and '.join(sources)}"
-        desk.require_room(desk.announce(work, (asker.forecast(items) for asker in askers)))
-        callbacks.working("Asking again", len(items) * len(askers))
-        axis = entrants[0].call_format.primary
-        answers = [[answer.labels.get(axis) for answer in asker.ask(items)] for asker in askers]
-        paid = desk.paid()
+        estimates = (session.forecast(each, items) for each in predictors)
+        session.require_room(session.announce(work, estimates))
+        axis = predictors[0].template.primary
+        answers = [
+            [given.labels.get(axis) for given in session.predict(each, items, "Asking again")]
+            for each in predictors
+        ]
+        paid = session.paid()
+    note.unlink()
     by_row = [
         [
             Disagreement(row.id, source, then, now)
@@ -81,20 +108,13 @@ def rerun_log(
     return RerunResult(len(sample), by_row.count([]), sources, found, paid.usage.tokens, paid.cost)
 
 
-def _secret_number(desk: Desk) -> int:
+def _secret_number(note: Path) -> int:
     """No forger can know the sample, and no cached reply has this number. A cut keeps it."""
-    note = desk.checkpoints.folder / "number"
     with suppress(OSError, ValueError):
         return int(note.read_bytes())
     number = 1 + secrets.randbelow(2**52)
-    write_atomically(note, str(number).encode())
+    write_file(note, str(number), replaces=ANYTHING)
     return number
-
-
-def _uncached(entrant: Entrant) -> Entrant:
-    if isinstance(entrant.model, FunctionModel):
-        return replace(entrant, model=replace(entrant.model, cache_name=None))
-    return entrant
 
 
 def _sample(tiers: list[list[_Logged]], size: int, chance: random.Random) -> list[_Logged]:
@@ -108,16 +128,17 @@ def _sample(tiers: list[list[_Logged]], size: int, chance: random.Random) -> lis
     return sample
 
 
-def _logged(log: AnyLog, model: ModelSpec | None) -> tuple[list[Entrant], list[list[_Logged]]]:
+def _logged(log: AnyLog, model: ModelSpec | None) -> tuple[list[Predictor], list[list[_Logged]]]:
     """The entrants, and their rows in tiers: those of the verdict first."""
     if isinstance(log, RunLog):
         return _of_run(log, model)
-    entrants = list(contenders.of_question(log.metadata, model).values())
-    return entrants, [_of_comparison(log) if isinstance(log, ComparisonLog) else _of_sheets(log)]
+    predictors = list(logged.of_comparison(log.metadata, model).values())
+    return predictors, [_of_comparison(log) if isinstance(log, ComparisonLog) else _of_sheets(log)]
 
 
-def _of_run(log: RunLog, model: ModelSpec | None) -> tuple[list[Entrant], list[list[_Logged]]]:
-    a, b = contenders.baseline_and_winner(log, model).values()
+def _of_run(log: RunLog, model: ModelSpec | None) -> tuple[list[Predictor], list[list[_Logged]]]:
+    a, b = logged.baseline_and_winner(log, model).values()
+    logged.require_known_request(log, a.model)
     if not log.has_predictions:
         raise LoopError(f"{log.path} holds no answers to compare with")
     if log.waiting_request:

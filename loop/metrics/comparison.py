@@ -11,7 +11,7 @@ from loop.metrics.counts import Answers, Counts, Floats, Integers, Tally, Value
 from loop.metrics.intervals import PairedChange, paired_change
 from loop.metrics.objective import Objective, round_score
 
-Verdict = Literal["improved", "worse", "no_detectable_change", "not_measurable"]
+Verdict = Literal["improved", "worse", "not_worse", "no_detectable_change", "not_measurable"]
 
 # Fixed, so that a run's own seed cannot be chosen to flatter it.
 SEED = 0
@@ -49,9 +49,12 @@ def compare(
     )
 
 
-def verdict_of(change: PairedChange) -> Verdict:
+def verdict_of(change: PairedChange, margin: float | None = None) -> Verdict:
+    """The one rule. A fall that is certain, and certainly within the margin, is `not_worse`."""
     if change.low > 0:
         return "improved"
+    if margin and change.low > -margin:
+        return "not_worse"
     return "worse" if change.high < 0 else "no_detectable_change"
 
 

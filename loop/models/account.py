@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from loop.models.budget import Amount, Meter, likely_least, worst_case
 from loop.models.cache import CacheError, PaidCall, ReplyCache
@@ -10,6 +10,19 @@ from loop.models.failures import ServiceFault
 from loop.models.messages import Reply, Request
 from loop.models.prices import cost_of
 from loop.runlog.records import Price
+
+
+@dataclass
+class Bill:
+    """What the replies that were used cost when they were made, in the cache or not."""
+
+    tokens: int = 0
+    dollars: float | None = 0
+
+    def add(self, reply: Reply) -> None:
+        self.tokens += reply.usage.tokens
+        if reply.usage.calls and self.dollars is not None:
+            self.dollars = None if reply.cost is None else self.dollars + reply.cost
 
 
 class Account:

@@ -120,7 +120,7 @@ class BatchSender:
             key: self._outcome(results[key], calls.get(key)) for key in batch.keys if key in results
         }
         meter, payer = self._account.meter, batch.payer
-        if payer is None:  # Version 0.1 named none, so it is taken to be the run that wants it all.
+        if not payer:  # One from a migrated cache is taken to be that of the run that wants it all.
             payer = meter.payer if calls.keys() >= set(batch.keys) else "an earlier run"
         paid = []
         for key, outcome in outcomes.items():

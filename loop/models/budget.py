@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from loop.errors import LoopError
+from loop.errors import Paused
 from loop.models.messages import Request
 from loop.models.prices import cost_of
 from loop.runlog.records import Price, Usage
@@ -26,7 +26,7 @@ class Amount:
         return Amount(self.tokens + other.tokens, self.dollars + other.dollars)
 
 
-class BudgetReached(LoopError):
+class BudgetReached(Paused):
     def __init__(
         self, signal: Literal["budget_tokens", "budget_cost"], needed: float, left: float
     ) -> None:
@@ -35,6 +35,7 @@ class BudgetReached(LoopError):
         else:
             detail = f"cost budget has ${left:,.4f} left, and the next step needs ${needed:,.4f}"
         super().__init__(f"the {detail}")
+        self.flag = "--token-budget N" if signal == "budget_tokens" else "--cost-budget USD"
         self.signal = signal
         self.needed = needed
 
@@ -106,7 +107,7 @@ def likely_least(request: Request, price: Price | None, batched: bool) -> Amount
 def worst_case(request: Request, output_limit: int, price: Price | None, batched: bool) -> Amount:
     """No tokenizer makes more than a token of each byte."""
     most = len(request.input_text.encode(errors="replace")) + _MOST_HIDDEN_TOKENS
-    if request.edition > 1 and request.schema:  # It may be sent in words as well.
+    if request.schema:  # It may be sent in words as well.
         most += len(json.dumps(request.schema, ensure_ascii=False).encode())
     usages = (
         Usage(input_tokens=most, output_tokens=output_limit),

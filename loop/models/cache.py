@@ -12,31 +12,12 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.folders import cache_folder
+from loop.models.cache_schema import CACHE_VERSION, upgrade
 from loop.models.messages import Reply, ToolCall
 from loop.models.providers.protocol import Body
-from loop.models.replies import may_be_stored_failure
 from loop.runlog.records import Usage
 
-CACHE_VERSION = 1
 _LOCK_WAIT_SECONDS = 5
-
-# `replies` is written by version 0.1 alone, which can share the file: tables are only added.
-# In `calls`, a row without a key was paid for, but answers nothing.
-_TABLES = (
-    """CREATE TABLE IF NOT EXISTS replies (
-        key TEXT NOT NULL, payer TEXT NOT NULL, text TEXT NOT NULL, finish TEXT NOT NULL,
-        usage TEXT NOT NULL, seconds REAL, cost REAL, PRIMARY KEY (key, payer))""",
-    "CREATE INDEX IF NOT EXISTS replies_by_payer ON replies (payer)",
-    """CREATE TABLE IF NOT EXISTS calls (
-        key TEXT, payer TEXT NOT NULL, text TEXT NOT NULL, finish TEXT NOT NULL,
-        usage TEXT NOT NULL, seconds REAL, cost REAL, tool_calls TEXT NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key)",
-    "CREATE INDEX IF NOT EXISTS calls_by_payer ON calls (payer)",
-    """CREATE TABLE IF NOT EXISTS batches (
-        number INTEGER PRIMARY KEY, keys TEXT NOT NULL, submitted REAL NOT NULL, batch_id TEXT,
-        collected INTEGER NOT NULL DEFAULT 0)""",
-    "CREATE TABLE IF NOT EXISTS batch_payers (number INTEGER PRIMARY KEY, payer TEXT NOT NULL)",
-)
 
 
 class CacheError(LoopError):
@@ -63,8 +44,7 @@ class OpenBatch:
     submitted: float
     batch_id: str | None
     """`None` if the provider's answer to the submission never arrived."""
-    payer: str | None
-    """`None` for a batch of version 0.1."""
+    payer: str
 
 
 class ReplyCache:
@@ -82,21 +62,20 @@ class ReplyCache:
             raise CacheError(f"cannot open the reply cache {self.path}: {error}") from None
         if (version := self._run("PRAGMA user_version")[0][0]) > CACHE_VERSION:
             raise LoopError(f"{self.path} has the newer format {version}; upgrade loop-replay")
-        for statement in ("PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL", *_TABLES):
-            self._run(statement)
-        # Written even where it is set, so that a locked cache shows before anything is paid for.
-        self._run(f"PRAGMA user_version = {CACHE_VERSION}")
+        self._run("PRAGMA journal_mode = WAL")
+        self._run("PRAGMA synchronous = NORMAL")
+        # It always writes, so that a locked cache shows before anything is paid for.
+        with self._transaction():
+            upgrade(self._run)
 
     def get(self, key: str, payer: str) -> Reply | None:
         """Where two runs paid for one request at once, each gets its own reply back."""
-        query = (
-            "SELECT text, finish, usage, seconds, cost, {} FROM {} WHERE key = ? "
-            "ORDER BY payer = ? DESC, rowid"
+        found = self._run(
+            "SELECT text, finish, usage, seconds, cost, tool_calls FROM calls WHERE key = ? "
+            "ORDER BY payer = ? DESC, rowid LIMIT 1",
+            *(key, payer),
         )
-        for row in self._run(query.format("tool_calls", "calls"), key, payer):
-            return _reply(*row)
-        earlier = (_reply(*row) for row in self._run(query.format("'[]'", "replies"), key, payer))
-        return next((reply for reply in earlier if not may_be_stored_failure(reply)), None)
+        return _reply(*found[0]) if found else None
 
     def put(self, calls: Sequence[PaidCall], *, patiently: bool = True) -> None:
         """Stores all of them or none. Only a patient write waits for a lock."""
@@ -108,15 +87,13 @@ class ReplyCache:
         with self._transaction():
             for key in keys:
                 self._run("UPDATE calls SET key = NULL WHERE key = ?", key)
-                self._run("UPDATE replies SET key = 'forgotten ' || rowid WHERE key = ?", key)
+
+    def discard(self, payer: str) -> None:
+        """For answers that cost nothing, and were kept only until their job was done."""
+        self._run("UPDATE calls SET key = NULL, text = '' WHERE payer = ?", payer)
 
     def paid_by(self, payer: str) -> tuple[Usage, float]:
-        paid = self._run(
-            "SELECT usage, cost FROM replies WHERE payer = ?1 "
-            "UNION ALL SELECT usage, cost FROM calls WHERE payer = ?1",
-            payer,
-        )
-        return _total(paid)
+        return _total(self._run("SELECT usage, cost FROM calls WHERE payer = ?", payer))
 
     def last_call(self) -> int:
         """A mark for `paid_since`."""
@@ -129,10 +106,9 @@ class ReplyCache:
     def announce_batch(self, keys: list[str], payer: str) -> OpenBatch:
         """Called before submitting, so that a crash cannot hide a batch."""
         submitted = time.time()
-        insert = "INSERT INTO batches (keys, submitted) VALUES (?, ?) RETURNING number"
+        insert = "INSERT INTO batches (keys, submitted, payer) VALUES (?, ?, ?) RETURNING number"
         with self._transaction():
-            ((number,),) = self._run(insert, json.dumps(keys), submitted)
-            self._run("INSERT INTO batch_payers VALUES (?, ?)", number, payer)
+            ((number,),) = self._run(insert, json.dumps(keys), submitted, payer)
         return OpenBatch(number, keys, submitted, None, payer)
 
     def name_batch(self, number: int, batch_id: str) -> None:
@@ -147,8 +123,7 @@ class ReplyCache:
 
     def open_batches(self) -> list[OpenBatch]:
         found = self._run(
-            "SELECT number, keys, submitted, batch_id, payer "
-            "FROM batches LEFT JOIN batch_payers USING (number) WHERE NOT collected"
+            "SELECT number, keys, submitted, batch_id, payer FROM batches WHERE NOT collected"
         )
         return [OpenBatch(number, json.loads(keys), *rest) for number, keys, *rest in found]
 
@@ -163,7 +138,7 @@ class ReplyCache:
         for call in calls:
             reply = call.reply
             self._run(
-                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
                 *(call.key, call.payer, reply.text, reply.finish, reply.usage.model_dump_json()),
                 *(reply.seconds, reply.cost, json.dumps([vars(each) for each in reply.tool_calls])),
             )

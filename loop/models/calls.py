@@ -9,6 +9,8 @@ from loop.models.messages import Reply, Request
 from loop.models.providers.protocol import Body
 from loop.models.replies import is_blank
 
+# Told how many more rows are done.
+Progress = Callable[[int], None]
 # A blank reply is asked for this many times before it counts as the model's own.
 BLANK_ATTEMPTS = 3
 
@@ -30,3 +32,7 @@ Receiver = Callable[[Call, Reply | RequestRejected], None]
 class Sender(Protocol):
     def send(self, calls: list[Call], receive: Receiver) -> None:
         """Pays for each call and hands over its outcome, on the caller's thread, or raises."""
+
+
+def no_progress(rows: int) -> None:
+    pass

@@ -8,12 +8,11 @@ from typing import Self, cast
 
 from loop.errors import LoopError
 from loop.events import Callbacks
-from loop.models.account import Account
+from loop.models.account import Account, Bill
 from loop.models.batch import BatchSender
 from loop.models.budget import Meter
 from loop.models.cache import reply_key
-from loop.models.calls import Call, Sender
-from loop.models.classifier import Progress, no_progress
+from loop.models.calls import Call, Progress, Sender, no_progress
 from loop.models.cut_prompts import CutPromptDetector
 from loop.models.failures import RequestRejected
 from loop.models.live import LiveSender
@@ -38,9 +37,13 @@ class Client:
         retries: int,
         callbacks: Callbacks | None = None,
         batched: bool = False,
+        sample: int = 0,
     ) -> None:
+        """Under a `sample` number of its own, no earlier reply in the cache answers."""
         self.provider = provider
         self.batched = batched
+        self.bill = Bill()
+        self._sample = sample
         self.callbacks = callbacks or Callbacks()
         self._account = Account(meter, price, batched)
         self._sender: Sender = (
@@ -71,6 +74,7 @@ class Client:
 
         def deliver(position: int, reply: Reply) -> None:
             replies[position] = reply
+            self.bill.add(reply)
             progress(1)
 
         def answer_the_rest() -> None:
@@ -79,6 +83,9 @@ class Client:
 
         self._with_fallbacks(answer_the_rest, requests)
         return [replies[position] for position in range(len(requests))]
+
+    def is_cached(self, request: Request) -> bool:
+        return self._account.cache.get(self._key(request, self.body(request)), "") is not None
 
     def forget(self, requests: Iterable[Request]) -> None:
         """Takes the replies to these requests out of use, so that they are asked for again."""
@@ -168,7 +175,7 @@ class Client:
         return replace(request.with_schema_in_words(), schema=None)
 
     def _key(self, request: Request, body: Body) -> str:
-        return reply_key(self.provider.endpoint, body, request.sample)
+        return reply_key(self.provider.endpoint, body, request.sample + self._sample)
 
 
 def _schema_key(request: Request) -> str:

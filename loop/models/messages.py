@@ -53,12 +53,6 @@ class Request:
     """`max_tokens` is the user's own, and is sent as it is."""
     exact_temperature: bool = False
     """`temperature` is the user's own: it is sent, or the request is an error."""
-    edition: int = 1
-    """A run keeps the edition of the body that it began with, so that its cache still answers.
-
-    Edition 2 tells the model of its schema where the server may not, and marks the system text
-    for the prompt cache of more models.
-    """
 
     @property
     def turns(self) -> tuple[Turn, ...]:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
 from loop.runlog.records import Price, Rates, Usage
+from loop.tables.text_files import read_text
 
 BATCH_DISCOUNT = 0.5
 FREE = Price(input=0, output=0, cache_read=0, cache_write=0)
@@ -62,6 +63,6 @@ def _with_cache_prices(entry: Any) -> Any:
 
 def _table(path: Path) -> dict[str, Any]:
     try:
-        return tomli.loads(path.read_text(encoding="utf-8-sig"))
+        return tomli.loads(read_text(path))
     except (OSError, ValueError, RecursionError) as error:
         raise LoopError(f"cannot read the prices in {path}: {error}") from None

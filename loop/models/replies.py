@@ -14,7 +14,7 @@ from loop.models.messages import Finish, Reply, Request, ToolCall
 from loop.redaction import redact
 from loop.runlog.records import Usage
 
-_FINISHES: dict[str, Finish] = {
+FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "complete"),
     **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "complete"),
     **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
@@ -42,7 +42,7 @@ class Received:
 def reply_of(received: Received, request: Request | None = None) -> Reply:
     """Raises unless the model itself ended the reply, for a reason that is known here."""
     # Gemini writes a reason after the word, as in `content_filter: PROHIBITED_CONTENT`.
-    finish = _FINISHES.get((received.reason or "").partition(":")[0].lower())
+    finish = FINISHES.get((received.reason or "").partition(":")[0].lower())
     if received.error or finish is None:
         raise _failure(received)
     if received.usage is None:
@@ -62,15 +62,6 @@ def is_blank(reply: Reply, request: Request) -> bool:
     """Nothing at all where a schema was asked for: a server's lapse, or else the model's."""
     nothing = not reply.text.strip() and not reply.tool_calls
     return nothing and reply.finish == "complete" and request.schema is not None
-
-
-def may_be_stored_failure(reply: Reply) -> bool:
-    """Version 0.1 cached a failure as a complete reply, or as one that was truncated."""
-    text = reply.text.strip()
-    if reply.finish == "complete":
-        return not text or (text.startswith("{") and "}" not in text)
-    # A true truncation has used up its room, which was never this little.
-    return reply.finish == "truncated" and reply.usage.output_tokens < 64
 
 
 def _failure(received: Received) -> Exception:

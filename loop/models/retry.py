@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import tenacity
 
-from loop.errors import LoopError
+from loop.errors import Paused
 from loop.models.failures import ServiceFault
 
 DEFAULT_RETRIES = 7
@@ -18,7 +18,7 @@ T = TypeVar("T")
 _backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
 
 
-class Outage(LoopError):
+class Outage(Paused):
     """A fault of the service outlasted the retries."""
 
 

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from loop.inference.session import Session
 from loop.models.budget import BudgetReached
-from loop.models.classifier import Classifier
 from loop.optimize.callbacks import RunCallbacks
 from loop.optimize.guards import Guards
 from loop.optimize.ledger import Ledger
-from loop.optimize.passes import Passes
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposer
 from loop.optimize.proposers.outside import AwaitingProposal
+from loop.optimize.request_form import require_same_form
 from loop.optimize.rounds import search_from
+from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
 from loop.rules.selection import best_iteration
 from loop.rules.stop import DoneSignal
@@ -36,11 +37,11 @@ from loop.runlog.records import (
 class Engine:
     plan: RunPlan
     budgets: Budgets
-    classifier: Classifier
+    session: Session
     proposer: Proposer
     ledger: Ledger
     journal: Journal
-    announcer: RunCallbacks
+    callbacks: RunCallbacks
     iterations: list[Iteration]
 
     def run(self) -> RunSummary | None:
@@ -53,7 +54,7 @@ class Engine:
             self._begin_round()
             parent = steps[next_parent(metadata, steps)]
             search = search_from(
-                parent, steps, self.plan, self.proposer, self._guards, self._passes
+                parent, steps, self.plan, self.proposer, self._guards, self._scorer
             )
             if not search.briefing.wrong:
                 return self._finish("proposer_failed", "A has no failures left to read")
@@ -76,12 +77,12 @@ class Engine:
 
     def _begin_round(self) -> None:
         self._started = time.monotonic()
-        self._passes = Passes(self.classifier, self.announcer.callbacks)
+        self._scorer = RoundScorer(self.plan, self.session)
         self.ledger.begin_round(self.iterations)
 
     def _revise(self, parent: Iteration, search: Search) -> bool:
         metadata = self.plan.metadata
-        self.announcer.callbacks.working("proposing")
+        self.session.callbacks.working("proposing")
         self.ledger.keep_room_for_c(self.iterations, parent.prompt)
         salt = f"{metadata.seed}:{len(self.iterations)}"
         if winner := search.run(self.plan.candidates, metadata.proposal_attempts or 1, salt):
@@ -100,17 +101,19 @@ class Engine:
     def _score(self, parent: Iteration | None, prompt: str, **story: Any) -> None:
         plan, number = self.plan, len(self.iterations)
         rows = {split: plan.rows[split] for split in plan.splits_of(number)}
-        predictions = self._passes.predict(prompt, rows, f"scoring {number}")
+        scored = self._scorer.score(prompt, rows, f"scoring {number}")
+        require_same_form(plan, self.session, self.iterations)
         record = build_iteration(
             plan.metadata,
             number,
             parent,
             prompt,
-            predictions.by_split,
-            unanswered=predictions.unanswered,
-            notices=self.announcer.take_notices(),
+            scored.answers,
+            request=self.session.request_body(plan.predictor(prompt)),
+            unanswered=scored.unanswered,
+            notices=self.session.take_notices(),
             seconds=round(time.monotonic() - self._started, 3),
-            row_evaluations=self._passes.row_evaluations,
+            row_evaluations=self._scorer.row_evaluations,
             **self.ledger.round_fields(),
             **story,
         )
@@ -118,7 +121,7 @@ class Engine:
         record = record.model_copy(update={"done_signal": signal})
         self.journal.append(record)
         self.iterations.append(record)
-        self.announcer.scored(record)
+        self.callbacks.scored(record)
 
     def _wait(self, request: str, rejections: Sequence[Rejection]) -> None:
         rejected = rejections[-1].reason if rejections else None
@@ -151,11 +154,11 @@ class Engine:
         if "C" in winner.scores:
             return None
         self.ledger.release_room()
-        passes = Passes(self.classifier, self.announcer.callbacks)
-        on_c = passes.predict(winner.prompt, {"C": self.plan.rows["C"]}, "scoring the winner on C")
+        scorer = RoundScorer(self.plan, self.session)
+        on_c = scorer.score(winner.prompt, {"C": self.plan.rows["C"]}, "scoring the winner on C")
         return build_held_out(
             self.plan.metadata,
-            on_c.by_split["C"],
+            on_c.answers["C"],
             unanswered=on_c.unanswered,
-            row_evaluations=passes.row_evaluations,
+            row_evaluations=scorer.row_evaluations,
         )

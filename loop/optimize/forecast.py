@@ -1,16 +1,15 @@
 """What a run will spend, estimated before any call."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, repeat
 from typing import Literal
 
 from loop.errors import LoopError
+from loop.inference.forecast import Estimate, likely_usage
 from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
-from loop.models.language import as_counted
 from loop.models.messages import Request
-from loop.models.prices import cost_of
+from loop.models.prices import prices_date
 from loop.optimize.feedback import Feedback
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.language_model import proposal_request
@@ -29,17 +28,6 @@ Limit = Literal["max_iterations", "token_budget", "cost_budget"]
 
 
 @dataclass(frozen=True)
-class Estimate:
-    calls: int
-    tokens: int
-    cost: float | None
-
-    def __add__(self, other: "Estimate") -> "Estimate":
-        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
-        return Estimate(self.calls + other.calls, self.tokens + other.tokens, cost)
-
-
-@dataclass(frozen=True)
 class Forecast:
     """At four characters a token, with no cache hit, no thinking and no rejected proposal."""
 
@@ -54,6 +42,18 @@ class Forecast:
     """The limit that ends the run after `iterations_fit`, unless it has stopped before."""
     total: Estimate
     """The baseline and `iterations_fit` iterations."""
+
+    def __str__(self) -> str:
+        fit, most = max(0, self.iterations_fit), self.iterations_fit_without_growth
+        without_growth = f" ({most} if the prompt does not grow)" if most > fit else ""
+        return (
+            f"Forecast (an estimate before cache discounts; price table of {prices_date()}):\n"
+            f"  baseline        {self.baseline}\n"
+            f"  each iteration  {self.iteration}, and more as the prompt grows\n"
+            f"  whole run       {self.total}\n"
+            f"  iterations that fit the limits: {fit}{without_growth}; "
+            f"--{self.binding_limit.replace('_', '-')} is the limit that binds"
+        )
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _shares_of_room_used(room: int) -> Iterator[float]:
 
 
 def _round(plan: RunPlan, prompt: str) -> _Round:
-    scoring = _scoring(plan, prompt, 1, _race_rows(plan))
+    scoring = _scoring(plan, prompt, 1, _halving_rows(plan))
     estimate = _estimate(plan, scoring, _proposing(plan, prompt))
     return _Round(estimate, _reserved_to_propose(plan, prompt))
 
@@ -146,23 +146,16 @@ def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
 
 
 def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usage:
-    if not plan.model.is_metered:
-        return Usage()
     items = {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
-    requests = [as_counted(plan.model, plan.call_format.request(prompt, item)) for item in items]
-    answer = json.dumps({name: axis.labels[0] for name, axis in plan.call_format.axes.items()})
-    calls = len(requests) + extra_rows
-    return Usage(
-        calls=calls,
-        input_tokens=sum(map(likely_input_tokens, requests)) * calls // len(requests),
-        output_tokens=calls * len(answer) // CHARS_PER_TOKEN,
-    )
+    usage = likely_usage(plan.predictor(prompt), items)
+    share = 1 + extra_rows / len(items)
+    return Usage(**{name: round(count * share) for name, count in usage})
 
 
-def _race_rows(plan: RunPlan) -> int:
+def _halving_rows(plan: RunPlan) -> int:
     """The rows that the losers classify, a merged candidate among them."""
     schedule = rungs(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
-    return sum(rung.rows * (rung.entrants - rung.survivors) for rung in schedule)
+    return sum(rung.rows * (rung.candidates - rung.survivors) for rung in schedule)
 
 
 def _proposal_request(plan: RunPlan, prompt: str) -> Request:
@@ -189,8 +182,5 @@ def _reserved_to_propose(plan: RunPlan, prompt: str) -> Amount:
 
 def _estimate(plan: RunPlan, scoring: Usage, proposing: Usage) -> Estimate:
     batched = bool(plan.metadata.batch)
-    first = cost_of(scoring, plan.model.price, batched=batched)
-    second = cost_of(proposing, plan.proposer.price)
-    total = scoring + proposing
-    cost = None if first is None or second is None else first + second
-    return Estimate(total.calls, total.tokens, cost)
+    proposals = Estimate.of(proposing, plan.proposer.price)
+    return Estimate.of(scoring, plan.model.price, batched=batched) + proposals

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from loop.inference.forecast import likely_usage
+from loop.inference.session import Session
 from loop.metrics.objective import round_score
-from loop.models.budget import Amount, BudgetReached, likely_input_tokens, worst_case
-from loop.models.cache import ReplyCache
-from loop.models.language import as_counted
-from loop.models.model import Connections
+from loop.models.budget import Amount, BudgetReached, worst_case
 from loop.models.prices import cost_of
 from loop.models.providers.protocol import THINKING_ROOM
 from loop.optimize.plan import RunPlan
@@ -20,30 +19,24 @@ _MARGIN = 1.5
 
 
 class Ledger:
-    def __init__(
-        self, plan: RunPlan, connections: Connections, last_stop: RunSummary | None
-    ) -> None:
+    def __init__(self, plan: RunPlan, session: Session, last_stop: RunSummary | None) -> None:
         self._plan = plan
-        self._meter = connections.meter
+        self._session = session
+        self._meter = session.meter
         self._last_stop = last_stop
-        self._budgets = self._meter.token_budget, self._meter.cost_budget
         self._room = Amount()
-        self._cache = ReplyCache() if plan.model.is_metered or plan.proposer.is_metered else None
-        if self._cache:
-            connections.on_close(self._cache.close)
 
     def begin_round(self, logged: Sequence[Iteration]) -> None:
         """Replies that an interrupted round paid for are in the cache, and still count."""
-        payer = f"{self._plan.metadata.run_id}:{len(logged)}"
         earlier = Amount((logged[-1].tokens_spent or 0) if logged else 0, total_cost(logged) or 0)
-        usage, dollars = self._cache.paid_by(payer) if self._cache else (Usage(), 0.0)
+        self._session.begin_step(len(logged), earlier)
         stop = self._last_stop
         # A log that is resumed with another cache has only its summary's word for that round.
         if stop and stop.final_iteration == len(logged) - 1:
             unlogged = stop.unfinished_usage or Usage()
-            if unlogged.tokens > usage.tokens:
-                usage, dollars = unlogged, max(0, (stop.total_cost or 0) - earlier.dollars)
-        self._meter.begin(payer, earlier, usage, dollars)
+            if unlogged.tokens > self._meter.usage.tokens:
+                self._meter.usage = unlogged
+                self._meter.dollars = max(0, (stop.total_cost or 0) - earlier.dollars)
 
     def keep_room_for_c(self, logged: Sequence[Iteration], prompt: str) -> None:
         """Where C is scored at the end, the search may not spend what that will take."""
@@ -51,17 +44,14 @@ class Ledger:
         if plan.metadata.held_out != "end" or not plan.model.is_metered:
             return
         longest = max(prompt, *(step.prompt for step in logged), key=len)
-        plain = (plan.call_format.request(longest, Item.of(row)) for row in plan.rows["C"])
-        requests = [as_counted(plan.model, request) for request in plain]
+        predictor, items = plan.predictor(longest), [*map(Item.of, plan.rows["C"])]
+        largest = predictor.request(max(items, key=lambda item: len(item.text)))
         baseline = logged[0].usage or Usage()
-        answer = (
-            baseline.output_tokens / baseline.calls if baseline.calls else requests[0].max_tokens
-        )
+        answer = baseline.output_tokens / baseline.calls if baseline.calls else largest.max_tokens
         usage = Usage(
-            input_tokens=round(_MARGIN * sum(map(likely_input_tokens, requests))),
-            output_tokens=round(_MARGIN * answer * len(requests)),
+            input_tokens=round(_MARGIN * likely_usage(predictor, items).input_tokens),
+            output_tokens=round(_MARGIN * answer * len(items)),
         )
-        largest = max(requests, key=likely_input_tokens)
         last_call = worst_case(largest, largest.max_tokens + THINKING_ROOM, plan.model.price, False)
         self._hold(Amount(usage.tokens, cost_of(usage, plan.model.price) or 0) + last_call)
 
@@ -88,7 +78,7 @@ class Ledger:
         }
 
     def _hold(self, room: Amount) -> None:
-        tokens, dollars = self._budgets
+        tokens, dollars = self._session.limits.token_budget, self._session.limits.cost_budget
         self._room = room
         self._meter.token_budget = None if tokens is None else tokens - room.tokens
         self._meter.cost_budget = None if dollars is None else dollars - room.dollars

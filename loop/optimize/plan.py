@@ -6,8 +6,9 @@ from functools import cached_property
 
 from loop.axes.axis import Axis
 from loop.errors import LoopError
+from loop.inference.predictor import Predictor
+from loop.inference.template import RequestTemplate
 from loop.metrics.objective import Objective
-from loop.models.call_format import CallFormat
 from loop.models.client import require_price
 from loop.models.local.model import LocalModel
 from loop.models.model import Model
@@ -39,8 +40,8 @@ class RunPlan:
         return self.metadata.scored_rows
 
     @cached_property
-    def call_format(self) -> CallFormat:
-        return CallFormat.of(self.metadata)
+    def template(self) -> RequestTemplate:
+        return RequestTemplate(self.metadata)
 
     @cached_property
     def objective(self) -> Objective:
@@ -54,10 +55,10 @@ class RunPlan:
     def brief(self) -> Brief:
         metadata = self.metadata
         return Brief(
-            axes=self.call_format.axes,
+            axes=self.template.axes,
             objective=self.objective,
             classifier=self.model.description,
-            setup=self.call_format.setup.without_rows(),
+            setup=self.template.setup.without_rows(),
             constraints=Constraints.of(metadata),
             a_rows=(metadata.rows or {})["A"],
             failures_shown=metadata.feedback_rows or 0,
@@ -71,6 +72,10 @@ class RunPlan:
     def is_blind(self) -> bool:
         """Whoever reads this run's output is its proposer, and may learn nothing of B or C."""
         return self.metadata.proposer_route == "agent"
+
+    def predictor(self, prompt: str) -> Predictor:
+        is_edit = prompt != self.metadata.start_prompt
+        return Predictor(self.model, self.template, prompt, is_candidate=is_edit)
 
     def splits_of(self, iteration: int) -> list[Split]:
         """Those that this iteration is scored on at once."""
@@ -103,12 +108,14 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         model_note=" ".join(filter(None, [model.note, proposer.note])) or None,
         test_note=spec.data.test_note,
         credit=spec.data.credit,
+        public=spec.data.public,
         notices=task.notices,
         columns=source_columns(spec),
         objective=ObjectiveSettings(**dict(spec.objective)),
         proposal_attempts=defaults.PROPOSAL_ATTEMPTS,
         feedback_rows=defaults.default_feedback_rows(labels),
         concurrency=settings.concurrency,
+        batch=settings.batch,
         prices=prices,
         split_hashes={split: split_hash(rows) for split, rows in task.rows.items()},
         start_prompt=task.prompt,
@@ -128,6 +135,8 @@ def source_columns(spec: TaskSpec) -> SourceColumns:
         split=spec.split_column,
         labels={name: axis.columns for name, axis in spec.axes.items() if axis.columns},
         separators={name: axis.separator for name, axis in spec.axes.items() if axis.separator},
+        names={name: axis.names for name, axis in spec.axes.items() if axis.names},
+        one_hot=[name for name, axis in spec.axes.items() if axis.one_hot],
     )
 
 

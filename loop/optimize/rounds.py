@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from loop.metrics.counts import Answers
 from loop.optimize.feedback import EarlierEdit, Feedback
 from loop.optimize.guards import Guards
-from loop.optimize.passes import Passes
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposer
+from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
 from loop.optimize.successive_halving import SuccessiveHalving
 from loop.runlog.decisions import lineage
@@ -21,14 +21,14 @@ def search_from(
     plan: RunPlan,
     proposer: Proposer,
     guards: Guards,
-    passes: Passes,
+    scorer: RoundScorer,
 ) -> Search:
     answers = _answers_on_a(parent, plan)
     feedback = Feedback.of(plan.brief, parent.prompt, answers, _earlier_edits(parent, steps, plan))
     raced = [r.prompt for step in steps for r in step.rejected_proposals if r.stage == "race"]
     tried = {step.prompt for step in steps} | set(filter(None, raced))
-    race = SuccessiveHalving(passes, plan.rows["A"], plan.axis, plan.objective, answers)
-    return Search(proposer, guards, race, feedback, tried)
+    halving = SuccessiveHalving(scorer, plan.rows["A"], plan.axis, plan.objective, answers)
+    return Search(proposer, guards, halving, feedback, tried)
 
 
 def _answers_on_a(step: Iteration, plan: RunPlan) -> Answers:

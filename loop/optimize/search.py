@@ -28,7 +28,7 @@ class Candidate:
 class Search:
     proposer: Proposer
     guards: Guards
-    race: SuccessiveHalving
+    halving: SuccessiveHalving
     briefing: Feedback
     """What every proposal of the round is told. Each gets its own sample of failures."""
     tried: set[str]
@@ -43,7 +43,7 @@ class Search:
             return None
         if len(self._pending) > 1:
             self._try_merge()
-        winner, losers = self.race.run(list(self._pending))
+        winner, losers = self.halving.run(list(self._pending))
         for prompt, candidate in self._pending.items():
             if prompt != winner:
                 self._reject(candidate, "race", losers[prompt])
@@ -81,8 +81,8 @@ class Search:
 
     def _try_merge(self) -> None:
         """Enters the best pair of edits that help different labels and do not collide."""
-        ranked = self.race.ranked(list(self._pending), first_sample(len(self.race.a_rows)))
-        helped = {prompt: self.race.labels_helped(prompt) for prompt in ranked}
+        ranked = self.halving.ranked(list(self._pending), first_sample(len(self.halving.a_rows)))
+        helped = {prompt: self.halving.labels_helped(prompt) for prompt in ranked}
         for first, second in combinations(ranked, 2):
             if helped[first] - helped[second] and helped[second] - helped[first]:
                 merged = merge_edits(self.briefing.prompt, first, second)

@@ -1,11 +1,10 @@
 """What a user may set for a run. Each setting is declared here once, for Python and the flags."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from loop.errors import LoopError, explain
-from loop.models.retry import DEFAULT_RETRIES
+from loop.inference.limits import CallLimits, SettingsGroup
 from loop.runlog.records import Budgets
 
 PROPOSAL_ATTEMPTS = 3
@@ -21,23 +20,7 @@ LOCAL_SEARCH = SearchDefaults("last", 4)
 PAID_SEARCH = SearchDefaults("best", 1)
 
 
-class _SettingsGroup(BaseModel):
-    """A field's docstring is its flag's help, and its title what the help calls its value."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
-
-    @classmethod
-    def parse(cls, **given: Any) -> Self:
-        """`None` stands for the default."""
-        try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
-        except ValidationError as error:
-            raise LoopError(explain(error)) from None
-
-
-class SearchSettings(_SettingsGroup):
+class SearchSettings(SettingsGroup):
     """Logged under these names, and fixed for the whole run."""
 
     seed: int = Field(default=42, ge=0, lt=2**53, title="N")
@@ -56,23 +39,19 @@ class SearchSettings(_SettingsGroup):
     """Score C at each iteration, or only for the baseline and, at the end, the winner."""
     sample: int | None = Field(default=None, ge=1, title="N")
     """Score only this many rows of A, and of B. C stays whole."""
-    batch: bool = False
-    """Classify by Message Batches, at half price."""
     cache_name: str | None = Field(default=None, min_length=1, title="NAME")
     """Cache your own function's answers under this name. Change it when the function changes."""
     proposer_note: str | None = Field(default=None, title="TEXT")
     """Tell readers who proposed the edits, and what they could see."""
 
 
-class Limits(_SettingsGroup):
-    """A resumed run may change these. Each is the whole run's total."""
+class Changeable(CallLimits):
+    """A resumed run may change these, but for `batch`. Each limit is the whole run's total."""
 
     max_iterations: int = Field(default=8, ge=0, title="N")
     """The most iterations after the baseline."""
-    token_budget: int = Field(default=2_000_000, ge=1, title="N")
-    """A hard cap on the paid tokens."""
-    cost_budget: float | None = Field(default=None, gt=0, title="USD")
-    """A hard cap on the cost."""
+    proposer_timeout: float = Field(default=600, gt=0, le=86_400, title="SECONDS")
+    """How long a proposer's command may take."""
 
     @property
     def budgets(self) -> Budgets:
@@ -81,21 +60,6 @@ class Limits(_SettingsGroup):
             token_budget=self.token_budget,
             cost_budget=self.cost_budget,
         )
-
-
-class Runtime(_SettingsGroup):
-    """How the work is done. These decide nothing."""
-
-    concurrency: int | None = Field(default=None, ge=1, le=256, title="N")
-    """The most calls at once. Default: 8."""
-    retries: int = Field(default=DEFAULT_RETRIES, ge=0, title="N")
-    """Retries of a call before the work pauses."""
-    proposer_timeout: float = Field(default=600, gt=0, le=86_400, title="SECONDS")
-    """How long a proposer's command may take."""
-
-
-class Changeable(Runtime, Limits):
-    """What a resumed run takes."""
 
 
 class Settings(Changeable, SearchSettings):

@@ -1,4 +1,4 @@
-"""Races prompts on growing samples of A, so that only one pays for B and C."""
+"""Successive halving: prompts compete on growing samples of A, and only one pays for B and C."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from loop.axes.axis import Axis
 from loop.metrics.counts import Answers, Counts
 from loop.metrics.objective import Objective, RankKey
-from loop.optimize.passes import Passes
 from loop.optimize.rungs import first_sample, rungs
+from loop.optimize.scoring import RoundScorer
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Row
 
@@ -16,7 +16,7 @@ from loop.runlog.records import Row
 class SuccessiveHalving:
     """A's rows are in random order, so each sample is a longer lead of them."""
 
-    passes: Passes
+    scorer: RoundScorer
     a_rows: Sequence[Row]
     axis: Axis
     objective: Objective
@@ -54,5 +54,5 @@ class SuccessiveHalving:
         return Counts.of(self.axis, truth_of(self.a_rows[: len(answers)], self.axis), answers)
 
     def _answers(self, prompt: str, size: int) -> Answers:
-        answers = self.passes.answers(prompt, self.a_rows[:size], "racing on A")
+        answers = self.scorer.predict(prompt, self.a_rows[:size], "racing on A")
         return [answer.labels[self.axis.name] for answer in answers]

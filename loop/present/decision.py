@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loop.analysis.verification import Verification
+from loop.metrics.comparison import Verdict
 from loop.present import wording
 from loop.present.numbers import signed, span
 from loop.results import Result
-from loop.runlog.comparisons import Comparison, Conclusion, SideVerdict
+from loop.runlog.comparisons import Comparison, Conclusion
 from loop.runlog.lines import LogFile
 
 
@@ -16,7 +17,7 @@ from loop.runlog.lines import LogFile
 class Decision(Result):
     """Of b against a. The first three are `None` until there is a result."""
 
-    verdict: SideVerdict | None = None
+    verdict: Verdict | None = None
     delta: float | None = None
     interval: tuple[float, float] | None = None
     n: int = 0

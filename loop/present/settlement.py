@@ -9,8 +9,8 @@ from loop.analysis.settlement import Settlement, Stratum
 from loop.metrics.stratified import alpha_of_look
 from loop.present.decision import Decision, headline, percent, shared_notes, source_lines
 from loop.present.numbers import count
-from loop.present.terminal import table
-from loop.runlog.question_reader import SettlementLog
+from loop.present.text_table import text_table
+from loop.runlog.comparison_logs import SettlementLog
 
 
 @dataclass(frozen=True)
@@ -134,4 +134,4 @@ def _lines(log: SettlementLog, result: SettleResult) -> Iterator[str]:
             yield f"For more rows: loop settle {source} --pile {pile} --rows N --out SHEET"
         elif result.differ.labelled == result.differ.rows:
             yield "Every row where they differ has its label. Only a larger pile could tell more."
-    yield from ("", *source_lines(metadata), "", *map(str.rstrip, table(strata_table(result))))
+    yield from ("", *source_lines(metadata), "", *map(str.rstrip, text_table(strata_table(result))))

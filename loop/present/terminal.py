@@ -11,8 +11,8 @@ from loop.analysis.verification import Verification
 from loop.axes.axis import shown
 from loop.present import wording
 from loop.present.numbers import NOT_MEASURED, count, p_value, score, signed, span
-from loop.runlog.question_reader import AnyLog
-from loop.runlog.reader import RunLog
+from loop.present.text_table import one_line, text_table
+from loop.runlog.reader import AnyLog, RunLog
 from loop.runlog.records import SPLITS
 
 _LISTED = 5
@@ -80,16 +80,6 @@ def section(title: str, lines: Iterator[str]) -> Iterator[str]:
         yield from ("", title, *body)
 
 
-def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("  ".join(map(str.ljust, row, widths)) for row in rows)
-
-
-def short(text: str, limit: int = 70) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"
-
-
 def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
     before, after = log.iterations[0].scores, log.iterations[best].scores
     title = wording.objective_title(log)
@@ -113,10 +103,10 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
             accuracy.append([split, *shares, *moved])
         elif None not in (old := before[split].accuracy, new := after[split].accuracy):
             accuracy.append([split, f"{old:.3f}", f"{new:.3f}"])
-    yield from table(scores)
+    yield from text_table(scores)
     if len(accuracy) > 1:
         header = accuracy[0] if report.splits else ["", "accuracy before", "after"]
-        yield from ("", *table([header, *accuracy[1:]]))
+        yield from ("", *text_table([header, *accuracy[1:]]))
     if report.noise_floor:
         yield from ("", wording.noise_sentence(report.noise_floor, report.splits["C"]))
 
@@ -130,7 +120,7 @@ def label_table(labels: Mapping[str, LabelResult]) -> Iterator[str]:
         ]
         for label, result in labels.items()
     ]
-    return table([["", "rows", "precision", "recall"], *rows])
+    yield from text_table([["", "rows", "precision", "recall"], *rows])
 
 
 def _labels(log: RunLog, report: Findings) -> Iterator[str]:
@@ -168,11 +158,11 @@ def _iterations(log: RunLog, report: Findings) -> Iterator[str]:
                 "-" if gaps.b_minus_c is None else signed(gaps.b_minus_c),
             ]
         )
-    return table(rows)
+    yield from text_table(rows)
 
 
 def _edit(edit: Edit) -> Iterator[str]:
-    yield f"{edit.iteration}. {short(edit.summary or '(no summary)', 90)}"
+    yield f"{edit.iteration}. {one_line(edit.summary or '(no summary)', 90)}"
     moved = ", ".join(f"{s} {len(e.fixed)}/{len(e.broken)}" for s, e in edit.splits.items())
     read = f"; fixed {edit.failures_fixed} of the {count(edit.failures_read, 'failure')} read"
     yield f"   fixed/broken: {moved}{read if edit.failures_read else ''}"
@@ -196,14 +186,14 @@ def _suspects(report: Findings) -> Iterator[str]:
     yield f"{rows} of A and B got the same other label from nearly every prompt."
     yield "Either the label or the classifier is wrong. --suspects FILE.csv writes them all."
     yield "Correct its column `label`, and give it to `loop run --from LOG --corrections FILE.csv`."
-    yield from table(
+    yield from text_table(
         [
             [
                 s.split,
                 s.id,
                 f"{shown(s.label)} -> {shown(s.suggested_label)}",
                 f"{s.votes}/{s.iterations}",
-                short(s.text, 44),
+                one_line(s.text, 44),
             ]
             for s in report.suspects[:_LISTED]
         ]

@@ -10,8 +10,9 @@ from loop.metrics.intervals import mcnemar
 from loop.present.decision import Decision, headline, shared_notes, source_lines
 from loop.present.next_steps import settle_sentence
 from loop.present.numbers import NOT_MEASURED, count, dollars, listing, p_value, score
-from loop.present.terminal import label_table, section, table
-from loop.runlog.question_reader import ComparisonLog
+from loop.present.terminal import label_table, section
+from loop.present.text_table import text_table
+from loop.runlog.comparison_logs import ComparisonLog
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +110,10 @@ def _lines(log: ComparisonLog, result: VersusResult) -> Iterator[str]:
     yield from ("", *source_lines(metadata))
     if metadata.test_note:
         yield f"Rows: {metadata.test_note}"
-    yield from ("", *map(str.rstrip, table(side_table(result, metadata.open_objective().title))))
+    yield from (
+        "",
+        *map(str.rstrip, text_table(side_table(result, metadata.open_objective().title))),
+    )
     if result.fixed is not None and result.broken is not None:
         yield flips_sentence(result.fixed, result.broken)
         yield from section("Labels, from A to B", label_table(result.labels))

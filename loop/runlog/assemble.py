@@ -37,7 +37,6 @@ def build_iteration(
         scores={s: derived.split_score(metadata, rows[s], predictions[s]) for s in predictions},
         predictions=dict(predictions),
         confusion_stats=confusions,
-        region_guardrail=guardrails.get("region"),
         guardrails=guardrails,
         **observed,
     )
@@ -62,7 +61,6 @@ def with_held_out(step: Iteration, on_c: HeldOutPass | None) -> Iteration:
             "scores": step.scores | {"C": on_c.score},
             "predictions": step.predictions and step.predictions | {"C": on_c.predictions},
             "guardrails": on_c.guardrails,
-            "region_guardrail": on_c.guardrails.get("region"),
             "unanswered": step.unanswered + on_c.unanswered,
         }
     )

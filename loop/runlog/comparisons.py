@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from loop.metrics.comparison import Verdict
 from loop.metrics.counts import Value
 from loop.runlog.records import (
     FORMAT_VERSION,
@@ -19,7 +20,6 @@ from loop.runlog.setup import Record, ScoredSetup
 
 VariantId = Literal["a", "b"]
 VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")
-SideVerdict = Literal["improved", "worse", "not_worse", "no_detectable_change"]
 
 
 class Variant(Record):
@@ -29,8 +29,8 @@ class Variant(Record):
     """Where the prompt came from: a file's name, or a log's and an iteration."""
     prompt: str
     prompt_is_message: bool = False
-    edition: int = FORMAT_VERSION
-    """The log format whose requests it is asked in."""
+    edition: int | None = Field(default=None, exclude=True)
+    """Only in format 2, where 1 marks the requests of version 0.1."""
     model: str
     fingerprint: str | None = None
     cache_name: str | None = None
@@ -58,7 +58,7 @@ class Comparison(ScoredSetup):
 class Conclusion(Record):
     """Of b against a."""
 
-    verdict: SideVerdict
+    verdict: Verdict
     delta: float
     low: float
     high: float

@@ -8,6 +8,9 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from loop.errors import LoopError
+from loop.events import Callbacks
+from loop.outputs import write_file
+from loop.runlog.lines import LogFile
 from loop.runlog.setup import Record
 
 
@@ -33,17 +36,32 @@ class Journal:
         """Starts the log. It appears with its first record whole, or not at all."""
         if self.path.exists():
             raise LoopError(f"{self.path} already exists; choose another name for the log")
-        draft = self.path.with_name(f".{self.path.name}.new")
-        self._write(draft, "wb", _line(first))
-        draft.rename(self.path)
+        write_file(self.path, _line(first))
 
     def append(self, record: Record) -> None:
-        self._write(self.path, "ab", _line(record))
+        try:
+            with self.path.open("ab") as file:
+                file.write(_line(record))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
 
-    def repair(self, whole_bytes: int) -> None:
+    def begin(self, first: Record, earlier: LogFile | None, callbacks: Callbacks) -> None:
+        """Starts the log, or takes up the one that was read as `earlier`."""
+        if earlier:
+            self.repair(earlier, callbacks)
+        else:
+            self.create(first)
+
+    def repair(self, log: LogFile, callbacks: Callbacks) -> None:
         """Cuts off a torn last line, and ends a whole one that lost only its newline."""
+        if self.path.stat().st_size != log.file_bytes:
+            raise LoopError(f"another process is writing {self.path}")
+        if log.torn_line:
+            callbacks.notice(f"cut off line {log.torn_line} of {log.path}, which was unfinished")
         with self.path.open("r+b") as file:
-            file.truncate(whole_bytes)
+            file.truncate(log.whole_bytes)
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":
                 file.write(b"\n")
@@ -60,15 +78,6 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _write(self, path: Path, mode: str, line: bytes) -> None:
-        try:
-            with path.open(mode) as file:
-                file.write(line)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
 
 
 def _line(record: Record) -> bytes:

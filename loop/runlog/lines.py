@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
@@ -15,9 +15,8 @@ from loop.runlog.records import FORMAT_VERSION
 MAX_LOG_BYTES = 2**30
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_FIRST_TYPE = re.compile(rb'"type"\s*:\s*"(run|comparison|settlement)_metadata"')
+_FIRST_TYPE = re.compile(rb'"type"\s*:\s*"([a-z]+)_metadata"')
 
-LogKind = Literal["run", "comparison", "settlement"]
 # Takes a line's number and its fields. Raises `ValueError` if they cannot come there.
 Collector = Callable[[int, dict[str, Any]], None]
 
@@ -31,15 +30,14 @@ class LogFile:
     file_bytes: int = 0
 
 
-def log_kind(path: Path) -> LogKind | None:
+def log_kind(path: Path) -> str | None:
     """By its first line. `None` for any other file, an unversioned log of settings included."""
     try:
         with path.open("rb") as file:
             found = _FIRST_TYPE.search(file.readline(MAX_LOG_BYTES))
     except OSError:
         return None
-    kinds: dict[bytes, LogKind] = {b"comparison": "comparison", b"settlement": "settlement"}
-    return kinds.get(found[1], "run") if found else None
+    return found[1].decode() if found else None
 
 
 def read_lines(path: Path, collect: Collector) -> LogFile:

@@ -1,137 +1,68 @@
-"""Reads the log of a run."""
+"""The one reader of logs. A new kind of log is a class in `LOG_KINDS`."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from loop.errors import LoopError
-from loop.rules.selection import best_iteration
-from loop.runlog.assemble import with_held_out
-from loop.runlog.decisions import validation_scores
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
 from loop.runlog.dialects import NATIVE, Dialect, dialect_of
-from loop.runlog.lines import LogFile, read_lines
-from loop.runlog.records import (
-    AnyRecord,
-    Budgets,
-    Iteration,
-    OutsideProposal,
-    ProposalRequest,
-    RunMetadata,
-    RunResumed,
-    RunSummary,
-)
-from loop.runlog.shape import check_shape
+from loop.runlog.lines import log_kind, read_lines
+from loop.runlog.log import Log
+from loop.runlog.run_log import RunLog
+from loop.runlog.setup import Record
 
-R = TypeVar("R", bound=AnyRecord)
+__all__ = ["AnyLog", "RunLog", "log_kind", "read_any_log", "read_as", "read_log"]
 
-_RECORD_TYPES: dict[str, type[AnyRecord]] = {
-    "run_metadata": RunMetadata,
-    "iteration": Iteration,
-    "proposal_request": ProposalRequest,
-    "proposal": OutsideProposal,
-    "run_resumed": RunResumed,
-    "run_summary": RunSummary,
-}
+AnyLog = RunLog | ComparisonLog | SettlementLog
+LOG_KINDS: dict[str, type[Log]] = {log.kind: log for log in (RunLog, ComparisonLog, SettlementLog)}
+
+L = TypeVar("L", bound=Log)
 
 
-@dataclass(frozen=True)
-class RunLog(LogFile):
-    metadata: RunMetadata
-    records: dict[int, AnyRecord]
-    """Every known record, by line number."""
-    dialect: Dialect = NATIVE
-
-    def every(self, kind: type[R]) -> list[R]:
-        return [record for record in self.records.values() if isinstance(record, kind)]
-
-    @cached_property
-    def iterations(self) -> list[Iteration]:
-        """A winner that was scored on C at the end has that score here, like any other."""
-        steps = self.every(Iteration)
-        for summary in self.every(RunSummary):
-            best = summary.best_iteration
-            steps[best] = with_held_out(steps[best], summary.held_out)
-        return steps
-
-    @property
-    def best(self) -> int:
-        """The iteration that is best on B so far. Needs one."""
-        return best_iteration(validation_scores(self.iterations))
-
-    @property
-    def fingerprint(self) -> str | None:
-        """The classifier's, as it was last vouched for."""
-        vouched = [record.fingerprint for record in self.every(RunResumed) if record.fingerprint]
-        return vouched[-1] if vouched else self.metadata.fingerprint
-
-    @property
-    def waiting_request(self) -> ProposalRequest | None:
-        last = next(reversed(self.records.values()))
-        return last if isinstance(last, ProposalRequest) else None
-
-    @property
-    def summary(self) -> RunSummary | None:
-        """`None` while the run is unfinished."""
-        last = next(reversed(self.records.values()))
-        return last if isinstance(last, RunSummary) else None
-
-    @property
-    def budgets(self) -> Budgets:
-        """The limits in force at the end of the log."""
-        return next(r for r in reversed(self.records.values()) if isinstance(r, Budgets))
-
-    @property
-    def is_mock(self) -> bool:
-        """Unversioned logs do not declare it, so a dry run is known by its traces."""
-        if self.metadata.mock or self.dialect is NATIVE:
-            return self.metadata.mock
-        steps = self.iterations
-        if any((step.agent_rationale or "").startswith("[dry-run]") for step in steps):
-            return True
-        # Only a baseline of settings is scored without a language model.
-        paid = steps if self.dialect.subject == "prompt" else steps[1:]
-        return bool(paid) and all(step.tokens_spent == 0 for step in paid)
-
-    @property
-    def has_predictions(self) -> bool:
-        return bool(self.iterations) and all(step.predictions for step in self.iterations)
+def read_any_log(path: Path) -> AnyLog:
+    return cast(AnyLog, read_as(LOG_KINDS.get(log_kind(path) or "", RunLog), path))
 
 
 def read_log(path: Path) -> RunLog:
-    run = _RunCollector()
-    file = read_lines(path, run.collect)
-    if run.metadata is None:
-        raise LoopError(f"{path}, line 1: not a run log, which starts with a run_metadata record")
-    return RunLog(run.metadata, run.records, run.dialect, **vars(file))
+    return read_as(RunLog, path)
 
 
-class _RunCollector:
-    def __init__(self) -> None:
-        self.records: dict[int, AnyRecord] = {}
-        self.metadata: RunMetadata | None = None
-        self.dialect = NATIVE
-        self._iterations = 0
+def read_as(kind: type[L], path: Path) -> L:
+    types = {each.model_fields["type"].default: each for each in kind.record_types}
+    first, records, dialect = next(iter(types)), dict[int, Record](), NATIVE
 
-    def collect(self, number: int, fields: dict[str, Any]) -> None:
-        if self.metadata is None:
-            if fields.get("type") in ("comparison_metadata", "settlement_metadata"):
-                kind = fields["type"].removesuffix("_metadata")
-                raise ValueError(f"this is the log of a {kind}, and that of a run is needed")
-            self.dialect = dialect_of(fields)
-        if record := _parse(fields, self.dialect):
-            check_shape(record, self.metadata, self._iterations)
-            self.records[number] = record
-            self.metadata = record if isinstance(record, RunMetadata) else self.metadata
-            self._iterations += isinstance(record, Iteration)
+    def collect(number: int, fields: dict[str, Any]) -> None:
+        nonlocal dialect
+        if not records:
+            other = str(fields.get("type")).removesuffix("_metadata")
+            if other != kind.kind and other in LOG_KINDS:
+                raise ValueError(
+                    f"this is the log of a {other}, and that of a {kind.kind} is needed"
+                )
+            dialect = dialect_of(fields)
+        fields = _translated(fields, dialect)
+        if (record_type := types.get(str(fields.get("type")))) is None:
+            return
+        record = record_type.model_validate(fields)
+        if records and fields["type"] == first:
+            raise ValueError(f"type: a second {first} record; keep one {kind.kind} in a file")
+        if not records and fields["type"] != first:
+            raise ValueError(f"type: a {kind.kind} log starts with a {first} record")
+        kind.check(record, list(records.values()))
+        records[number] = record
+
+    file = read_lines(path, collect)
+    if not records:
+        raise LoopError(
+            f"{path}, line 1: not a {kind.kind} log, which starts with a {first} record"
+        )
+    return kind(next(iter(records.values())), records, dialect, **vars(file))
 
 
-def _parse(fields: dict[str, Any], dialect: Dialect) -> AnyRecord | None:
+def _translated(fields: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
     try:
-        fields = dialect.translate(fields)
+        return dialect.translate(fields)
     except KeyError as error:
         raise ValueError(f"{error.args[0]}: missing") from None
     except (AttributeError, TypeError):
         raise ValueError(f"the fields do not have the types of {dialect.name}") from None
-    record_type = _RECORD_TYPES.get(str(fields.get("type")))
-    return record_type.model_validate(fields) if record_type else None

@@ -1,6 +1,6 @@
 """The records of a run log. `None` means not measured, never zero.
 
-Format 2 only adds to format 1, and each added field's default is what format 1 meant.
+A format only adds to the one before, and an added field's default is what that one meant.
 """
 
 from typing import Any, Literal, Self
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from loop.metrics.counts import Value
 from loop.runlog.setup import Record, ScoredSetup
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Split = Literal["A", "B", "C"]
 SPLITS: tuple[Split, ...] = ("A", "B", "C")
@@ -197,6 +197,14 @@ class RunMetadata(ScoredSetup, Budgets):
     start_prompt: str
     rows: dict[Split, list[Row]] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        """It logged a concurrency of 8 even for a function, which it called on one thread."""
+        is_older = isinstance(fields, dict) and fields.get("format_version") == 1
+        is_function = is_older and str(fields.get("model")).startswith("python:")
+        return fields | {"concurrency": None} if is_function else fields
+
     @property
     def scored_rows(self) -> dict[Split, list[Row]]:
         """The rows that predictions answer, in their order."""
@@ -244,7 +252,6 @@ class Iteration(Record):
     row_evaluations: int | None = None
     """Rows classified in this iteration, races included."""
     done_signal: str | None = None
-    region_guardrail: Score | None = None
     guardrails: dict[str, Score] = {}
     """On C, by axis. No decision reads them."""
 

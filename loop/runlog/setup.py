@@ -24,6 +24,8 @@ class AxisSettings(Record):
     labels: list[str]
     """On an ordinal axis, in order."""
     kind: AxisKind = "single"
+    values: list[float] | None = Field(default=None, exclude_if=lambda values: values is None)
+    """On an ordinal axis, each label's number. Without them, labels are one step apart."""
     frozen_block: str | None = Field(default=None, min_length=1)
     """Heading of a block of the prompt, up to the next blank line, that no edit may change."""
     reply_field: str | None = Field(default=None, min_length=1, max_length=200)
@@ -96,6 +98,10 @@ class SourceColumns(Record):
     """By axis, where its column has other names than its own."""
     separators: dict[str, str] = {}
     """By axis."""
+    names: dict[str, dict[str, str]] = {}
+    """By axis, the label that each code in the table stands for."""
+    one_hot: list[str] = []
+    """The axes whose `labels` are a 0/1 column for each label, in order."""
 
 
 class ClassifierSetup(Record):
@@ -132,6 +138,8 @@ class ClassifierSetup(Record):
 class ScoredSetup(ClassifierSetup):
     """What the first record of every kind of log says about its task."""
 
+    public: bool = False
+    """The task says that pages may show its rows."""
     columns: SourceColumns = SourceColumns()
     objective: ObjectiveSettings = ObjectiveSettings()
 

@@ -14,14 +14,10 @@ from loop.runlog.records import (
 def check_shape(record: AnyRecord, metadata: RunMetadata | None, iterations: int) -> None:
     """Raises `ValueError`, naming the field, unless the record can follow that many iterations."""
     if isinstance(record, RunMetadata):
-        if metadata:
-            raise ValueError("type: a second run_metadata record; keep one run in a file")
         _check_rows(record)
-    elif metadata is None:
-        raise ValueError("type: a run log starts with a run_metadata record")
-    elif isinstance(record, Iteration):
+    elif metadata and isinstance(record, Iteration):
         _check_iteration(record, iterations, metadata)
-    elif isinstance(record, RunSummary):
+    elif metadata and isinstance(record, RunSummary):
         _check_summary(record, iterations, metadata)
 
 

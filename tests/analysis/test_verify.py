@@ -12,7 +12,6 @@ CLAIMS = {
     "score": (
         "scores",
         "guardrails",
-        "region_guardrail",
         "confusion_stats",
         "delta_macro_f1",
         "overfitting_gap_a_vs_c",

@@ -17,9 +17,9 @@ An expected failure prints one message and exits non-zero.
 
 
 def sections(name, command):
-    if subcommands := getattr(command, "commands", None):
-        for word, subcommand in subcommands.items():
-            if not subcommand.hidden:
+    if hasattr(command, "list_commands"):
+        for word in command.list_commands(None):
+            if not (subcommand := command.get_command(None, word)).hidden:
                 yield from sections(f"{name} {word}", subcommand)
     else:
         context = command.context_class(command, info_name=name, terminal_width=96)

@@ -16,7 +16,7 @@ def call(*command, **options):
 
 @pytest.fixture
 def source(request, tmp_path):
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "node_modules", "public", "runs")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "node_modules", "public", "runs", "tests")
     return shutil.copytree(request.config.rootpath, tmp_path / "source", True, ignored)
 
 
@@ -42,7 +42,8 @@ def test_an_installed_copy_runs_and_builds_its_site(source, tmp_path, package):
     elsewhere = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(target)}}
     where = "import loop, site_builder; print(loop.__file__, site_builder.__file__)"
     assert call(sys.executable, "-c", where, **elsewhere).count(str(target)) == 2
-    call(target / "bin" / "loop", "run", "--max-iterations", 1, **elsewhere)
+    quickly = ["--model", "local:words", "--max-iterations", 1, "--candidates", 1]
+    call(target / "bin" / "loop", "run", *quickly, **elsewhere)
     call(target / "bin" / "loop-site", "build", **elsewhere)
     assert "defense-news" in (empty / "public/projects/loop-replay.html").read_text(
         encoding="utf-8"

@@ -74,7 +74,7 @@ def test_a_function_that_broke_off_is_not_asked_again(run_log, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         loop.label(*given, model=own, on_event=lambda _: None)
     assert loop.label(*given, model=own, on_event=lambda _: None).counts == {"login": 700}
-    assert len(asked) == 800
+    assert len(asked) == 701
 
 
 def test_a_fault_late_in_the_pile_costs_nothing(paid_log, api, tmp_path):

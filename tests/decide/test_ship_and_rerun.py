@@ -22,8 +22,9 @@ def no_schemas(call):
         ("openai:toy", SEVERAL_COLUMNS, lambda call: None),
         ("openai:toy", TASK, lambda call: no_schemas(call) or Says('So: {"topic": "Login"}')),
         ("anthropic", f'{FREE_TEXT}[reply]\nformat = "text"', lambda _: Says("It is login.")),
+        ("anthropic", TASK, lambda _: Says("Answer: shipping\nIt is about a parcel.")),
     ],
-    ids=["schema", "several columns", "after a fallback", "free text"],
+    ids=["schema", "several columns", "after a fallback", "free text", "a label in prose"],
 )
 def test_the_export_sends_what_the_run_sent(model, spec, script, api, tmp_path):
     rows = ticket_rows(6, "h")
@@ -37,6 +38,24 @@ def test_the_export_sends_what_the_run_sent(model, spec, script, api, tmp_path):
     for row, answer in zip(log.metadata.rows["C"], answers, strict=True):
         assert shipped["classify"](row.fields or row.text)["topic"] == answer
         assert json.dumps(api.calls[-1].body) in sent
+
+
+def test_any_other_model_is_exported_through_the_package(run_log):
+    log, shipped = read_log(run_log), {}
+    exec(loop.export(run_log, format="python"), shipped)
+    answers = [shipped["classify"](row.text)["topic"] for row in log.metadata.rows["C"]]
+    assert answers == log.iterations[log.best].predictions["C"]["topic"]
+
+
+def test_no_request_is_invented_for_another_programs_log(api, tmp_path):
+    rows = {s: [{"text": f"{s} {x}", "label": x} for x in "xy"] for s in "ABC"}
+    with loop.LogWriter(tmp_path / "l", model="openai:prod", start_prompt="Hi", rows=rows) as log:
+        log.add_iteration("Hi", dict.fromkeys("ABC", ("x", "y")))
+        log.finish("done")
+    for step in (lambda log: loop.export(log, format="request"), loop.rerun):
+        with pytest.raises(loop.LoopError, match="written by another program"):
+            step(tmp_path / "l")
+    assert api.calls == []
 
 
 def test_a_local_run_has_no_request(run_log):

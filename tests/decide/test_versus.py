@@ -4,7 +4,8 @@ import threading
 import pytest
 
 import loop
-from loop.runlog.question_reader import read_comparison
+from loop.runlog.comparison_logs import ComparisonLog
+from loop.runlog.reader import read_as
 from tests.fake_api import Fails
 from tests.tickets import ticket_rows, write_csv
 
@@ -64,7 +65,7 @@ def test_rows_that_a_side_was_tuned_on_are_left_out(task, run_log, tmp_path):
     test = write_csv(tmp_path / "mixed.csv", ticket_rows(10) + ticket_rows(7, "n"))
     result = loop.versus(task, b=run_log, test=test, out=tmp_path / "v.jsonl")
     assert result.n == 7
-    assert "left out 10 rows" in read_comparison(result.log).metadata.notices[-1]
+    assert "left out 10 rows" in read_as(ComparisonLog, result.log).metadata.notices[-1]
 
 
 def test_a_budget_and_an_outage_pause_it_and_resume_pays_once(task, better, api, tmp_path):
@@ -81,7 +82,7 @@ def test_a_budget_and_an_outage_pause_it_and_resume_pays_once(task, better, api,
         file.write('{"type": "side_ans')
     result = loop.report(loop.resume(out))
     assert (result.verdict, result.tokens) == ("improved", api.billed_tokens)
-    assert sum(given.usage.calls for given in read_comparison(out).answers.values()) == 96
+    assert sum(given.usage.calls for given in read_as(ComparisonLog, out).answers.values()) == 96
     assert loop.verify(out)
 
 

@@ -11,7 +11,7 @@ from loop.guard.evals.inputs.project import Project
 from loop.guard.evals.inputs.resolve import Overrides, resolve_suite
 from loop.guard.evals.inputs.specs import Case, Prompt
 from loop.guard.evals.scaffold.export import export_promptops
-from loop.models.call_format import CallFormat
+from loop.inference.template import RequestTemplate
 from loop.runlog.items import Item
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Iteration, Row, RunMetadata, SplitScore
@@ -79,7 +79,7 @@ def test_the_best_prompt_on_b_is_sent_just_as_the_loop_sent_it(tmp_path_factory,
     ((case,),) = snapshot.datasets
     sampling = read_sampling(snapshot.suite["sampling_config"])
     sent = language_request(Prompt(**snapshot.prompt), Case(**case), sampling, trial=1)
-    assert sent == CallFormat.of(log.metadata).request(prompt, Item(f"{text} B"))
+    assert sent == RequestTemplate.of(log.metadata).request(prompt, Item(f"{text} B"))
 
 
 def test_nothing_of_a_c_or_the_guardrail_is_a_case(empty):

@@ -206,6 +206,6 @@ def test_the_key_covers_the_server_the_body_and_the_sample():
 
 def test_a_newer_cache_is_refused_by_name():
     with sqlite3.connect(Path(os.environ["LOOP_CACHE_DIR"], "replies.sqlite3")) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(loop.LoopError, match="newer format 2"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(loop.LoopError, match="newer format 3"):
         ReplyCache()

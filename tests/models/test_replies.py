@@ -1,7 +1,6 @@
 """What a reply is: an answer, the model's own non-answer, or a failure of the service."""
 
 import json
-import os
 import sqlite3
 from pathlib import Path
 
@@ -145,11 +144,15 @@ def test_an_unusable_reply_is_charged_and_returned_but_not_reused(api):
         ('{"topic": "weather"}', "truncated", 6, False),
     ],
 )
-def test_a_failure_that_the_first_release_cached_is_not_trusted(api, text, finish, output, trusted):
+def test_a_failure_that_the_first_release_cached_is_not_trusted(
+    api, monkeypatch, tmp_path, text, finish, output, trusted
+):
     with open_client("anthropic") as client:
         key = reply_key(client.provider.endpoint, client.body(*rows(1)), 0)
     usage = Usage(calls=1, output_tokens=output).model_dump_json()
-    with sqlite3.connect(Path(os.environ["LOOP_CACHE_DIR"], "replies.sqlite3")) as db:
+    monkeypatch.setenv("LOOP_CACHE_DIR", str(tmp_path))
+    with sqlite3.connect(tmp_path / "replies.sqlite3") as db:
+        db.executescript((Path(__file__).parents[1] / "fixtures/reply-cache-1.sql").read_text())
         db.execute("INSERT INTO replies VALUES (?, '', ?, ?, ?, 1, 0)", (key, text, finish, usage))
     assert (ask("anthropic", rows(1))[0].text == text) == trusted
 

@@ -53,10 +53,8 @@ def test_a_schema_that_has_worked_is_never_given_up(api):
 
 
 def test_a_server_that_may_hide_or_ignore_the_schema_is_also_told_in_words(api):
-    ask("openai:toy", rows(1) + rows(1, edition=2), concurrency=1)
-    first, second = api.calls
-    assert first.system == "Sort it." and first.schema == second.schema
-    assert second.system.startswith("Sort it.\n\nReply with JSON")
+    ask("openai:toy", rows(1))
+    assert api.calls[0].schema and api.calls[0].system.startswith("Sort it.\n\nReply with JSON")
 
 
 def test_a_gateway_to_a_reasoning_model_gets_the_parameters_that_it_asks_for(api):
@@ -70,22 +68,21 @@ def test_a_gateway_to_a_reasoning_model_gets_the_parameters_that_it_asks_for(api
 
 
 @pytest.mark.parametrize(
-    ("name", "edition", "marked"),
+    ("name", "marked"),
     [
-        ("gpt-5.6", 2, True),
-        ("openai/gpt-6-mini", 2, True),
-        ("gpt-5.6", 1, False),
-        ("gpt-5.5", 2, False),
-        ("gpt-35-turbo", 2, False),
+        ("gpt-5.6", True),
+        ("openai/gpt-6-mini", True),
+        ("gpt-5.5", False),
+        ("gpt-35-turbo", False),
     ],
 )
-def test_newer_gpt_models_get_a_cache_breakpoint_after_the_prompt(api, name, edition, marked):
-    ask(f"openai:{name}", rows(1, edition=edition))
+def test_newer_gpt_models_get_a_cache_breakpoint_after_the_prompt(api, name, marked):
+    ask(f"openai:{name}", rows(1))
     assert ("prompt_cache_breakpoint" in json.dumps(api.calls[0].body["messages"][0])) == marked
 
 
 def test_claude_on_openrouter_gets_its_own_cache_mark(api):
-    ask("openai:anthropic/claude-sonnet-4.6", rows(1, edition=2))
+    ask("openai:anthropic/claude-sonnet-4.6", rows(1))
     assert api.calls[0].body["messages"][0]["content"][0]["cache_control"] == {"type": "ephemeral"}
 
 

@@ -42,7 +42,7 @@ def test_a_batch_that_is_not_found_is_not_paid_for_twice(api, retries):
 def test_a_batch_is_charged_to_the_run_that_submitted_it(api):
     cancel = threading.Event()
     api.on_batch, api.polls_until_done = cancel.set, 2
-    options = {"batched": True, "meter": meter_of("a"), "watch": noting([], cancel)}
+    options = {"batched": True, "meter": meter_of("a"), "callbacks": noting([], cancel)}
     with open_client("anthropic", **options) as client, pytest.raises(Cancelled):
         client.complete(rows(40))
     first, api.polls_until_done = api.billed_tokens, 1
@@ -119,7 +119,7 @@ def test_a_stop_waits_for_the_calls_in_flight_and_says_so(api, stop):
 
     api.before_reply = hold_all_but_the_first
     callbacks = Callbacks(lambda event: notices.append(event.message) or told.set(), cancel)
-    options = {"meter": meter, "concurrency": 4, "watch": callbacks}
+    options = {"meter": meter, "concurrency": 4, "callbacks": callbacks}
     with open_client("anthropic", **options) as client, pytest.raises(stop):
         client.complete(rows(100, system=""), stop_now)
     assert len(api.calls) == 4

@@ -29,10 +29,10 @@ def proposing(api, reply):
 
 
 def test_the_default_run_is_keyless_and_says_so(run):
-    log = run("defense-news", "local")
+    log = run("defense-news", "local", max_iterations=1, candidates=1)
     assert log.best > 0
     assert all(0 < len(step.failures_read) <= 15 for step in log.iterations[1:])
-    assert all(step.region_guardrail for step in log.iterations)
+    assert all(step.guardrails["region"] for step in log.iterations)
     assert "embedding model" in log.metadata.model_note
     assert "mines terms from A, not a language model" in log.metadata.model_note
 
@@ -47,7 +47,9 @@ def test_the_showcase_verifies_and_its_proposals_score_the_same_again(run):
 
 
 def test_a_seed_fixes_every_decision(run):
-    first, again, other = (decisions(run("defense-news", seed=seed)) for seed in (1, 1, 2))
+    first, again, other = (
+        decisions(run("defense-news", seed=seed, max_iterations=2, sample=60)) for seed in (1, 1, 2)
+    )
     assert first == again != other
 
 

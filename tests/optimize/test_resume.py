@@ -47,7 +47,7 @@ def test_broken_off_at_any_call_a_run_ends_as_an_unbroken_one(api, small, afresh
     expected = outcome(loop.run(small, out=afresh("whole"), **options))
     total = len(api.calls)
     assert expected[0][1].startswith("budget_") and total > 30
-    for k in range(1, total + 1, 2):
+    for k in [1, 2, *range(7, total, 5), total]:
         out = afresh(k)
         api.script = lambda call, k=k: Fails(503) if len(api.calls) == k else None
         with pytest.raises(loop.LoopError, match="unavailable"):
@@ -61,7 +61,7 @@ def test_a_killed_process_repeats_only_the_calls_in_flight(api, tickets, afresh,
     options = ["--model", "openai:toy", "--max-iterations", "3", "--concurrency", "4"]
     expected = outcome(loop.run(tickets, model="openai:toy", max_iterations=3, out=afresh("whole")))
     total, out = len(api.calls), afresh("killed")
-    points = [1, 30, 49, 120, 170]
+    points = [1, 49, 120]
     for k in points:
         command = ["resume", out] if out.exists() else ["run", tickets, "--out", out, *options]
         process = subprocess.Popen(

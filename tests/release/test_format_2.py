@@ -2,15 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import loop
 import site_builder
-from tests.release.surface import FIXTURES
 from tests.tickets import PROMPT_WITH_EVERY_CUE
 
-STORED = FIXTURES / "format-2"
+STORED = Path(__file__).parent.parent / "fixtures" / "format-2"
 REPORTS = json.loads((STORED / "reports.json").read_bytes())
 
 

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loop.decide.contenders import require_classifier
 from loop.decide.next_round.corrections import corrected
 from loop.errors import LoopError
+from loop.inference.logged import require_classifier, trusted
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
-from loop.optimize.reopening import trusted
 from loop.optimize.settings import Settings
 from loop.present.numbers import count
 from loop.runlog.reader import RunLog
@@ -34,8 +33,8 @@ class NextRound:
 def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextRound:
     require_classifier(log)
     metadata, notices = log.metadata, list[str]()
-    if log.summary is None or metadata.rows is None:
-        raise LoopError(f"{log.path} is unfinished, or holds no rows, so no round can follow it")
+    if metadata.rows is None:
+        raise LoopError(f"{log.path} holds no rows, so no round can follow it")
     spec, before = _spec_of(metadata), metadata.rows
     mended = corrected(metadata, corrections, notices) if corrections else before
     rows = _with_added(mended, add, spec, metadata, notices) if add else mended
@@ -50,6 +49,8 @@ def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextR
     if add and spec.data.test_note and (more := ancestor.added["C"]):
         note = f"{spec.data.test_note} Since then, {count(more, 'row')} came from {add.name}."
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"test_note": note})})
+    if add:  # The task vouched for its own rows alone.
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"public": False})})
     files = [path for path in (log.path, corrections, add) if path]
     winner = log.iterations[log.best].prompt
     task = Task(spec, winner, metadata.without_rows(), rows, notices, files)
@@ -82,6 +83,8 @@ def _spec_of(metadata: RunMetadata) -> TaskSpec:
             **dict(axis),
             columns=columns.labels.get(name, []),
             separator=columns.separators.get(name),
+            names=columns.names.get(name, {}),
+            one_hot=name in columns.one_hot,
         )
         for name, axis in metadata.axes.items()
     }
@@ -94,7 +97,12 @@ def _spec_of(metadata: RunMetadata) -> TaskSpec:
         group_column=columns.group,
         time_column=columns.time,
         split_column=columns.split,
-        data=DataSpec(train=Source(path="-"), test_note=metadata.test_note, credit=metadata.credit),
+        data=DataSpec(
+            train=Source(path="-"),
+            test_note=metadata.test_note,
+            credit=metadata.credit,
+            public=metadata.public,
+        ),
         objective=ObjectiveSpec(**dict(metadata.objective)),
         axes=axes,
     )

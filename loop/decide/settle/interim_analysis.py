@@ -9,10 +9,9 @@ from loop.decide.settle.sheets import ID_COLUMN, cells_key, label_column, writte
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.metrics.counts import Value
-from loop.optimize.opening import repair
 from loop.runlog.assemble import now
+from loop.runlog.comparison_logs import SettlementLog
 from loop.runlog.journal import Journal
-from loop.runlog.question_reader import SettlementLog
 from loop.tables import Table
 from loop.task.rows import row_numbers
 
@@ -33,7 +32,7 @@ def run_interim_analysis(
     if labels != earlier:
         look = Settlement(log).look(labels, looks_so_far(settlements), now())
         with Journal(log.path) as journal:
-            repair(journal, log, callbacks)
+            journal.repair(log, callbacks)
             journal.append(look)
     return log.path
 

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from loop.decide import contenders
-from loop.decide.contenders import Entrant
 from loop.errors import LoopError
+from loop.inference import logged
+from loop.inference.predictor import Predictor
 from loop.metrics.counts import Value
 from loop.metrics.influence import key_of
 from loop.metrics.measures import MEASURES
 from loop.models.resolution import ModelSpec
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
 from loop.runlog.comparisons import VariantId
-from loop.runlog.lines import log_kind
-from loop.runlog.question_reader import ComparisonLog, SettlementLog, read_settlement
-from loop.runlog.reader import RunLog
+from loop.runlog.reader import RunLog, log_kind, read_as
 from loop.runlog.records import Row
 from loop.runlog.setup import ObjectiveSettings
 
@@ -37,29 +36,29 @@ class OpenComparison:
     def margin(self) -> float | None:
         return self.log.metadata.margin if isinstance(self.log, ComparisonLog) else None
 
-    def entrants(self, model: ModelSpec | None) -> dict[VariantId, Entrant]:
+    def predictors(self, model: ModelSpec | None) -> dict[VariantId, Predictor]:
         log = self.log
         if log.summary is None:
             raise LoopError(f"{log.path} is unfinished; `loop resume` continues it")
         if isinstance(log, ComparisonLog):
-            return contenders.of_question(log.metadata, model)
+            return logged.of_comparison(log.metadata, model)
         if log.best == 0:
             raise LoopError(
                 f"no edit in {log.path} beat the start prompt: nothing is left to settle"
             )
-        return contenders.baseline_and_winner(log, model)
+        return logged.baseline_and_winner(log, model)
 
     def objective(self, given: str | None) -> ObjectiveSettings:
         """`NAME`, or `NAME:LABEL`. What is left out is as in the log."""
-        logged = self.log.metadata.objective
+        own = self.log.metadata.objective
         if given is None:
-            return logged.model_copy(update={"floors": {}})
+            return own.model_copy(update={"floors": {}})
         name, _, label = given.partition(":")
         measure = MEASURES.get(name)
         settings = ObjectiveSettings(
             name=name,
-            label=label or (logged.label if measure and measure.takes_label else None),
-            beta=logged.beta if measure and measure.takes_beta else None,
+            label=label or (own.label if measure and measure.takes_label else None),
+            beta=own.beta if measure and measure.takes_beta else None,
         )
         try:
             settings.on(self.log.metadata.open_primary_axis())
@@ -89,7 +88,7 @@ class OpenComparison:
 def settlements_beside(log: Path, question_id: str) -> list[SettlementLog]:
     """The oldest first. They are found by what they settle, so a log may be renamed."""
     paths = sorted({*log.parent.glob("*.settle*.jsonl"), *log.parent.glob(glob.escape(log.name))})
-    found = [read_settlement(path) for path in paths if log_kind(path) == "settlement"]
+    found = [read_as(SettlementLog, path) for path in paths if log_kind(path) == "settlement"]
     own = [each for each in found if each.metadata.settles_id == question_id]
     return sorted(own, key=lambda each: each.metadata.timestamp)
 

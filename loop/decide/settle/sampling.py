@@ -1,31 +1,32 @@
 """Runs both sides over a pile, and draws the rows whose labels would tell the most."""
 
+import hashlib
+import json
 import uuid
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.analysis.settlement import Settlement, answered_pool
-from loop.decide.asking import CallLimits, open_desk
-from loop.decide.checkpoints import digest
-from loop.decide.contenders import Entrant
 from loop.decide.pool import UnlabelledPool
 from loop.decide.settle.open_comparison import OpenComparison
 from loop.decide.settle.sheets import write_sheet
 from loop.errors import LoopError
 from loop.events import Callbacks
+from loop.inference.limits import CallLimits
+from loop.inference.logged import remember_variants
+from loop.inference.predictor import Predictor
+from loop.inference.session import Session
 from loop.metrics.counts import Value
 from loop.metrics.influence import key_of
 from loop.metrics.stratified import STRATA
 from loop.models.model import Model
-from loop.optimize.opening import repair
-from loop.optimize.reopening import program_of, remember
-from loop.present.numbers import count
+from loop.present.numbers import count, listing
 from loop.runlog.assemble import now
+from loop.runlog.comparison_logs import SettlementLog
 from loop.runlog.comparisons import DrawnRow, Paid, Pattern, SettlementMetadata, Sheet, VariantId
 from loop.runlog.items import Item
 from loop.runlog.journal import Journal
-from loop.runlog.question_reader import SettlementLog
 from loop.runlog.setup import ObjectiveSettings
 from loop.tables.limits import MAX_ROWS
 from loop.words import text_key
@@ -36,7 +37,7 @@ class Draw:
     """As the user asked for it."""
 
     question: OpenComparison
-    entrants: dict[VariantId, Entrant]
+    predictors: dict[VariantId, Predictor]
     judge: Model | None
     objective: ObjectiveSettings
     margin: float | None
@@ -52,30 +53,27 @@ class _PoolRow:
 
 
 def draw_sheet(
-    draw: Draw, earlier: Sequence[SettlementLog], spending: CallLimits, callbacks: Callbacks
+    draw: Draw, earlier: Sequence[SettlementLog], limits: CallLimits, callbacks: Callbacks
 ) -> Path:
     """Returns the settlement's log. The same question on the same pile adds a sheet to its log."""
     rows, notices = _usable_rows(draw)
-    entrants = list(draw.entrants.values())
+    predictors = list(draw.predictors.values())
     if draw.judge:
-        entrants.append(replace(entrants[0], model=draw.judge, cache_name=None))
-    answers, paid = _answers(entrants, [row.item for row in rows], notices, spending, callbacks)
+        predictors.append(replace(predictors[0], model=draw.judge))
+    answers, paid = _answers(predictors, [row.item for row in rows], notices, limits, callbacks)
     patterns, places = _patterns(answers)
-    metadata = _metadata(draw, entrants, rows, patterns, notices, paid)
+    metadata = _metadata(draw, predictors, rows, patterns, notices, paid)
     log = next((each for each in reversed(earlier) if _is_same(each.metadata, metadata)), None)
     metadata, path = (log.metadata, log.path) if log else (metadata, draw.question.next_path())
     sheet = _sheet(draw, metadata, rows, places, log)
     if len(sheet.rows) < draw.rows:
         callbacks.notice(f"the pile has only {count(len(sheet.rows), 'row')} left to draw")
     with Journal(path) as journal:
-        if log:
-            repair(journal, log, callbacks)
-        else:
-            journal.create(metadata)
+        journal.begin(metadata, log, callbacks)
         # First, or a person could fill in a sheet that no log knows.
         journal.append(sheet)
     write_sheet(draw.out, metadata, sheet)
-    remember(metadata.run_id, {f"model_{s}": program_of(e.model) for s, e in draw.entrants.items()})
+    remember_variants(metadata.run_id, draw.predictors)
     return path
 
 
@@ -114,29 +112,28 @@ def _usable_rows(draw: Draw) -> tuple[list[_PoolRow], list[str]]:
 
 
 def _answers(
-    entrants: list[Entrant],
+    predictors: list[Predictor],
     items: list[Item],
     notices: list[str],
-    spending: CallLimits,
+    limits: CallLimits,
     callbacks: Callbacks,
 ) -> tuple[list[list[Value | None]], Paid]:
     """On the primary axis: a's, b's and any judge's."""
-    job = f"settle {digest([entrant.record for entrant in entrants])}"
-    with open_desk(spending, callbacks, job) as desk:
-        askers = desk.open(entrants)
-        names = ["A", "B", "the judge"][: len(askers)]
-        expected = desk.announce(
-            f"Asking {', '.join(names[:-1])} and {names[-1]} about {count(len(items), 'row')}",
-            (asker.forecast(items) for asker in askers),
+    job = f"settle {digest([predictor.record for predictor in predictors])}"
+    names = ["A", "B", "the judge"][: len(predictors)]
+    with Session(limits, callbacks, job, checkpoints=True) as session:
+        session.open(*predictors)
+        expected = session.announce(
+            f"Asking {listing(names)} about {count(len(items), 'row')}",
+            (session.forecast(predictor, items) for predictor in predictors),
+            notices,
         )
-        for notice in notices:
-            callbacks.notice(notice)
-        desk.require_room(expected)
-        axis, answers = entrants[0].call_format.primary, []
-        for name, asker in zip(names, askers, strict=True):
-            callbacks.working(f"Asking {name}", len(items))
-            answers.append([answer.labels.get(axis) for answer in asker.ask(items)])
-        return answers, desk.paid()
+        session.require_room(expected)
+        axis, answers = predictors[0].template.primary, []
+        for name, predictor in zip(names, predictors, strict=True):
+            predictions = session.predict(predictor, items, f"Asking {name}")
+            answers.append([each.labels.get(axis) for each in predictions])
+        return answers, session.paid()
 
 
 def _patterns(answers: list[list[Value | None]]) -> tuple[list[Pattern], list[int]]:
@@ -160,7 +157,7 @@ def _patterns(answers: list[list[Value | None]]) -> tuple[list[Pattern], list[in
 
 def _metadata(
     draw: Draw,
-    entrants: list[Entrant],
+    predictors: list[Predictor],
     rows: list[_PoolRow],
     patterns: list[Pattern],
     notices: list[str],
@@ -175,9 +172,9 @@ def _metadata(
         columns=source.metadata.columns,
         objective=draw.objective,
         notices=notices,
-        a=entrants[0].record,
-        b=entrants[1].record,
-        judge=entrants[2].record if draw.judge else None,
+        a=predictors[0].record,
+        b=predictors[1].record,
+        judge=predictors[2].record if draw.judge else None,
         margin=draw.margin,
         settles=source.path.name,
         settles_id=draw.question.id,
@@ -223,3 +220,7 @@ def _sheet(
     if not drawn:
         raise LoopError(f"every row of {draw.pile.path} is in a sheet already; give a larger pile")
     return Sheet(timestamp=now(), name=draw.out.name, rows=sorted(drawn, key=lambda row: row.id))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]

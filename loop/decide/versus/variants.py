@@ -1,12 +1,14 @@
-"""From what `loop versus` is given to its two entrants, and rows that neither was tuned on."""
+"""From what `loop versus` is given to its two variants, and rows that neither was tuned on."""
 
 import re
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loop.decide.contenders import Entrant, of_iteration, run_model
 from loop.errors import LoopError
+from loop.inference.logged import of_iteration, run_model
+from loop.inference.predictor import Predictor
+from loop.inference.template import RequestTemplate
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.optimize.plan import source_columns
@@ -15,8 +17,7 @@ from loop.present.numbers import count
 from loop.runlog.assemble import now
 from loop.runlog.comparisons import VARIANT_IDS, ComparisonMetadata, VariantId
 from loop.runlog.derived import split_hash
-from loop.runlog.lines import log_kind
-from loop.runlog.reader import RunLog, read_log
+from loop.runlog.reader import RunLog, log_kind, read_log
 from loop.runlog.records import Row
 from loop.runlog.setup import ObjectiveSettings
 from loop.tables import read_table
@@ -52,7 +53,7 @@ class _Prompt:
     iteration: int = 0
 
 
-def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[VariantId, Entrant]]:
+def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[VariantId, Predictor]]:
     folder = find_task(given.task)
     spec, notices = read_spec(folder), list[str]()
     a = _prompt(given.prompts["a"], notices) or _Prompt(
@@ -61,8 +62,8 @@ def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[Vari
     b = _prompt(given.prompts["b"], notices) or a
     model_a = _model(given.models["a"], a.log or b.log, "a") or resolve_model("local")
     model_b = _model(given.models["b"], b.log if b is not a else None, "b") or model_a
-    entrants = {
-        side: _entrant(prompt, model, folder, spec, notices)
+    predictors = {
+        side: _predictor(prompt, model, folder, spec, notices)
         for side, prompt, model in zip(VARIANT_IDS, (a, b), (model_a, model_b), strict=True)
     }
     if a.text == b.text and model_a == model_b:
@@ -70,26 +71,27 @@ def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[Vari
     logs = [prompt.log for prompt in (a, b) if prompt.log]
     seeds = (given.seed, *(log.metadata.seed for log in logs), SearchSettings().seed)
     seed = next(seed for seed in seeds if seed is not None)
-    rows = _test_rows(given.test, folder, spec, entrants["a"], seed, notices)
+    rows = _test_rows(given.test, folder, spec, predictors["a"], seed, notices)
     for prompt in (a, b):
         rows = _untuned(rows, prompt, notices)
     metadata = ComparisonMetadata(
-        **dict(entrants["a"].setup),
+        **dict(predictors["a"].template.setup),
         run_id=uuid.uuid4().hex,
         timestamp=now(),
         task=spec.name,
+        public=spec.data.public and not given.test,
         columns=source_columns(spec),
         objective=ObjectiveSettings(**dict(spec.objective)),
         credit=None if given.test else spec.data.credit,
         test_note=None if given.test else spec.data.test_note,
         notices=list(dict.fromkeys(notices)),
-        a=entrants["a"].record,
-        b=entrants["b"].record,
+        a=predictors["a"].record,
+        b=predictors["b"].record,
         margin=given.margin,
         rows_hash=split_hash(rows),
         rows=rows,
     )
-    return metadata, entrants
+    return metadata, predictors
 
 
 def _prompt(name: str | None, notices: list[str]) -> _Prompt | None:
@@ -122,30 +124,37 @@ def _model(given: ModelSpec | None, log: RunLog | None, side: VariantId) -> Mode
         raise LoopError(f"{cause}; name the model with --model-{side} (model_{side}=)") from None
 
 
-def _entrant(
+def _predictor(
     prompt: _Prompt, model: Model, folder: Path, spec: TaskSpec, notices: list[str]
-) -> Entrant:
+) -> Predictor:
     """Both sides are asked as the task says, so only their prompts and models differ."""
     setup = read_setup(folder, spec, prompt.text)
     if prompt.log is None:
-        return Entrant(prompt.source, prompt.text, model, setup)
+        return Predictor(model, RequestTemplate(setup), prompt.text, prompt.source)
     logged = prompt.log.metadata
     if logged.primary_axis and logged.without_rows() != setup:
         notices.append(
             f"{prompt.log.path.name} had other labels, template or reply settings than the task; "
             "the task's are used"
         )
-    return replace(of_iteration(prompt.log, prompt.iteration, model), setup=setup)
+    return replace(
+        of_iteration(prompt.log, prompt.iteration, model), template=RequestTemplate(setup)
+    )
 
 
 def _test_rows(
-    test: Path | None, folder: Path, spec: TaskSpec, entrant: Entrant, seed: int, notices: list[str]
+    test: Path | None,
+    folder: Path,
+    spec: TaskSpec,
+    predictor: Predictor,
+    seed: int,
+    notices: list[str],
 ) -> list[Row]:
     if test is None:
         return split_task(folder, spec, seed).rows["C"]
     table = read_table(test, spec.texts)
     notices += table.notices
-    return shuffled(labelled_rows(table, spec, entrant.setup, notices, is_test=True), "")
+    return shuffled(labelled_rows(table, spec, predictor.template.setup, notices, is_test=True), "")
 
 
 def _untuned(rows: list[Row], prompt: _Prompt, notices: list[str]) -> list[Row]:

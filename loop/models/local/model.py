@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from loop.models.call_format import CallFormat
-from loop.models.classifier import Classifier
 from loop.models.local import embedders
-from loop.models.local.classifier import LocalClassifier
 from loop.models.local.embedders import MINILM, MINILM_REVISION, Embedder
-from loop.models.model import Connections, Model
+from loop.models.model import Model
 from loop.models.prices import FREE
 
 _DESCRIPTION = (
@@ -23,9 +20,6 @@ _DESCRIPTION = (
 @dataclass(frozen=True, kw_only=True)
 class LocalModel(Model):
     embedder: Callable[[], Embedder]
-
-    def classifier(self, call_format: CallFormat, connections: Connections) -> Classifier:
-        return LocalClassifier(self.embedder(), call_format.axes, connections.callbacks)
 
 
 LOCAL_MODELS: dict[str, LocalModel] = {

@@ -55,7 +55,7 @@ class OpenAICompatible:
 
     def body(self, request: Request) -> Body:
         # Other servers may ignore a schema, or enforce it without showing it to the model.
-        if request.edition > 1 and request.schema and request.system and not self._hosted:
+        if request.schema and request.system and not self._hosted:
             request = request.with_schema_in_words()
         turns = [{"role": turn.role, "content": turn.text} for turn in request.turns]
         body: Body = {
@@ -97,7 +97,7 @@ class OpenAICompatible:
         if not request.system:
             return []
         content: Any = request.system
-        if request.edition > 1 and (mark := _cache_mark(self._model_id)):
+        if mark := _cache_mark(self._model_id):
             content = [{"type": "text", "text": request.system, **mark}]
         return [{"role": "system", "content": content}]
 

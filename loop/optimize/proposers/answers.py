@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loop.axes.reply_text import json_objects
+from loop.axes.reply_parser import json_objects
 from loop.optimize.proposers import NoProposal, Proposal
 
 FIELDS = ("revised_prompt", "rationale", "edit_summary")

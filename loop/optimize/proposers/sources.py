@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from loop.errors import LoopError
+from loop.inference.session import Session
 from loop.models import function
 from loop.models.language import LanguageModel
 from loop.models.local.model import LOCAL_MODELS, LocalModel
-from loop.models.model import Connections, Model
+from loop.models.model import Model
 from loop.models.prices import FREE
 from loop.models.resolution import resolve_model
 from loop.models.user_code import UserCode
@@ -30,7 +31,7 @@ _OUTSIDE_NOTE = "The edits come from outside the program; what their proposer sp
 
 @dataclass(frozen=True)
 class ProposerContext:
-    connections: Connections
+    session: Session
     timeout: float
     logged: Sequence[OutsideProposal]
     log: Callable[[OutsideProposal], None]
@@ -77,7 +78,7 @@ def resolve_proposer(
 
 def _language_model(model: LanguageModel) -> ProposerSource:
     def open_proposer(context: ProposerContext) -> Proposer:
-        return LanguageModelProposer(model.client(context.connections))
+        return LanguageModelProposer(context.session.client(model, live=True))
 
     return ProposerSource(model.name, "model", open_proposer, model.price, is_metered=True)
 
@@ -93,17 +94,15 @@ def _outside(
 
 def _command(program: command.Command) -> ProposerSource:
     def responder(context: ProposerContext) -> Respond:
-        return lambda request: program.answer(
-            request, context.timeout, context.connections.callbacks
-        )
+        return lambda request: program.answer(request, context.timeout, context.session.callbacks)
 
     return replace(_outside(program.name, "command", responder), program=program.spec)
 
 
 def _function(name: str, propose: Callable[..., Any]) -> ProposerSource:
     def responder(context: ProposerContext) -> Respond:
-        code = UserCode(propose, "the proposer function", 1, context.connections.callbacks)
-        context.connections.on_close(code.close)
+        code = UserCode(propose, "the proposer function", 1, context.session.callbacks)
+        context.session.on_close(code.close)
         return lambda request: _returned(code.call(request))
 
     return _outside(name, "function", responder)

@@ -10,8 +10,8 @@ from loop.guard.evals.inputs.request import RunRequest
 from loop.guard.evals.inputs.scorer_choice import declared_classifier
 from loop.guard.evals.inputs.specs import Case, Prompt
 from loop.guard.evals.inputs.template import as_text, placeholders, render
+from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Value
-from loop.models.call_format import CallFormat
 from loop.models.messages import Finish
 from loop.runlog.items import Item
 from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
@@ -25,21 +25,21 @@ class LabelReader:
 
     def __init__(self, request: RunRequest, metrics: dict[str, LabelMetric]) -> None:
         declared = _declared_setup(request)
-        self._formats = [CallFormat(declared)] if declared else []
+        self._formats = [RequestTemplate(declared)] if declared else []
         for axis in {metric.axis.name: metric.axis for metric in metrics.values()}.values():
             if not declared or axis.name not in declared.axes:
                 settings = {"role": "primary", "labels": axis.labels, "kind": axis.kind}
                 alone = ClassifierSetup(axes={axis.name: AxisSettings.model_validate(settings)})
-                self._formats.append(CallFormat(alone))
+                self._formats.append(RequestTemplate(alone))
 
     def read(self, reply: str, finish: Finish) -> Labels:
-        answers = (call_format.read(reply, finish).labels for call_format in self._formats)
+        answers = (template.read(reply, finish).labels for template in self._formats)
         return {axis: value for answer in answers for axis, value in answer.items()}
 
 
 @dataclass(frozen=True)
 class LabellingTask:
-    call_format: CallFormat
+    template: RequestTemplate
     instructions: str
     items: list[Item]
     """One for each case."""
@@ -51,14 +51,16 @@ def labelling_task(request: RunRequest) -> LabellingTask:
     setup = _declared_setup(request) or ClassifierSetup(axes=_contract_axes(request))
     if (tuned := tuned_request(request.prompt)) is None:
         texts = ("\n".join(map(as_text, case.inputs.values())) for case in request.cases)
-        return LabellingTask(CallFormat(setup), _instructions(request.prompt), [*map(Item, texts)])
+        return LabellingTask(
+            RequestTemplate(setup), _instructions(request.prompt), [*map(Item, texts)]
+        )
     system, turns = conversation(request.prompt)
     # The loop's placeholders name columns, where an exported prompt's name variables.
     columns = {name: tuned.columns.get(name, name) for name in request.prompt.variables}
     message = render(turns[-1].text, {name: f"{{{{{to}}}}}" for name, to in columns.items()})
     setup = setup.model_copy(update={"template": message, "prompt_is_message": not system})
     items = [_item(case, columns) for case in request.cases]
-    return LabellingTask(CallFormat(setup), system or message, items)
+    return LabellingTask(RequestTemplate(setup), system or message, items)
 
 
 def _item(case: Case, columns: dict[str, str]) -> Item:

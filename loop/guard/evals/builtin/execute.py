@@ -14,10 +14,12 @@ from loop.guard.evals.checks.assertions import Sample
 from loop.guard.evals.evidence.results import WITHOUT_REPLY
 from loop.guard.evals.inputs.specs import Case
 from loop.guard.evals.inputs.template import as_text
-from loop.models.classifier import Progress, no_progress
+from loop.inference.predictor import Predictor
+from loop.inference.session import Session
+from loop.models.calls import Progress, no_progress
 from loop.models.language import LanguageModel
 from loop.models.messages import Reply, Request
-from loop.models.model import Connections, Model
+from loop.models.model import Model
 from loop.models.resolution import resolve_model
 
 # A case, and the number of one of its trials.
@@ -41,10 +43,10 @@ class Attempt:
 
 
 class Execution:
-    def __init__(self, plan: EvalPlan, connections: Connections) -> None:
+    def __init__(self, plan: EvalPlan, session: Session) -> None:
         self.bodies: list[dict[str, Any]] = []
         self._plan = plan
-        self._connections = connections
+        self._session = session
         self._costs: list[float | None] = []
         self._trials = range(1, plan.request.suite.trials + 1)
 
@@ -74,7 +76,7 @@ class Execution:
             for case in plan.request.cases
             for trial in self._trials
         ]
-        replies = self._call(name, model, calls, self._connections.callbacks.advance)
+        replies = self._call(name, model, calls, self._session.callbacks.advance)
         attempts = []
         for (slot, _), reply in zip(calls, replies, strict=True):
             latency = None if reply.seconds is None else round(reply.seconds * 1000, 3)
@@ -85,7 +87,7 @@ class Execution:
 
     def _label(self, model: Model) -> list[Attempt]:
         task, cases = labelling_task(self._plan.request), self._plan.request.cases
-        classifier = model.classifier(task.call_format, self._connections)
+        predictor = Predictor(model, task.template, task.instructions)
         cost = None if model.price is None else 0
         self._costs.append(cost)
         # Together is much faster, but gives no case a latency of its own.
@@ -95,9 +97,7 @@ class Execution:
             answered = []
             for items in [[item] for item in task.items] if timed else [task.items]:
                 started = time.perf_counter()
-                answers = classifier.classify(
-                    task.instructions, items, self._connections.callbacks.advance
-                )
+                answers = self._session.predict(predictor, items)
                 latency = (time.perf_counter() - started) * 1000 if timed else None
                 answered += [(Sample(as_text(a.labels), latency, cost), a.labels) for a in answers]
             by_trial.append(answered)
@@ -130,7 +130,7 @@ class Execution:
         progress: Progress = no_progress,
         usable: Callable[[Reply], bool] | None = None,
     ) -> list[Reply]:
-        client = model.client(self._connections)
+        client = self._session.client(model)
         replies = client.complete([request for _, request in calls], progress, usable)
         self.bodies += [
             {

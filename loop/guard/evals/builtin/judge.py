@@ -2,7 +2,7 @@
 
 import json
 
-from loop.axes.reply_text import json_object
+from loop.axes.reply_parser import json_object
 from loop.guard.evals.checks.assertions import JudgeQuestion, is_score
 from loop.models.messages import Reply, Request
 

@@ -19,9 +19,9 @@ from loop.guard.evals.inputs.adapters import BUILTIN_SPEC, NOTICE_MARK, PROGRESS
 from loop.guard.evals.inputs.digest import digest_bytes
 from loop.guard.evals.inputs.documents import read_document, to_json, to_jsonl, write_new
 from loop.guard.evals.inputs.request import RunRequest, check_request
-from loop.models.budget import Meter
+from loop.inference.limits import CallLimits
+from loop.inference.session import Session
 from loop.models.client import DEFAULT_CONCURRENCY
-from loop.models.model import Connections
 
 BODIES_FILE = "requests.jsonl"
 
@@ -29,9 +29,12 @@ BODIES_FILE = "requests.jsonl"
 def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool) -> None:
     started, asked = _now(), read_document(request_path)
     plan = make_plan(check_request(asked))
-    meter = Meter(cost_budget=plan.request.suite.budgets.cost_budget)
-    with Connections(meter, Callbacks(_tell_parent), concurrency) as connections:
-        execution = Execution(plan, connections)
+    budget = plan.request.suite.budgets.cost_budget
+    limits = CallLimits.model_construct(
+        token_budget=None, cost_budget=budget, concurrency=concurrency
+    )
+    with Session(limits, Callbacks(_tell_parent)) as session:
+        execution = Execution(plan, session)
         attempts = execution.run()
     records = [row for model in attempts for row in case_records(plan, model, attempts[model])]
     scores = [t["evaluator_outputs"] for record in records for t in record["per_trial_outputs"]]

@@ -17,7 +17,8 @@ TUNED_KEY = "tuned_request"
 class TunedRequest(Closed):
     """In an exported prompt's metadata: the rest of what made the run's request what it was."""
 
-    edition: int
+    edition: int | None = Field(default=None, exclude=True)
+    """Earlier exports wrote it. Nothing reads it."""
     exact_max_tokens: bool = False
     exact_temperature: bool = False
     columns: dict[str, str] = Field(default={})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from loop.axes.reply_text import json_object
+from loop.axes.reply_parser import json_object
 from loop.errors import LoopError
 from loop.guard.evals.checks.assertions import (
     Sample,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from loop.guard.evals.builtin.prompts import TUNED_KEY, TunedRequest
-from loop.models.call_format import CallFormat
+from loop.inference.template import RequestTemplate
 from loop.models.messages import Request
 from loop.models.registry import split_name
 from loop.runlog.items import Item
@@ -21,7 +21,7 @@ _TEXT = "text"
 class ExportedPrompt:
     def __init__(self, metadata: RunMetadata, best: Iteration, rows: Sequence[Row]) -> None:
         self._metadata, self._best = metadata, best
-        self._format = CallFormat.of(metadata)
+        self._format = RequestTemplate(metadata)
         columns = [*rows[0].fields] or [_TEXT]
         self._variables = _variable_names(columns, self._request(dict.fromkeys(columns, "")).prose)
         # The run's own request, for a row whose texts are the placeholders.
@@ -41,7 +41,6 @@ class ExportedPrompt:
         call = self._call
         system = [{"role": "system", "content": call.system}] if call.system else []
         tuned = TunedRequest(
-            edition=call.edition,
             exact_max_tokens=call.exact_max_tokens,
             exact_temperature=call.exact_temperature,
             columns={to: column for column, to in self._variables.items() if to != column},

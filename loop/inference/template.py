@@ -2,42 +2,61 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import regex
 
-from loop.axes.reply_text import after_thinking, at_path, bare_answer, json_objects
+from loop.axes.reply_parser import (
+    AxisParser,
+    ReplyParser,
+)
 from loop.errors import LoopError
+from loop.inference.prediction import Prediction
 from loop.metrics.counts import Value
-from loop.models.classifier import Answer
 from loop.models.messages import Finish, Request
 from loop.placeholders import fill
 from loop.runlog.items import Item
-from loop.runlog.records import FORMAT_VERSION, RunMetadata
 from loop.runlog.setup import ClassifierSetup
+from loop.task.classifier_setup import row_text
 
 # Where a reply may hold more than the labels, such as its reasons.
 _FREE_REPLY_TOKENS = 1024
 _PATTERN_SECONDS = 2
 
 
-class CallFormat:
-    def __init__(self, setup: ClassifierSetup, edition: int = FORMAT_VERSION) -> None:
+class RequestTemplate:
+    def __init__(self, setup: ClassifierSetup) -> None:
         self.setup = setup
         self.axes = setup.open_axes()
         self.primary = next(iter(self.axes))
-        self.start_prompt = setup.start_prompt if isinstance(setup, RunMetadata) else None
-        """In a run, the one prompt that the user wrote."""
-        self._edition = edition
-        self._paths = {name: setup.axes[name].reply_field or name for name in self.axes}
+        parsers = [AxisParser(**arguments) for arguments in self.parser_arguments()]
+        self.parser = ReplyParser(parsers, setup.reply.format == "text", _matches_in_time)
         self._blank = self._blank_request()
 
-    @classmethod
-    def of(cls, metadata: RunMetadata) -> "CallFormat":
-        """A run goes on sending the requests of the format that it began in."""
-        return cls(metadata, metadata.format_version)
+    def parser_arguments(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "labels": axis.labels,
+                "several": axis.takes_several,
+                "field": self.setup.axes[name].reply_field,
+                "pattern": self.setup.axes[name].reply_pattern,
+            }
+            for name, axis in self.axes.items()
+        ]
+
+    @property
+    def placeholder_item(self) -> Item:
+        """A row whose texts are `{{column}}`, for the request that is logged and exported."""
+        fields = {name: f"{{{{{name}}}}}" for name in self.setup.text_columns}
+        return Item(row_text(fields) if fields else "{{text}}", tuple(fields.items()))
+
+    @property
+    def slots(self) -> list[tuple[str | int, ...]]:
+        """The paths to the texts of a request's body that hold a row's placeholders."""
+        return [("messages", -1, "content")]
 
     def messages(self, prompt: str, item: Item) -> tuple[str, str]:
         """The system text, which may be empty, and the user's message."""
@@ -57,49 +76,20 @@ class CallFormat:
             request = request.with_schema_in_words()
         return replace(request, schema=None)
 
-    def read(self, text: str, finish: Finish = "complete") -> Answer:
-        """A reply that was cut off answers only with a whole JSON object."""
-        is_text = self.setup.reply.format == "text"
-        if finish != "complete" and (is_text or finish != "truncated"):
-            text = ""
-        labels = self._from_text(text) if is_text else self._from_json(text, finish == "complete")
-        return self.answer(labels, "outside_labels" if finish == "complete" else finish)
+    def read(self, text: str, finish: Finish = "complete", row: str = "") -> Prediction:
+        labels = self.parser.parse(text, finish, row)
+        return self.prediction(labels, "outside_labels" if finish == "complete" else finish)
 
-    def answer(self, labels: dict[str, Value | None], cause: str = "outside_labels") -> Answer:
-        return Answer(labels, cause if labels.get(self.primary) is None else None)
-
-    def from_object(self, reply: Mapping[str, Any]) -> dict[str, Value | None]:
-        """Only the axes that the object speaks of."""
-        given = {name: at_path(reply, self._paths[name]) for name in self.axes}
-        return {
-            name: self.axes[name].read(value)
-            for name, value in given.items()
-            if value is not None or name in reply
-        }
-
-    def _from_json(self, text: str, may_be_bare: bool) -> dict[str, Value | None]:
-        objects = json_objects(text)
-        unanswered: dict[str, Value | None] = dict.fromkeys(self.axes)
-        if found := next(filter(None, map(self.from_object, reversed(objects))), None):
-            return unanswered | found
-        if may_be_bare and not objects:
-            return unanswered | {self.primary: bare_answer(text, self.axes[self.primary])}
-        return unanswered
-
-    def _from_text(self, text: str) -> dict[str, Value | None]:
-        labels: dict[str, Value | None] = {}
-        for name, axis in self.axes.items():
-            if pattern := self.setup.axes[name].reply_pattern:
-                labels[name] = axis.read(_last_match(pattern, after_thinking(text)))
-            elif name == self.primary:
-                labels[name] = bare_answer(text, axis)
-        return labels
+    def prediction(
+        self, labels: dict[str, Value | None], cause: str = "outside_labels"
+    ) -> Prediction:
+        return Prediction(labels, cause if labels.get(self.primary) is None else None)
 
     def _blank_request(self) -> Request:
         reply = self.setup.reply
         room = _FREE_REPLY_TOKENS
         if reply.format == "schema" and reply.own_schema is None:
-            longest = {self._paths[name]: axis.longest_answer() for name, axis in self.axes.items()}
+            longest = {p.field: self.axes[p.name].longest_answer() for p in self.parser.axes}
             room = 64 + len(json.dumps(longest))
         return Request(
             "",
@@ -110,7 +100,6 @@ class CallFormat:
             effort=reply.effort,
             exact_max_tokens=reply.max_tokens is not None,
             exact_temperature=reply.temperature is not None,
-            edition=self._edition,
         )
 
     def _generated_schema(self) -> dict[str, Any]:
@@ -136,18 +125,15 @@ def _require(holder: dict[str, Any], key: str, schema: dict[str, Any]) -> dict[s
     return required
 
 
-def _last_match(pattern: str, text: str) -> str | None:
-    last, deadline = None, time.process_time() + _PATTERN_SECONDS
+def _matches_in_time(pattern: str, text: str) -> Iterator[regex.Match[str]]:
+    deadline = time.process_time() + _PATTERN_SECONDS
     try:
         # The library's timeout holds for each match, and a reply may have very many.
         for match in regex.finditer(pattern, text, timeout=_PATTERN_SECONDS):
-            last = match
             if time.process_time() > deadline:
                 raise TimeoutError
+            yield match
     except TimeoutError:
         raise LoopError(
             f"reply_pattern {pattern!r} took over {_PATTERN_SECONDS} s on one reply; simplify it"
         ) from None
-    if last is None:
-        return None
-    return next((group for group in last.groups() if group is not None), last[0])

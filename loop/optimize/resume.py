@@ -7,19 +7,20 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.events import Callbacks
-from loop.models.classifier import Classifier
+from loop.inference.logged import logged_model, require_known_request, trusted
+from loop.inference.session import Session
+from loop.models.model import Model
 from loop.models.resolution import ModelSpec
-from loop.optimize.opening import Start, open_run, repair
 from loop.optimize.plan import RunPlan, require_own_log
-from loop.optimize.proposers.sources import ProposerSpec
-from loop.optimize.reopening import logged_model, logged_proposer
+from loop.optimize.proposers.sources import ProposerSource, ProposerSpec, resolve_proposer
+from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Changeable
 from loop.runlog.assemble import now
 from loop.runlog.decisions import total_cost
 from loop.runlog.items import Item
 from loop.runlog.journal import Journal
 from loop.runlog.reader import RunLog
-from loop.runlog.records import AnyRecord, RunResumed
+from loop.runlog.records import AnyRecord, RunMetadata, RunResumed
 
 # A function's code does not show the values that it closes over, so it is asked about some rows.
 _PROBED_ROWS = 24
@@ -45,10 +46,12 @@ def resume_run(log: RunLog, given: Resumption, callbacks: Callbacks) -> None:
     changed = any(getattr(log.budgets, name) != value for name, value in settings.budgets)
     if reason := _nothing_to_do(log, given, changed):
         with Journal(log.path) as journal:
-            repair(journal, log, callbacks)
+            journal.repair(log, callbacks)
         return callbacks.notice(reason)
     model = logged_model(metadata, given.model)
-    plan = RunPlan(metadata, model, logged_proposer(metadata, model, given.proposer))
+    plan = RunPlan(metadata, model, _logged_proposer(metadata, model, given.proposer))
+    if log.iterations:
+        require_known_request(log, model)
     is_other = log.fingerprint not in (None, model.fingerprint)
     is_other |= log.fingerprint is None and model.name != metadata.model
     if is_other and not given.same_classifier:
@@ -74,14 +77,14 @@ def _nothing_to_do(log: RunLog, given: Resumption, changed: bool) -> str | None:
 
 
 def _settings(log: RunLog, changes: dict[str, Any]) -> Changeable:
-    if fixed := changes.keys() - Changeable.model_fields.keys():
+    if fixed := changes.keys() - (Changeable.model_fields.keys() - {"batch"}):
         raise LoopError(f"a resumed run cannot change its {', '.join(sorted(fixed))}")
     logged = {
         "max_iterations": log.budgets.iteration_cap,
         "token_budget": log.budgets.token_budget,
         "cost_budget": log.budgets.cost_budget,
-        # Format 1 logged 8 even for a function, which it called one text at a time.
-        "concurrency": log.metadata.concurrency if _logs_its_choice(log) else None,
+        "batch": log.metadata.batch,
+        "concurrency": log.metadata.concurrency,
     }
     settings = Changeable.parse(**logged | {k: v for k, v in changes.items() if v is not None})
     if settings.cost_budget is not None and None in log.metadata.prices.values():
@@ -98,18 +101,25 @@ def _settings(log: RunLog, changes: dict[str, Any]) -> Changeable:
     return settings
 
 
-def _logs_its_choice(log: RunLog) -> bool:
-    return log.metadata.format_version > 1 or not log.metadata.model.startswith("python:")
+def _logged_proposer(
+    metadata: RunMetadata, model: Model, given: ProposerSpec | None
+) -> ProposerSource:
+    spec = given or trusted(metadata.run_id, "proposer", metadata.proposer or "")
+    proposer = resolve_proposer(spec, model, metadata.prices)
+    route = metadata.proposer_route or "model"
+    if proposer.route != route or (route == "model" and proposer.name != metadata.proposer):
+        raise LoopError(f"this run's proposer is {metadata.proposer}, and cannot change")
+    return proposer
 
 
-def _require_same_answers(plan: RunPlan, log: RunLog, classifier: Classifier) -> None:
+def _require_same_answers(plan: RunPlan, log: RunLog, session: Session) -> None:
     """A row counts as changed only if it differs twice, since a model's answers may waver."""
     if not (log.iterations and (predictions := log.iterations[0].predictions)):
         return
     axis, rows = plan.axis.name, plan.rows["A"][:_PROBED_ROWS]
     differing = dict(zip(map(Item.of, rows), predictions["A"][axis], strict=False))
     for _ in range(2):
-        answers = classifier.classify(plan.metadata.start_prompt, list(differing))
+        answers = session.predict(plan.predictor(plan.metadata.start_prompt), list(differing))
         pairs = zip(differing.items(), answers, strict=True)
         differing = {item: then for (item, then), answer in pairs if answer.labels[axis] != then}
     if len(differing) >= len(rows) * _CHANGED_SHARE:

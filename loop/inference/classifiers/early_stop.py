@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from loop.models.classifier import Answer
+from loop.inference.prediction import Prediction
+from loop.inference.template import RequestTemplate
 from loop.models.failures import quotable
 from loop.models.messages import Reply, Request
 from loop.models.rejections import ADVICE as REJECTION_ADVICE
 from loop.models.replies import is_blank
+from loop.runlog.items import Item
 
 # Fewer replies than this show nothing.
 _LEAST_REPLIES = 5
@@ -35,9 +38,14 @@ _SERVERS_OWN = {
 
 @dataclass(frozen=True)
 class Exchange:
+    template: RequestTemplate
+    item: Item
     request: Request
     reply: Reply
-    answer: Answer
+
+    @cached_property
+    def answer(self) -> Prediction:
+        return self.template.read(self.reply.text, self.reply.finish, self.item.text)
 
     @property
     def fault(self) -> str | None:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from loop.axes.axis import Axis
 from loop.events import Callbacks
+from loop.inference.prediction import Prediction
+from loop.inference.predictor import Predictor
 from loop.metrics.counts import Value
-from loop.models.classifier import Answer, Progress, no_progress
+from loop.models.calls import Progress
 from loop.models.local.cues import read_cues
 from loop.models.local.embedders import Embedder, unit
 from loop.models.local.mentions import Mentions
@@ -19,24 +20,23 @@ _Chooser = Callable[[Sequence[str]], Sequence[Value]]
 
 
 class LocalClassifier:
-    def __init__(self, embedder: Embedder, axes: Mapping[str, Axis], callbacks: Callbacks) -> None:
+    def __init__(self, embedder: Embedder, callbacks: Callbacks) -> None:
         self._embedder = embedder
-        self._axes = axes
         self._callbacks = callbacks
 
-    def classify(
-        self, prompt: str, items: Sequence[Item], progress: Progress = no_progress
-    ) -> list[Answer]:
-        choosers = {}
-        for name, by_label in read_cues(prompt, self._axes).items():
-            make = self._all_mentioned if self._axes[name].takes_several else self._nearest
+    def predict(
+        self, predictor: Predictor, items: Sequence[Item], progress: Progress
+    ) -> list[Prediction]:
+        axes, choosers = predictor.template.axes, {}
+        for name, by_label in read_cues(predictor.prompt, axes).items():
+            make = self._all_mentioned if axes[name].takes_several else self._nearest
             choosers[name] = make({label: found.cues for label, found in by_label.items()})
         answers = []
         for start in range(0, len(items), _ROWS_AT_ONCE):
             self._callbacks.check()
             texts = [item.text for item in items[start : start + _ROWS_AT_ONCE]]
             by_row = zip(*(choose(texts) for choose in choosers.values()), strict=True)
-            answers += [Answer(dict(zip(choosers, row, strict=True))) for row in by_row]
+            answers += [Prediction(dict(zip(choosers, row, strict=True))) for row in by_row]
             progress(len(texts))
         return answers
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from loop.errors import LoopError
-from loop.models.call_format import CallFormat
-from loop.models.classifier import Answer, Progress, no_progress
+from loop.inference.classifiers.early_stop import Exchange, ignores_schema, why_to_stop
+from loop.inference.prediction import Prediction
+from loop.inference.predictor import Predictor
+from loop.models.calls import Progress
 from loop.models.client import Client
 from loop.models.failures import RequestRejected
-from loop.models.messages import Reply, Request
+from loop.models.messages import Request
 from loop.models.rejections import AllRejected
-from loop.models.unusable import Exchange, ignores_schema, why_to_stop
 from loop.runlog.items import Item
 
 # The first call, which goes alone, and sixteen more.
@@ -21,35 +22,35 @@ _MORE_ROOM = 4
 
 
 class LanguageClassifier:
-    def __init__(self, client: Client, call_format: CallFormat) -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
-        self._format = call_format
         self._screened: set[str] = set()
         self._said: set[str] = set()
 
-    def classify(
-        self, prompt: str, items: Sequence[Item], progress: Progress = no_progress
-    ) -> list[Answer]:
-        requests = [self._format.request(prompt, item) for item in items]
-        # An edit that the model answers badly is a result. The user's own prompt is a mistake.
-        is_screened = self._format.start_prompt in (None, prompt) and prompt not in self._screened
-        stays_whole = self._client.batched and len(requests) <= _LEAST_ROWS_TO_SPLIT_A_BATCH
-        opening = OPENING_ROWS if is_screened and not stays_whole else len(requests)
-        exchanges = self._ask(requests[:opening], progress)
+    def predict(
+        self, predictor: Predictor, items: Sequence[Item], progress: Progress
+    ) -> list[Prediction]:
+        is_screened = not predictor.is_candidate and predictor.prompt not in self._screened
+        stays_whole = self._client.batched and len(items) <= _LEAST_ROWS_TO_SPLIT_A_BATCH
+        opening = OPENING_ROWS if is_screened and not stays_whole else len(items)
+        exchanges = self._ask(predictor, items[:opening], progress)
         self._stop_if_unusable(exchanges, blame_model=is_screened)
-        self._screened.add(prompt)
-        if rest := self._ask(requests[opening:], progress):
+        self._screened.add(predictor.prompt)
+        if rest := self._ask(predictor, items[opening:], progress):
             self._stop_if_unusable(rest, blame_model=False)
         return [exchange.answer for exchange in (*exchanges, *rest)]
 
-    def _ask(self, requests: list[Request], progress: Progress) -> list[Exchange]:
+    def _ask(
+        self, predictor: Predictor, items: Sequence[Item], progress: Progress
+    ) -> list[Exchange]:
+        requests = [*map(predictor.request, items)]
         replies = self._client.complete(requests, progress)
-        exchanges = list(map(self._read, requests, replies))
+        exchanges = [
+            Exchange(predictor.template, *each)
+            for each in zip(items, requests, replies, strict=True)
+        ]
         if unknown := next((reply for reply in replies if reply.finish == "rejected"), None):
             self._say_once(f"the server takes other rows, but rejects one: {unknown.detail}", "row")
-        # Version 0.1 asked once, and a run that it began must score every prompt alike.
-        if not requests or requests[0].edition == 1:
-            return exchanges
         if ignores_schema(exchanges):
             self._say_once(
                 "the server does not enforce the reply's schema, so JSON is asked for in words, "
@@ -72,7 +73,7 @@ class LanguageClassifier:
         except (RequestRejected, AllRejected):  # The model has no more room to give.
             return exchanges
         better = {
-            at: self._read(request, reply)
+            at: replace(exchanges[at], request=request, reply=reply)
             for (at, request), reply in zip(again.items(), replies, strict=True)
             if reply.usage.calls
         }
@@ -88,9 +89,6 @@ class LanguageClassifier:
             "is common, set max_tokens under [reply] in task.toml, and pay only once"
         )
         return replace(request, max_tokens=room, exact_max_tokens=True)
-
-    def _read(self, request: Request, reply: Reply) -> Exchange:
-        return Exchange(request, reply, self._format.read(reply.text, reply.finish))
 
     def _stop_if_unusable(self, exchanges: list[Exchange], *, blame_model: bool) -> None:
         if reason := why_to_stop(exchanges, blame_model=blame_model):

@@ -1,0 +1,87 @@
+"""The log of a run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+from loop.rules.selection import best_iteration
+from loop.runlog.assemble import with_held_out
+from loop.runlog.decisions import validation_scores
+from loop.runlog.dialects import NATIVE
+from loop.runlog.log import Log
+from loop.runlog.records import (
+    AnyRecord,
+    Budgets,
+    Iteration,
+    ProposalRequest,
+    RunMetadata,
+    RunResumed,
+    RunSummary,
+)
+from loop.runlog.shape import check_shape
+
+
+@dataclass(frozen=True)
+class RunLog(Log):
+    kind = "run"
+    record_types = get_args(AnyRecord)
+
+    metadata: RunMetadata
+    records: dict[int, AnyRecord]
+
+    @staticmethod
+    def check(record: AnyRecord, earlier: list[Any]) -> None:
+        iterations = sum(isinstance(each, Iteration) for each in earlier)
+        check_shape(record, earlier[0] if earlier else None, iterations)
+
+    @cached_property
+    def iterations(self) -> list[Iteration]:
+        """A winner that was scored on C at the end has that score here, like any other."""
+        steps = self.every(Iteration)
+        for summary in self.every(RunSummary):
+            best = summary.best_iteration
+            steps[best] = with_held_out(steps[best], summary.held_out)
+        return steps
+
+    @property
+    def best(self) -> int:
+        """The iteration that is best on B so far. Needs one."""
+        return best_iteration(validation_scores(self.iterations))
+
+    @property
+    def fingerprint(self) -> str | None:
+        """The classifier's, as it was last vouched for."""
+        vouched = [record.fingerprint for record in self.every(RunResumed) if record.fingerprint]
+        return vouched[-1] if vouched else self.metadata.fingerprint
+
+    @property
+    def waiting_request(self) -> ProposalRequest | None:
+        last = next(reversed(self.records.values()))
+        return last if isinstance(last, ProposalRequest) else None
+
+    @property
+    def summary(self) -> RunSummary | None:
+        """`None` while the run is unfinished."""
+        last = next(reversed(self.records.values()))
+        return last if isinstance(last, RunSummary) else None
+
+    @property
+    def budgets(self) -> Budgets:
+        """The limits in force at the end of the log."""
+        return next(r for r in reversed(self.records.values()) if isinstance(r, Budgets))
+
+    @property
+    def is_mock(self) -> bool:
+        """Unversioned logs do not declare it, so a dry run is known by its traces."""
+        if self.metadata.mock or self.dialect is NATIVE:
+            return self.metadata.mock
+        steps = self.iterations
+        if any((step.agent_rationale or "").startswith("[dry-run]") for step in steps):
+            return True
+        # Only a baseline of settings is scored without a language model.
+        paid = steps if self.dialect.subject == "prompt" else steps[1:]
+        return bool(paid) and all(step.tokens_spent == 0 for step in paid)
+
+    @property
+    def has_predictions(self) -> bool:
+        return bool(self.iterations) and all(step.predictions for step in self.iterations)
