@@ -1,5 +1,6 @@
 """How texts are compared: by their words, whatever the letter case, spacing or Unicode form."""
 
+import re
 import unicodedata
 
 import regex
@@ -12,6 +13,8 @@ _LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
 # Vowel signs and accents belong to their letter, and Persian has joiners inside a word.
 _STEM = rf"{_LETTER}+(?:(?:\p{{M}}+|[\u200c\u200d]+(?={_LETTER})){_LETTER}*)*"
 WORD = regex.compile(rf"{_STEM}(?:['’]{_STEM})?|[{_UNSPACED}]\p{{M}}*", regex.VERSION1)
+# The same for a key that is all ASCII, and several times as fast.
+ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)?")
 _SOUND = regex.compile(f"[{_SOUNDS}]")
 _UNSPACED_CHARACTER = regex.compile(f"[{_UNSPACED}]")
 _SOUNDS_PER_WORD = 3
@@ -23,7 +26,8 @@ def text_key(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return WORD.findall(text_key(text))
+    key = text_key(text)
+    return (ASCII_WORD if key.isascii() else WORD).findall(key)
 
 
 def is_unspaced(word: str) -> bool:

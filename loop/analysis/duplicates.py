@@ -1,19 +1,12 @@
 """Rows that repeat, or nearly repeat, a row of an earlier split."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from math import ceil
-
-import numpy as np
 
 from loop.runlog.records import SPLITS, Row, Split
+from loop.tables.same_row import cluster
 from loop.words import text_key, words
-
-# Of the distinct words in either of two texts, the share that must be in both.
-NEAR = 0.8
-_MOST_CANDIDATES = 50
 
 
 @dataclass(frozen=True)
@@ -25,53 +18,27 @@ class Duplicate:
     exact: bool
     """Equal but for letter case, spacing and Unicode form."""
     similarity: float
+    """Of the distinct words in either text, the share that is in both."""
 
 
 def cross_split_duplicates(rows: Mapping[Split, Sequence[Row]]) -> list[Duplicate]:
-    """Each row's closest twin in each earlier split. Exact ones come first."""
-    indexes = {split: _Index(rows[split]) for split in SPLITS}
-    found = [
-        Duplicate(later, row.id, earlier, *twin)
-        for earlier, later in combinations(SPLITS, 2)
-        for row, vocabulary in zip(rows[later], indexes[later].vocabularies, strict=True)
-        if (twin := indexes[earlier].closest(row.text, vocabulary))
-    ]
+    """A twin of each row in each earlier split. Exact ones come first."""
+    firsts = iter(cluster([row for split in SPLITS for row in rows[split]]))
+    clustered = {split: [(row, next(firsts)) for row in rows[split]] for split in SPLITS}
+    found = []
+    for earlier, later in combinations(SPLITS, 2):
+        by_cluster = {first: row for row, first in reversed(clustered[earlier])}
+        twinned = [(row, first) for row, first in clustered[later] if first in by_cluster]
+        by_text = {text_key(row.text): row for row in reversed(rows[earlier])} if twinned else {}
+        for row, first in twinned:
+            if twin := by_text.get(text_key(row.text)):
+                found.append(Duplicate(later, row.id, earlier, twin.id, True, 1.0))
+            else:
+                twin = by_cluster[first]
+                found.append(Duplicate(later, row.id, earlier, twin.id, False, _shared(row, twin)))
     return sorted(found, key=lambda duplicate: (not duplicate.exact, -duplicate.similarity))
 
 
-class _Index:
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
-        self._by_key = {text_key(row.text): row for row in reversed(rows)}
-        self.vocabularies = [frozenset(words(row.text)) for row in rows]
-        holders = defaultdict(list)
-        for index, vocabulary in enumerate(self.vocabularies):
-            for word in vocabulary:
-                holders[word].append(index)
-        self._holders = {word: np.array(indexes) for word, indexes in holders.items()}
-
-    def closest(self, text: str, vocabulary: frozenset[str]) -> tuple[str, bool, float] | None:
-        if twin := self._by_key.get(text_key(text)):
-            return twin.id, True, 1.0
-        scored = [
-            (len(vocabulary & other) / len(vocabulary | other), -index)
-            for index in self._candidates(vocabulary)
-            if (other := self.vocabularies[index])
-        ]
-        similarity, negated_index = max(scored, default=(0.0, 0))
-        if similarity < NEAR:
-            return None
-        return self._rows[-negated_index].id, False, round(similarity, 3)
-
-    def _candidates(self, vocabulary: frozenset[str]) -> list[int]:
-        """A near twin lacks few of these words, so it holds most of the rarest of them."""
-        may_lack = len(vocabulary) - ceil(NEAR * len(vocabulary) - 1e-9)
-        rarest = sorted(vocabulary, key=lambda word: (len(self._holders.get(word, ())), word))
-        rarest = rarest[: 2 * may_lack + 2]
-        holders = [self._holders[word] for word in rarest if word in self._holders]
-        if not holders:
-            return []
-        indexes, shared = np.unique(np.concatenate(holders), return_counts=True)
-        enough = shared >= len(rarest) - may_lack
-        ranked = indexes[enough][np.argsort(-shared[enough], kind="stable")]
-        return [int(index) for index in ranked[:_MOST_CANDIDATES]]
+def _shared(row: Row, twin: Row) -> float:
+    ours, theirs = set(words(row.text)), set(words(twin.text))
+    return round(len(ours & theirs) / max(1, len(ours | theirs)), 3)

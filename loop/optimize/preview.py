@@ -11,6 +11,7 @@ from loop.optimize.plan import RunPlan
 from loop.results import Result
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Split
+from loop.task.units import COPIES
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,18 @@ def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
         labels={label: sum(counts) for label, counts in per_split.items()},
         splits=splits,
         small_classes=[label for label in labels if min(per_split[label]) < MEASURABLE_ROWS],
-        detectable_change=round(
-            detectable_change(rows_that_count(truth_of(plan.rows["C"], plan.axis), plan.objective)),
-            3,
-        ),
+        detectable_change=round(detectable_change(_independent_rows(plan)), 3),
         notices=plan.metadata.notices,
         forecast=forecast(plan),
         objective=plan.metadata.objective.name,
         text_columns=text_columns,
     )
+
+
+def _independent_rows(plan: RunPlan) -> int:
+    """Those of C that the objective rests on, with the copies of a text counted once."""
+    distinct = {
+        row.group if row.group and row.group.startswith(COPIES) else at: row
+        for at, row in enumerate(plan.rows["C"])
+    }
+    return rows_that_count(truth_of([*distinct.values()], plan.axis), plan.objective)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TextIO
 
+from loop.tables.escapes import unguard_formula
 from loop.tables.limits import MAX_ROW_CHARS
 from loop.tables.source import TableSource
 from loop.tables.table import Line
@@ -89,9 +90,10 @@ class _Reader:
             yield line
 
     def _finish_row(self, cells: list[str]) -> Line:
+        has_guard = "'" in "".join(cells)
         self._row_lines, self._row_chars = [], 0
         self._number += 1
-        return self._number - 1, cells
+        return self._number - 1, [*map(unguard_formula, cells)] if has_guard else cells
 
     def _cells_of_one_line(self, line: str) -> list[str]:
         with suppress(csv.Error):

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import IO, Any
 
 from loop.errors import LoopError
+from loop.tables.escapes import unescape_controls
 from loop.tables.limits import MAX_COLUMNS, MAX_ROW_CHARS, MAX_UNPACKED_BYTES
 from loop.tables.source import TableSource
 from loop.tables.table import Line
@@ -121,10 +122,4 @@ def _cell(value: object) -> str:
         return ""
     if isinstance(value, bool):
         return str(value).upper()
-    text = str(value)
-    if "_x" not in text:
-        return text
-    from openpyxl.utils.escape import unescape
-
-    # Excel writes a control character as `_x000D_`, and may so write each half of an emoji.
-    return unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return unescape_controls(str(value))

@@ -5,7 +5,6 @@ import csv
 import io
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,12 +13,11 @@ from typing import BinaryIO
 from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.tables import JsonCell
+from loop.tables.escapes import escape_controls, guard_formula
 
 Cell = Value | int | float | None
 Rows = Iterable[Sequence[Cell]]
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 _MOST_WORKBOOK_ROWS = 2**20 - 1
 _MOST_WORKBOOK_CHARS = 32_767
 
@@ -66,9 +64,7 @@ def _text(cell: Cell) -> str:
 
 
 def _guarded(cell: Cell) -> str:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
-    text = "" if cell is None else _text(cell)
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+    return "" if cell is None else guard_formula(_text(cell))
 
 
 def _delimited(delimiter: str, file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
@@ -98,7 +94,7 @@ def _json_object(header: Sequence[str], row: Sequence[Cell]) -> str:
 
 def _workbook(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -106,13 +102,13 @@ def _workbook(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
     def as_text(value: Cell) -> object:
         if value is None:
             return None
-        text = _text(value)
+        text = escape_controls(_text(value))
         if len(text) > _MOST_WORKBOOK_CHARS:
             raise LoopError(
                 f"a workbook's cell holds {_MOST_WORKBOOK_CHARS:,} characters, and a text has "
                 f"{len(text):,}; write a .csv"
             )
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", text))
+        cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"  # Or else a text that starts with = would be a formula.
         return cell
 

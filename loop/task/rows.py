@@ -30,6 +30,8 @@ class SourceRow:
     group: str
     time: str
     split: str
+    cluster: str = ""
+    """Equal for near-duplicates: the least of their keys. `with_clusters` sets it."""
 
 
 def row_numbers(numbers: Sequence[int]) -> str:
@@ -67,9 +69,12 @@ def labelled_rows(
             continue
         text = row_text(fields)
         key = duplicate_key(text)
-        own_id, *rest = ("" if at is None else cells[at] for at in (id_at, *extras))
+        own_id, notes, group, time, split = (
+            "" if at is None else cells[at] for at in (id_at, *extras)
+        )
         kept = fields if setup.text_columns else {}
-        rows.append(SourceRow(number, own_id or key[:10], text, kept, labels, key, *rest))
+        own_id, group = own_id or key[:10], text_key(group)
+        rows.append(SourceRow(number, own_id, text, kept, labels, key, notes, group, time, split))
     if not rows:
         raise LoopError(f"{table.path} has no row with both a text and a {spec.primary_axis}")
     found = [

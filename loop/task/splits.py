@@ -2,14 +2,17 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from loop.axes.axis import labels_in
 from loop.errors import LoopError
 from loop.runlog.records import SPLITS, Row, Split
-from loop.task.rows import SourceRow, row_numbers
+from loop.task.rows import SourceRow
 from loop.task.spec import TaskSpec
 from loop.task.times import timestamps
+from loop.task.units import split_units, twin_notices, verdict_groups, with_clusters, without_twins
 from loop.words import text_key
 
 B_SHARE = 0.3
@@ -24,42 +27,86 @@ _SPLIT_NAMES: dict[str, Split] = {
 }
 
 Rows = list[SourceRow]
+Name = TypeVar("Name", bound=Hashable)
 # What remains of some rows, and a share of them.
-Carver = Callable[[Rows, float], tuple[Rows, Rows]]
+Splitter = Callable[[Rows, float], tuple[Rows, Rows]]
 
 
 def divide(
     train: Rows, test: Rows, spec: TaskSpec, seed: int, notices: list[str]
 ) -> dict[Split, list[Row]]:
     """A split that neither the test file nor the split column fills is carved out of A."""
-    parts = _as_named(train, spec) if spec.split_column else {"A": train, "B": [], "C": []}
-    for split in SPLITS[:2] if test else ():
-        parts[split] = _without(parts[split], test, "the test file", notices)
-    parts["C"] += test
-    carve = _by_time(spec.time_column) if spec.time_column else _at_random(spec.primary_axis, seed)
-    for split, share in ((SPLITS[2], C_SHARE), (SPLITS[1], B_SHARE)):
-        if not parts[split]:
-            parts["A"], parts[split] = carve(parts["A"], share)
-    # Only a split by group, time or column can have parted the copies of a text.
-    parts["B"] = _without(parts["B"], parts["C"], "C", notices)
-    parts["A"] = _without(parts["A"], parts["B"] + parts["C"], "B or C", notices)
+    rows = with_clusters([*train, *test])
+    train, test = rows[: len(train)], rows[len(train) :]
+    has_swap = spec.swap is not None
+    found = twin_notices(train, "train", has_swap=has_swap)
+    found += twin_notices(test, "the test file", has_swap=has_swap)
+    parts = _parts(train, test, spec, seed, found)
+    if not all(parts.values()) and _is_few_wordings(train, spec):
+        found = [
+            "the rows are a few wordings filled in again and again, too few to keep each in one "
+            "split; a score says little about any other text"
+        ]
+        parts = _parts_by_exact_text(train, test, spec, seed, found)
+    notices += found
     # C's order has no seed in it, so that runs on one test file share C's hash.
     return {s: shuffled(parts[s], "" if s == "C" else f"{seed}", notes=s == "A") for s in SPLITS}
 
 
 def shuffled(rows: Sequence[SourceRow], salt: str, *, notes: bool = False) -> list[Row]:
     """Rows with ids of their own, in an order where any leading part is a random sample."""
+    if not all(row.cluster for row in rows):
+        rows = with_clusters(rows)
+    ordered = sorted(rows, key=lambda row: _rank(salt, row.key, row))
     uses: Counter[str] = Counter()
     result = []
-    for row in sorted(rows, key=lambda row: _rank(salt, row)):
+    for row, group in zip(ordered, verdict_groups(ordered), strict=True):
         name = row.id
         while uses[name]:
             uses[row.id] += 1
             name = f"{row.id}#{uses[row.id]}"
         uses[name] = 1
-        extras = {"notes": (notes and row.notes) or None, "group": _group(row) or None}
+        extras = {"notes": (notes and row.notes) or None, "group": group}
         result.append(Row(id=name, text=row.text, labels=row.labels, fields=row.fields, **extras))
     return result
+
+
+def _parts(
+    train: Rows, test: Rows, spec: TaskSpec, seed: int, notices: list[str]
+) -> dict[Split, Rows]:
+    parts: dict[Split, Rows] = {"A": train, "B": [], "C": []}
+    if spec.split_column:
+        parts = _as_named(train, spec)
+    for split in SPLITS[:2] if test else ():
+        parts[split] = without_twins(parts[split], test, "the test file", notices)
+    parts["C"] += test
+    carve = _by_time(spec.time_column) if spec.time_column else _at_random(spec.primary_axis, seed)
+    for split, share in ((SPLITS[2], C_SHARE), (SPLITS[1], B_SHARE)):
+        if not parts[split]:
+            parts["A"], parts[split] = carve(parts["A"], share)
+    # Only a split by group, time or column can have parted the copies of a text.
+    parts["B"] = without_twins(parts["B"], parts["C"], "C", notices)
+    parts["A"] = without_twins(parts["A"], parts["B"] + parts["C"], "B or C", notices)
+    return parts
+
+
+def _is_few_wordings(train: Rows, spec: TaskSpec) -> bool:
+    """Each label has a wording or two, which many rows fill in."""
+    labels = {label for row in train for label in labels_in(row.labels[spec.primary_axis])}
+    clusters = len({row.cluster for row in train})
+    return clusters <= 2 * len(labels) and len({row.key for row in train}) >= 3 * clusters > 0
+
+
+def _parts_by_exact_text(
+    train: Rows, test: Rows, spec: TaskSpec, seed: int, notices: list[str]
+) -> dict[Split, Rows]:
+    """The rows keep their clusters, so that a verdict still counts each wording once."""
+    clusters = {row.key: row.cluster for row in (*train, *test)}
+    train, test = ([replace(row, cluster=row.key) for row in rows] for rows in (train, test))
+    return {
+        split: [replace(row, cluster=clusters[row.key]) for row in rows]
+        for split, rows in _parts(train, test, spec, seed, notices).items()
+    }
 
 
 def _as_named(rows: Rows, spec: TaskSpec) -> dict[Split, Rows]:
@@ -71,23 +118,26 @@ def _as_named(rows: Rows, spec: TaskSpec) -> dict[Split, Rows]:
                 f"row {row.number}: {row.split[:40]!r} in {spec.split_column} names no split; "
                 "use A, B and C, or train, validation and test"
             )
-        if row.group and homes.setdefault(_group(row), split) != split:
+        if row.group and homes.setdefault(row.group, split) != split:
             raise LoopError(
                 f"row {row.number}: {spec.split_column} puts the {spec.group_column} "
-                f"{row.group[:40]!r} in both {homes[_group(row)]} and {split}"
+                f"{row.group[:40]!r} in both {homes[row.group]} and {split}"
             )
         parts[split].append(row)
     return parts
 
 
-def _at_random(axis: str, seed: int) -> Carver:
+def _at_random(axis: str, seed: int) -> Splitter:
     """Takes the share of each label."""
 
     def carve(rows: Rows, share: float) -> tuple[Rows, Rows]:
-        units = _units(sorted(rows, key=lambda row: _rank(f"{seed}:{share}", row)))
+        ordered = sorted(rows, key=lambda row: _rank(f"{seed}:{share}", row.cluster, row))
+        by_name = _grouped(ordered, split_units(ordered))
+        names = list(by_name)
         if any(row.group for row in rows):
             # Or else large groups, which have more rows to come first with, would all stay in A.
-            units.sort(key=lambda unit: _digest(f"{seed}:{share}:{_unit_of(unit[0])}"))
+            names.sort(key=lambda name: _digest(f"{seed}:{share}:{name}"))
+        units = [by_name[name] for name in names]
         kept: Rows = []
         carved: Rows = []
         seen = 0
@@ -119,15 +169,15 @@ def _strata(units: list[Rows], axis: str) -> dict[str, list[Rows]]:
     return strata
 
 
-def _by_time(column: str) -> Carver:
+def _by_time(column: str) -> Splitter:
     """Takes the newest. A group is as new as its newest row."""
 
     def carve(rows: Rows, share: float) -> tuple[Rows, Rows]:
         when = dict(zip((row.number for row in rows), timestamps(rows, column), strict=True))
-        ordered = sorted(rows, key=lambda row: (-when[row.number], _rank("", row)))
+        ordered = sorted(rows, key=lambda row: (-when[row.number], _rank("", row.key, row)))
         kept: Rows = []
         carved: Rows = []
-        for unit in _units(ordered, copies_together=False):
+        for unit in _grouped(ordered, (row.group or row.number for row in ordered)).values():
             has_room = not kept and len(carved) + len(unit) / 2 <= len(rows) * share
             (carved if has_room or not carved else kept).extend(unit)
         return kept, carved
@@ -135,36 +185,16 @@ def _by_time(column: str) -> Carver:
     return carve
 
 
-def _units(rows: Rows, *, copies_together: bool = True) -> list[Rows]:
-    """Rows that must share a split, in the order of their first."""
-    units: dict[object, Rows] = {}
-    for row in rows:
-        units.setdefault(_unit_of(row) if row.group or copies_together else row.number, []).append(
-            row
-        )
-    return list(units.values())
+def _grouped(rows: Rows, names: Iterable[Name]) -> dict[Name, Rows]:
+    """In the order of each unit's first row."""
+    units: dict[Name, Rows] = {}
+    for row, name in zip(rows, names, strict=True):
+        units.setdefault(name, []).append(row)
+    return units
 
 
-def _unit_of(row: SourceRow) -> str:
-    return _group(row) or row.key
-
-
-def _group(row: SourceRow) -> str:
-    return text_key(row.group)
-
-
-def _without(rows: Rows, later: Rows, place: str, notices: list[str]) -> Rows:
-    reasons: dict[str, Callable[[SourceRow], str]] = {"text": lambda row: row.key, "group": _group}
-    for what, key in reasons.items():
-        taken = set(map(key, later)) - {""}
-        if shared := sorted(row.number for row in rows if key(row) in taken):
-            notices.append(f"left train {row_numbers(shared)} out: the {what} is also in {place}")
-            rows = [row for row in rows if key(row) not in taken]
-    return rows
-
-
-def _rank(salt: str, row: SourceRow) -> tuple[bytes, str, str, str]:
-    return _digest(f"{salt}:{row.key}"), row.id, row.text, str(row.labels)
+def _rank(salt: str, key: str, row: SourceRow) -> tuple[bytes, str, str, str]:
+    return _digest(f"{salt}:{key}"), row.id, row.text, str(row.labels)
 
 
 def _digest(text: str) -> bytes:

@@ -1,13 +1,9 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from loop.analysis.duplicates import NEAR, cross_split_duplicates
 from loop.present.report import report
 from loop.runlog.reader import read_log
-from loop.runlog.records import Row
 from tests.runlog.logs import records_of, rows, save, write_run
 
 
@@ -73,16 +69,3 @@ def test_duplicates_and_copies(audited, table):
         ("C2", "B2", False),
     ]
     assert [(copy.id, copy.iteration, copy.in_best) for copy in audit.copies] == [("A3", 1, True)]
-
-
-@given(st.lists(st.sets(st.sampled_from("abcdefghijkl"), min_size=7), min_size=2, max_size=30))
-def test_the_index_finds_what_comparing_every_pair_finds(vocabularies):
-    table = [
-        Row(id=str(n), text=" ".join(sorted(v)), labels={}) for n, v in enumerate(vocabularies)
-    ]
-    found = cross_split_duplicates({"A": table[::2], "B": table[1::2], "C": []})
-    assert {duplicate.id for duplicate in found} == {
-        str(at)
-        for at, words in enumerate(vocabularies)
-        if at % 2 and any(len(words & a) / len(words | a) >= NEAR for a in vocabularies[::2])
-    }
