@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import BinaryIO
 
 from loop.errors import LoopError
 from loop.metrics.counts import Value
+from loop.outputs import OutputKind, check_output, draft_file
 from loop.tables import JsonCell
 from loop.tables.escapes import escape_controls, guard_formula
 
@@ -24,39 +24,23 @@ _MOST_WORKBOOK_CHARS = 32_767
 
 def require_new(path: Path, rows: int = 0) -> None:
     """Before anything is paid for."""
-    if path.exists():
-        raise LoopError(f"{path} already exists; choose another name")
     if (writer := _WRITERS.get(path.suffix.lower())) is None:
         raise LoopError(f"{path}: end the name in one of {', '.join(_WRITERS)}")
     if writer is _workbook and rows > _MOST_WORKBOOK_ROWS:
         raise LoopError(f"{path}: a workbook holds {_MOST_WORKBOOK_ROWS:,} rows; write a .csv")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _draft_of(path).touch()
-        _draft_of(path).unlink()
-    except OSError as error:
-        raise LoopError(f"cannot write {path}: {error.strerror}") from None
+    check_output(path)
 
 
-def write_table(path: Path, header: Sequence[str], rows: Rows) -> None:
-    draft = _draft_of(path)
-    try:
-        with draft.open("wb") as file:
-            _WRITERS[path.suffix.lower()](file, header, rows)
-        draft.replace(path)
-    except OSError as error:
-        raise LoopError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+def write_table(
+    path: Path, header: Sequence[str], rows: Rows, *, replaces: OutputKind | None = None
+) -> None:
+    with draft_file(path, replaces=replaces) as draft, draft.open("wb") as file:
+        _WRITERS[path.suffix.lower()](file, header, rows)
 
 
 def table_bytes(header: Sequence[str], rows: Rows, suffix: str = ".csv") -> bytes:
     _WRITERS[suffix](file := io.BytesIO(), header, rows)
     return file.getvalue()
-
-
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
 
 
 def _text(cell: Cell) -> str:

@@ -6,9 +6,9 @@ import os
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from loop.atomic import write_atomically
 from loop.errors import LoopError
 from loop.folders import cache_folder
+from loop.outputs import ANYTHING, write_file
 from loop.tables.text_files import read_bytes, refuse_if_too_large
 from loop.task.spec import Source
 
@@ -25,7 +25,7 @@ def locate(source: Source, folder: Path, task_name: str) -> Path:
     path = cache_folder() / "downloads" / digest[:16] / name
     if not path.is_file() or hashlib.sha256(read_bytes(path)).hexdigest() != digest:
         content = _download(source.url, name, task_name)
-        write_atomically(path, _checked(content, digest, _without_secrets(source.url)))
+        write_file(path, _checked(content, digest, _without_secrets(source.url)), replaces=ANYTHING)
     return path
 
 

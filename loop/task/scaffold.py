@@ -1,6 +1,5 @@
 """Makes a task folder from a table. It overwrites nothing, and writes nothing after an error."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,10 @@ import tomlkit
 
 from loop.axes import AXIS_KINDS
 from loop.errors import LoopError
+from loop.outputs import write_files
 from loop.placeholders import placeholders
 from loop.tables import read_table
-from loop.tables.text_files import read_prompt
+from loop.tables.text_files import read_bytes, read_prompt
 from loop.task import columns
 from loop.task.choices import Choices, task_keys
 from loop.task.classifier_setup import make_setup
@@ -39,22 +39,12 @@ def create_task(given: Materials, choices: Choices, out: Path) -> None:
     sources = {"train": given.data} | ({"test": given.test} if given.test else {})
     names = _file_names(sources)
     written = _own_files(given, choices, sources, names, out.resolve().name)
-    copied = {names[role]: path for role, path in sources.items()}
-    # A file that is already in its place needs no writing.
-    for name, path in [
-        *copied.items(),
-        (PROMPT_FILE, given.prompt),
-        (TEMPLATE_FILE, given.template),
-    ]:
+    contents = written | {names[role]: read_bytes(path) for role, path in sources.items()}
+    # A user's own file may be in its place already, with other line ends than ours.
+    for name, path in ((PROMPT_FILE, given.prompt), (TEMPLATE_FILE, given.template)):
         if path and (out / name).exists() and path.samefile(out / name):
-            (written if name in written else copied).pop(name)
-    if taken := [name for name in (*written, *copied) if (out / name).exists()]:
-        raise LoopError(f"{out} already has {', '.join(taken)}; nothing was written")
-    out.mkdir(parents=True, exist_ok=True)
-    for name, path in copied.items():
-        shutil.copyfile(path, out / name)
-    for name, content in written.items():
-        (out / name).write_text(content, encoding="utf-8", newline="\n")
+            del contents[name]
+    write_files(out, contents)
 
 
 def _own_files(

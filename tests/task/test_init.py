@@ -60,7 +60,7 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path):
 def test_nothing_is_overwritten(tmp_path):
     data = write_csv(tmp_path / "desk.csv", export())
     (tmp_path / "prompt.md").write_text("mine")
-    with pytest.raises(loop.LoopError, match=r"already has prompt\.md"):
+    with pytest.raises(loop.LoopError, match=r"prompt\.md already exists"):
         loop.init(data, tmp_path)
     assert not (tmp_path / "task.toml").exists()
     loop.init(data, tmp_path, prompt=tmp_path / "prompt.md")
