@@ -14,10 +14,10 @@ def write_prompt(root, text, name="prompts/sort.yaml"):
 
 
 class Repository:
-    def __init__(self, root):
+    def __init__(self, root, *options):
         self.root = root
         root.mkdir(exist_ok=True)
-        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "-b", "main", *options)
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]

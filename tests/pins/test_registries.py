@@ -54,9 +54,9 @@ def registry(monkeypatch):
         server.shutdown()
 
 
-def tarball():
+def tarball(mode="w:gz"):
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+    with tarfile.open(fileobj=packed, mode=mode) as tar:
         for name, data in MEMBERS.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -134,6 +134,45 @@ def test_a_published_package_is_fetched_once_and_its_digest_is_checked(registry,
 def test_a_registry_takes_a_range(registry, publish, pin):
     publish(registry)
     assert loop.resolve("sort", pin).metadata["provenance"]["version"] == "1.0.0"
+
+
+@pytest.mark.parametrize("blob", [DOCUMENT, tarball("w")], ids=["oras", "tar"])
+def test_an_index_is_followed_and_a_layer_is_known_by_its_bytes(registry, blob):
+    pin, base = oci(registry), "/v2/shop/mail"
+    tar = "application/vnd.oci.image.layer.v1.tar"
+    layers = [{"mediaType": tar, "digest": sha256(data)} for data in (b"# Notes", blob)]
+    image = json.dumps({"layers": layers}).encode()
+    attestation = {"digest": sha256(b""), "platform": {"os": "unknown"}}
+    registry.files |= {
+        f"{base}/manifests/1.0.0": {"manifests": [attestation, {"digest": sha256(image)}]},
+        f"{base}/manifests/{sha256(image)}": image,
+        **{f"{base}/blobs/{sha256(data)}": data for data in (b"# Notes", blob)},
+    }
+    assert loop.resolve("sort", pin).template == "published"
+    registry.files[f"{base}/manifests/{sha256(image)}"] = image + b" "
+    with pytest.raises(loop.LoopError, match="has the digest"):
+        loop.resolve("sort", pin, refresh=True)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "version"),
+    [
+        ("@^1.2", "1.3"),
+        ("@1.x", "1.3"),
+        ("@~1.2", "1.2.0.post1"),
+        ("==1.2.*", "1.2.0.post1"),
+        ("~=1.2", "1.3"),
+        ("==1.3", "1.3"),
+        ("@>=1", "2"),
+    ],
+)
+def test_pypis_versions_are_in_pythons_order(registry, wanted, version):
+    pypi(registry)
+    release = registry.files["/pypi/mail/1.0.0/json"]
+    names = ("1.2.0", "1.3", "1.2.0.post1", "1.4rc1", "1.5.dev0", "2", "not-a-version")
+    registry.files["/pypi/mail/json"] = {"releases": dict.fromkeys(names, release["urls"])}
+    registry.files |= {f"/pypi/mail/{name}/json": release for name in names}
+    assert loop.resolve("sort", f"pypi:mail{wanted}").metadata["provenance"]["version"] == version
 
 
 def test_an_artifact_points_only_at_a_stored_package(registry, application):

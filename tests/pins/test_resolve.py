@@ -14,7 +14,7 @@ import loop
 from loop.cli.main import app
 from loop.guard.evals.inputs.documents import digest_file
 from loop.guard.pins import versions
-from tests.pins.repository import prompt, write_prompt
+from tests.pins.repository import Repository, prompt, write_prompt
 
 TAGS = ["v0.1.0", "v0.1.5", "0.2.0", "v1.2.0", "1.2.9", "v1.10.0", "v1.11.0-rc.1", "v2.0.0", "best"]
 
@@ -65,6 +65,8 @@ def test_the_workspace_prompt_is_rendered_and_follows_edits(application):
     assert (metadata["verification"], metadata["model_ids"]) == ("unverified", ["m"])
     write_prompt(application, [{"role": "user", "content": "{{mail}}"}])
     assert text(None, variables={"mail": "hi"}) == [{"role": "user", "content": "hi"}]
+    write_prompt(application, "From {{Sent by}}")
+    assert text(None, variables={"Sent by": "Ada"}) == "From Ada"
 
 
 def test_a_quick_eval_is_the_last_place_looked_in(application):
@@ -106,6 +108,27 @@ def test_a_remote_range_moves_and_a_remote_tag_is_kept(repository):
         assert text(f"{url}#semver:^1") == "v1.1.0"
     with pytest.raises(loop.LoopError):
         text(f"{url}#v1.0.0", refresh=True)
+
+
+@pytest.mark.parametrize(("remote", "default"), [("sha256", "sha1"), ("sha1", "sha256")])
+def test_a_remote_may_name_its_objects_by_either_hash(tmp_path, monkeypatch, remote, default):
+    repository = Repository(tmp_path / "remote", f"--object-format={remote}")
+    commit = repository.release("v1.0.0")
+    monkeypatch.setenv("GIT_DEFAULT_HASH", default)
+    url = f"git+{repository.root.as_uri()}"
+    assert [text(f"{url}#{ref}") for ref in ("main", "semver:^1", commit)] == ["v1.0.0"] * 3
+
+
+def test_a_package_replaces_only_a_package(application):
+    file = write_prompt(application, "first")
+    Path("package.json").write_text(mine := '{"name": "app", "version": "1.0.0"}')
+    with pytest.raises(loop.LoopError, match="is not a prompt package"):
+        loop.package("sort", "package.json")
+    assert Path("package.json").read_text() == mine
+    loop.package("sort", "out.json", version="1")
+    file.write_text(json.dumps(prompt("second")))
+    loop.package("sort", "out.json")
+    assert "second" in Path("out.json").read_text()
 
 
 def test_an_altered_cache_entry_is_fetched_again(repository):

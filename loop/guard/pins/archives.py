@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from loop.errors import LoopError
 from loop.guard.pins.reading import MAX_BYTES
 
+_GZIP = b"\x1f\x8b"
 # Neither library wraps all that a damaged archive makes it raise.
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error),
@@ -18,20 +19,31 @@ _DAMAGE = (
 )
 
 
+class NoPackage(LoopError):
+    pass
+
+
+def is_archive(content: bytes) -> bool:
+    """By its own bytes: `oras push` labels a plain file as a tar."""
+    return content.startswith((_GZIP, b"PK")) or content[257:262] == b"ustar"
+
+
 def package_in(archive: bytes, name: str) -> bytes:
     """The first JSON file that is a package or points at one. npm's package.json is neither."""
     members = _zip_members if archive.startswith(b"PK") else _tar_members
     try:
-        found = next(filter(_is_package, members(archive, name)), None)
+        found = next(filter(is_package, members(archive, name)), None)
     except _DAMAGE:
-        raise LoopError(f"{name} is not a whole .tar.gz or .zip archive") from None
+        raise LoopError(f"{name} is not a whole tar or zip archive") from None
     if found is None:
-        raise LoopError(f"{name} holds no prompt package")
+        raise NoPackage(f"{name} holds no prompt package")
     return found
 
 
 def _tar_members(archive: bytes, name: str) -> Iterator[bytes]:
-    unpacked = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(MAX_BYTES + 1)
+    unpacked = archive
+    if archive.startswith(_GZIP):
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(MAX_BYTES + 1)
     _check_size(len(unpacked), name)
     with tarfile.open(fileobj=io.BytesIO(unpacked), mode="r:") as tar:
         for member in tar:
@@ -53,7 +65,7 @@ def _check_size(size: int, name: str) -> None:
         raise LoopError(f"{name} unpacks to more than the limit of {MAX_BYTES // 2**20} MiB")
 
 
-def _is_package(data: bytes) -> bool:
+def is_package(data: bytes) -> bool:
     try:
         value = json.loads(data)
     except (ValueError, RecursionError):

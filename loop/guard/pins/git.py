@@ -46,8 +46,10 @@ def from_remote(url: str, ref: str, prompt_id: str, last: Found | None) -> Found
     url = str(Path(url).resolve()) if Path(url).exists() else url
     with tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch)
-        _git(store, "init", "--bare", "--quiet", "--template=", bare=True)
         commits = _remote_refs(store, url)
+        # A repository can only fetch objects that are named by its own kind of hash.
+        hashing = "sha256" if any(len(commit) == 64 for commit in commits.values()) else "sha1"
+        _git(store, "init", "--bare", "-q", "--template=", f"--object-format={hashing}", bare=True)
         name = _remote_name(commits, ref, without_secrets(url))
         is_tag = name.startswith(_TAGS) and not ref.startswith(_RANGE)
         fixed = is_tag or name not in commits or versions.is_exact(ref.removeprefix(_RANGE))
@@ -89,11 +91,11 @@ def _remote_name(commits: dict[str, str], ref: str, where: str) -> str:
         tags = [name.removeprefix(_TAGS) for name in commits if name.startswith(_TAGS)]
         return _TAGS + _highest_tag(tags, ref, where)
     # A branch that is named like a whole commit must not stand in for it.
-    if not re.fullmatch(r"[0-9a-f]{40}", ref):
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", ref):
         for name in (ref, _TAGS + ref, f"refs/heads/{ref}"):
             if name in commits:
                 return name
-    if not re.fullmatch(r"[0-9a-f]{4,40}", ref):
+    if not re.fullmatch(r"[0-9a-f]{4,64}", ref):
         raise LoopError(f"{where} has no tag or branch {ref}")
     return ref
 

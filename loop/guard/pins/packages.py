@@ -10,7 +10,18 @@ from loop.errors import LoopError
 from loop.guard.evals.inputs.digest import digest_value
 from loop.guard.pins.found import Found
 from loop.guard.pins.reading import Checked, read_file
-from loop.outputs import ANYTHING, write_file
+from loop.outputs import ANYTHING, OutputKind, write_file
+
+
+def _is_package(content: bytes) -> bool:
+    """Only with the keys that `build` writes, so that nothing added by hand is lost."""
+    match json.loads(content):
+        case {"id": str(), "specs": [{"template": _}, *_], **others}:
+            return others.keys() <= {"version", "public_interface"}
+    return False
+
+
+PACKAGE = OutputKind("a prompt package", _is_package)
 
 
 def build(prompts: Sequence[dict[str, Any]], name: str, version: str | None) -> dict[str, Any]:

@@ -70,7 +70,8 @@ def get_json(url: str, token: str | None = None) -> Mapping[str, Any]:
     return answer
 
 
-def check_hash(body: bytes, algorithm: str, expected: str, name: str) -> None:
+def check_digest(body: bytes, digest: str, name: str) -> None:
+    algorithm, _, expected = digest.partition(":")
     if algorithm not in ("sha1", "sha256", "sha384", "sha512"):
         raise LoopError(f"{name} has a digest of an unknown kind, {algorithm}")
     actual = hashlib.new(algorithm, body).hexdigest()
