@@ -16,6 +16,7 @@ from loop.guard.request_log import daemon, piles, retention, store
 from loop.guard.request_log.routing import Routing, routing_diff
 from loop.guard.request_log.settings import (
     PROVIDERS_OF,
+    LoggerSettings,
     load_enabled,
     load_settings,
     save_settings,
@@ -134,12 +135,10 @@ def run(client: str, arguments: Sequence[str], *, on_event: OnEvent | None = Non
     from loop.guard.request_log.server import serving
 
     settings = load_enabled(client)
-    with serving(settings, port=0) as origin, tempfile.TemporaryDirectory() as scratch:
+    gateways = _gateways(client, settings, on_event)
+    with serving(settings, 0, gateways) as origin, tempfile.TemporaryDirectory() as scratch:
         wanted = clients.routes(client, settings, origin)
         command, environment = clients.session(client, arguments, wanted, Path(scratch))
-        inherited = {keys: os.environ[keys[-1]] for keys in wanted if os.environ.get(keys[-1])}
-        for notice in clients.diversions(inherited, settings):
-            Callbacks(on_event).notice(notice)
         try:
             code = subprocess.call(command, env=os.environ | environment)
         except OSError as error:
@@ -158,13 +157,24 @@ def install(client: str, *, dry_run: bool = False, on_event: OnEvent | None = No
     routed, replaced = clients.with_routes(
         file.read_bytes() if file.exists() else b"", file, wanted
     )
-    for notice in clients.diversions(replaced, settings):
-        Callbacks(on_event).notice(notice)
+    gateways = settings.gateways | _gateways(client, settings, on_event)
     diff = routing_diff(file, wanted, replaced)
     if diff and not dry_run:
+        # First, so that no request is routed before the logger knows where it belongs.
+        save_settings(settings.changed(activation_mode="persistent", gateways=gateways))
         routing.install(file, routed)
-        save_settings(settings.changed(activation_mode="persistent"))
     return Routed(file, diff, routing.backup)
+
+
+def _gateways(client: str, settings: LoggerSettings, on_event: OnEvent | None) -> dict[str, str]:
+    """The client's own servers, to which its requests are still forwarded."""
+    from loop.guard.request_log import clients
+
+    own = clients.gateways(client, settings)
+    for notice in clients.diversions(own, settings):
+        Callbacks(on_event).notice(notice)
+    kept = {route: url for route, url in own.items() if not settings.has_chosen_upstream(route)}
+    return settings.changed(gateways=kept).gateways
 
 
 def disable(client: str | None = None) -> list[Path]:
@@ -179,9 +189,13 @@ def disable(client: str | None = None) -> list[Path]:
     settings = load_settings()
     adapters = {name: each for name, each in settings.adapters.items() if name not in chosen}
     if adapters != settings.adapters:
-        save_settings(
-            settings.changed(adapters=adapters, enabled=settings.enabled and bool(adapters))
-        )
+        gateways = {
+            route: url
+            for route, url in settings.gateways.items()
+            if route.split(":")[0] in adapters
+        }
+        enabled = settings.enabled and bool(adapters)
+        save_settings(settings.changed(adapters=adapters, enabled=enabled, gateways=gateways))
     if not adapters:
         daemon.stop()
     return restored

@@ -198,7 +198,7 @@ def export(
         say(f"{group.pile}: {group.inputs:,} distinct inputs of {group.requests:,}\n")
     if exported.skipped:
         say(f"Requests with no input for a model, left out: {exported.skipped:,}.")
-    say("These are users' own words: read them before you commit or share them.")
+    say("These are users' own words, so Git is told to ignore them. Read them before sharing.")
     say(f"Next: loop label {exported.groups[0].pile} --with LOG --out labelled.csv")
 
 

@@ -55,8 +55,9 @@ def configure(
 
 
 def describe(settings: dict[str, Any]) -> str:
+    gateways, upstreams = settings["gateways"], settings["upstreams"]
     routes = [
-        f"{client} -> {settings['upstreams'][provider]}"
+        f"{client} -> {gateways.get(f'{client}:{provider}', upstreams[provider])}"
         for client, providers in settings["adapters"].items()
         for provider in providers
     ]

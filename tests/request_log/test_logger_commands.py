@@ -12,8 +12,9 @@ from typer.testing import CliRunner
 from loop.api import request_log
 from loop.cli.main import app
 from loop.errors import LoopError
-from loop.guard.request_log import clients, store
+from loop.guard.request_log import clients, settings, store
 from loop.guard.request_log.settings import PROVIDERS_OF, load_settings
+from tests.request_log.conftest import NOWHERE
 
 
 def command(*words, typed=None):
@@ -76,15 +77,31 @@ def test_a_folder_that_holds_other_files_keeps_its_mode_and_its_place_in_git(opt
     assert listed == b"?? src/app.py\n" and Path("src").stat().st_mode & 0o777 == 0o750
 
 
-def test_pruning_takes_only_old_finished_and_marked_requests(opt_in):
+def test_pruning_takes_only_old_and_marked_requests(opt_in):
     folder = opt_in()
     old, foreign = keep(folder, b"", days_old=8), keep(folder, b"", days_old=8)
-    running, recent = keep(folder, b"", days_old=8, finished=False), keep(folder, b"hello")
+    cut_off, recent = keep(folder, b"", days_old=8, finished=False), keep(folder, b"hello")
     (foreign.folder / store.MARKER).unlink()
-    assert request_log.prune().removed == 1
-    assert [e.folder.exists() for e in (old, foreign, running, recent)] == [False, True, True, True]
+    assert request_log.prune().removed == 2
+    assert [e.folder.exists() for e in (old, foreign, cut_off, recent)] == [
+        False,
+        True,
+        False,
+        True,
+    ]
     assert "hello" in command("show", recent.metadata.request_id[:12]).stdout
-    assert len(command("list").stdout.splitlines()) == 2
+    assert len(command("list").stdout.splitlines()) == 1
+
+
+def test_retention_covers_what_a_killed_logger_left_but_no_request_in_flight(opt_in):
+    folder = opt_in(max_bytes=1)
+    in_flight, *left = (keep(folder, b"words", finished=False) for _ in range(3))
+    with subprocess.Popen(["true"]) as dead:
+        for entry in left:
+            (entry.folder / store.MARKER).write_text(str(dead.pid))
+    (left[0].folder / "metadata.json").write_text("{")
+    assert request_log.prune().removed == 2
+    assert [*folder.glob("*/*")] == [in_flight.folder]
 
 
 ORIGINALS = {
@@ -129,7 +146,7 @@ def test_settings_that_changed_or_cannot_be_parsed_are_left_alone(opt_in):
     "client, program, shows",
     [
         ("codex", "codex", 'echo "$@"'),
-        ("claude-code", "claude", "echo $ANTHROPIC_BASE_URL"),
+        ("claude-code", "claude", 'echo "$2"'),
         ("opencode", "opencode", 'echo "$OPENCODE_CONFIG_CONTENT"'),
         ("pi", "pi", '/bin/cat "$PI_CODING_AGENT_DIR/models.json"'),
     ],
@@ -144,6 +161,44 @@ def test_a_session_routes_the_client_and_returns_its_code(
     assert request_log.run(client, ["--help"]) == 7
     assert f"/{PROVIDERS_OF[client][0]}/{client}" in Path("seen").read_text()
     assert not clients.settings_file_of(client).exists()
+
+
+def test_claude_codes_own_settings_flag_is_merged_with_the_route(tmp_path):
+    wanted = {("env", "ANTHROPIC_BASE_URL"): "http://127.0.0.1:9/anthropic/claude-code"}
+    Path("mine.json").write_text('{"model": "m", "env": {"ANTHROPIC_BASE_URL": "other"}}')
+    words, _ = clients.session("claude-code", ["-p", "--settings", "mine.json"], wanted, tmp_path)
+    assert words == ["claude", "--settings", str(tmp_path / "settings.json"), "-p"]
+    merged = json.loads(Path(words[2]).read_text())
+    assert merged == {"model": "m", "env": {"ANTHROPIC_BASE_URL": next(iter(wanted.values()))}}
+
+
+def test_a_base_url_ends_in_v1_only_where_the_client_does_not_add_it(opt_in):
+    opt_in(adapters=["pi", "opencode"])
+    urls = [u for c in ("pi", "opencode") for u in clients.routes(c, load_settings(), "").values()]
+    assert urls == [
+        "/anthropic/pi",
+        "/openai/pi/v1",
+        "/anthropic/opencode/v1",
+        "/openai/opencode/v1",
+    ]
+
+
+def test_a_client_that_called_a_gateway_still_reaches_it_and_not_the_provider(api, monkeypatch):
+    monkeypatch.setitem(settings.UPSTREAMS, "openai", NOWHERE)
+    request_log.configure(
+        adapters=["generic:openai"], save_dir="kept", upstreams=settings.UPSTREAMS
+    )
+    program = (
+        "import os, sys, urllib.request as web\n"
+        "web.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', sys.argv[1].encode())"
+    )
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]})
+    assert request_log.run("generic", [sys.executable, "-S", "-c", program, body]) == 0
+    assert len(api.calls) == len(request_log.list_requests()) == 1
+    request_log.install("generic")
+    assert load_settings().address("openai", "generic", "/v1/models") == f"{api.url}/v1/models"
+    request_log.disable()
+    assert "gateways" not in settings.settings_file().read_text()
 
 
 def test_the_background_logger_starts_once_and_stops(opt_in):
@@ -189,3 +244,15 @@ def test_export_groups_every_api_by_system_prompt(opt_in):
     assert (rows, sort.requests, exported.skipped) == (["één\n", "=two", "three"], 4, 2)
     with pytest.raises(LoopError, match="not an empty folder"):
         request_log.export("out")
+
+
+def test_export_drops_what_claude_code_adds_and_keeps_the_piles_out_of_git(opt_in):
+    subprocess.run(["git", "init", "-q"], check=True)
+    folder = opt_in()
+    for number in "12":
+        system = [{"text": f"x-anthropic-billing-header: cch={number};"}, {"text": "Sort"}]
+        said = [{"text": f"<system-reminder>\nDay {number}\n</system-reminder>\n"}, {"text": "hi"}]
+        keep(folder, {"system": system, "messages": [{"role": "user", "content": said}]})
+    (group,) = request_log.export("out").groups
+    assert (group.prompt.read_text(), json.loads(group.pile.read_text())["text"]) == ("Sort", "hi")
+    assert subprocess.check_output(["git", "status", "--porcelain", "out"]) == b""

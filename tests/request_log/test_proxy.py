@@ -151,7 +151,9 @@ def test_refused_requests_are_not_forwarded(through_proxy, tmp_path):
             await session.post("/openai/codex/v1/responses"),
             await session.post(ROUTE, headers={"Host": "pages.example"}),
             await session.post(ROUTE, headers={"Origin": "https://pages.example"}),
+            await session.post(ROUTE, headers={"ChatGPT-Account-ID": "made-up"}),
         ]
+        assert "sign Codex in with an API key" in await replies[-1].text()
         shutil.rmtree(tmp_path / "kept")
         (tmp_path / "kept").touch()
         replies.append(await session.post(ROUTE))
@@ -159,7 +161,7 @@ def test_refused_requests_are_not_forwarded(through_proxy, tmp_path):
         replies.append(await session.post(ROUTE))
         return [reply.status for reply in replies]
 
-    assert through_proxy(upstream, visit) == [200, 404, 403, 403, 507, 404]
+    assert through_proxy(upstream, visit) == [200, 404, 403, 403, 400, 507, 404]
     assert forwarded == []
 
 

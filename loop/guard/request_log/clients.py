@@ -10,7 +10,8 @@ import json5
 import tomlkit
 
 from loop.errors import LoopError
-from loop.guard.request_log.settings import LoggerSettings, config_folder
+from loop.guard.request_log.settings import UPSTREAMS, LoggerSettings, config_folder, version_prefix
+from loop.tables.text_files import read_bytes
 
 Routes = dict[tuple[str, ...], str]
 """Where a base URL goes in a client's settings, and the URL."""
@@ -26,13 +27,14 @@ _PLACES = {
 
 
 def routes(client: str, settings: LoggerSettings, origin: str) -> Routes:
-    found = {}
-    for provider in settings.adapters[client]:
-        place = _PLACES[client].format(provider=provider, PROVIDER=provider.upper())
-        adds_its_own_version = provider == "anthropic" and client in ("claude-code", "generic")
-        version = "" if adds_its_own_version else "/v1"
-        found[tuple(place.split("."))] = f"{origin}/{provider}/{client}{version}"
-    return found
+    return {
+        _keys(client, provider): f"{origin}/{provider}/{client}{version_prefix(provider, client)}"
+        for provider in settings.adapters[client]
+    }
+
+
+def _keys(client: str, provider: str) -> tuple[str, ...]:
+    return tuple(_PLACES[client].format(provider=provider, PROVIDER=provider.upper()).split("."))
 
 
 def settings_file_of(client: str) -> Path:
@@ -69,16 +71,44 @@ def with_routes(original: bytes, file: Path, wanted: Routes) -> tuple[bytes, Rou
     return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(), replaced
 
 
-def diversions(replaced: Routes, settings: LoggerSettings) -> Iterator[str]:
-    """A client that called a gateway would now send that gateway's key somewhere else."""
-    for keys, url in replaced.items():
-        provider = "openai" if "openai" in "".join(keys).lower() else "anthropic"
+def gateways(client: str, settings: LoggerSettings) -> dict[str, str]:
+    """By `CLIENT:PROVIDER`, the servers that the client calls now in place of the providers."""
+    wanted = routes(client, settings, "")
+    present = {keys: os.environ.get(keys[-1], "") for keys in wanted}
+    if client == "codex":
+        present = dict.fromkeys(wanted, os.environ.get("OPENAI_BASE_URL", ""))
+    for file in filter(Path.exists, _files_read_by(client)):
+        present |= with_routes(file.read_bytes(), file, wanted)[1]
+    found = {}
+    for provider in settings.adapters[client]:
+        url = present[_keys(client, provider)].rstrip("/")
+        is_logger = url.removesuffix("/v1").endswith(f"/{provider}/{client}")
+        if url and not is_logger and url.removesuffix("/v1") != UPSTREAMS[provider]:
+            found[f"{client}:{provider}"] = url
+    return found
+
+
+def diversions(own: dict[str, str], settings: LoggerSettings) -> Iterator[str]:
+    """Where the user has chosen an upstream, it comes before a client's own server."""
+    for route, url in own.items():
+        client, _, provider = route.partition(":")
         upstream = settings.upstreams[provider]
-        if not url.startswith((upstream.rstrip("/"), settings.origin())):
+        if settings.has_chosen_upstream(route) and not url.startswith(upstream.rstrip("/")):
             yield (
-                f"{'.'.join(keys)} named another server, and the logger forwards to {upstream}; "
+                f"{client} named another server, and the logger forwards to {upstream}; "
                 f"`loop request-log configure --upstream {provider}=URL` changes that"
             )
+
+
+def _files_read_by(client: str) -> list[Path]:
+    """A later one comes before an earlier."""
+    of_project = {
+        "claude-code": [".claude/settings.json", ".claude/settings.local.json"],
+        "opencode": ["opencode.json", "opencode.jsonc"],
+    }
+    if client == "generic":
+        return []
+    return [settings_file_of(client), *map(Path, of_project.get(client, []))]
 
 
 def session(
@@ -92,6 +122,8 @@ def session(
                 part for keys, url in wanted.items() for part in ("-c", f'{keys[0]}="{url}"')
             ]
             return [command[0], *options, *command[1:]], {}
+        case "claude-code":
+            command = _with_claude_settings(command, wanted, scratch)
         case "opencode":
             name = "OPENCODE_CONFIG_CONTENT"
             content, _ = with_routes(os.environ.get(name, "").encode(), Path(name), wanted)
@@ -99,7 +131,31 @@ def session(
         case "pi":
             _mirror_with_routes(settings_file_of(client), wanted, scratch)
             return command, {"PI_CODING_AGENT_DIR": str(scratch)}
-    return command, {keys[-1]: url for keys, url in wanted.items()}
+    return command, _variables(wanted)
+
+
+def _variables(wanted: Routes) -> dict[str, str]:
+    return {keys[-1]: url for keys, url in wanted.items()}
+
+
+def _with_claude_settings(command: list[str], wanted: Routes, scratch: Path) -> list[str]:
+    """Its settings files beat the environment, and `--settings` beats them. It takes only one."""
+    program, *others = command
+    own = None
+    for place, word in enumerate(others):
+        if word == "--settings" and others[place + 1 :]:
+            own, others = others[place + 1], others[:place] + others[place + 2 :]
+            break
+        if word.startswith("--settings="):
+            own, others = word.partition("=")[2], others[:place] + others[place + 1 :]
+            break
+    if own is None:
+        return [program, "--settings", json.dumps({"env": _variables(wanted)}), *others]
+    original = own.encode() if own.lstrip().startswith("{") else read_bytes(Path(own))
+    # In a file, since the user's own settings may hold a key.
+    merged = scratch / "settings.json"
+    merged.write_bytes(with_routes(original, Path("--settings"), wanted)[0])
+    return [program, "--settings", str(merged), *others]
 
 
 def _command(client: str, arguments: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import gzip
 import json
-import tempfile
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,10 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loop.errors import LoopError
-from loop.guard.request_log.store import MAX_BODY_BYTES, Entry
+from loop.guard.request_log.store import MAX_BODY_BYTES, Entry, exclude_from_git
+from loop.outputs import draft_folder, remove_stale_drafts
 
 _GENERATING = ("/messages", "/messages/batches", "/chat/completions", "/responses")
 _INSTRUCTING_ROLES = ("system", "developer")
+_PROMPT_FILE, _PILE_FILE = "prompt.md", "pile.jsonl"
+# What Claude Code adds to a request. It differs by conversation, and no user wrote it.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_REMINDER = re.compile(
+    r"<system-reminder>(?:(?!</?system-reminder>).)*+</system-reminder>\s*", re.S
+)
 
 
 class ModelCall(NamedTuple):
@@ -24,7 +31,7 @@ class ModelCall(NamedTuple):
 
 
 @dataclass
-class Group:
+class PromptGroup:
     system: str
     requests: int = 0
     models: set[str] = field(default_factory=set)
@@ -36,47 +43,39 @@ class Group:
         return " ".join(self.system.split())[:60]
 
 
-def group_by_prompt(entries: Iterable[Entry]) -> tuple[list[Group], int]:
+def group_by_prompt(entries: Iterable[Entry]) -> tuple[list[PromptGroup], int]:
     """The groups, largest first, and how many requests held no input for a model."""
-    groups: dict[str, Group] = {}
+    groups: dict[str, PromptGroup] = {}
     skipped = 0
     for entry in entries:
         calls = [call for call in map(_read_call, _payloads(entry)) if call.user.strip()]
         skipped += not calls
         for call in calls:
-            group = groups.setdefault(call.system, Group(call.system))
+            group = groups.setdefault(call.system, PromptGroup(call.system))
             group.requests += 1
             group.models.add(call.model)
             group.first_requests.setdefault(call.user, entry.metadata.request_id)
     return sorted(groups.values(), key=lambda group: -len(group.first_requests)), skipped
 
 
-def write_piles(groups: list[Group], out: Path, column: str) -> list[tuple[Path, Path]]:
-    """Writes `out` whole or not at all. Returns each group's prompt and pile."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+def write_piles(groups: list[PromptGroup], out: Path, column: str) -> list[tuple[Path, Path]]:
+    """Into an empty folder, or one that a killed export left. Returns each prompt and pile."""
+    folders = [out / str(number) for number in range(1, len(groups) + 1)]
+    remove_stale_drafts(out)
+    if out.exists() and not (out.is_dir() and set(out.iterdir()) < set(folders)):
         raise LoopError(f"{out} is not an empty folder, so nothing was written")
-    target = out.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    written = []
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-        draft = Path(scratch, "export")
-        draft.mkdir(0o700)
-        for number, group in enumerate(groups, 1):
-            prompt, pile = Path(f"{number}/prompt.md"), Path(f"{number}/pile.jsonl")
+    out.mkdir(0o700, parents=True, exist_ok=True)
+    exclude_from_git(out.resolve())
+    with draft_folder(out) as draft:
+        for folder, group in zip(folders, groups, strict=True):
             rows = (
                 json.dumps({"request_id": request, column: text}, ensure_ascii=False) + "\n"
                 for text, request in group.first_requests.items()
             )
-            (draft / prompt.parent).mkdir()
-            (draft / prompt).write_bytes(group.system.encode(errors="replace"))
-            (draft / pile).write_bytes("".join(rows).encode(errors="replace"))
-            written.append((out / prompt, out / pile))
-        if target.exists():
-            for folder in draft.iterdir():
-                folder.rename(target / folder.name)
-        else:
-            draft.rename(target)
-    return written
+            (own := draft / folder.name).mkdir(0o700)
+            (own / _PROMPT_FILE).write_bytes(group.system.encode(errors="replace"))
+            (own / _PILE_FILE).write_bytes("".join(rows).encode(errors="replace"))
+    return [(folder / _PROMPT_FILE, folder / _PILE_FILE) for folder in folders]
 
 
 def _payloads(entry: Entry) -> Iterator[dict[str, Any]]:
@@ -114,9 +113,10 @@ def _read_call(payload: dict[str, Any]) -> ModelCall:
 
 def _text(content: Any) -> str:
     if isinstance(content, str):
-        return content
+        kept, reminders = _REMINDER.subn("", _BILLING_LINE.sub("", content))
+        return kept.strip() if reminders else kept
     texts = (block.get("text") for block in _objects(content))
-    return "\n\n".join(text for text in texts if isinstance(text, str))
+    return "\n\n".join(filter(None, (_text(text) for text in texts if isinstance(text, str))))
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:

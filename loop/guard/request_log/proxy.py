@@ -26,10 +26,16 @@ _HOP_BY_HOP = (
     "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     "transfer-encoding upgrade host expect"
 )
+_CHATGPT_SIGN_IN = (
+    "the request logger cannot forward a ChatGPT sign-in, whose token OpenAI's API does not take; "
+    "sign Codex in with an API key, or run `loop request-log disable codex`"
+)
 
 
 class Proxy:
-    def __init__(self, settings: LoggerSettings) -> None:
+    def __init__(self, settings: LoggerSettings, gateways: dict[str, str]) -> None:
+        """`gateways` are those of one session, and come before the stored ones."""
+        self._gateways = gateways
         self._settings = settings
         self._settings_version: tuple[int, int] | None = None
         self._inventory = Inventory(settings.folder)
@@ -59,7 +65,9 @@ class Proxy:
             stat = settings_file().stat()
             version = (stat.st_ino, stat.st_mtime_ns)
             if version != self._settings_version:
-                self._settings, self._settings_version = load_settings(), version
+                stored = load_settings()
+                self._settings = stored.changed(gateways=stored.gateways | self._gateways)
+                self._settings_version = version
         except (LoopError, OSError):
             return None
         return self._settings
@@ -73,6 +81,8 @@ class Proxy:
             return _refusal(404, "this route is off; see `loop request-log status`")
         if "Upgrade" in request.headers and request.method == "GET":
             return _refusal(426, "the request logger forwards HTTP, not WebSockets")
+        if "ChatGPT-Account-ID" in request.headers:
+            return _refusal(400, _CHATGPT_SIGN_IN)
         body = await request.read()
         path = "/" + request.rel_url.raw_path.split("/", 3)[3]
         try:
@@ -88,8 +98,8 @@ class Proxy:
         except OSError as error:
             return _refusal(507, f"not sent, since it could not be logged: {error.strerror}")
         query = request.rel_url.raw_query_string
-        base = settings.upstreams[provider].rstrip("/").removesuffix("/v1")
-        target = URL(base + path + (f"?{query}" if query else ""), encoded=True)
+        address = settings.address(provider, client, path)
+        target = URL(address + (f"?{query}" if query else ""), encoded=True)
         return await self._forward(request, body, target, entry)
 
     async def _forward(
@@ -131,7 +141,7 @@ class Proxy:
         # The request is already sent and paid for, so a full disk must not cost its answer.
         with suppress(OSError):
             entry.save_metadata()
-            self._inventory.add(entry)
+            self._inventory.add(entry.folder, entry.metadata.timestamp)
             delete(self._inventory.take_expired(self._settings))
 
 

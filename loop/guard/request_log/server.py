@@ -19,7 +19,9 @@ _GRACE_SECONDS = 1
 
 
 @contextmanager
-def serving(settings: LoggerSettings, port: int) -> Iterator[str]:
+def serving(
+    settings: LoggerSettings, port: int, gateways: dict[str, str] | None = None
+) -> Iterator[str]:
     """Yields the proxy's origin. Port 0 picks a free one."""
     prepare_folder(settings.folder)
     started: Future[None] = Future()
@@ -27,7 +29,7 @@ def serving(settings: LoggerSettings, port: int) -> Iterator[str]:
 
     def run(listener: socket.socket) -> None:
         try:
-            asyncio.run(_serve(settings, listener, started, stop))
+            asyncio.run(_serve(settings, gateways or {}, listener, started, stop))
         except Exception as error:
             started.set_exception(error)
 
@@ -52,9 +54,13 @@ def _listen(settings: LoggerSettings, port: int) -> socket.socket:
 
 
 async def _serve(
-    settings: LoggerSettings, listener: socket.socket, started: Future[None], stop: Future[None]
+    settings: LoggerSettings,
+    gateways: dict[str, str],
+    listener: socket.socket,
+    started: Future[None],
+    stop: Future[None],
 ) -> None:
-    proxy = Proxy(settings)
+    proxy = Proxy(settings, gateways)
     runner = web.AppRunner(
         proxy.application(),
         access_log=None,

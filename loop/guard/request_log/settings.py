@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from loop.errors import LoopError, explain
 from loop.outputs import ANYTHING, write_file
+from loop.tables.text_files import decode
 
 UPSTREAMS = {"openai": "https://api.openai.com", "anthropic": "https://api.anthropic.com"}
 PROVIDERS_OF = {
@@ -37,6 +38,8 @@ class LoggerSettings(BaseModel):
     bind_port: Annotated[int, Field(ge=1, le=65_535)] = 43123
     upstreams: dict[str, str] = UPSTREAMS
     indefinite_retention_confirmed: bool = False
+    gateways: dict[str, str] = {}
+    """By `CLIENT:PROVIDER`, the base URL that a client had before it was routed."""
 
     @field_validator("adapters", mode="before")
     @classmethod
@@ -72,14 +75,17 @@ class LoggerSettings(BaseModel):
     @classmethod
     def _are_plain_urls(cls, upstreams: dict[str, str]) -> dict[str, str]:
         for provider, url in upstreams.items():
-            parts = urlsplit(url)
             if provider not in UPSTREAMS:
                 raise ValueError(f"{provider} is not {' or '.join(UPSTREAMS)}")
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError(f"{provider} needs an http or https URL")
-            if "@" in parts.netloc or parts.query or parts.fragment:
-                raise ValueError(f"the URL of {provider} cannot hold a password or a query")
+            _require_plain_url(provider, url)
         return UPSTREAMS | upstreams
+
+    @field_validator("gateways")
+    @classmethod
+    def _are_plain_gateways(cls, gateways: dict[str, str]) -> dict[str, str]:
+        for route, url in gateways.items():
+            _require_plain_url(route, url)
+        return gateways
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -102,6 +108,17 @@ class LoggerSettings(BaseModel):
     def allows(self, provider: str, client: str) -> bool:
         return self.enabled and provider in self.adapters.get(client, [])
 
+    def address(self, provider: str, client: str, path: str) -> str:
+        """A gateway's key must not reach the provider, so a client keeps its own server."""
+        route = f"{client}:{provider}"
+        if route in self.gateways and not self.has_chosen_upstream(route):
+            return self.gateways[route] + path.removeprefix(version_prefix(provider, client))
+        return self.upstreams[provider].rstrip("/").removesuffix("/v1") + path
+
+    def has_chosen_upstream(self, route: str) -> bool:
+        provider = route.partition(":")[2]
+        return self.upstreams[provider] != UPSTREAMS[provider]
+
     def origin(self, port: int | None = None) -> str:
         host = f"[{self.bind_host}]" if ":" in self.bind_host else self.bind_host
         return f"http://{host}:{port or self.bind_port}"
@@ -111,6 +128,19 @@ class LoggerSettings(BaseModel):
             return LoggerSettings.model_validate(self.model_dump() | changes)
         except ValidationError as error:
             raise LoopError(explain(error)) from None
+
+
+def version_prefix(provider: str, client: str) -> str:
+    """What this client expects its base URL to end in. Anthropic's own SDKs add it themselves."""
+    return "" if provider == "anthropic" and client != "opencode" else "/v1"
+
+
+def _require_plain_url(name: str, url: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{name} needs an http or https URL")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(f"the URL of {name} cannot hold a password or a query")
 
 
 def is_loopback_address(host: str) -> bool:
@@ -134,7 +164,7 @@ def settings_file() -> Path:
 
 def load_settings() -> LoggerSettings:
     try:
-        return LoggerSettings.model_validate_json(settings_file().read_text("utf-8-sig", "replace"))
+        return LoggerSettings.model_validate_json(decode(settings_file().read_bytes()).text)
     except FileNotFoundError:
         return LoggerSettings()
     except ValidationError as error:
@@ -154,5 +184,6 @@ def load_enabled(client: str | None = None) -> LoggerSettings:
 
 def save_settings(settings: LoggerSettings) -> None:
     config_folder().mkdir(0o700, parents=True, exist_ok=True)
-    text = settings.model_dump_json(indent=2) + "\n"
+    unused = None if settings.gateways else {"gateways"}  # apastra does not know this key.
+    text = settings.model_dump_json(indent=2, exclude=unused) + "\n"
     write_file(settings_file(), text, replaces=ANYTHING, private=True)

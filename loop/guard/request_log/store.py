@@ -17,7 +17,9 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 from loop.errors import LoopError
 from loop.outputs import ANYTHING, write_file
 
+# It holds the id of the logger's process, by which retention tells that a request was abandoned.
 MARKER = ".apastra-request-log"
+BODY_FILE = "request.body"
 _DAY_FOLDERS = "????-??-??"
 MAX_BODY_BYTES = 64 * 2**20
 ErrorClass = Literal["upstream_error", "client_disconnect"]
@@ -48,14 +50,11 @@ class Entry:
 
     @property
     def body_file(self) -> Path:
-        return self.folder / "request.body"
+        return self.folder / BODY_FILE
 
     @property
     def finished(self) -> bool:
         return self.metadata.duration_ms is not None
-
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in os.scandir(self.folder))
 
     def save_metadata(self) -> None:
         text = self.metadata.model_dump_json(indent=2) + "\n"
@@ -95,7 +94,7 @@ def record(
     for folder in (root, day, entry.folder):
         folder.mkdir(0o700, exist_ok=True)
     try:
-        _write_private(entry.folder / MARKER, b"")
+        _write_private(entry.folder / MARKER, b"%d" % os.getpid())
         _write_private(entry.body_file, body)
         entry.save_metadata()
     except OSError:
@@ -105,20 +104,25 @@ def record(
 
 
 def entries(root: Path) -> list[Entry]:
-    """Oldest first. A folder without the marker, or behind a link, is someone else's."""
-    return sorted(_marked(root), key=lambda entry: entry.metadata.timestamp)
+    """Oldest first."""
+    found = [
+        Entry(folder, kept) for folder in marked_folders(root) if (kept := read_metadata(folder))
+    ]
+    return sorted(found, key=lambda entry: entry.metadata.timestamp)
 
 
-def _marked(root: Path) -> Iterator[Entry]:
-    for marker in root.glob(f"*/*/{MARKER}"):
-        folder = marker.parent
-        if folder.is_symlink() or folder.parent.is_symlink():
-            continue
-        try:
-            metadata = Metadata.model_validate_json((folder / "metadata.json").read_bytes())
-        except (OSError, ValidationError):
-            continue
-        yield Entry(folder, metadata)
+def marked_folders(root: Path) -> Iterator[Path]:
+    """A folder without the marker, or behind a link, is someone else's."""
+    folders = (marker.parent for marker in root.glob(f"*/*/{MARKER}"))
+    return (each for each in folders if not each.is_symlink() and not each.parent.is_symlink())
+
+
+def read_metadata(folder: Path) -> Metadata | None:
+    """`None` if the logger was killed before it had written it."""
+    try:
+        return Metadata.model_validate_json((folder / "metadata.json").read_bytes())
+    except (OSError, ValidationError):
+        return None
 
 
 def find_entry(root: Path, request_id: str) -> Entry:
@@ -143,11 +147,12 @@ def prepare_folder(folder: Path) -> None:
     is_shared = any(not path.match(_DAY_FOLDERS) for path in folder.iterdir())
     if not is_shared:
         folder.chmod(0o700)
-    if shutil.which("git"):
-        _exclude_from_git(folder, f"{_DAY_FOLDERS}/" if is_shared else "")
+    exclude_from_git(folder, f"{_DAY_FOLDERS}/" if is_shared else "")
 
 
-def _exclude_from_git(folder: Path, within: str) -> None:
+def exclude_from_git(folder: Path, within: str = "") -> None:
+    if not shutil.which("git"):
+        return
     command = ["git", "rev-parse", "--show-prefix", "--git-path", "info/exclude"]
     answer = subprocess.run(command, cwd=folder, capture_output=True)
     prefix, _, exclude_file = answer.stdout.rstrip(b"\n").partition(b"\n")
