@@ -13,6 +13,7 @@ from typing import IO
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.optimize.proposers import NoProposal, Proposal
+from loop.optimize.proposers.agent_flags import subcommands_in, with_safe_flags
 from loop.optimize.proposers.answers import proposal_in
 from loop.processes.supervision import supervised
 from loop.redaction import redact
@@ -38,7 +39,8 @@ class Command:
             raise LoopError(f"cannot read the proposer's command: {error}") from None
         if not words or "\0" in line:
             raise LoopError(f"{PREFIX} needs a program after it")
-        return cls([str(Path(word).absolute()) if os.path.isfile(word) else word for word in words])  # noqa: PTH113
+        words, no_files = with_safe_flags(words), subcommands_in(words)
+        return cls([word if word in no_files else _anchored(word) for word in words])
 
     @property
     def spec(self) -> str:
@@ -68,15 +70,14 @@ class Command:
             ) as process:
                 code = _wait(process, [said, complaint], seconds, callbacks)
             if code:
-                last_words = " ".join(redact(_text(complaint) or _text(said)).split())[
-                    -_SHOWN_CHARS:
-                ]
-                raise LoopError(
-                    f"the proposer's command exited with code {code}: {last_words}".removesuffix(
-                        ": "
-                    )
-                )
+                last_words = " ".join(redact(_text(complaint) or _text(said)).split())
+                cause = f": {last_words[-_SHOWN_CHARS:]}" if last_words else ""
+                raise LoopError(f"the proposer's command exited with code {code}{cause}")
             return proposal_in(redact(_text(said), public=request))
+
+
+def _anchored(word: str) -> str:
+    return str(Path(word).absolute()) if os.path.isfile(word) else word  # noqa: PTH113
 
 
 def _wait(
