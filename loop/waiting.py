@@ -1,6 +1,7 @@
 """The runs whose proposer is an agent, and the files that it must not read until they finish.
 
-Hooks import this, so it uses the standard library alone.
+A run's note is kept in its project, which is all that an agent's sandbox may write, and in the
+cache, for an agent that works elsewhere. Hooks import this, so it stays light.
 """
 
 import hashlib
@@ -11,7 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loop.folders import cache_folder
-from loop.outputs import ANYTHING, write_file
+from loop.outputs import ANYTHING, OutputError, write_file, write_files
+
+NOTES_FOLDER = ".loop-waiting"
+_INSTALL_MARKS = (".agents/loop-replay.json", ".codex/hooks.json")
+_PROJECT_MARKS = (*_INSTALL_MARKS, "promptops", ".git")
 
 
 class WaitingRun(NamedTuple):
@@ -21,35 +26,71 @@ class WaitingRun(NamedTuple):
 
 def begin_waiting(log: Path, data_files: Iterable[Path] = ()) -> None:
     """A run that is taken up again keeps the data files that were noted for it."""
-    files = [str(path.resolve()) for path in data_files] or _read(_note(log)).get("data_files", [])
+    files = [str(path.resolve()) for path in data_files] or _note_of(log).get("data_files", [])
     _write(log, {"log": str(log.resolve()), "data_files": files, "is_waiting": True})
 
 
 def end_waiting(log: Path) -> None:
-    if note := _read(_note(log)):
+    if note := _note_of(log):
         _write(log, note | {"is_waiting": False})
 
 
-def waiting_runs() -> list[WaitingRun]:
-    """A run whose log was deleted or moved no longer counts."""
-    notes = map(_read, sorted((cache_folder() / "agent-runs").glob("*.json")))
+def waiting_runs(*near: Path) -> list[WaitingRun]:
+    """Looks at and above these folders too. A run whose log was deleted or moved does not count."""
     return [
-        WaitingRun(Path(note["log"]), [*map(Path, note["data_files"])])
-        for note in notes
-        if note.get("is_waiting") and Path(note["log"]).is_file()
+        WaitingRun(Path(log), [*map(Path, note["data_files"])])
+        for log, note in sorted(_latest_notes(near).items())
+        if note.get("is_waiting") and Path(log).is_file()
     ]
 
 
-def _note(log: Path) -> Path:
-    name = hashlib.sha256(bytes(log.resolve())).hexdigest()[:32]
-    return cache_folder() / "agent-runs" / f"{name}.json"
+def project_root(start: Path) -> Path:
+    folders = (folder for folder in (start, *start.parents) if folder != Path.home())
+    return next((folder for folder in folders if _has_any(folder, _PROJECT_MARKS)), start)
 
 
-def _read(note: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return dict(json.loads(note.read_bytes()))
-    return {}
+def _has_any(folder: Path, marks: Iterable[str]) -> bool:
+    return any((folder / mark).exists() for mark in marks)
+
+
+def _note_of(log: Path) -> dict[str, Any]:
+    return _latest_notes([log.resolve().parent]).get(str(log.resolve()), {})
+
+
+def _latest_notes(near: Iterable[Path]) -> dict[str, dict[str, Any]]:
+    """By log. A sandbox may have kept one of a run's notes from being brought up to date."""
+    places = {folder for start in (Path.cwd(), *near) for folder in (start, *start.parents)}
+    dated = []
+    for folder in (_in_cache(), *(place / NOTES_FOLDER for place in places)):
+        with suppress(OSError):
+            for file in folder.glob("*.json"):
+                with suppress(OSError, ValueError, TypeError, KeyError):
+                    note = json.loads(file.read_bytes())
+                    dated.append((file.stat().st_mtime_ns, note["log"], note))
+    return {log: note for _, log, note in sorted(dated, key=lambda entry: entry[0])}
+
+
+def _in_cache() -> Path:
+    return cache_folder() / "agent-runs"
+
+
+def _in_project(log: Path) -> Path:
+    """The project that the agent works in, if it holds the log or the hooks; else the log's."""
+    own = project_root(Path.cwd())
+    is_own = log.is_relative_to(own) or _has_any(own, _INSTALL_MARKS)
+    return (own if is_own else project_root(log.parent)) / NOTES_FOLDER
 
 
 def _write(log: Path, note: dict[str, Any]) -> None:
-    write_file(_note(log), json.dumps(note), replaces=ANYTHING)
+    """Fails only if neither place can be written."""
+    name = hashlib.sha256(bytes(log.resolve())).hexdigest()[:32] + ".json"
+    text = json.dumps(note)
+    try:
+        write_files(
+            _in_project(log.resolve()), {".gitignore": "*\n", name: text}, replaces=ANYTHING
+        )
+    except OutputError:
+        write_file(_in_cache() / name, text, replaces=ANYTHING)
+    else:
+        with suppress(OutputError):
+            write_file(_in_cache() / name, text, replaces=ANYTHING)

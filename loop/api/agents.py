@@ -34,10 +34,7 @@ def uninstall(project: str | os.PathLike[str] = ".", *, dry_run: bool = False) -
     """Removes what `install` added, and nothing else."""
     installation = _open(project)
     installation.uninstall()
-    setup = _finish(installation, dry_run)
-    if not dry_run:
-        installation.remove_empty_folders()
-    return setup
+    return _finish(installation, dry_run)
 
 
 def _open(project: str | os.PathLike[str]) -> Installation:
@@ -49,5 +46,5 @@ def _open(project: str | os.PathLike[str]) -> Installation:
 def _finish(installation: Installation, dry_run: bool) -> AgentSetup:
     changes = installation.draft.changes()
     if not dry_run:
-        installation.draft.commit()
+        installation.commit()
     return AgentSetup(changes, installation.kept)

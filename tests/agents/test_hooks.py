@@ -174,3 +174,16 @@ def test_no_schema_loads_when_nothing_changed():
         text=True,
     )
     assert len(receipts()) == 2 and "pydantic" not in result.stderr
+
+
+def test_a_run_is_guarded_where_its_sandbox_cannot_write_the_cache(project, monkeypatch):
+    (project / "no-folder").touch()
+    Path("rows.csv").write_text("text,label")
+    Path("runs").mkdir()
+    (log := Path("runs/a.jsonl")).touch()
+    with monkeypatch.context() as sandbox:
+        sandbox.setenv("LOOP_CACHE_DIR", str(project / "no-folder" / "cache"))
+        begin_waiting(log, [Path("rows.csv")])
+    assert denial(command="cat rows.csv")
+    end_waiting(log)
+    assert not denial(command="cat rows.csv")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import loop
+from loop.agents.install import additions
+from loop.agents.install.draft import ProjectDraft
 from loop.api import agents
 
 OWN_HOOK = {"matcher": "Bash", "hooks": [{"type": "command", "command": "mine"}]}
@@ -120,3 +122,30 @@ def test_a_link_out_of_the_project_is_not_written_through():
     with pytest.raises(loop.LoopError, match="outside"):
         agents.install()
     assert not [*Path.home().iterdir()]
+
+
+def test_codex_passes_the_server_its_keys_and_folders():
+    agents.install()
+    entry = tomllib.loads(Path(".codex/config.toml").read_text())["mcp_servers"]["loop"]
+    assert {"ANTHROPIC_API_KEY", "OPENAI_BASE_URL", "LOOP_CACHE_DIR"} <= set(entry["env_vars"])
+
+
+@pytest.mark.parametrize("files_written", [1, 2, 26, 28])
+def test_an_upgrade_that_was_cut_short_can_be_finished_and_undone(monkeypatch, files_written):
+    with monkeypatch.context() as older:
+        skills = dict.fromkeys([*additions.skills(), ".claude/skills/gone/SKILL.md"], b"old")
+        older.setattr(additions, "skills", lambda: skills)
+        older.setattr(sys, "executable", "/old/python")
+        agents.install(hooks=True)
+    put, left = ProjectDraft.put, iter(range(files_written))
+
+    def put_until_cut(*arguments):
+        next(left)
+        put(*arguments)
+
+    with monkeypatch.context() as cut, pytest.raises(StopIteration):
+        cut.setattr(ProjectDraft, "put", put_until_cut)
+        agents.install()
+    assert agents.install().kept == []
+    assert not any(content and b"/old/python" in content for content in tree().values())
+    assert (agents.uninstall().kept, tree()) == ([], {})

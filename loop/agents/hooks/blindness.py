@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from loop.agents.hooks.shell import SHELLS, ShellCommand
-from loop.waiting import waiting_runs
+from loop.waiting import WaitingRun
 
 _BLIND_COMMANDS = ("ask", "tell", "resume", "check", "run", "init", "validate", "agent")
 _NO_READERS = "ls stat test [ du wc cd pushd mkdir echo printf realpath dirname basename rm"
@@ -24,8 +24,8 @@ _INTERPRETERS = r"python[\d.]*|node|ruby|perl|Rscript|duckdb|sqlite3|uv"
 _GLOB_MATCHES = 1000
 
 
-def in_commands(commands: list[ShellCommand]) -> str | None:
-    withheld = _withheld_files()
+def in_commands(commands: list[ShellCommand], runs: list[WaitingRun]) -> str | None:
+    withheld = _withheld_files(runs)
     passes_names_on = any(command.program == "xargs" for command in commands)
     reads_a_pipe = False
     for command in commands if withheld else ():
@@ -39,11 +39,13 @@ def in_commands(commands: list[ShellCommand]) -> str | None:
     return None
 
 
-def in_file_tool(tool: str | None, given: dict[str, Any], cwd: Path) -> str | None:
+def in_file_tool(
+    tool: str | None, given: dict[str, Any], cwd: Path, runs: list[WaitingRun]
+) -> str | None:
     named = given.get("file_path") or given.get("path") or ("." if tool == "Grep" else None)
     if named is None:
         return None
-    withheld = _withheld_files()
+    withheld = _withheld_files(runs)
     path = cwd / Path(named).expanduser()
     if tool == "Grep" and path.is_dir():
         withheld = {file: log for file, log in withheld.items() if _is_searched(file, given)}
@@ -51,9 +53,9 @@ def in_file_tool(tool: str | None, given: dict[str, Any], cwd: Path) -> str | No
     return _reason(found, withheld[found]) if found else None
 
 
-def _withheld_files() -> dict[Path, Path]:
+def _withheld_files(runs: list[WaitingRun]) -> dict[Path, Path]:
     """Each file, and the log of the run that it is withheld for."""
-    return {file: run.log for run in waiting_runs() for file in (run.log, *run.data_files)}
+    return {file: run.log for run in runs for file in (run.log, *run.data_files)}
 
 
 def _is_searched(file: Path, search: dict[str, Any]) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from loop.waiting import project_root, waiting_runs
+
 Reply = dict[str, Any] | None
 
 _SECRETS = {
@@ -42,11 +44,7 @@ def answer(fields: dict[str, Any]) -> Reply:
 
 
 def _root(cwd: Path) -> Path:
-    if stated := os.environ.get("CLAUDE_PROJECT_DIR"):
-        return Path(stated)
-    marks = (".codex/hooks.json", "promptops", ".git")
-    folders = (folder for folder in (cwd, *cwd.parents) if folder != Path.home())
-    return next((f for f in folders if any((f / mark).exists() for mark in marks)), cwd)
+    return Path(os.environ.get("CLAUDE_PROJECT_DIR") or project_root(cwd))
 
 
 def _session_start(event: HookEvent) -> Reply:
@@ -68,12 +66,13 @@ def _before_tool(event: HookEvent) -> Reply:
     from loop.agents.hooks import blindness, dangers, shell
 
     tool, given = event.fields.get("tool_name"), event.fields["tool_input"]
+    runs = waiting_runs(event.cwd, event.root)
     if tool == "Bash":
         commands = shell.parse(given["command"], event.cwd)
         reason = dangers.in_commands(commands, event.root)
-        reason = reason or blindness.in_commands(commands)
+        reason = reason or blindness.in_commands(commands, runs)
     else:
-        reason = blindness.in_file_tool(tool, given, event.cwd)
+        reason = blindness.in_file_tool(tool, given, event.cwd, runs)
         if tool == "Read":
             reason = reason or dangers.in_path(given["file_path"])
     if reason is None:

@@ -20,6 +20,15 @@ _HOOKS = {
     "Stop": (60, None, None),
 }
 _HOOK_FILES = (".claude/settings.json", ".codex/hooks.json")
+# Codex passes a server only the variables that its entry lists.
+_SERVER_VARIABLES = """
+    ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL ANTHROPIC_CUSTOM_HEADERS
+    OPENAI_API_KEY OPENAI_BASE_URL OPENAI_ORG_ID OPENAI_PROJECT_ID
+    SYSTEMONE_API_KEY SYSTEMONE_BASE_URL
+    LOOP_CACHE_DIR LOOP_DATA_DIR LOOP_PRICES XDG_CACHE_HOME
+    HF_ENDPOINT HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE HF_TOKEN
+    HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy SSL_CERT_DIR SSL_CERT_FILE
+"""
 
 
 class Setting(BaseModel):
@@ -44,9 +53,10 @@ def mcp_settings(project: Path) -> list[Setting]:
     options = ["--workspace", str(project), "--adapter", "builtin", "--model", "local"]
     program, *arguments = _python("loop", "mcp", *options)
     server = {"command": program, "args": arguments}
+    in_codex = server | {"env_vars": _SERVER_VARIABLES.split()}
     return [
         Setting(file=".mcp.json", keys=["mcpServers", "loop"], value=server),
-        Setting(file=".codex/config.toml", keys=["mcp_servers", "loop"], value=server),
+        Setting(file=".codex/config.toml", keys=["mcp_servers", "loop"], value=in_codex),
     ]
 
 

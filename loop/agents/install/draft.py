@@ -10,12 +10,12 @@ from typing import Any, Literal
 import tomlkit
 
 from loop.errors import LoopError
-from loop.outputs import ANYTHING, OutputError, write_file
+from loop.outputs import OutputError, move_file, scratch_folder
 
 Action = Literal["create", "update", "remove"]
 
 
-class Draft:
+class ProjectDraft:
     def __init__(self, project: Path) -> None:
         self.project = project
         self._pending: dict[Path, bytes | None] = {}
@@ -27,6 +27,9 @@ class Draft:
     def write(self, name: str, content: bytes | None) -> None:
         """`None` removes the file."""
         self._pending[self.path(name)] = content
+
+    def forget(self, name: str) -> None:
+        del self._pending[self.path(name)]
 
     def path(self, name: str) -> Path:
         path = (self.project / name).resolve()
@@ -66,13 +69,22 @@ class Draft:
         try:
             for path in map(self.path, self.changes()):
                 original = _on_disk(path)
-                _put(path, self._pending[path])
+                self.put(path, self._pending[path])
                 originals[path] = original
         except (OSError, OutputError):
             for path, original in originals.items():
                 with suppress(OSError, OutputError):
-                    _put(path, original)
+                    self.put(path, original)
             raise
+
+    def put(self, path: Path, content: bytes | None) -> None:
+        """At once. Every draft is in the project's root, where the next command sweeps it up."""
+        if content is None:
+            path.unlink(missing_ok=True)
+            return
+        with scratch_folder(self.project) as scratch:
+            (scratch / path.name).write_bytes(content)
+            move_file(scratch / path.name, path)
 
 
 def _on_disk(path: Path) -> bytes | None:
@@ -80,13 +92,6 @@ def _on_disk(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         return None
-
-
-def _put(path: Path, content: bytes | None) -> None:
-    if content is None:
-        path.unlink()
-    else:
-        write_file(path, content, replaces=ANYTHING)
 
 
 def _toml(document: Any, original: str) -> str:

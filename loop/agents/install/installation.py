@@ -10,15 +10,19 @@ from pydantic import BaseModel, ValidationError
 
 from loop.agents.install import additions
 from loop.agents.install.additions import HOOK_MODULE, IGNORED_LINE, Setting
-from loop.agents.install.draft import Draft
+from loop.agents.install.draft import ProjectDraft
 from loop.errors import LoopError
+from loop.outputs import remove_stale_drafts
 
-RECORD_FILE = ".agents/loop-replay.json"
+_RECORD_FOLDER = ".agents"
+RECORD_FILE = f"{_RECORD_FOLDER}/loop-replay.json"
 
 
 class _Record(BaseModel):
     skills: dict[str, str] = {}
     """Each file's SHA-256."""
+    former_skills: dict[str, str] = {}
+    """While an installation is under way, those of the one before."""
     settings: list[Setting] = []
     ignored: str = ""
     """The text that was added to .gitignore."""
@@ -26,16 +30,23 @@ class _Record(BaseModel):
     new_keys: list[list[str]] = []
     """A file's name, then the keys of a table or list that it did not have."""
 
+    def serialized(self) -> bytes:
+        unused = None if self.former_skills else {"former_skills"}
+        return self.model_dump_json(indent=2, exclude=unused).encode() + b"\n"
+
 
 class Installation:
     def __init__(self, project: Path) -> None:
-        self.draft = Draft(project)
+        self.draft = ProjectDraft(project)
         self.kept: list[str] = []
         """What was left as the user has it."""
         try:
             self._record = _Record.model_validate_json(self.draft.read(RECORD_FILE) or "{}")
         except ValidationError:
             raise LoopError(f"{RECORD_FILE} cannot be parsed, so nothing was changed") from None
+        self._before = self._record.model_copy(deep=True)
+        self._record.skills = self._record.former_skills | self._record.skills
+        self._record.former_skills = {}
 
     def install(self, hooks: bool) -> None:
         """Hooks that are there stay. What an older version added is brought up to date."""
@@ -54,7 +65,7 @@ class Installation:
             self._add_setting(setting)
         for name in (*self.draft.changes(), RECORD_FILE):
             self._note_new_paths(name)
-        self.draft.write(RECORD_FILE, record.model_dump_json(indent=2).encode() + b"\n")
+        self.draft.write(RECORD_FILE, record.serialized())
 
     def uninstall(self) -> None:
         record = self._record
@@ -74,25 +85,52 @@ class Installation:
                 self.draft.write(name, None)
         self.draft.write(RECORD_FILE, None)
 
-    def remove_empty_folders(self) -> None:
-        for name in sorted(self._record.new_paths, reverse=True):
+    def commit(self) -> None:
+        """The record lists a file before it is written and until it is gone, in case of a kill."""
+        remove_stale_drafts(self.draft.project)
+        record_file = self.draft.path(RECORD_FILE)
+        if self.draft.read(RECORD_FILE) is None:
+            self.draft.forget(RECORD_FILE)
+            self.draft.commit()
+            self._remove_empty_folders()
+            self.draft.put(record_file, None)
+            self._remove_empty_folders()
+        elif self.draft.changes():
+            self.draft.put(record_file, self._record_under_way().serialized())
+            self.draft.commit()
+
+    def _record_under_way(self) -> _Record:
+        """Of all that the last installation or this one may have written."""
+        before, after = self._before, self._record
+        dropped = [setting for setting in before.settings if setting not in after.settings]
+        former = before.skills | before.former_skills
+        return after.model_copy(
+            update={"former_skills": former, "settings": [*dropped, *after.settings]}
+        )
+
+    def _remove_empty_folders(self) -> None:
+        for name in sorted({*self._record.new_paths, _RECORD_FOLDER}, reverse=True):
             with suppress(OSError):
                 self.draft.path(name).rmdir()
 
     def _add_skill(self, name: str, content: bytes) -> None:
         present = self.draft.read(name)
-        if present is None or _sha256(present) == self._record.skills.get(name):
+        if present in (None, content) or self._is_ours(name):
             self.draft.write(name, content)
             self._record.skills[name] = _sha256(content)
-        elif present != content:
+        else:
             self.kept.append(name)
 
     def _remove_skill(self, name: str) -> None:
-        present, installed = self.draft.read(name), self._record.skills.pop(name)
-        if present is not None and _sha256(present) != installed:
-            self.kept.append(name)
-        else:
+        del self._record.skills[name]
+        if self.draft.read(name) is None or self._is_ours(name):
             self.draft.write(name, None)
+        else:
+            self.kept.append(name)
+
+    def _is_ours(self, name: str) -> bool:
+        installed = (self._before.skills.get(name), self._before.former_skills.get(name))
+        return _sha256(self.draft.read(name) or b"") in installed
 
     def _add_setting(self, setting: Setting) -> None:
         with self.draft.settings(setting.file) as document:
@@ -120,7 +158,7 @@ class Installation:
                 _remove_hook(present, setting.value["hooks"][0]["command"])
             elif present == setting.value:
                 del parent[setting.keys[-1]]
-            elif present is not None:
+            elif present not in (None, *(other.value for other in self._before.settings)):
                 self._keep(setting)
 
     def _keep(self, setting: Setting) -> None:
@@ -132,7 +170,8 @@ class Installation:
             kind = last_kind if depth == len(keys) else dict
             if key not in document:
                 document[key] = kind()
-                self._record.new_keys.append([file, *keys[:depth]])
+                if [file, *keys[:depth]] not in self._record.new_keys:
+                    self._record.new_keys.append([file, *keys[:depth]])
             document = document[key]
             if not isinstance(document, list if kind is list else MutableMapping):
                 raise LoopError(f"{file} has an unexpected {key!r}, so nothing was changed")

@@ -120,7 +120,7 @@ class Jobs:
         blind = [job for job in [*self._jobs.values()] if job.is_blind]
         root = self._workspace.root
         abandoned = {root / str(job.log) for job in blind if job.status == "cancelled"}
-        waiting = {run.log: run for run in waiting_runs() if run.log not in abandoned}
+        waiting = {run.log: run for run in waiting_runs(root) if run.log not in abandoned}
         for job in blind:
             if job.is_active or (job.status != "completed" and root / str(job.log) in waiting):
                 raise Refusal("run_waiting", f"finish or cancel the run {job.run_id} first")
