@@ -91,13 +91,11 @@ def draft_file(
 
 
 @contextmanager
-def draft_folder(
-    folder: Path, *, replaces: OutputKind | None = None, private: bool = False
-) -> Iterator[Path]:
+def draft_folder(folder: Path, *, replaces: OutputKind | None = None) -> Iterator[Path]:
     """Gives an empty folder to fill, whose files are in `folder` if the block ends well.
 
-    A new folder appears in one step. Into one that exists, nothing moves until every file is
-    written and allowed. After a kill between two moves, writing the same set again completes it.
+    Nothing moves until every file is written and allowed, and each new folder appears in one
+    step. After a kill between two moves, writing the same set again completes it.
     """
     with _reporting(folder):
         target = _real(folder)
@@ -105,19 +103,24 @@ def draft_folder(
             raise OutputError(f"{folder} is a file, not a folder; choose another name")
         with scratch_folder(target if target.exists() else target.parent) as scratch:
             draft = scratch / "folder"
-            draft.mkdir(0o700 if private else 0o777)
+            draft.mkdir()
             yield draft
             files = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
             for name in files:
                 _require_replaceable(folder / name, replaces, draft / name)
-            if target.exists():
-                for name in files:
-                    move_file(draft / name, folder / name)
-            else:
-                for name in files:
-                    _sync(draft / name)
-                draft.rename(target)
-                _sync_folder(target.parent)
+            for name in files:
+                _sync(draft / name)
+            _merge(draft, target)
+
+
+def _merge(draft: Path, folder: Path) -> None:
+    if not folder.exists():
+        with suppress(OSError):  # Across file systems, it has to go a file at a time.
+            draft.rename(folder)
+            _sync_folder(folder.parent)
+            return
+    for entry in sorted(draft.iterdir(), key=lambda path: (path.is_dir(), path.name)):
+        (_merge if entry.is_dir() else move_file)(entry, folder / entry.name)
 
 
 def move_file(draft: Path, path: Path) -> None:
@@ -183,6 +186,8 @@ def _require_replaceable(path: Path, kind: OutputKind | None, draft: Path | None
     try:
         size = path.stat().st_size
     except FileNotFoundError:
+        if kind is None and path.is_symlink():
+            raise OutputError(f"{path} already exists, as a link; choose another name") from None
         return
     if path.is_dir():
         raise OutputError(f"{path} is a folder; name a file")

@@ -23,15 +23,19 @@ def redact(text: str, *, public: str = "") -> str:
     Whatever occurs in `public` stays, so that a key such as "anything" cannot change an answer
     that only repeats a word of its request.
     """
-    for secret, name in _secrets(tuple(os.environ.items())):
+    for secret, name in known_secrets():
         if secret in text and secret not in public:
             text = text.replace(secret, f"[{name}]")
     return _URL_CREDENTIALS.sub(lambda url: url[0] if url[0] in public else "[credentials]", text)
 
 
+def known_secrets() -> list[tuple[str, str]]:
+    """Each spelling of each, and its variable. Longest first, since one may hold another."""
+    return _secrets(tuple(os.environ.items()))
+
+
 @lru_cache(maxsize=1)
 def _secrets(environment: tuple[tuple[str, str], ...]) -> list[tuple[str, str]]:
-    """Longest first, since one secret may hold another."""
     names = {
         spelling: name
         for name, value in sorted(environment, reverse=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from loop.errors import LoopError
 from loop.guard.evals.inputs.digest import digest_value
 from loop.guard.pins import packages, resolver
-from loop.outputs import ANYTHING, write_file
+from loop.outputs import check_output, write_file
 from loop.results import Result
 
 
@@ -34,11 +34,10 @@ def package(
     path = Path(out)
     if path.suffix != ".json":
         raise LoopError(f"a package is JSON, so {path} must end in .json")
+    check_output(path, replaces=packages.PACKAGE)
     found = [resolver.find(resolver.Wanted(prompt_id)) for prompt_id in ids]
-    if any(path.resolve() == Path(each.provenance["path"]).resolve() for each in found):
-        raise LoopError(f"{path} is one of the prompts; choose another file for the package")
     prompts = [each.prompt for each in found]
     document = packages.build(prompts, name or prompts[0]["id"], version)
     packages.keep(document)
-    write_file(path, packages.serialize(document), replaces=ANYTHING)
+    write_file(path, packages.serialize(document), replaces=packages.PACKAGE)
     return PackageResult(path, digest_value(document), [prompt["id"] for prompt in prompts])

@@ -91,10 +91,17 @@ def test_what_has_no_canonical_form_is_refused(empty, name, text, message):
     assert message in ended.err
 
 
-def test_another_encoding_and_a_file_past_the_limit_are_named(tmp_path, monkeypatch):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("name", ["a.yaml", "a.json", "a.jsonl"])
+def test_a_file_has_one_digest_however_it_was_saved(tmp_path, name, encoding):
+    (tmp_path / name).write_bytes('{"b": "é", "a": 1}\r\n'.encode(encoding))
+    assert digest_file(tmp_path / name) == VECTOR
+
+
+def test_a_file_that_is_no_text_or_is_past_the_limit_is_named(tmp_path, monkeypatch):
     path = tmp_path / "a.yaml"
-    path.write_bytes("a: 1\nb: é".encode("cp1252"))
-    with pytest.raises(LoopError, match=r"a\.yaml:2: not UTF-8"):
+    path.write_bytes("a: 1\nb: é".encode("utf-16-le"))
+    with pytest.raises(LoopError, match=r"a\.yaml:1: not text, or UTF-16"):
         digest_file(path)
     monkeypatch.setattr(documents, "MAX_YAML_BYTES", 4)
     with pytest.raises(LoopError, match="over the limit"):

@@ -179,3 +179,11 @@ def test_a_bad_quick_eval_is_refused_with_its_place(project, old, new, message):
     ended = project.loop("quick-eval", "quick.yaml", "--adapter", "echo", "--models", "m")
     assert ended.code == 1
     assert message in ended.err
+
+
+def test_a_prompt_in_windows_1252_is_read_with_a_warning(project):
+    path = project.root / "promptops/prompts/p.yaml"
+    path.write_bytes(path.read_text().replace("Say", "Café €").encode("cp1252"))
+    ended = project.eval()
+    assert (ended.code, "p.yaml:1: read as windows-1252" in ended.err) == (0, True)
+    assert project.read("run/run_request.json")["prompt"]["template"] == "Café € {{text}}"

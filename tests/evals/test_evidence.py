@@ -122,6 +122,23 @@ def test_the_output_folder_must_be_empty(project):
     assert [*kept.parent.iterdir()] == [kept]
 
 
+def test_an_unfinished_run_is_set_aside_and_a_finished_one_is_not(project):
+    project.adapter("crash")
+    project.eval()
+    project.adapter()
+    again = project.eval()
+    assert (again.code, "an unfinished run was moved" in again.err) == (0, True)
+    (aside,) = project.root.glob("run.unfinished-*")
+    assert (aside / "cases.jsonl").is_file()
+    assert "evidence is never replaced" in project.eval().err
+
+
+def test_evidence_may_be_larger_than_a_users_file(project, monkeypatch):
+    monkeypatch.setattr("loop.guard.evals.inputs.documents.MAX_JSON_BYTES", 1000)
+    assert project.eval().code == project.loop("baseline", "v1", "run").code == 0
+    assert project.loop("gate", "run", "--policy", "strict").code == 0
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [

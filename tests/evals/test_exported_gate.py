@@ -165,12 +165,13 @@ def test_the_gate_guards_each_labels_recall_also_on_shared_cases(empty, api):
     assert [flip.expected for flip in lost.regression.flips] == [{"topic": "rare"}] * 2
 
 
-def test_the_gate_guards_the_objective_and_the_floors_that_were_met(empty, api):
+def test_the_gate_guards_the_objective_and_every_floor_met_or_not(empty, api):
     floors = "floors = { rare = { precision = 0.95, recall = 0.5 } }"
     suite = RareLabel(
         empty, api, f'[objective]\nname = "f_beta"\nlabel = "rare"\nbeta = 2\n{floors}'
     )
     assert suite.first.metrics["f_beta_rare"] == pytest.approx(5 * 2 / (4 * 9 + 2))
+    assert broken(loop.gate("first", policy="t")) == {"recall_rare"}
     assert {"f_beta_rare", "recall_rare"} <= broken(suite.gate(1))
     eager = suite.gate(10)
     assert (broken(eager), eager.failed_criteria) == ({"precision_rare"}, ["precision_rare"])

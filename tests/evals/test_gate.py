@@ -245,3 +245,47 @@ def test_with_cases_added_the_gate_can_compare_those_that_both_runs_share(projec
     assert regression.rules[0].change.delta == -1 / 8
     assert (regression.only_in_run, regression.only_in_baseline) == (["x9", "c1"], ["c0", "c1"])
     assert regression.baseline_template == "Say {{text}}"
+
+
+def test_cases_that_did_not_change_give_a_wide_interval_or_none(project):
+    project.cases(CASE_IDS[:6])
+    project.metrics(right=RATIO, latency=MILLISECONDS)
+    rule = {"severity": "blocker", "allowed_delta": 0}
+    rules = [
+        rule | {"metric": "right", "direction": "higher_is_better"},
+        rule | {"metric": "latency", "direction": "lower_is_better"},
+    ]
+    project.write("promptops/policies/strict.yaml", {"baseline": "v1", "rules": rules})
+    shown = gate(project, "", "").out
+    assert "-0.5 to +0.5" in shown and "no interval" in shown
+    changes = [rule.change for rule in load_run(project.root / "new").regression.rules]
+    assert [change.verdict for change in changes] == ["no_detectable_change", "not_measurable"]
+
+
+@pytest.mark.parametrize("flag", ["--junit", "--markdown"])
+def test_a_report_replaces_no_file_of_the_users_and_nothing_runs(project, flag):
+    project.write("README.md", "## PASS: how we test\n\n- Carefully\n")
+    project.write("unit.xml", '<?xml version="1.0"?><testsuites><testsuite name="pytest">')
+    for name in ("README.md", "unit.xml", "promptops/suites/s.yaml", "promptops/datasets/d.jsonl"):
+        before = (project.root / name).read_bytes()
+        for ended in (project.eval("run", flag, name), project.loop("gate", "none", flag, name)):
+            assert (ended.code, "already exists and is not an eval's" in ended.err) == (1, True)
+        assert (project.root / name).read_bytes() == before
+    assert not (project.root / "run").exists()
+
+
+def test_githubs_job_summary_is_added_to(project, monkeypatch):
+    summary = project.write("summary", "# An earlier command's\n")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+    assert project.eval("run", "--markdown", summary).code == 0
+    assert summary.read_text().startswith("# An earlier command's\n\n## PASS: s")
+
+
+def test_a_run_that_holds_a_key_cannot_be_a_baseline(project, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "made-up-token-0123")
+    project.adapter("key as output")
+    assert "the adapter wrote SERVICE_TOKEN" in project.eval().err
+    monkeypatch.delenv("SERVICE_TOKEN")
+    ended = project.loop("baseline", "v1", "run")
+    assert (ended.code, "SERVICE_TOKEN" in ended.err) == (1, True)
+    assert not (project.root / "derived-index").exists()

@@ -1,7 +1,7 @@
 """What the eval functions share: where a caller's paths start, and how a failure reaches them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -42,11 +42,13 @@ def reporting_to(
 ) -> Iterator[CiFiles]:
     """A failure loses any secret that it quotes from an adapter, and reaches CI's files too."""
     files = CiFiles(under(here, junit), under(here, markdown))
+    files.check()
     try:
         yield files
     except (LoopError, OSError) as error:
         reason = redact(str(error))
-        files.write_error(status_of(error), reason)
+        with suppress(LoopError, OSError):  # The first failure is the one to tell of.
+            files.write_error(status_of(error), reason)
         if isinstance(error, OSError):
             raise LoopError(reason) from error
         error.args = (reason,)

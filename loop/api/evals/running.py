@@ -10,16 +10,16 @@ from typing import Any, Literal
 from loop.api.evals.calling import StrPath, model_names, reporting_to, starting_at, under
 from loop.api.evals.verdicts import EvalResult, ModelComparison
 from loop.events import Callbacks, OnEvent
-from loop.guard.evals.inputs.documents import to_json, write_new
+from loop.guard.evals.inputs.documents import to_json
 from loop.guard.evals.inputs.resolve import Overrides
 from loop.guard.evals.reports.files import CiFiles
 from loop.guard.evals.running.each_model import run_each_model
+from loop.guard.evals.running.folders import COMPARISON_FILE, claimed, fresh_folder
 from loop.guard.evals.running.preparation import PreparedEval, prepare_eval
-from loop.guard.evals.running.runner import fresh_folder, refuse_hopeless, run_eval
+from loop.guard.evals.running.runner import refuse_hopeless, run_eval
 from loop.guard.evals.running.scoring import score_files
+from loop.outputs import write_file
 from loop.results import Result
-
-COMPARISON_FILE = "comparison.json"
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,9 @@ def compare_models(
         prepared = prepare_eval("suites", fspath(suite), here, overrides, callbacks)
         refuse_hopeless(prepared, callbacks)
         folder = under(here, output_dir) or fresh_folder(prepared.project, "comparison")
-        comparison = ModelComparison.of(run_each_model(prepared, folder, callbacks), folder)
-        write_new(folder / COMPARISON_FILE, to_json(comparison.to_dict()))
+        with claimed(folder, prepared.project, callbacks):
+            comparison = ModelComparison.of(run_each_model(prepared, folder, callbacks), folder)
+            write_file(folder / COMPARISON_FILE, to_json(comparison.to_dict()))
         return comparison
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from loop.tables.text_files import decode
+
 CODE_SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".java", ".go", ".rb")
 _SUFFIXES = (".py", *CODE_SUFFIXES, ".txt", ".md", ".json", ".yaml", ".yml")
 # The last two hold the prompts that are under test.
@@ -54,7 +56,7 @@ def _rules_above(root: Path) -> list[_Rules]:
 def _read_rules(file: Path, folder: Path) -> list[_Rules]:
     if not file.is_file():
         return []
-    lines = file.read_text("utf-8-sig", "replace").splitlines()
+    lines = decode(file.read_bytes()).text.splitlines()
     return [_Rules(f"{folder}/", GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
 
 

@@ -1,6 +1,5 @@
 """Reads each file once, and gathers what the syntax trees and the wording show."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from loop.guard.audit.findings import Finding, PromptSighting, describe
 from loop.guard.audit.flow import Tracer
 from loop.guard.audit.modules import CodeBase
 from loop.guard.audit.sdks import may_call_sdk
+from loop.tables.text_files import decode, unix_lines
 
 MAX_FILE_BYTES = 2**20
 
@@ -59,7 +59,7 @@ def _read(path: Path) -> str | None:
         data = path.read_bytes()
     except OSError:
         return None
-    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+    return unix_lines(decode(data).text)
 
 
 def _in_python(path: Path, code: CodeBase, tracer: Tracer) -> Iterator[PromptSighting]:

@@ -14,7 +14,13 @@ from loop.errors import LoopError
 from loop.guard.evals.evidence.labels import LabelMetric, label_metrics
 from loop.guard.evals.inputs.adapters import BUILTIN_SPEC
 from loop.guard.evals.inputs.digest import digest_bytes, digest_rows, digest_value
-from loop.guard.evals.inputs.documents import Document, parse_all, read_document, read_rows
+from loop.guard.evals.inputs.documents import (
+    MAX_EVIDENCE_BYTES,
+    Document,
+    parse_all,
+    read_document,
+    read_rows,
+)
 from loop.guard.evals.inputs.problems import shown_path
 from loop.guard.evals.inputs.request import REQUEST_FILE, RunRequest, check_request
 from loop.guard.evals.inputs.specs import Closed, MetricDefinition, Number, Open
@@ -104,16 +110,20 @@ class Evidence:
         is_ours = self.manifest.harness_identifier == BUILTIN_SPEC.id
         return label_metrics(self.request) if is_ours else {}
 
+    @property
+    def files(self) -> list[str]:
+        return sorted({REQUEST_FILE, *self.file_digests, *self.artifacts})
+
 
 def admit_evidence(folder: Path) -> Evidence:
-    asked = read_document(retained_file(folder, REQUEST_FILE))
+    asked = read_retained(folder, REQUEST_FILE)
     request = check_request(asked)
     documents = {
-        name: read_document(retained_file(folder, name))
+        name: read_retained(folder, name)
         for name in (MANIFEST_FILE, SCORECARD_FILE, ARTIFACTS_FILE)
     }
     manifest = _check_manifest(documents[MANIFEST_FILE], request)
-    rows = read_rows(retained_file(folder, CASES_FILE))
+    rows = read_rows(retained_file(folder, CASES_FILE), MAX_EVIDENCE_BYTES)
     records = check_records(rows, request, folder / CASES_FILE)
     return Evidence(
         folder=folder,
@@ -126,6 +136,10 @@ def admit_evidence(folder: Path) -> Evidence:
         file_digests={name: digest_value(document.value) for name, document in documents.items()}
         | {CASES_FILE: digest_rows(row.value for row in rows)},
     )
+
+
+def read_retained(folder: Path, name: str) -> Document:
+    return read_document(retained_file(folder, name), MAX_EVIDENCE_BYTES)
 
 
 def retained_file(folder: Path, name: str) -> Path:

@@ -5,6 +5,7 @@ from typing import Any
 
 from loop.guard.evals.evidence.results import Status
 from loop.guard.evals.inputs.specs import Direction
+from loop.metrics.comparison import Verdict
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,10 @@ class Change:
     before: float
     after: float
     delta: float
-    interval: tuple[float, float]
-    """95%, paired by case. It informs the reader and decides nothing."""
+    interval: tuple[float, float] | None
+    """95%, paired by case. `None` where the cases say nothing of how far the metric can move."""
+    verdict: Verdict
+    """What the interval shows, by the rule of a run. It informs the reader and decides nothing."""
 
 
 @dataclass(frozen=True)

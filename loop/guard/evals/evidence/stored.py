@@ -6,17 +6,22 @@ from typing import Any, Literal
 
 from loop.errors import LoopError
 from loop.guard.evals.evidence import results
-from loop.guard.evals.evidence.admission import Evidence, admit_evidence, retained_file
+from loop.guard.evals.evidence.admission import Evidence, admit_evidence, read_retained
 from loop.guard.evals.evidence.changes import Regression
 from loop.guard.evals.evidence.results import CaseResult, FlakyCase, MetricScore, Status
+from loop.guard.evals.evidence.secrets import secrets_in_evidence
+from loop.guard.evals.inputs.adapters import Adapter
 from loop.guard.evals.inputs.digest import digest_value
-from loop.guard.evals.inputs.documents import read_document, to_json, write_new
+from loop.guard.evals.inputs.documents import to_json
 from loop.guard.evals.inputs.request import REQUEST_FILE
-from loop.guard.evals.inputs.specs import AdapterSpec, Open
+from loop.guard.evals.inputs.specs import Open
+from loop.outputs import write_file
 
 INVOCATION_FILE = "invocation.json"
 EVALUATION_FILE = "evaluation.json"
 GATE_FILE = "loop_gate.json"
+# In the metadata of a prompt that was exported from a public task: the digest of its dataset.
+PUBLIC_DATASET_KEY = "public_dataset"
 
 
 class Invocation(Open):
@@ -25,6 +30,8 @@ class Invocation(Open):
     adapter_version: str
     request_digest: str
     exit_code: Literal[0]
+    secrets_written: list[str] = []
+    """The names of the variables whose values the adapter wrote into its files."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ class EvalRun:
     adapter_digest: str = ""
     run_digest: str = ""
     """Of evaluation.json, which in turn pins every other file."""
+    secrets_written: list[str] = field(default_factory=list)
     regression: Regression | None = None
 
     @property
@@ -61,6 +69,13 @@ class EvalRun:
         if self.regression is None:
             return self.status
         return self.regression.status if self.status == "pass" else "fail"
+
+    @property
+    def is_public(self) -> bool:
+        """Whether its prompt came from a public task, and its cases are still that task's rows."""
+        public_dataset = self.evidence.request.prompt.metadata.get(PUBLIC_DATASET_KEY)
+        has_other_cases = bool(self.regression and self.regression.only_in_baseline)
+        return public_dataset == self.digests["dataset_digest"] and not has_other_cases
 
 
 def is_run_folder(path: Path) -> bool:
@@ -72,7 +87,7 @@ def admit_run(folder: Path) -> EvalRun:
     if not is_run_folder(folder):
         raise LoopError(f"{folder} is not an eval run folder: it has no {REQUEST_FILE}")
     run = _summarize(admit_evidence(folder))
-    invoked = read_document(retained_file(folder, INVOCATION_FILE))
+    invoked = read_retained(folder, INVOCATION_FILE)
     invocation = invoked.parse(Invocation)
     for key, expected in (
         ("request_digest", run.evidence.request_digest),
@@ -81,7 +96,7 @@ def admit_run(folder: Path) -> EvalRun:
     ):
         if getattr(invocation, key) != expected:
             raise invoked.error("does not match the run's other files", key)
-    stored = read_document(retained_file(folder, EVALUATION_FILE))
+    stored = read_retained(folder, EVALUATION_FILE)
     stored.parse(Open)
     recomputed = _evaluation(run, invoked.value)
     # apastra 2 applies thresholds to all models pooled. Its runs open, with our stricter verdict.
@@ -92,24 +107,29 @@ def admit_run(folder: Path) -> EvalRun:
         if _unordered(stored.value.get(key)) != _unordered(value):
             raise stored.error("does not match the run's files, so one of them was changed", key)
     return replace(
-        run, adapter_digest=invocation.adapter_digest, run_digest=digest_value(stored.value)
+        run,
+        adapter_digest=invocation.adapter_digest,
+        run_digest=digest_value(stored.value),
+        secrets_written=invocation.secrets_written,
     )
 
 
-def seal_run(evidence: Evidence, adapter: AdapterSpec, adapter_digest: str) -> EvalRun:
+def seal_run(evidence: Evidence, adapter: Adapter) -> EvalRun:
     """Records who produced admitted evidence, and the verdict on it."""
-    run = _summarize(evidence)
+    secrets = secrets_in_evidence(evidence, adapter.secrets)
+    run = replace(_summarize(evidence), adapter_digest=adapter.digest, secrets_written=secrets)
     invocation = Invocation(
-        adapter_digest=adapter_digest,
-        adapter_id=adapter.id,
-        adapter_version=adapter.version,
+        adapter_digest=adapter.digest,
+        adapter_id=adapter.spec.id,
+        adapter_version=adapter.spec.version,
+        secrets_written=secrets,
         request_digest=evidence.request_digest,
         exit_code=0,
-    ).model_dump()
+    ).model_dump(exclude_defaults=True)
     evaluation = _evaluation(run, invocation)
-    write_new(run.folder / INVOCATION_FILE, to_json(invocation))
-    write_new(run.folder / EVALUATION_FILE, to_json(evaluation))
-    return replace(run, adapter_digest=adapter_digest, run_digest=digest_value(evaluation))
+    write_file(run.folder / INVOCATION_FILE, to_json(invocation))
+    write_file(run.folder / EVALUATION_FILE, to_json(evaluation))
+    return replace(run, run_digest=digest_value(evaluation))
 
 
 def _summarize(evidence: Evidence) -> EvalRun:

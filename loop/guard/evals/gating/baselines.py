@@ -2,12 +2,12 @@
 
 import re
 import shutil
-import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from loop.errors import LoopError
+from loop.guard.evals.evidence.secrets import secrets_in_evidence
 from loop.guard.evals.evidence.stored import (
     EVALUATION_FILE,
     INVOCATION_FILE,
@@ -15,11 +15,11 @@ from loop.guard.evals.evidence.stored import (
     admit_run,
     is_run_folder,
 )
-from loop.guard.evals.inputs.documents import read_document, to_json, write_new
+from loop.guard.evals.inputs.documents import read_document, to_json
 from loop.guard.evals.inputs.problems import shown_path
 from loop.guard.evals.inputs.project import Project
-from loop.guard.evals.inputs.request import REQUEST_FILE
 from loop.guard.evals.inputs.specs import Open
+from loop.outputs import draft_folder, write_file
 
 BASELINES = Path("derived-index/baselines")
 
@@ -46,17 +46,18 @@ def set_baseline(run: EvalRun, name: str, project: Project) -> Path:
     baseline_id = _baseline_id(run.suite_id, name)
     folder = project.root / BASELINES / baseline_id
     path = folder.with_name(f"{baseline_id}.json")
-    if path.exists() or folder.exists():
+    # A copy of this run without a record is what a killed command leaves.
+    if path.exists() or (folder.exists() and not _is_copy_of(run, folder)):
         raise LoopError(f"the baseline {baseline_id} exists and cannot change; choose a new name")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    evidence = run.evidence
-    files = {REQUEST_FILE, INVOCATION_FILE, EVALUATION_FILE, *evidence.file_digests}
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-        copy = Path(scratch, "run")
-        for file in files.union(evidence.artifacts):
+    if secrets := sorted({*run.secrets_written, *secrets_in_evidence(run.evidence)}):
+        raise LoopError(
+            f"the adapter wrote {', '.join(secrets)} into {shown_path(run.folder)}, and a baseline "
+            "is meant to be committed; keep secrets out of the adapter's output, and run it again"
+        )
+    with draft_folder(folder) as copy:
+        for file in (*run.evidence.files, INVOCATION_FILE, EVALUATION_FILE):
             (copy / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(run.folder / file, copy / file)
-        copy.rename(folder)
     record = BaselineRecord(
         baseline_id=baseline_id,
         suite_id=run.suite_id,
@@ -64,8 +65,12 @@ def set_baseline(run: EvalRun, name: str, project: Project) -> Path:
         run_path=(BASELINES / baseline_id).as_posix(),
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )
-    write_new(path, to_json(record.model_dump()))
+    write_file(path, to_json(record.model_dump()))
     return path
+
+
+def _is_copy_of(run: EvalRun, folder: Path) -> bool:
+    return is_run_folder(folder) and admit_run(folder).run_digest == run.run_digest
 
 
 def open_baseline(given: str, suite_id: str, project: Project) -> Baseline:

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
-from loop.guard.evals.evidence.admission import CaseRecord, check_records, retained_file
+from loop.guard.evals.evidence.admission import CaseRecord, check_records, read_retained
 from loop.guard.evals.evidence.changes import Regression
 from loop.guard.evals.evidence.results import case_results
 from loop.guard.evals.evidence.stored import GATE_FILE, EvalRun, admit_run
 from loop.guard.evals.gating.regression import apply_rules, check_rules, find_flips, pair_up
-from loop.guard.evals.inputs.documents import read_document, to_jsonl
+from loop.guard.evals.inputs.documents import to_jsonl
 from loop.guard.evals.inputs.specs import Open, Policy
 from loop.outputs import ANYTHING, write_file
 
@@ -60,7 +60,7 @@ def load_run(folder: Path) -> EvalRun:
     run = admit_run(folder)
     if not (folder / GATE_FILE).exists():
         return run
-    document = read_document(retained_file(folder, GATE_FILE))
+    document = read_retained(folder, GATE_FILE)
     version = document.value.get("format_version") if isinstance(document.value, dict) else None
     if isinstance(version, int) and version > GATE_FORMAT_VERSION:
         raise document.error("is newer than this release; upgrade loop-replay", "format_version")

@@ -11,8 +11,9 @@ from loop.guard.evals.evidence.results import CaseResult, Trial, graded_metrics,
 from loop.guard.evals.evidence.stored import EvalRun
 from loop.guard.evals.inputs.request import RunRequest
 from loop.guard.evals.inputs.specs import Direction, Policy, Rule
-from loop.metrics.comparison import compare
-from loop.metrics.intervals import paired_mean_interval
+from loop.metrics.comparison import UNSEEN_ROWS, compare, verdict_of
+from loop.metrics.intervals import Z_95, PairedChange, paired_mean_interval
+from loop.metrics.objective import round_score
 
 Pairs = Sequence[tuple[CaseResult, CaseResult]]
 
@@ -27,9 +28,10 @@ def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
     """Over these pairs alone. `None` if none of them bears on the metric."""
     if not (pairs := [pair for pair in pairs if metric in pair[1].means]):
         return None
+    definition = run.evidence.request.required_metrics[metric]
     of_labels = run.evidence.label_metrics.get(metric)
     if of_labels and not (of_labels.is_mean_of_marks or of_labels.is_weighted):
-        return _objective_change(of_labels, pairs)
+        return _objective_change(of_labels, pairs, definition.direction)
     case_ids = [case.case_id for case, _ in pairs]
     weights = of_labels.weights(case_ids) if of_labels else [1.0] * len(pairs)
     before, after = (
@@ -37,12 +39,38 @@ def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
         for side in zip(*pairs, strict=True)
     )
     differences = [new - old for old, new in zip(before, after, strict=True)]
-    return Change(
-        fmean(before), fmean(after), fmean(differences), paired_mean_interval(differences)
-    )
+    may_be_share = definition.unit == "ratio" or definition.direction == "higher_is_better"
+    is_share = may_be_share and all(0 <= case.means[metric] <= 1 for pair in pairs for case in pair)
+    interval = _mean_interval(differences, is_share)
+    return _change(fmean(before), fmean(after), fmean(differences), interval, definition.direction)
 
 
-def _objective_change(metric: LabelMetric, pairs: Pairs) -> Change:
+def _mean_interval(differences: Sequence[float], is_share: bool) -> tuple[float, float] | None:
+    """Allows for kinds of case that the sample missed, which only a share's range can bound."""
+    if not is_share:
+        return paired_mean_interval(differences) if any(differences) else None
+    low, high = paired_mean_interval(differences)
+    delta, unseen = fmean(differences), UNSEEN_ROWS / len(differences)
+    low, high = min(low, round_score(delta - unseen)), max(high, round_score(delta + unseen))
+    return max(-1.0, low), min(1.0, high)
+
+
+def _change(
+    before: float,
+    after: float,
+    delta: float,
+    interval: tuple[float, float] | None,
+    direction: Direction,
+) -> Change:
+    if interval is None:
+        return Change(before, after, delta, None, "not_measurable")
+    sign = 1 if direction == "higher_is_better" else -1
+    low, high = sorted(sign * end for end in interval)
+    gain = PairedChange(sign * delta, low, high, standard_error=(high - low) / (2 * Z_95))
+    return Change(before, after, delta, interval, verdict_of(gain))
+
+
+def _objective_change(metric: LabelMetric, pairs: Pairs, direction: Direction) -> Change:
     """From the labels that were given, with a case's trials resampled together."""
     objective, axis = metric.objective, metric.axis.name
     trials = [
@@ -53,12 +81,8 @@ def _objective_change(metric: LabelMetric, pairs: Pairs) -> Change:
     case_ids, old_answers, new_answers = zip(*trials, strict=True)
     truth = [metric.truth[case_id] for case_id in case_ids]
     change = compare(truth, old_answers, new_answers, objective, groups=case_ids)
-    return Change(
-        objective.score(truth, old_answers),
-        objective.score(truth, new_answers),
-        change.delta,
-        (change.low, change.high),
-    )
+    old, new = objective.score(truth, old_answers), objective.score(truth, new_answers)
+    return _change(old, new, change.delta, (change.low, change.high), direction)
 
 
 def _matched(before: list[Trial], after: list[Trial]) -> Iterable[tuple[Trial, Trial]]:
@@ -89,14 +113,21 @@ def check_rules(policy: Policy, request: RunRequest) -> None:
 
 
 def apply_rules(policy: Policy, run: EvalRun, pairs: Pairs) -> list[RuleResult]:
-    """A rule on a label that none of the cases has is left out."""
+    """A rule on a label that none of the compared cases has is left out, unless it has a floor."""
     by_model = {model: [pair for pair in pairs if pair[1].model == model] for model in run.models}
     return [
         _apply_rule(rule, model, change)
         for model, own in by_model.items()
         for rule in policy.rules
-        if (change := metric_change(run, rule.metric, own))
+        if (change := metric_change(run, rule.metric, own) or _for_floor_alone(rule, run, model))
     ]
+
+
+def _for_floor_alone(rule: Rule, run: EvalRun, model: str) -> Change | None:
+    if rule.floor is None:
+        return None
+    mean = next(s.mean for s in run.scorecard if (s.model, s.metric) == (model, rule.metric))
+    return _change(mean, mean, 0.0, None, rule.direction)
 
 
 def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[Flip]:

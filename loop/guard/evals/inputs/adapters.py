@@ -41,9 +41,13 @@ class Adapter:
     def is_builtin(self) -> bool:
         return self.spec is BUILTIN_SPEC
 
+    @property
+    def secrets(self) -> list[str]:
+        """Those in the entrypoint, as in `--api-key VALUE`."""
+        return _SECRET_ARGUMENT.findall("\n".join(self.command))
+
     def without_secrets(self, text: str) -> str:
-        """Neither the environment's, nor those in the entrypoint, as in `--api-key VALUE`."""
-        for secret in _SECRET_ARGUMENT.findall("\n".join(self.command)):
+        for secret in self.secrets:
             text = text.replace(secret, "[entrypoint]")
         return redact(text)
 

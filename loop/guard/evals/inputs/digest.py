@@ -18,11 +18,14 @@ def canonical(value: Any) -> bytes:
 
 
 def digest_value(value: Any) -> str:
-    return _digest(canonical(value))
+    return digest_rows([value])
 
 
 def digest_rows(rows: Iterable[Any]) -> str:
-    return _digest(b"\n".join(map(canonical, rows)))
+    hashed = hashlib.sha256()
+    for number, row in enumerate(rows):
+        hashed.update(b"\n" + canonical(row) if number else canonical(row))
+    return "sha256:" + hashed.hexdigest()
 
 
 def digest_group(kind: str, digests: Sequence[str]) -> str:
@@ -34,10 +37,6 @@ def digest_group(kind: str, digests: Sequence[str]) -> str:
 def digest_bytes(path: Path) -> str:
     with path.open("rb") as file:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _digest(data: bytes) -> str:
-    return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
 def _whole_floats_as_integers(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Reads and writes the protocol's files. A value that was read remembers where it stood."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,14 +15,19 @@ from loop.errors import LoopError
 from loop.guard.evals.inputs import syntax
 from loop.guard.evals.inputs.digest import digest_rows, digest_value
 from loop.guard.evals.inputs.problems import InvalidFile, Keys, Problem, refuse, shown_path
+from loop.outputs import write_file, write_files
+from loop.tables.text_files import Decoded, decode
 
 MAX_JSON_BYTES = 256 * 2**20
+# A run's files hold every reply, so they may be larger than what a user writes.
+MAX_EVIDENCE_BYTES = 2**30
 MAX_YAML_BYTES = 2 * 2**20
 YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (".jsonl", ".json", *YAML_SUFFIXES)
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _NOT_A_MAPPING = "must be a mapping of keys to values"
 _WORDING = {
     "extra_forbidden": "unknown key",
@@ -46,6 +52,7 @@ class Document:
     line: int | None = None
     """Set for a line of a JSONL file."""
     keys: Keys = ()
+    encoding: str = "utf-8"
 
     def part(self, *keys: str | int) -> "Document":
         value = self.value
@@ -89,29 +96,35 @@ class Document:
 
 
 def read_text(path: Path, limit: int) -> str:
-    return _decode(path, _read_bytes(path, limit))
+    return _decode(path, _read_bytes(path, limit)).text
 
 
-def read_document(path: Path) -> Document:
-    return parse_document(path, _read_bytes(path, _limit_for(path)))
+def read_document(path: Path, limit: int | None = None) -> Document:
+    return _parse(path, _decode(path, _read_bytes(path, limit or _limit_for(path))))
 
 
 def parse_document(path: Path, data: bytes) -> Document:
     """For content from elsewhere. The path gives its format, and its name in messages."""
     _check_length(path, len(data), _limit_for(path))
-    text, parse = _decode(path, data), syntax.parse_yaml if _is_yaml(path) else syntax.parse_json
+    return _parse(path, _decode(path, data))
+
+
+def _parse(path: Path, decoded: Decoded) -> Document:
+    text, parse = decoded.text, syntax.parse_yaml if _is_yaml(path) else syntax.parse_json
     try:
-        return Document(path, parse(text), text)
+        return Document(path, parse(text), text, encoding=decoded.encoding)
     except syntax.BadSyntax as bad:
         raise Document(path, None, text, bad.line).error(bad.cause, *bad.keys) from None
 
 
-def read_rows(path: Path) -> list[Document]:
+def read_rows(path: Path, limit: int = MAX_JSON_BYTES) -> list[Document]:
     rows, problems = [], []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path, MAX_JSON_BYTES)), 1):
+    decoded = _decode(path, _read_bytes(path, limit))
+    for number, line in enumerate(_LINE.finditer(decoded.text), 1):
         try:
-            if line.strip():
-                rows.append(Document(path, syntax.parse_json(line), line=number))
+            if line[1].strip():
+                value = syntax.parse_json(line[1])
+                rows.append(Document(path, value, line=number, encoding=decoded.encoding))
         except syntax.BadSyntax as bad:
             problems.append(Problem(path, number, bad.keys, bad.cause))
     refuse(problems)
@@ -135,7 +148,7 @@ def digest_file(path: Path) -> str:
     if path.suffix.lower() not in SUFFIXES:
         raise LoopError(f"{path}: a digest needs a {', '.join(SUFFIXES)} file")
     if path.suffix.lower() == ".jsonl":
-        return digest_rows(row.value for row in read_rows(path))
+        return digest_rows(row.value for row in read_rows(path, MAX_EVIDENCE_BYTES))
     return digest_value(read_document(path).value)
 
 
@@ -148,19 +161,17 @@ def to_jsonl(rows: Iterable[Any]) -> str:
 
 
 def write_new(path: Path, text: str) -> None:
-    """Fails if the file exists."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8", newline="\n") as file:
-        file.write(text)
+    write_file(path, text)
 
 
 def write_all_new(files: dict[Path, str]) -> None:
-    """Writes nothing if any of the files exists."""
-    for path in files:
-        if path.exists() or path.is_symlink():
-            raise LoopError(f"{shown_path(path)} already exists, so nothing was written")
-    for path, text in files.items():
-        write_new(path, text)
+    """Replaces no file. It completes a set of which a killed command wrote only a part."""
+    if all(map(Path.exists, files)):
+        raise LoopError(f"{shown_path(min(files))} already exists, so nothing was written")
+    absolute = {Path(os.path.abspath(path)): text for path, text in files.items()}  # noqa: PTH100
+    root = Path(os.path.commonpath([path.parent for path in absolute]))
+    contents = {str(path.relative_to(root)): text for path, text in absolute.items()}
+    write_files(Path(shown_path(root)), contents)
 
 
 def _is_yaml(path: Path) -> bool:
@@ -183,9 +194,9 @@ def _read_bytes(path: Path, limit: int) -> bytes:
     return path.read_bytes()
 
 
-def _decode(path: Path, data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidFile([Problem(path, line, (), "not UTF-8; save it as UTF-8")]) from None
+def _decode(path: Path, data: bytes) -> Decoded:
+    decoded = decode(data)
+    if decoded.is_lossy or "\0" in decoded.text[:2]:
+        cause = "not text, or UTF-16 with no BOM; save it as UTF-8"
+        raise InvalidFile([Problem(path, 1, (), cause)])
+    return decoded

@@ -1,4 +1,4 @@
-"""Finds the unquoted words that YAML reads as something else, such as `no` and `010`."""
+"""Finds what may be read otherwise than it was meant, such as YAML's unquoted `no` and `010`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +30,13 @@ def misread_data(part: Document) -> Iterator[Problem]:
 def misread_enums(schema: Document) -> Iterator[Problem]:
     for key, child in schema.children():
         yield from misread_data(child) if key == "enum" else misread_enums(child)
+
+
+def guessed_encodings(*documents: Document) -> Iterator[Problem]:
+    for document in documents:
+        if not document.encoding.startswith("utf"):
+            cause = f"read as {document.encoding}; if its letters look wrong, save it as UTF-8"
+            yield Problem(document.path, 1, (), cause)
 
 
 def _misread(part: Document, as_used: Callable[[Any], str]) -> Iterator[Problem]:

@@ -109,7 +109,8 @@ def resolve_suite(
             *(problem for each in evaluators for problem in quoting.misread_keywords(each)),
         ]
     )
-    for doubt in quoting.misread_enums(prompt):
+    guessed = quoting.guessed_encodings(prompt, *evaluators, *(rows[0] for rows in datasets))
+    for doubt in (*guessed, *quoting.misread_enums(prompt)):
         warn(doubt)
     return Snapshot(
         suite=_with_settings(document.value, metrics, config, overrides),
@@ -135,7 +136,7 @@ def resolve_quick_eval(
             *assertion_problems(cases),
         ]
     )
-    for doubt in _misread_in_cases(cases):
+    for doubt in (*quoting.guessed_encodings(document), *_misread_in_cases(cases)):
         warn(doubt)
     suite = {
         "id": quick.id,

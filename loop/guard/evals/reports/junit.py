@@ -43,7 +43,7 @@ def _rule_tests(run: EvalRun) -> list[ElementTree.Element]:
         change = rule.change
         failure = (
             f"{rule.severity}: {tables.number(change.before)} became {tables.number(change.after)} "
-            f"(95% interval of the change {tables.interval(change)}); "
+            f"(95% interval of the change: {tables.interval(change)}); "
             f"the rule is {tables.limits(rule)}"
         )
         worse = "\n".join(

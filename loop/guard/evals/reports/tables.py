@@ -71,7 +71,10 @@ def _signed_number(value: float) -> str:
 
 
 def interval(change: Change) -> str:
-    return " to ".join(map(_signed_number, change.interval))
+    if change.interval is None:
+        return "no interval"
+    ends = " to ".join(map(_signed_number, change.interval))
+    return f"{ends}, {change.verdict}" if change.verdict in ("improved", "worse") else ends
 
 
 def threshold(score: MetricScore) -> str:

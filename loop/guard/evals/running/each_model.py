@@ -7,19 +7,19 @@ from pathlib import Path
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.guard.evals.evidence.stored import EvalRun
+from loop.guard.evals.running.folders import model_folder
 from loop.guard.evals.running.preparation import PreparedEval
-from loop.guard.evals.running.runner import require_empty, run_eval
+from loop.guard.evals.running.runner import run_eval
 from loop.present.numbers import dollars
 
 
 def run_each_model(prepared: PreparedEval, folder: Path, callbacks: Callbacks) -> list[EvalRun]:
     """A model's run is in `model-N`, and its request holds what was left of the budgets."""
-    require_empty(folder)
     budgets, started = prepared.request.suite.budgets, time.monotonic()
     left = budgets.model_dump(exclude_none=True)
     runs = []
     for number, model in enumerate(prepared.models, 1):
-        run = run_eval(_alone(prepared, model, left), folder / f"model-{number}", callbacks)
+        run = run_eval(_alone(prepared, model, left), model_folder(folder, number), callbacks)
         runs.append(run)
         if "cost_budget" in run.failed_criteria:
             raise LoopError(

@@ -8,6 +8,8 @@ import yaml
 
 from loop.errors import LoopError
 from loop.guard.evals.builtin.plan import can_run
+from loop.guard.evals.evidence.stored import PUBLIC_DATASET_KEY
+from loop.guard.evals.inputs.digest import digest_rows
 from loop.guard.evals.inputs.documents import to_jsonl, write_all_new
 from loop.guard.evals.inputs.project import tree_in
 from loop.guard.evals.scaffold.exported_guards import ExportedGuards
@@ -33,10 +35,13 @@ def export_promptops(log: RunLog, out: Path) -> str:
     best = log.iterations[log.best]
     name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
     prompt, guards = ExportedPrompt(metadata, best, rows), ExportedGuards(metadata, best, rows)
+    cases, spec = [_case(row, prompt, guards) for row in rows], prompt.spec(name)
+    if getattr(metadata, "public", False):
+        spec["metadata"][PUBLIC_DATASET_KEY] = digest_rows(cases)
     tree = tree_in(out)
     files = {
-        tree / f"prompts/{name}.yaml": _to_yaml(prompt.spec(name)),
-        tree / f"datasets/{name}.jsonl": to_jsonl(_case(row, prompt, guards) for row in rows),
+        tree / f"prompts/{name}.yaml": _to_yaml(spec),
+        tree / f"datasets/{name}.jsonl": to_jsonl(cases),
         tree / f"evaluators/{name}.yaml": _to_yaml(guards.evaluator(name)),
         tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, prompt, guards)),
         tree / f"policies/{name}.yaml": _to_yaml(guards.policy()),

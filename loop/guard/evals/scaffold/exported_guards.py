@@ -92,12 +92,11 @@ class ExportedGuards:
     def _guard_floors(self) -> None:
         reached = self._objective.reached(self._counts) if self._counts else {}
         for floor in self._objective.floors:
+            self._guard(floor.rate, floor.label).floor = floor.least
             if reached.get(floor, floor.least) >= floor.least:
-                self._guard(floor.rate, floor.label).floor = floor.least
                 self.thresholds[_metric_name(floor.rate, floor.label)] = floor.least
             else:
                 # As a threshold it would fail the first eval, and leave no baseline to set.
-                self._limit_drop(0, floor.rate, floor.label)
                 self.cautions.append(_missed_floor(floor, reached[floor]))
 
     def _limit_drop(
@@ -130,7 +129,8 @@ def _metric_name(measure: str, label: str | None) -> str:
 def _missed_floor(floor: Floor, reached: float) -> str:
     return (
         f"This prompt misses a floor: its {floor.rate} on {floor.label} is {score(reached)}, under "
-        f"{floor.least:g}. So the policy only keeps that from falling."
+        f"{floor.least:g}. The floor is a rule of the policy, so the gate fails until a prompt "
+        "meets it."
     )
 
 
