@@ -23,11 +23,12 @@ from loop.optimize.preview_text import preview_text as preview_text
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
 from loop.tables.text_files import read_prompt as read_prompt
-from loop.task.choices import Choices
 from loop.task.classifier_setup import read_setup
+from loop.task.default_model import OTHER_SCRIPT, default_model
 from loop.task.in_memory import as_json_lines, item_of
+from loop.task.init.options import InitFiles, InitOptions
+from loop.task.init.scaffold import create_task
 from loop.task.load import Task, load_task
-from loop.task.scaffold import Materials, create_task
 from loop.task.spec import DEFAULT_TASK, find_task, read_spec
 from loop.task.start_prompt import read_start_prompt
 
@@ -55,24 +56,44 @@ def init(
     group: str | None = None,
     time: str | None = None,
     split: str | None = None,
+    names: Names = None,
+    one_hot: Names = None,
+    public: bool = False,
 ) -> Path:
     """Makes a task folder from a table, and returns it. The first label is the primary axis."""
-    texts, labels, several, scales = map(_listed, (text, label, multi, ordinal))
-    choices = Choices(texts, labels, several, scales, objective, notes, group, time, split)
+    options = InitOptions(
+        texts=_listed(text),
+        labels=_listed(label),
+        multi=_listed(multi),
+        ordinal=_listed(ordinal),
+        names=_listed(names),
+        one_hot=_listed(one_hot.split(",") if isinstance(one_hot, str) else one_hot),
+        objective=objective,
+        notes=notes,
+        group=group,
+        time=time,
+        split=split,
+        public=public,
+    )
     with _as_file(data, "train") as train, _as_file(test, "test") as held_out:
         if train is None:
             raise LoopError("no rows were given")
-        own_files = (Path(path) if path else None for path in (prompt, template))
-        prompt_file, template_file = own_files
-        given = Materials(train, held_out, prompt_file, template_file, encoding, sheet)
-        create_task(given, choices, Path(out))
+        files = InitFiles(
+            data=train,
+            test=held_out,
+            prompt=Path(prompt) if prompt else None,
+            template=Path(template) if template else None,
+            encoding=encoding,
+            sheet=sheet,
+        )
+        create_task(files, options, Path(out))
     return Path(out)
 
 
 def check(
     task: AnyPath | Rows = DEFAULT_TASK,
     *,
-    model: ModelSpec = "local",
+    model: ModelSpec | None = None,
     proposer: ProposerSpec | None = None,
     **options: Any,
 ) -> Preview:
@@ -86,7 +107,7 @@ def classify(
     prompt: str | None = None,
     *,
     task: AnyPath = DEFAULT_TASK,
-    model: ModelSpec = "local",
+    model: ModelSpec | None = None,
 ) -> dict[str, Value | None]:
     """The text's label on each axis of the task, under `prompt` or the task's start prompt.
 
@@ -100,7 +121,7 @@ def classify_all(
     prompt: str | None = None,
     *,
     task: AnyPath = DEFAULT_TASK,
-    model: ModelSpec = "local",
+    model: ModelSpec | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> list[dict[str, Value | None]]:
@@ -110,6 +131,10 @@ def classify_all(
     prompt = prompt or read_start_prompt(folder, spec, [])
     setup = read_setup(folder, spec, prompt)
     items = [item_of(text, setup.text_columns) for text in texts]
+    if model is None:
+        model = default_model(
+            t for item in items for t in dict(item.fields).values() or [item.text]
+        )
     with Session(callbacks=Callbacks(on_event, cancel)) as session:
         predictor = Predictor(resolve_model(model), RequestTemplate(setup), prompt)
         answers = session.predict(predictor, items)
@@ -117,17 +142,23 @@ def classify_all(
 
 
 def planned(
-    task: AnyPath | Rows, model: ModelSpec, proposer: ProposerSpec | None, settings: Settings
+    task: AnyPath | Rows, model: ModelSpec | None, proposer: ProposerSpec | None, settings: Settings
 ) -> tuple[Task, RunPlan]:
     """Rows in place of a task's folder become the task that `init` would make of them."""
-    classifier = resolve_model(model, settings.cache_name)
-    source = resolve_proposer(proposer, classifier)
+    classifier = resolve_model("local" if model is None else model, settings.cache_name)
     if isinstance(task, str | os.PathLike):
         loaded = load_task(Path(task), settings.seed)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             loaded = load_task(init(task, Path(scratch, "task")), settings.seed)
-    return loaded, plan_run(loaded, classifier, source, settings)
+    texts = (text for row in loaded.rows["A"] for text in row.fields.values() or [row.text])
+    if classifier.name == "local" and (fitting := default_model(texts)) != "local":
+        if model is None:
+            classifier = resolve_model(fitting)
+            loaded.notices.append(f"{OTHER_SCRIPT}, so the default model is {fitting}")
+        else:
+            loaded.notices.append(f"{OTHER_SCRIPT}; --model {fitting} reads any script")
+    return loaded, plan_run(loaded, classifier, resolve_proposer(proposer, classifier), settings)
 
 
 def _listed(names: Names) -> list[str]:

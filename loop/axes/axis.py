@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from loop.axes.cells import cell_key
 from loop.axes.reply_parser import AxisParser
-from loop.axes.reply_parser import listed as listed
-from loop.metrics.counts import Answers, RowCount, Value
+from loop.metrics.counts import Answers, RowCount, Value, distinct_pairs
 from loop.words import text_key
 
 NO_ANSWER = "(no answer)"
@@ -23,11 +23,16 @@ class Axis(ABC):
     how_to_answer: ClassVar[str]
     """Completes "Choose ...", for a start prompt or a proposer."""
 
-    def __init__(self, name: str, labels: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, labels: Sequence[str], values: Sequence[float] | None = None
+    ) -> None:
         self.name = name
         self.labels = list(labels)
+        self.values = list(values if values and len(values) == len(labels) else range(len(labels)))
+        """Where each label stands, if they make a scale."""
         self._places = {label: at for at, label in enumerate(labels)}
         self._by_key = {text_key(label): label for label in labels}
+        self._by_cell_key = {cell_key(label): label for label in labels}
         self._parser = AxisParser(name, labels, self.takes_several)
 
     @abstractmethod
@@ -72,8 +77,10 @@ class Axis(ABC):
 
     def confusion_counts(self, truth: Sequence[Value], answers: Answers) -> dict[str, int]:
         """Keyed `truth->answer`, the largest first."""
-        pairs = zip(truth, answers, strict=True)
-        counts = Counter(confusion for pair in pairs for confusion in self.confusions(*pair))
+        counts: Counter[tuple[str, str]] = Counter()
+        for pair, times in distinct_pairs(zip(truth, answers, strict=True)):
+            for confusion in self.confusions(*pair):
+                counts[confusion] += times
         ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
         return {f"{true}->{given}": count for (true, given), count in ranked}
 
@@ -81,7 +88,8 @@ class Axis(ABC):
         return self._parser.find_label(given)
 
     def _true_label(self, text: str) -> str:
-        if (label := self._by_key.get(text_key(text))) is None:
+        label = self._by_key.get(text_key(text)) or self._by_cell_key.get(cell_key(text))
+        if label is None:
             raise UnknownLabel(
                 f"{text[:80]!r} is not among axes.{self.name}.labels in task.toml; "
                 "correct the row, or add the label"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from loop.axes.axis import NO_ANSWER, Axis, labels_in
-from loop.axes.reply_parser import split_list
+from loop.axes.cells import split_cell
 from loop.metrics.counts import Value
 from loop.words import text_key
 
@@ -23,7 +23,7 @@ class MultiAxis(Axis):
         return self.labels
 
     def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
-        items = [cell] if text_key(cell) in self._by_key else split_list(cell, separator)
+        items = [cell] if text_key(cell) in self._by_key else split_cell(cell, separator)
         return self._in_order(map(self._true_label, items))
 
     def holds(self, value: object) -> bool:
@@ -40,6 +40,3 @@ class MultiAxis(Axis):
 
     def _in_order(self, labels: Iterable[str]) -> list[str]:
         return sorted(set(labels), key=self._places.__getitem__)
-
-
-split_cell = split_list

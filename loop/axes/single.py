@@ -3,7 +3,7 @@
 from typing import Any
 
 from loop.axes.axis import Axis, UnknownLabel, shown
-from loop.axes.reply_parser import listed
+from loop.axes.cells import list_items
 from loop.metrics.counts import Value
 from loop.words import text_key
 
@@ -20,7 +20,7 @@ class SingleAxis(Axis):
 
     def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
         # Annotation tools export one label as a list of one.
-        items = None if text_key(cell) in self._by_key else listed(cell)
+        items = None if text_key(cell) in self._by_key else list_items(cell)
         if items is None:
             return self._true_label(cell) if text_key(cell) else None
         if len(items) > 1:

@@ -9,13 +9,21 @@ from typing import Annotated, Any
 import typer
 
 from loop.api import tasks
-from loop.api.options import DEFAULT_TASK, MEASURES
+from loop.api.options import DEFAULT_TASK, MEASURES, model_choices
 from loop.cli import options
 from loop.cli.console import print_json, say, warn
 from loop.cli.display import Display, program, quoted
 from loop.errors import LoopError
 
 commands = typer.Typer()
+
+_Model = Annotated[
+    str | None,
+    typer.Option(
+        metavar="M",
+        help=f"{model_choices()}. Default: local, or local:words for texts in another script.",
+    ),
+]
 
 
 def _column(help: str) -> Any:
@@ -31,7 +39,11 @@ def init(
     context: typer.Context,
     data: Annotated[
         Path,
-        typer.Argument(metavar="DATA", help="Labelled rows: CSV, TSV, JSON, JSON Lines or xlsx."),
+        typer.Argument(
+            metavar="DATA",
+            help="Labelled rows: CSV, TSV, JSON, JSON Lines, xlsx, Parquet or fastText lines, "
+            "gzipped or not. Label Studio exports and chat messages are recognized.",
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The task folder to make.")],
     label: Annotated[
@@ -44,7 +56,18 @@ def init(
         list[str] | None,
         _column("A label column that is a scale: of numbers, or COL=low,mid,high."),
     ] = None,
-    text: Annotated[list[str] | None, _column("A text column. Repeat it for several.")] = None,
+    one_hot: Annotated[
+        str | None,
+        typer.Option(metavar="COL,COL,...", help="A 0/1 column for each label of one axis."),
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL=a,b,c", help="The names of a column's codes, lowest first."),
+    ] = None,
+    text: Annotated[
+        list[str] | None,
+        _column("A text column. Repeat it for several. Any COL may be a path, as data.text."),
+    ] = None,
     test: Annotated[Path | None, _file("Held-out rows, for C.")] = None,
     prompt: Annotated[Path | None, _file("Your start prompt.")] = None,
     template: Annotated[Path | None, _file("Your user message, with {{column}} in it.")] = None,
@@ -65,6 +88,7 @@ def init(
         str | None,
         typer.Option(metavar="NAME", help="The sheet of a workbook. Default: the first visible."),
     ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Pages may show these rows.")] = False,
 ) -> None:
     """Make a task from a table of labelled texts. Overwrites nothing."""
     tasks.init(**context.params)
@@ -90,7 +114,7 @@ def init(
 def check(
     task: options.Task = DEFAULT_TASK,
     as_json: options.AsJson = False,
-    model: options.Model = "local",
+    model: _Model = None,
     proposer: options.Proposer = None,
     **settings: Any,
 ) -> None:
@@ -101,7 +125,8 @@ def check(
         print_json(preview.to_dict())
         return
     _print_preview(preview)
-    free = f"Forecast: {model} makes no paid calls. --model gives the forecast for another."
+    name = model or "the local model"
+    free = f"Forecast: {name} makes no paid calls. --model gives the forecast for another."
     say(str(preview.forecast or free))
 
 
@@ -117,7 +142,7 @@ def classify(
         str, typer.Option("--task", metavar="TASK", help="The task that gives the labels.")
     ] = DEFAULT_TASK,
     prompt: Annotated[Path | None, _file("Default: the task's start prompt.")] = None,
-    model: options.Model = "local",
+    model: _Model = None,
 ) -> None:
     """Label texts on every axis of a task. Prints a line of JSON for each."""
     for text in filter(_names_a_file, texts):
@@ -132,7 +157,7 @@ def classify(
 
 def _names_a_file(text: str) -> bool:
     """A table's name counts even where it is mistyped, and any other only if the file is there."""
-    is_table = re.fullmatch(r"[^\s:]+\.(csv|tsv|jsonl?|xlsx)", text, re.IGNORECASE)
+    is_table = re.fullmatch(r"[^\s:]+\.(csv|tsv|jsonl?|xlsx|parquet)(\.gz)?", text, re.IGNORECASE)
     return bool(is_table) or ("." in text and os.path.isfile(text))  # noqa: PTH113
 
 

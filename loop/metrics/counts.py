@@ -1,7 +1,9 @@
 """What every score is a function of: sums over rows, made once or for many resamples at a time."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -24,7 +26,7 @@ class RowCount:
     given: Sequence[int]
     right: bool
     ranks: tuple[int, int] = (0, 0)
-    """On an ordinal axis, the places of the truth and of the answer."""
+    """On an ordinal axis, where the truth and the answer stand, in equal steps."""
 
 
 class Countable(Protocol):
@@ -75,10 +77,22 @@ def ratio(numerator: Floats, denominator: Floats | NDArray[np.intp]) -> Floats:
     return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator != 0)
 
 
+def distinct_pairs(
+    pairs: Iterable[tuple[Value, Value | None]],
+) -> Iterable[tuple[tuple[Value, Value | None], int]]:
+    """Each pair of a truth and an answer, and how often it comes. Most rows repeat a few."""
+    listed = list(pairs)
+    try:
+        return Counter(listed).items()
+    except TypeError:  # Lists of labels cannot be hashed.
+        return ((pair, 1) for pair in listed)
+
+
 class Tally:
     """The counts of some units of rows, kept sparse, to be summed under any weights."""
 
     _TOTALS = 6
+    _MOST_DENSE_CELLS = 2_000_000
 
     def __init__(
         self, axis: Countable, units: Iterable[Iterable[tuple[Value, Value | None]]]
@@ -87,7 +101,7 @@ class Tally:
         entries = [
             (column, at, amount)
             for at, pairs in enumerate(units)
-            for column, amount in self._amounts(axis.count(*pair) for pair in pairs).items()
+            for column, amount in self._amounts(axis, pairs).items()
             if amount
         ]
         columns, self._units, self._values = np.array(sorted(entries), np.int64).reshape(-1, 3).T
@@ -101,24 +115,37 @@ class Tally:
         """`weights` has a row for each sample and a column for each unit."""
         sums = np.zeros((len(weights), 3 * self._labels + self._TOTALS))
         if len(self._units) and weights.any():
+            if weights.shape[1] * sums.shape[1] <= self._MOST_DENSE_CELLS:
+                # Whole numbers, so the product is exact in whatever order it is summed.
+                return weights[:, : len(self._dense)] @ self._dense
             weighted = weights[:, self._units] * self._values
             sums[:, self._columns] = np.add.reduceat(weighted, self._starts, axis=1)
         return sums
+
+    @cached_property
+    def _dense(self) -> Floats:
+        dense = np.zeros((self._units.max() + 1, 3 * self._labels + self._TOTALS))
+        entries_per_column = np.diff(self._starts, append=len(self._units))
+        dense[self._units, np.repeat(self._columns, entries_per_column)] = self._values
+        return dense
 
     def counts(self, sums: Floats) -> Counts:
         by_label, totals = np.hsplit(sums, [3 * self._labels])
         return Counts(*np.hsplit(by_label, 3), *totals.T)
 
-    def _amounts(self, rows: Iterable[RowCount]) -> dict[int, int]:
+    def _amounts(
+        self, axis: Countable, pairs: Iterable[tuple[Value, Value | None]]
+    ) -> dict[int, int]:
         amounts: dict[int, int] = {}
-        for row in rows:
+        for pair, times in distinct_pairs(pairs):
+            row = axis.count(*pair)
             hits = [label for label in row.given if label in row.truth]
             for block, labels in enumerate((row.truth, row.given, hits)):
                 for label in labels:
                     column = block * self._labels + label
-                    amounts[column] = amounts.get(column, 0) + 1
+                    amounts[column] = amounts.get(column, 0) + times
             true, given = row.ranks
             totals = (1, row.right, true, given, true**2 + given**2, (true - given) ** 2)
             for column, amount in enumerate(totals, 3 * self._labels):
-                amounts[column] = amounts.get(column, 0) + amount
+                amounts[column] = amounts.get(column, 0) + amount * times
         return amounts

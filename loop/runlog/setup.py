@@ -129,7 +129,9 @@ class ClassifierSetup(Record):
     def open_axes(self) -> dict[str, Axis]:
         """The primary axis first: a bare label answers it, and a schema asks for it first."""
         ordered = sorted(self.axes.items(), key=lambda item: item[1].role != "primary")
-        return {name: AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in ordered}
+        return {
+            name: AXIS_KINDS[axis.kind](name, axis.labels, axis.values) for name, axis in ordered
+        }
 
     def open_primary_axis(self) -> Axis:
         return next(iter(self.open_axes().values()))

@@ -1,6 +1,6 @@
-"""Reads CSV, TSV, JSON and xlsx into one shape: a header, and numbered rows of text."""
+"""Reads users' tables, in any format, into one shape: a header, and numbered rows of text."""
 
-from loop.tables.json_records import JsonCell
+from loop.tables.formats.records import JsonCell
 from loop.tables.reading import read_table, stream_table
 from loop.tables.table import Line, Table, TableStream, column_key
 

@@ -1,25 +1,18 @@
 """Picks a file's reader, finds the header, and holds the rows to it and to the limits."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.tables.delimited import delimited_lines
-from loop.tables.json_records import json_lines
+from loop.tables.formats import format_of
 from loop.tables.limits import MAX_CELL_CHARS, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_CHARS
 from loop.tables.source import TableSource
 from loop.tables.table import Line, Table, TableStream, in_brackets
 from loop.tables.text_files import refuse_if_too_large, size_of, unix_lines
-from loop.tables.workbook import sheet_lines
 
-_READERS: dict[str, Callable[[TableSource], Generator[Line]]] = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_lines),
-    **dict.fromkeys((".xlsx", ".xlsm"), sheet_lines),
-}
-_UNREAD_FORMATS = (".xls", ".ods", ".numbers", ".parquet")
 _OPENING_ROWS = 50
 
 
@@ -29,7 +22,7 @@ def read_table(
     """Every row, with its cells trimmed. `expected` holds names that the header may have."""
     refuse_if_too_large(path, size_of(path))
     with _opened(TableSource(path, expected, encoding, sheet, streamed=False)) as table:
-        return Table(path, table.header, list(table.rows), notices=table.notices)
+        return Table(path, table.header, list(table.rows), notices=table.notices, hints=table.hints)
 
 
 def stream_table(
@@ -41,27 +34,29 @@ def stream_table(
 
 @contextmanager
 def _opened(source: TableSource) -> Iterator[TableStream]:
-    suffix = source.path.suffix.lower()
-    if suffix in _UNREAD_FORMATS:
-        raise LoopError(f"{source.path}: save it as CSV, TSV, JSON Lines or xlsx")
     if size_of(source.path) is None:
         raise LoopError(f"{source.path} is not a file, and a table is read more than once")
-    reader = _READERS.get(suffix, delimited_lines)
-    with closing(reader(source)) as lines:
+    table_format = format_of(source)
+    with closing(table_format.lines(source)) as lines:
         filled = _filled_lines(source, lines)
         opening = list(islice(filled, _OPENING_ROWS))
         if len(opening) < 2:
             raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
-        at = 0 if reader is json_lines else _header_position(source, [c for _, c in opening])
+        at = _header_position(source, opening) if table_format.may_have_title else 0
         number, header = opening[at]
         if at:
             source.notice(f"the header is row {number}; the rows above it are a title")
         rows = _rows_under(source, header, chain(opening[at + 1 :], filled))
-        if (first := next(rows, None)) is None:
+        if not (first := list(islice(rows, _OPENING_ROWS))):
             raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
-        yield TableStream(
-            source.path, header[: _width(header)], chain([first], rows), notices=source.notices
+        names = header[: _width(header)]
+        table = TableStream(
+            source.path, names, first, rows, notices=source.notices, hints=source.hints
         )
+        if source.streamed:  # It may be opened again, and must then have the same columns.
+            for name in source.expected:
+                table.follow(name)
+        yield table
 
 
 def _filled_lines(source: TableSource, lines: Iterable[Line]) -> Iterator[Line]:
@@ -79,18 +74,16 @@ def _filled_lines(source: TableSource, lines: Iterable[Line]) -> Iterator[Line]:
         rows, all_cells, all_chars = rows + 1, all_cells + len(cells), all_chars + len(text)
         if source.streamed:
             yield number, cells
-        elif all_cells > MAX_CELLS or all_chars > MAX_TABLE_CHARS:
-            limit = (
-                f"{MAX_CELLS:,} cells"
-                if all_cells > MAX_CELLS
-                else f"{MAX_TABLE_CHARS:,} characters"
-            )
-            raise source.error(number, f"the table is over the limit of {limit}")
+        elif all_cells > MAX_CELLS:
+            raise source.table_too_large(number, f"{MAX_CELLS:,} cells")
+        elif all_chars > MAX_TABLE_CHARS:
+            raise source.table_too_large(number, f"{MAX_TABLE_CHARS:,} characters")
         else:
             yield number, list(map(str.strip, map(unix_lines, cells) if "\r" in text else cells))
 
 
-def _header_position(source: TableSource, opening: list[list[str]]) -> int:
+def _header_position(source: TableSource, lines: list[Line]) -> int:
+    opening = [cells for _, cells in lines]
     sizes = [sum(bool(cell.strip()) for cell in cells) for cells in opening]
     usual = max(Counter(sizes).items(), key=lambda size: (size[0] > 1, size[1], size[0]))[0]
     full = next(at for at, size in enumerate(sizes) if size >= usual)
@@ -113,9 +106,10 @@ def _rows_under(source: TableSource, header: list[str], lines: Iterable[Line]) -
         if len(cells) > width and not "".join(cells[width:]).strip():
             del cells[width:]
         if len(cells) != width:
+            noun = "cells" if len(cells) > 1 else "cell"
             raise source.error(
                 number,
-                f"{len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {width}. "
+                f"{len(cells)} {noun}, but the header has {width}. "
                 "Look for a missing cell, or for a separator or line break outside quotes",
             )
         # Files that were joined may each begin with a byte order mark.

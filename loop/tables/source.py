@@ -1,16 +1,18 @@
 """What every format's reader is given."""
 
+import gzip
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO, cast
 
 from loop.errors import LoopError
+from loop.tables.gzip_files import is_sound_gzip
 from loop.tables.limits import MAX_ROW_CHARS, MAX_ROW_NUMBER, MAX_ROWS
-from loop.tables.table import column_key
+from loop.tables.table import ColumnHints, column_key
 from loop.tables.text_files import decode_file, open_bytes
 
 _MOST_NOTICES = 20
@@ -27,6 +29,17 @@ class TableSource:
     streamed: bool
     """The rows are passed on as they are, and there may be any number of them."""
     notices: list[str] = field(default_factory=list)
+    hints: ColumnHints = field(default_factory=ColumnHints)
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    @contextmanager
+    def open_bytes(self) -> Iterator[BinaryIO]:
+        is_gzip = self._is_gzip
+        with open_bytes(self.path) as file:
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -34,7 +47,7 @@ class TableSource:
         encoding, newline = self.encoding or self._found_encoding, "" if self.streamed else None
         try:
             with (
-                open_bytes(self.path) as file,
+                self.open_bytes() as file,
                 io.TextIOWrapper(file, encoding, newline=newline) as text,
             ):
                 if text.read(1) != "\ufeff":
@@ -43,13 +56,31 @@ class TableSource:
         except (LookupError, UnicodeError) as error:
             raise LoopError(f"cannot read {self.path} as {encoding}: {error}") from None
 
+    def numbered_lines(self) -> Iterator[tuple[int, str]]:
+        """Those that are not blank, for a format that has a row on each line."""
+        with self.open() as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
+                if len(line) > MAX_ROW_CHARS:
+                    raise self.row_too_long(number)
+                if line.isspace():
+                    self.check_row_count(0, number)
+                else:
+                    yield number, line.removeprefix("\ufeff")
+
+    def mark_unlabelled(self, row: int, column: str | None = None) -> None:
+        if not self.streamed:
+            self.hints.unlabelled.add((row, column))
+
     def has_expected_name(self, cells: Sequence[str]) -> bool:
         names = set(map(column_key, self.expected))
         return any(column_key(cell[:200]) in names for cell in cells)
 
     def notice(self, text: str) -> None:
+        notice = f"{self.path.name}: {text}"
+        if notice in self.notices:  # Some formats are read twice.
+            return
         if len(self.notices) < _MOST_NOTICES:
-            self.notices.append(f"{self.path.name}: {text}")
+            self.notices.append(notice)
         elif len(self.notices) == _MOST_NOTICES:
             self.notices.append(f"{self.path.name}: further notices are not shown")
 
@@ -58,6 +89,9 @@ class TableSource:
 
     def row_too_long(self, row: int) -> LoopError:
         return self.error(row, f"over the limit of {MAX_ROW_CHARS:,} characters for a row")
+
+    def table_too_large(self, row: int, limit: str) -> LoopError:
+        return self.error(row, f"the table is over the limit of {limit}")
 
     def check_row_count(self, filled: int, with_empty: int) -> None:
         if self.streamed:
@@ -70,11 +104,15 @@ class TableSource:
             )
 
     @cached_property
+    def _is_gzip(self) -> bool:
+        return is_sound_gzip(self.path, streamed=self.streamed)
+
+    @cached_property
     def _found_encoding(self) -> str:
         """Takes a block at a time, so that a file of any size needs the same memory."""
         remedy = "set `encoding` under [data] in task.toml, or give --encoding"
         encoding = "utf-8"
-        with open_bytes(self.path) as file:
+        with self.open_bytes() as file:
             while encoding == "utf-8" and (block := file.read(_BLOCK_BYTES)):
                 block += file.readline(4 * MAX_ROW_CHARS)  # Ends between two characters.
                 encoding = decode_file(self.path, block, self.notices, remedy).encoding

@@ -1,34 +1,72 @@
 """A table, whichever format it came from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from loop.errors import LoopError
+from loop.tables.paths import cell_at
+from loop.tables.text_files import unix_lines
 from loop.words import text_key
 
 # A row's number, as a spreadsheet shows it, and its cells.
 Line = tuple[int, list[str]]
+Record = dict[str, Any]
+
+_LONGEST_PATH = 200
+
+
+@dataclass
+class ColumnHints:
+    """What a format itself says about a table's columns."""
+
+    texts: dict[str, None] = field(default_factory=dict)
+    """The columns that may be the text, in order. Likewise `labels`."""
+    labels: dict[str, None] = field(default_factory=dict)
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """By column, the label of each code from 0."""
+    unlabelled: set[tuple[int, str | None]] = field(default_factory=set)
+    """Rows whose blank means "not labelled", not "no label applies": in one column, or in all."""
+    is_chat: bool = False
 
 
 @dataclass(frozen=True)
-class Columns:
+class Columns(ABC):
     path: Path
     header: list[str]
     notices: list[str] = field(default_factory=list, kw_only=True)
     """What was guessed or left out. In a stream, it grows while the rows are read."""
+    hints: ColumnHints = field(default_factory=ColumnHints, kw_only=True)
 
     def find(self, *names: str) -> int | None:
-        """The first of these columns that the table has."""
+        """The first of these columns that the table has. A name may be a dotted path."""
         for name in names:
-            places = [
-                at for at, own in enumerate(self.header) if column_key(own) == column_key(name)
-            ]
+            self.follow(name)
+            places = self._places(name)
             if len(places) > 1:
                 raise LoopError(f"{self.path} has {len(places)} columns named {name!r}; rename one")
             if places:
                 return places[0]
         return None
+
+    def follow(self, name: str) -> None:
+        """Adds a column for a dotted path that leads somewhere, unless one has that very name."""
+        column = name if len(name) <= _LONGEST_PATH else ""
+        while "." in column and not self._places(name):
+            column = column.rpartition(".")[0]
+            for at in self._places(column)[:1]:
+                self._add_if_found(name, at, name[len(column) + 1 :])
+
+    def _places(self, name: str) -> list[int]:
+        key = column_key(name)
+        return [at for at, own in enumerate(self.header) if column_key(own) == key]
+
+    @abstractmethod
+    def _add_if_found(self, name: str, at: int, path: str) -> None: ...
 
     def require(self, *names: str) -> int:
         if (place := self.find(*names)) is None:
@@ -44,10 +82,33 @@ class Columns:
 class Table(Columns):
     rows: list[Line]
 
+    def _add_if_found(self, name: str, at: int, path: str) -> None:
+        found = [cell_at(cells[at], path) for _, cells in self.rows]
+        if any(cell is not None for cell in found):
+            self.header.append(name)
+            for (_, cells), cell in zip(self.rows, found, strict=True):
+                cells.append(unix_lines(cell or "").strip())
+
 
 @dataclass(frozen=True)
 class TableStream(Columns):
-    rows: Iterator[Line]
+    opening: list[Line]
+    rest: Iterator[Line]
+    _paths: list[tuple[int, str]] = field(default_factory=list)
+
+    @cached_property
+    def rows(self) -> Iterator[Line]:
+        """Each row once. It has the dotted columns that were found before it was read."""
+        for number, cells in chain(self.opening, self.rest):
+            for at, path in self._paths:
+                cells.append(cell_at(cells[at], path) or "")
+            yield number, cells
+
+    def _add_if_found(self, name: str, at: int, path: str) -> None:
+        is_own = at < len(self.header) - len(self._paths)
+        if is_own and any(cell_at(cells[at], path) is not None for _, cells in self.opening):
+            self.header.append(name)
+            self._paths.append((at, path))
 
 
 def in_brackets(notices: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Users' files, as text."""
 
+import json
 import logging
 import re
 from collections.abc import Iterator
@@ -80,11 +81,31 @@ def read_prompt(path: Path, notices: list[str] | None = None) -> str:
     prompt = read_text(path, notices)
     if _LOG_OPENING.match(prompt):
         raise LoopError(f"{path} is a run's log, not a prompt. `loop export` gives its best prompt")
+    if _is_request(prompt):
+        raise LoopError(
+            f"{path} is a whole request, not a prompt. Give it to `loop init --request`, or as "
+            "`request` in task.toml"
+        )
     if not prompt.strip():
         raise LoopError(f"the prompt in {path} is empty")
     if len(prompt) > MAX_PROMPT_CHARS:
         raise LoopError(f"{path} is over the limit of {MAX_PROMPT_CHARS:,} characters for a prompt")
     return prompt
+
+
+def _is_request(text: str) -> bool:
+    """The body of a call to Anthropic's or OpenAI's API, or just its messages."""
+    try:
+        body = json.loads(text) if len(text) <= MAX_PROMPT_CHARS else None
+    except (ValueError, RecursionError):
+        return False
+    match body:
+        case {"messages": [{"role": _}, *_]} | {"input": [{"role": _}, *_]} | [{"role": _}, *_]:
+            return True
+        case {"model": str(), **rest}:
+            return not {"messages", "input", "instructions", "system"}.isdisjoint(rest)
+        case _:
+            return False
 
 
 @contextmanager

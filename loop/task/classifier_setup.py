@@ -45,7 +45,10 @@ def make_setup(
     if template or in_prompt:
         _check_placeholders(spec.template or spec.prompt, placeholders(template or prompt), spec)
     setup = ClassifierSetup(
-        axes={name: AxisSettings(**dict(axis)) for name, axis in spec.axes.items()},
+        axes={
+            name: AxisSettings(**dict(axis) | {"values": axis.scale})
+            for name, axis in spec.axes.items()
+        },
         text_columns=spec.texts if has_fields else [],
         template=template,
         prompt_is_message=bool(in_prompt),

@@ -1,14 +1,14 @@
 """Finds the text, label and id columns of a table that comes with no configuration."""
 
-from collections import Counter
-from collections.abc import Iterable
+import shlex
 from statistics import fmean
 
-from loop.axes.axis import listed
-from loop.axes.multi import split_cell
+from loop.axes.cells import list_items
 from loop.errors import LoopError
 from loop.tables import Table, column_key
-from loop.tables.limits import MAX_LABEL_CHARS, MAX_LABELS
+from loop.tables.limits import MAX_LABELS
+from loop.task.advice import names_a_group
+from loop.task.label_columns import read_flag
 from loop.words import text_key, words
 
 TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")
@@ -21,20 +21,36 @@ _SAMPLE_ROWS = 2000
 def text_column(table: Table) -> int:
     if (named := table.find("text")) is not None:
         return named
-    candidates = [at for at in _named_columns(table) if _reads_as_prose(_values(table, at))]
-    return _only(table, candidates, "text", "--text COL")
+    offered = [*map(table.require, table.hints.texts)]
+    if len(offered) == 1:
+        return offered[0]
+    candidates = [
+        at for at in offered or _named_columns(table) if _reads_as_prose(_values(table, at))
+    ]
+    return _only(table, candidates or offered, "text", "--text COL")
 
 
 def label_column(table: Table, taken: list[int]) -> int:
+    flag = "--label COL (repeat it for several axes)"
+    if offered := [*map(table.require, table.hints.labels)]:
+        return _only(table, offered, "label", flag)
+    if table.hints.texts:
+        raise LoopError(
+            f"{table.path} is a Label Studio export in which no annotation gives a whole text a "
+            "choice, a rating or a taxonomy. If the labels are elsewhere, give --label COL"
+        )
     if (named := table.find("label")) is not None:
         return named
     candidates = [
         at
         for at in _named_columns(table)
         if at not in taken
+        and not names_a_group(table.header[at])
         and (column_key(table.header[at]) in LABEL_NAMES or _reads_as_labels(_values(table, at)))
     ]
-    return _only(table, candidates, "label", "--label COL (repeat it for several axes)")
+    if len(marks := [table.header[at] for at in candidates if holds_flags(table, at)]) > 1:
+        flag += f". If each is one tag, give --one-hot {shlex.quote(','.join(marks))}"
+    return _only(table, candidates, "label", flag)
 
 
 def id_column(table: Table, taken: list[int]) -> int | None:
@@ -46,32 +62,9 @@ def id_column(table: Table, taken: list[int]) -> int | None:
     return None
 
 
-def collect_labels(tables: Iterable[Table], column: str, *, several: bool = False) -> list[str]:
-    """Each label in its most common spelling."""
-    spellings: dict[str, Counter[str]] = {}
-    for table in tables:
-        if (at := table.find(column)) is None:
-            continue
-        for number, cells in table.rows:
-            items = split_cell(cells[at]) if several else listed(cells[at])
-            for label in [cells[at]] if items is None else items:
-                if len(label) > MAX_LABEL_CHARS:
-                    raise LoopError(
-                        f"{table.path}, row {number}: a label is over {MAX_LABEL_CHARS} characters"
-                    )
-                if key := text_key(label):
-                    spellings.setdefault(key, Counter())[" ".join(label.split())] += 1
-    if not 2 <= len(spellings) <= MAX_LABELS:
-        raise LoopError(
-            f"the column {column!r} holds {len(spellings):,} different labels; "
-            f"an axis needs from 2 to {MAX_LABELS:,}"
-        )
-    return [max(sorted(counts), key=counts.__getitem__) for _, counts in sorted(spellings.items())]
-
-
-def holds_lists(table: Table, at: int) -> bool:
-    """Whether some cell is a list of several labels."""
-    return any(len(listed(value) or ()) > 1 for value in _values(table, at))
+def holds_flags(table: Table, at: int) -> bool:
+    """Whether every cell is a yes or a no, as in a one-hot column."""
+    return None not in map(read_flag, set(_values(table, at)))
 
 
 def _named_columns(table: Table) -> list[int]:
@@ -93,7 +86,7 @@ def _reads_as_prose(values: list[str]) -> bool:
 
 def _reads_as_labels(values: list[str]) -> bool:
     distinct = len(set(map(text_key, values)))
-    are_lists = all(listed(value) is not None for value in values)
+    are_lists = all(list_items(value) is not None for value in values)
     return distinct >= 2 and (are_lists or distinct <= min(MAX_LABELS, len(values) / 2))
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from loop.axes.reply_text import json_object
+from loop.axes.reply_parser import json_object
 from loop.errors import LoopError
 from loop.runlog.items import Item
 from loop.task.classifier_setup import row_text
@@ -44,6 +44,8 @@ def item_of(given: str | Mapping[str, str], columns: Sequence[str]) -> Item:
 def _plain(cell: Any) -> Any:
     if hasattr(cell, "tolist"):  # A NumPy scalar or array.
         cell = cell.tolist()
+    if isinstance(cell, Mapping):
+        return {str(name): _plain(value) for name, value in cell.items()}
     if isinstance(cell, list | tuple | set):
         return [_plain(item) for item in (sorted(cell, key=str) if isinstance(cell, set) else cell)]
     if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")):

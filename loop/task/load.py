@@ -8,6 +8,7 @@ from loop.errors import LoopError
 from loop.runlog.records import Row, Split
 from loop.runlog.setup import ClassifierSetup
 from loop.tables import read_table
+from loop.task.advice import group_notices, label_notices
 from loop.task.classifier_setup import read_setup, unfilled_notices
 from loop.task.download import locate
 from loop.task.drift import drift_notice
@@ -36,13 +37,16 @@ def split_task(folder: Path, spec: TaskSpec, seed: int) -> Task:
     notices, files = list[str](), list[Path]()
     prompt = read_start_prompt(folder, spec, notices)
     setup = read_setup(folder, spec, prompt)
-    notices += unfilled_notices(spec, prompt, setup)
+    notices += unfilled_notices(spec, prompt, setup) + label_notices(spec)
 
     def read(source: Source, *, is_test: bool) -> list[SourceRow]:
         files.append(locate(source, folder, spec.name))
         table = read_table(files[-1], spec.texts, spec.data.encoding, spec.data.sheet)
         notices.extend(table.notices)
-        return labelled_rows(table, spec, setup, notices, is_test=is_test)
+        rows = labelled_rows(table, spec, setup, notices, is_test=is_test)
+        if not is_test:
+            notices.extend(group_notices(table, spec))
+        return rows
 
     train = read(spec.data.train, is_test=False)
     test = read(spec.data.test, is_test=True) if spec.data.test else []
@@ -89,6 +93,6 @@ def _absent_labels(spec: TaskSpec, rows: dict[Split, list[Row]]) -> list[str]:
             f"C's labels ({names}) occur in no row of A or B, so a verdict would mean nothing; "
             "spell the labels of the train and test rows alike"
         )
-    return [f"C has labels that no row of A or B has, so no edit can learn them: {names}"] * bool(
-        unseen
-    )
+    if not unseen:
+        return []
+    return [f"C has labels that no row of A or B has, so no edit can learn them: {names}"]

@@ -1,16 +1,17 @@
 """From a table to labelled rows. Every row that is left out gets a notice."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loop.axes.axis import UnknownLabel, shown
+from loop.axes.axis import shown
 from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.runlog.setup import ClassifierSetup
 from loop.tables import Table
 from loop.task.classifier_setup import row_text
+from loop.task.label_columns import LabelColumn
 from loop.task.spec import TaskSpec
 from loop.words import text_key
 
@@ -37,7 +38,7 @@ class SourceRow:
 def row_numbers(numbers: Sequence[int]) -> str:
     listed = ", ".join(map(str, numbers[:_LISTED]))
     more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED else ""
-    return f"row{'s' * (len(numbers) > 1)} {listed}{more}"
+    return f"{'rows' if len(numbers) > 1 else 'row'} {listed}{more}"
 
 
 def duplicate_key(text: str) -> str:
@@ -59,10 +60,11 @@ def labelled_rows(
         (table.find if is_test else table.require)(name) if name else None
         for name in (spec.notes_column, spec.group_column, spec.time_column, spec.split_column)
     ]
-    columns = _LabelColumns(table, spec, setup)
+    columns = _label_columns(table, spec, setup)
     rows, blank = [], {"text": list[int](), spec.primary_axis: list[int]()}
     for number, cells in table.rows:
-        labels = columns.read(number, cells)
+        values = {column.axis.name: column.read(number, cells) for column in columns}
+        labels = {name: value for name, value in values.items() if value is not None}
         fields = {name: cells[at] for name, at in texts.items()}
         if not any(fields.values()) or spec.primary_axis not in labels:
             blank[spec.primary_axis if any(fields.values()) else "text"].append(number)
@@ -79,44 +81,28 @@ def labelled_rows(
         raise LoopError(f"{table.path} has no row with both a text and a {spec.primary_axis}")
     found = [
         *(f"left out {row_numbers(n)}, where {what} is blank" for what, n in blank.items() if n),
-        *columns.spelling_notices(),
+        *_spelling_notices(columns),
         *_duplicate_notices(rows, spec.primary_axis),
     ]
     notices += [f"{table.path.name}: {notice}" for notice in found]
     return rows
 
 
-class _LabelColumns:
-    def __init__(self, table: Table, spec: TaskSpec, setup: ClassifierSetup) -> None:
-        self._path = table.path
-        self._columns = []
-        self._spellings: dict[tuple[str, str], set[str]] = defaultdict(set)
-        axes = setup.open_axes()
-        for name, own in spec.axes.items():
-            names = own.columns or [name]
-            at = table.require(*names) if own.role == "primary" else table.find(*names)
-            if at is not None:
-                self._columns.append((axes[name], at, own.separator))
+def _label_columns(table: Table, spec: TaskSpec, setup: ClassifierSetup) -> list[LabelColumn]:
+    axes, source = setup.open_axes(), spec.source_columns
+    found = (
+        LabelColumn.find(table, axes[name], source, required=name == spec.primary_axis)
+        for name in spec.axes
+    )
+    return [column for column in found if column]
 
-    def read(self, number: int, cells: list[str]) -> dict[str, Value]:
-        labels = {}
-        for axis, at, separator in self._columns:
-            try:
-                value = axis.read_cell(cells[at], separator)
-            except UnknownLabel as error:
-                raise LoopError(f"{self._path}, row {number}: {error}") from None
-            if value is not None:
-                labels[axis.name] = value
-            if isinstance(value, str) and text_key(value) == text_key(cells[at]):
-                self._spellings[axis.name, value].add(cells[at])
-        return labels
 
-    def spelling_notices(self) -> list[str]:
-        return [
-            f"{' and '.join(map(repr, sorted(spellings)[:5]))} are read as one label, {label!r}"
-            for (_, label), spellings in sorted(self._spellings.items())
-            if len(spellings) > 1
-        ][:_LISTED]
+def _spelling_notices(columns: Sequence[LabelColumn]) -> list[str]:
+    return [
+        f"{' and '.join(map(repr, spellings[:5]))} are read as one label, {label!r}"
+        for column in columns
+        for label, spellings in column.spellings().items()
+    ][:_LISTED]
 
 
 def _duplicate_notices(rows: list[SourceRow], axis: str) -> list[str]:

@@ -1,6 +1,8 @@
 """The task file, `task.toml`."""
 
 from collections import Counter
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -17,7 +19,7 @@ from pydantic import (
 
 from loop.errors import LoopError, explain
 from loop.folders import bundled_folder
-from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings
+from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings, SourceColumns
 from loop.tables import column_key
 from loop.tables.limits import MAX_LABEL_CHARS, MAX_LABELS
 from loop.tables.text_files import read_text
@@ -25,6 +27,7 @@ from loop.words import text_key
 
 DEFAULT_TASK = "defense-news"
 TASK_FILE = "task.toml"
+_LARGEST_VALUE = 1e15
 
 Label = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_LABEL_CHARS)
@@ -96,6 +99,28 @@ class AxisSpec(AxisSettings, _Section):
         return self
 
     @model_validator(mode="after")
+    def _values_fit_labels(self) -> Self:
+        if self.values is None:
+            return self
+        if self.kind != "ordinal":
+            raise ValueError('values needs kind = "ordinal"')
+        if len(self.values) != len(self.labels) or not _is_scale(self.values):
+            raise ValueError("values needs a number for each label, in rising or falling order")
+        return self
+
+    @property
+    def scale(self) -> list[float] | None:
+        """The number of each label of a scale: given, or its own, or else that of its code."""
+        if self.values or self.kind != "ordinal":
+            return self.values
+        codes = {name: code for code, name in self.names.items()}
+        for spellings in (self.labels, [codes.get(label, "") for label in self.labels]):
+            with suppress(ValueError):
+                if _is_scale(numbers := [*map(float, spellings)]):
+                    return numbers
+        return None
+
+    @model_validator(mode="after")
     def _separates_several(self) -> Self:
         if self.separator and self.kind != "multi":
             raise ValueError('separator needs kind = "multi"')
@@ -108,6 +133,12 @@ class AxisSpec(AxisSettings, _Section):
         if repeated := [label for label in labels if uses[text_key(label)] > 1]:
             raise ValueError(f"{repeated[0]!r} is listed twice, letter case and spaces aside")
         return labels
+
+
+def _is_scale(numbers: list[float]) -> bool:
+    steps = [after - before for before, after in pairwise(numbers)]
+    is_ordered = all(step > 0 for step in steps) or all(step < 0 for step in steps)
+    return is_ordered and all(abs(number) < _LARGEST_VALUE for number in numbers)
 
 
 class ObjectiveSpec(ObjectiveSettings, _Section):
@@ -159,6 +190,23 @@ class TaskSpec(_Section):
     def texts(self) -> list[str]:
         """The columns that the classifier reads."""
         return self.text_columns or [self.text_column]
+
+    @property
+    def source_columns(self) -> SourceColumns:
+        """What a log keeps, so that more rows can be read as these were."""
+        axes = self.axes.items()
+        return SourceColumns(
+            texts=self.texts,
+            id=self.id_column,
+            notes=self.notes_column,
+            group=self.group_column,
+            time=self.time_column,
+            split=self.split_column,
+            labels={name: axis.columns for name, axis in axes if axis.columns},
+            separators={name: axis.separator for name, axis in axes if axis.separator},
+            names={name: axis.names for name, axis in axes if axis.names},
+            one_hot=[name for name, axis in axes if axis.one_hot],
+        )
 
     @model_validator(mode="after")
     def _columns_have_one_job(self) -> Self:

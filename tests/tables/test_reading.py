@@ -148,7 +148,7 @@ def test_a_workbook_says_which_sheet_was_read(read):
         ("r.json", '[{"text": ' + "[" * 5000, "row 1: .*nested too deeply"),
         ("r.csv", 'text,label\na,x\n"b,x\nc,x\nd 27",x\n', "row 3: .*takes in the next 2 rows"),
         ("r.xlsx", "id,text", "not a readable xlsx"),
-        ("r.xls", "id,text", "save it as"),
+        ("r.xls", "id,text", "a .xls file, which is not read"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_its_row_and_cause(read, name, content, cause):

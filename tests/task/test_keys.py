@@ -189,7 +189,8 @@ def test_labels_that_train_never_has(tmp_path):
 
 def test_a_scale_is_kept_in_its_order(tmp_path):
     rows = [
-        {"text": row["text"], "stars": [10, 2, 1][at % 3]} for at, row in enumerate(ticket_rows(60))
+        {"text": row["text"], "stars": [10, 2, 1][at % 3]}
+        for at, row in enumerate(ticket_rows(150))
     ]
     task = loop.init(rows, tmp_path / "t", label="stars", objective="weighted_kappa")
     log = loop.run(task, model="local:words", out=tmp_path / "run.jsonl")

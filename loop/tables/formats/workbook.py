@@ -11,7 +11,6 @@ from loop.tables.escapes import unescape_controls
 from loop.tables.limits import MAX_COLUMNS, MAX_ROW_CHARS, MAX_UNPACKED_BYTES
 from loop.tables.source import TableSource
 from loop.tables.table import Line
-from loop.tables.text_files import open_bytes
 
 _LAST_ROW = 2**20
 # A formatted cell in a far column brings every empty cell before it.
@@ -25,7 +24,7 @@ _TITLE_ROWS = 50
 def sheet_lines(source: TableSource) -> Generator[Line]:
     import openpyxl
 
-    with open_bytes(source.path) as file:
+    with source.open_bytes() as file:
         try:
             _refuse_if_oversized(source, file)
             with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.

@@ -1,7 +1,6 @@
 """Makes a task folder from a table. It overwrites nothing, and writes nothing after an error."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +10,28 @@ from loop.axes import AXIS_KINDS
 from loop.errors import LoopError
 from loop.outputs import write_files
 from loop.placeholders import placeholders
-from loop.tables import read_table
+from loop.tables import Table, read_table
+from loop.tables.formats.messages import HISTORY, SYSTEM
 from loop.tables.text_files import read_bytes, read_prompt
 from loop.task import columns
-from loop.task.choices import Choices, task_keys
 from loop.task.classifier_setup import make_setup
+from loop.task.init.keys import is_labelled_by_chat, task_keys
+from loop.task.init.options import InitFiles, InitOptions
 from loop.task.spec import TASK_FILE, parse_spec
 from loop.task.start_prompt import prompt_of_labels
+from loop.words import text_key
 
 PROMPT_FILE = "prompt.md"
 TEMPLATE_FILE = "message.md"
+_LONGEST_LINE_OF_LABELS = 60
 
 
-@dataclass(frozen=True)
-class Materials:
-    data: Path
-    test: Path | None = None
-    prompt: Path | None = None
-    template: Path | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-
-
-def create_task(given: Materials, choices: Choices, out: Path) -> None:
+def create_task(given: InitFiles, options: InitOptions, out: Path) -> None:
     if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
         raise LoopError(f"{blocker} is a file, and --out names the folder to make")
     sources = {"train": given.data} | ({"test": given.test} if given.test else {})
     names = _file_names(sources)
-    written = _own_files(given, choices, sources, names, out.resolve().name)
+    written = _own_files(given, options, sources, names, out.resolve().name)
     contents = written | {names[role]: read_bytes(path) for role, path in sources.items()}
     # A user's own file may be in its place already, with other line ends than ours.
     for name, path in ((PROMPT_FILE, given.prompt), (TEMPLATE_FILE, given.template)):
@@ -48,20 +41,22 @@ def create_task(given: Materials, choices: Choices, out: Path) -> None:
 
 
 def _own_files(
-    given: Materials,
-    choices: Choices,
+    given: InitFiles,
+    options: InitOptions,
     sources: Mapping[str, Path],
     names: Mapping[str, str],
     name: str,
 ) -> dict[str, str]:
-    usual = [*choices.label_columns, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
+    usual = [*options.label_columns, *options.one_hot, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
     tables = [
-        read_table(path, choices.texts or usual, given.encoding, given.sheet)
+        read_table(path, options.texts or usual, given.encoding, given.sheet)
         for path in sources.values()
     ]
     prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
-    keys = task_keys(tables, choices, placeholders(template or prompt or ""))
-    data = {**names, "encoding": given.encoding, "sheet": given.sheet}
+    keys = task_keys(tables, options, placeholders(template or prompt or ""))
+    if not prompt and is_labelled_by_chat(tables[0], options):
+        prompt = _prompt_of_chat(tables[0], options)
+    data = {**names, "encoding": given.encoding, "sheet": given.sheet, "public": options.public}
     task_file = _task_file({"name": name, **keys, "template": template and TEMPLATE_FILE}, data)
     spec = parse_spec(task_file, TASK_FILE)
     prompt = prompt or prompt_of_labels(
@@ -75,6 +70,23 @@ def _own_files(
     return files | ({TEMPLATE_FILE: template} if template else {})
 
 
+def _prompt_of_chat(train: Table, options: InitOptions) -> str | None:
+    """The system text, and after it any example turns that every row has."""
+    system, history = (
+        set() if at is None else {cells[at] for _, cells in train.rows}
+        for at in map(train.find, (SYSTEM, HISTORY))
+    )
+    if train.find(SYSTEM) in map(train.find, options.texts) or not (system := system - {""}):
+        return None
+    if len(set(map(text_key, system))) > 1:
+        raise LoopError(
+            f"{train.path} has {len(system):,} different system texts. Give the start prompt with "
+            f"--prompt FILE or, if each is part of its row, give --text {SYSTEM} --text text"
+        )
+    examples = [f"Examples:\n{turns}" for turns in history] if len(history) == 1 else []
+    return "\n\n".join([min(system), *examples]) + "\n"
+
+
 def _file_names(sources: Mapping[str, Path]) -> dict[str, str]:
     names = {role: path.name for role, path in sources.items()}
     if len(set(names.values())) < len(names):
@@ -82,7 +94,7 @@ def _file_names(sources: Mapping[str, Path]) -> dict[str, str]:
     return names
 
 
-def _task_file(keys: dict[str, Any], data: Mapping[str, str | None]) -> str:
+def _task_file(keys: dict[str, Any], data: Mapping[str, object]) -> str:
     def pairs(values: Mapping[str, object]) -> str:
         return tomlkit.dumps({key: value for key, value in values.items() if value})
 
@@ -97,10 +109,17 @@ def _task_file(keys: dict[str, Any], data: Mapping[str, str | None]) -> str:
         "# test becomes C (only reported). Without it, a fifth of train is held out as C.\n"
         f"{pairs(data)}"
         "# Tell the replay's readers who labelled C:\n"
-        '# test_note = "labelled by our support team"\n',
+        '# test_note = "labelled by our support team"\n'
+        + ("" if data["public"] else "# Let pages show these rows:\n# public = true\n"),
         pairs({"objective": objective}),
         "# Roles: the primary axis drives the loop, a tracked one is scored and reported, and a\n"
         "# guardrail is scored on C only.\n"
-        + "\n".join(pairs({"axes": {name: axis}}) for name, axis in axes.items()),
+        + "\n".join(pairs({"axes": {name: _one_a_line(axis)}}) for name, axis in axes.items()),
     ]
     return "\n".join(filter(None, parts))
+
+
+def _one_a_line(axis: dict[str, Any]) -> dict[str, Any]:
+    if sum(map(len, axis["labels"])) < _LONGEST_LINE_OF_LABELS:
+        return axis
+    return axis | {"labels": tomlkit.item(axis["labels"]).multiline(True)}

@@ -1,0 +1,1 @@
+"""`loop init`: from a table and some flags to a task folder."""
