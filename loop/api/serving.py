@@ -16,7 +16,6 @@ from loop.models.local.model import LOCAL_MODELS
 from loop.models.resolution import resolve_model
 from loop.outputs import ANYTHING, write_file
 from loop.placeholders import as_text
-from loop.redaction import redact
 from loop.runlog.lines import log_kind
 from loop.task.spec import TASK_FILE, read_spec
 from loop.waiting import waiting_runs
@@ -30,7 +29,6 @@ __all__ = [
     "is_run_log",
     "metered",
     "plan_eval",
-    "redact",
     "save_record",
     "task_files",
     "waiting_runs",
@@ -53,9 +51,10 @@ def plan_eval(suite: Path, adapter: str, project: Path) -> EvalEstimate:
         "suites", str(suite), project, Overrides(adapter=adapter), Callbacks()
     ).request
     judges = filter(None, [request.suite.sampling_config.get("judge")])
-    trials = len(request.cases) * len(request.model_matrix) * request.suite.trials
     models = [*request.model_matrix, *map(str, judges)]
-    return EvalEstimate(request.suite.id, trials, models, request.suite.budgets.cost_budget)
+    return EvalEstimate(
+        request.suite.id, request.trial_count, models, request.suite.budgets.cost_budget
+    )
 
 
 def adapter_id(adapter: str, project: Path) -> str:

@@ -28,7 +28,7 @@ class Agent:
     def finish(self, started):
         deadline = time.monotonic() + 120
         while started["status"] in ("queued", "running") and time.monotonic() < deadline:
-            time.sleep(0.05)
+            time.sleep(0.02)
             started = self("get_run", run_id=started["run_id"])
         return started
 

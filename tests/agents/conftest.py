@@ -1,5 +1,7 @@
 import pytest
 
+from tests.evals.workspace import run_builtin_here
+
 
 @pytest.fixture(autouse=True)
 def project(monkeypatch, tmp_path):
@@ -9,3 +11,8 @@ def project(monkeypatch, tmp_path):
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
     monkeypatch.chdir(tmp_path / "project")
     return tmp_path / "project"
+
+
+@pytest.fixture
+def builtin_in_process(monkeypatch):
+    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_builtin_here)

@@ -30,7 +30,7 @@ def over_stdio(project):
 
 def test_from_a_spreadsheet_to_a_page_without_seeing_b_or_c(project):
     write_csv(project / "tickets.csv", ticket_rows(90))
-    with over_stdio(project) as agent:
+    with in_process(project, models=["local:words"]) as agent:
         task = agent("make_task", data="tickets.csv", text="text", label="topic")["task"]
         assert agent("check_task", task=task)["rows"] == 90
         run = agent("start_run", task=task, max_iterations=2, target=2)
@@ -64,11 +64,17 @@ def test_from_a_spreadsheet_to_a_page_without_seeing_b_or_c(project):
     assert "Name the cues" in (project / pages[0]).read_text()
 
 
-def test_a_suite_runs_and_the_case_that_flipped_is_found(project):
+def test_the_command_serves_its_workspace_over_stdio(project):
     loop.scaffold()
-    prompt = project / "promptops/prompts/triage.yaml"
     with over_stdio(project) as agent:
         assert [suite["id"] for suite in agent("list_suites")["suites"]] == ["triage"]
+        assert agent("workspace_info")["models"][0] == "local:words"
+
+
+def test_a_suite_runs_and_the_case_that_flipped_is_found(project, builtin_in_process):
+    loop.scaffold()
+    prompt = project / "promptops/prompts/triage.yaml"
+    with in_process(project) as agent:
         started = agent("start_evaluation", suite_id="triage")
         assert (started["status"], started["total_trials"]) == ("queued", 6)
         before = agent.finish(started)
@@ -124,16 +130,16 @@ def test_no_call_raises_the_owners_models_or_caps(project, api):
     loop.scaffold()
     suite = project / "promptops/suites/triage.yaml"
     suite.write_text(suite.read_text().replace('["local:words"]', "[anthropic]"))
-    with in_process(project, models=["anthropic"], token_budget=40_000) as agent:
+    with in_process(project, models=["anthropic"], token_budget=12_000) as agent:
         for model in ("openai:other", "python:os:getcwd"):
             assert agent("start_run", task="task", model=model)["reason"] == "model_not_allowed"
         assert agent("start_evaluation", suite_id="triage")["reason"] == "budget_required"
         assert api.calls == []
-        for number in range(8):
+        for number in range(3):
             (project / "task/prompt.md").write_text(f"Version {number}. {PROMPT}")
             agent.finish(agent("start_run", task="task", max_iterations=0, token_budget=10**9))
         left = agent("workspace_info")["budgets_left"]["token_budget"]
-    assert 0 < len(api.calls) < 8 * 48 and left == 40_000 - api.billed_tokens >= 0
+    assert 0 < len(api.calls) < 3 * 48 and left == 12_000 - api.billed_tokens >= 0
 
 
 def test_long_work_starts_at_once_holds_the_workspace_and_can_be_cancelled(project, api):

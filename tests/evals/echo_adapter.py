@@ -70,7 +70,7 @@ def beside_the_run(uri):
 
 
 def start_children():
-    sleep = [sys.executable, "-c", "import time; time.sleep(60)"]
+    sleep = ["sleep", "60"]
     children = [subprocess.Popen(sleep, start_new_session=apart) for apart in (False, True)]
     Path("children.tmp").write_text(" ".join(str(child.pid) for child in children))
     Path("children.tmp").rename("children")

@@ -32,27 +32,30 @@ def builtin(project, *more, folder="run"):
     return project.eval(folder, *more, adapter="builtin")
 
 
-def test_the_executable_runs_both_providers_and_keeps_bodies_without_the_key(suite, api):
+def test_the_executable_imports_none_of_the_users_modules(suite):
     suite.write("json.py", "raise SystemExit('a module of the user was imported')")
-    suite.suite(sampling_config={"max_tokens": 50})
+    suite.prompt("{{text}}", output_contract=CONTRACT)
+    suite.cases(["a"], **{"assert": [{"type": "contains", "value": "kind"}]})
+    assert builtin(suite, "--models", "local:words", "--concurrency=2").code == 0
+
+
+def test_both_providers_are_paced_and_their_bodies_kept_without_the_key(fast, api):
+    fast.suite(sampling_config={"max_tokens": 50})
     api.latency = 0.05
     flags = (
-        "--models",
-        "anthropic",
-        "openai:m",
         "--trials=4",
         "--concurrency=2",
         "--keep-requests",
     )
-    assert builtin(suite, *flags).code == 0
+    assert builtin(fast, "--models", "anthropic,openai:m", *flags).code == 0
     assert max(api.at_once) == 2
-    kept = suite.read("run/requests.jsonl")
+    kept = fast.read("run/requests.jsonl")
     assert [row["body"] for row in kept] == [call.body for call in api.calls]
     assert kept[0]["body"]["max_tokens"] == 50
-    assert suite.read("run/artifact_refs.json")["references"]["requests"]["uri"] == "requests.jsonl"
-    assert not any("made-up-key" in path.read_text() for path in (suite.root / "run").iterdir())
-    assert "total_cost" not in suite.read("run/run_manifest.json")
-    assert suite.loop("gate", "run", "--adapter", "builtin").code == 0
+    assert fast.read("run/artifact_refs.json")["references"]["requests"]["uri"] == "requests.jsonl"
+    assert not any("made-up-key" in path.read_text() for path in (fast.root / "run").iterdir())
+    assert "total_cost" not in fast.read("run/run_manifest.json")
+    assert fast.loop("gate", "run", "--adapter", "builtin").code == 0
 
 
 def test_each_trial_is_cached_apart_with_its_first_latency_and_cost(fast, api):
@@ -289,3 +292,22 @@ def test_only_wrong_cases_miss_a_balanced_threshold_and_each_shows_its_label(fas
     ]
     stored = load_run(fast.root / "run")
     assert [case.case_id for case in stored.cases if is_weak(stored, case)] == ["rare9"]
+
+
+@pytest.mark.parametrize(("limit", "calls", "code"), [(100_000, 20, 0), (10_000, 4, 2)])
+def test_a_large_run_gets_a_verdict_or_stops_early(fast, api, monkeypatch, limit, calls, code):
+    for name, value in {"_LARGE_RUN": 10, "_SIZE_SAMPLE": 4, "MAX_EVIDENCE_BYTES": limit}.items():
+        monkeypatch.setattr(f"loop.guard.evals.builtin.execute.{name}", value)
+    api.script = lambda call: Says(call.user + "." * 1000)
+    cases = [
+        {
+            "case_id": n,
+            "inputs": {"text": n},
+            "assert": [{"type": "starts-with", "value": f"Say {n}."}],
+        }
+        for n in map(str, range(20))
+    ]
+    fast.write("promptops/datasets/d.jsonl", cases)
+    fast.suite(thresholds={"pass_rate": 1})
+    ended = builtin(fast)
+    assert (ended.code, len(api.calls), "stopped after" in ended.err) == (code, calls, code == 2)

@@ -1,8 +1,9 @@
 import json
+import multiprocessing
+import os
 import signal
-import subprocess
-import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -79,28 +80,35 @@ def test_a_crash_is_no_pass_even_with_whole_evidence(project):
     assert project.loop("gate", "run").code == 1
 
 
-@pytest.mark.parametrize("limit", [{"timeouts": {"run": 2}}, {"budgets": {"time": 2}}])
-def test_a_timeout_ends_the_adapter_and_its_children(project, limit):
+@pytest.mark.parametrize("limit", [{"timeouts": {"run": 20}}, {"budgets": {"time": 20}}])
+def test_a_timeout_ends_the_adapter_and_its_children(project, monkeypatch, limit):
+    # The clock jumps once the children are there.
+    clock = SimpleNamespace(monotonic=lambda: 21 if (project.root / "children").exists() else 0)
+    monkeypatch.setattr("loop.guard.evals.running.process.time", clock)
     project.adapter("hang")
     project.suite(**limit)
     ended = project.eval()
     assert ended.code == 1
-    assert "timed out after 2 s" in ended.err
+    assert "timed out after 20 s" in ended.err
     assert_children_ended(project)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_cancelling_the_command_ends_the_adapter_too(project, ending):
     project.adapter("hang")
-    command = subprocess.Popen(
-        [sys.executable, "-m", "loop", "eval", "s", "--adapter", "echo"],
+
+    def evaluate():
         # A shell's background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    while not (project.root / "children").exists() and command.poll() is None:
-        time.sleep(0.05)
-    command.send_signal(ending)
-    assert command.wait(30) != 0
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os._exit(project.eval().code)
+
+    command = multiprocessing.get_context("fork").Process(target=evaluate)
+    command.start()
+    while not (project.root / "children").exists() and command.is_alive():
+        time.sleep(0.02)
+    os.kill(command.pid, ending)
+    command.join(30)
+    assert command.exitcode not in (0, None)
     assert_children_ended(project)
 
 

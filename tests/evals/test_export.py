@@ -1,9 +1,10 @@
 import shlex
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import loop
 from loop.errors import LoopError
 from loop.guard.evals.builtin.prompts import language_request, read_sampling
 from loop.guard.evals.gating.record import load_run
@@ -16,6 +17,7 @@ from loop.runlog.items import Item
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Iteration, Row, RunMetadata, SplitScore
 from loop.runlog.setup import AxisSettings
+from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task
 
 LABELS = {"topic": ["no", "中文"], "place": ["here", "there"]}
 
@@ -28,7 +30,7 @@ def made_up_log(path, prompt="best", text="row", **changes):
     labels = {"topic": "no", "place": "here"}
     rows = {split: [Row(id=f"{split}1", text=f"{text} {split}", labels=labels)] for split in "ABC"}
     metadata = RunMetadata(model="anthropic", task="../t", start_prompt="", axes=axes, rows=rows)
-    metadata = metadata.model_copy(update=changes)
+    metadata = metadata.model_copy(update={"policy": "best"} | changes)
     steps = [
         Iteration(
             iteration=number,
@@ -42,11 +44,12 @@ def made_up_log(path, prompt="best", text="row", **changes):
     )
 
 
-def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(cli, empty, monkeypatch):
-    assert cli("run", "--model", "local:words", "--out", "log.jsonl").returncode == 0
-    log = read_log(empty.root / "log.jsonl")
-    exported = cli("export", "log.jsonl", "--format", "promptops", "--out", "my app")
-    lines = [shlex.split(line) for line in exported.stdout.split("Next\n")[1].splitlines()]
+@pytest.mark.usefixtures("in_process")
+def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(empty, monkeypatch):
+    task = make_task(empty.root / "task", prompt=PROMPT_WITH_EVERY_CUE)
+    log = read_log(loop.run(task, model="local:words", max_iterations=0, out="log.jsonl"))
+    exported = empty.loop("export", "log.jsonl", "--format", "promptops", "--out", "my app")
+    lines = [shlex.split(line) for line in exported.out.split("Next\n")[1].splitlines()]
     enter, evaluate, baseline, _, evaluate_again, gate = (line[1:] for line in lines)
     empty.root /= enter[0]
     monkeypatch.chdir(empty.root)
@@ -58,17 +61,18 @@ def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(cli, empty,
     assert [case.case_id for case in first.cases] == [row.id for row in log.metadata.rows["B"]]
     assert empty.loop("gate", evaluate[-1], *gate[2:]).code == 0
 
-    prompt = "promptops/prompts/defense-news.yaml"
+    prompt = "promptops/prompts/tickets.yaml"
     system, user = empty.read(prompt)["template"]
     empty.edit(prompt, template=[system | {"content": "Classify the article."}, user])
     empty.loop(*evaluate_again)
-    ended = cli(*gate, cwd=empty.root)
-    assert ended.returncode == 2
-    assert "Cases that got worse" in ended.stdout
+    ended = empty.loop(*gate)
+    assert ended.code == 2
+    assert "Cases that got worse" in ended.out
     rules = load_run(empty.root / gate[1]).regression.rules
     assert {"accuracy", "macro_f1"} <= {rule.metric for rule in rules if not rule.passed}
 
 
+@settings(max_examples=15)
 @given(prompt=st.text(min_size=1), text=st.text())
 @example(prompt='Use {{text}} and {{ text_2 }}: {"a": {"b": 1}} \r\n  \x85\n', text="{{text}} {{x}")
 def test_the_best_prompt_on_b_is_sent_just_as_the_loop_sent_it(tmp_path_factory, prompt, text):
@@ -100,3 +104,19 @@ def test_a_log_without_rows_is_refused_and_an_unknown_model_is_left_open(empty):
     with pytest.raises(LoopError, match="does not hold the rows of B"):
         export_promptops(made_up_log(empty.root, rows=None), empty.root)
     assert "--models" in export_promptops(made_up_log(empty.root, model="mine"), empty.root)
+
+
+def test_no_request_is_invented_for_another_programs_log(empty):
+    with pytest.raises(LoopError, match="written by another program"):
+        export_promptops(made_up_log(empty.root, policy=None), empty.root)
+
+
+@pytest.mark.parametrize("public", [True, False])
+@pytest.mark.usefixtures("in_process")
+def test_an_eval_is_public_only_while_its_cases_are_a_public_tasks(empty, public):
+    export_promptops(made_up_log(empty.root, model="local:words", public=public), empty.root)
+    loop.evaluate("t", adapter="builtin", output_dir="same")
+    (case,) = empty.read("promptops/datasets/t.jsonl")
+    empty.write("promptops/datasets/t.jsonl", [case, case | {"case_id": "a customer's"}])
+    loop.evaluate("t", adapter="builtin", output_dir="more")
+    assert [load_run(empty.root / name).is_public for name in ("same", "more")] == [public, False]

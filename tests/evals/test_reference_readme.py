@@ -33,7 +33,7 @@ def test_the_quick_evals(empty, readme, name):
     assert empty.loop("quick-eval", path, "--adapter", "echo", "--models", "m").code == 0
 
 
-def test_the_suite_its_baseline_and_its_gate(empty, readme, api):
+def test_the_suite_its_baseline_and_its_gate(empty, readme, api, in_process):
     for name, first, last in (
         ("prompts/summarize-v1.yaml", "id: summarize-v1", "template"),
         ("datasets/summarize-smoke.jsonl", '{"case_id": "case-1"', "{"),

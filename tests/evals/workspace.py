@@ -13,6 +13,8 @@ import pytest
 import yaml
 
 from loop.cli.main import main
+from loop.guard.evals.builtin import main as builtin
+from loop.guard.evals.running.process import AdapterCrashed, run_adapter
 
 RATIO = {"version": "1", "unit": "ratio", "direction": "higher_is_better"}
 MILLISECONDS = {"version": "1", "unit": "ms", "direction": "lower_is_better"}
@@ -113,6 +115,17 @@ class Workspace:
 
     def eval(self, folder="run", *more, adapter="echo"):
         return self.loop("eval", "s", "--adapter", adapter, "--output-dir", folder, *more)
+
+
+def run_builtin_here(adapter, folder, *others):
+    """In this process, which has already imported the SDKs. Any other adapter runs as usual."""
+    if not adapter.is_builtin:
+        return run_adapter(adapter, folder, *others)
+    flags = [word for word in adapter.command if word.startswith("--")]
+    try:
+        return builtin.main([*flags, str(folder / "run_request.json"), str(folder)])
+    except SystemExit as ending:
+        raise AdapterCrashed(ending.code) from None
 
 
 def assert_children_ended(project):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec
 
-from loop.api.serving import redact
+from loop.api.secrets import redact
 from loop.errors import LoopError
 
 Arguments = ParamSpec("Arguments")

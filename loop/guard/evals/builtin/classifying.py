@@ -9,10 +9,10 @@ from loop.guard.evals.evidence.labels import LabelMetric, contract_axes
 from loop.guard.evals.inputs.request import RunRequest
 from loop.guard.evals.inputs.scorer_choice import declared_classifier
 from loop.guard.evals.inputs.specs import Case, Prompt
-from loop.guard.evals.inputs.template import as_text, placeholders, render
 from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Value
 from loop.models.messages import Finish
+from loop.placeholders import as_text, fill, placeholders
 from loop.runlog.items import Item
 from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
 from loop.task.classifier_setup import row_text
@@ -32,8 +32,10 @@ class LabelReader:
                 alone = ClassifierSetup(axes={axis.name: AxisSettings.model_validate(settings)})
                 self._formats.append(RequestTemplate(alone))
 
-    def read(self, reply: str, finish: Finish) -> Labels:
-        answers = (template.read(reply, finish).labels for template in self._formats)
+    def read(self, reply: str, finish: Finish, case: Case) -> Labels:
+        answers = (
+            template.read(reply, finish, _text_of(case)).labels for template in self._formats
+        )
         return {axis: value for answer in answers for axis, value in answer.items()}
 
 
@@ -50,17 +52,21 @@ def labelling_task(request: RunRequest) -> LabellingTask:
         raise LoopError("only a language model can call tools, and the prompt has a tool_contract")
     setup = _declared_setup(request) or ClassifierSetup(axes=_contract_axes(request))
     if (tuned := tuned_request(request.prompt)) is None:
-        texts = ("\n".join(map(as_text, case.inputs.values())) for case in request.cases)
+        texts = map(_text_of, request.cases)
         return LabellingTask(
             RequestTemplate(setup), _instructions(request.prompt), [*map(Item, texts)]
         )
     system, turns = conversation(request.prompt)
     # The loop's placeholders name columns, where an exported prompt's name variables.
     columns = {name: tuned.columns.get(name, name) for name in request.prompt.variables}
-    message = render(turns[-1].text, {name: f"{{{{{to}}}}}" for name, to in columns.items()})
+    message = fill(turns[-1].text, {name: f"{{{{{to}}}}}" for name, to in columns.items()})
     setup = setup.model_copy(update={"template": message, "prompt_is_message": not system})
     items = [_item(case, columns) for case in request.cases]
     return LabellingTask(RequestTemplate(setup), system or message, items)
+
+
+def _text_of(case: Case) -> str:
+    return "\n".join(map(as_text, case.inputs.values()))
 
 
 def _item(case: Case, columns: dict[str, str]) -> Item:

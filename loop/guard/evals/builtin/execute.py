@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
+from loop.errors import LoopError
 from loop.guard.evals.builtin.classifying import Labels, labelling_task
 from loop.guard.evals.builtin.judge import is_readable, judge_request, judge_score
 from loop.guard.evals.builtin.plan import EvalPlan
@@ -12,8 +14,8 @@ from loop.guard.evals.builtin.prompts import language_request
 from loop.guard.evals.builtin.tools import output_of
 from loop.guard.evals.checks.assertions import Sample
 from loop.guard.evals.evidence.results import WITHOUT_REPLY
+from loop.guard.evals.inputs.documents import MAX_EVIDENCE_BYTES, to_json
 from loop.guard.evals.inputs.specs import Case
-from loop.guard.evals.inputs.template import as_text
 from loop.inference.predictor import Predictor
 from loop.inference.session import Session
 from loop.models.calls import Progress, no_progress
@@ -21,9 +23,12 @@ from loop.models.language import LanguageModel
 from loop.models.messages import Reply, Request
 from loop.models.model import Model
 from loop.models.resolution import resolve_model
+from loop.placeholders import as_text
 
 # A case, and the number of one of its trials.
 Slot = tuple[Case, int]
+_LARGE_RUN = 1000
+_SIZE_SAMPLE = 50
 
 
 @dataclass
@@ -47,13 +52,14 @@ class Execution:
         self.bodies: list[dict[str, Any]] = []
         self._plan = plan
         self._session = session
-        self._costs: list[float | None] = []
+        self._costs: dict[object, float | None] = {}
         self._trials = range(1, plan.request.suite.trials + 1)
 
     @property
     def total_cost(self) -> float | None:
         """At the replies' original prices, so that a warm cache cannot change a verdict."""
-        return None if None in self._costs else sum(cost or 0 for cost in self._costs)
+        costs = self._costs.values()
+        return None if None in costs else sum(cost or 0 for cost in costs)
 
     def run(self) -> dict[str, list[Attempt]]:
         """By model, each in the order of its cases and trials."""
@@ -76,20 +82,40 @@ class Execution:
             for case in plan.request.cases
             for trial in self._trials
         ]
-        replies = self._call(name, model, calls, self._session.callbacks.advance)
+        replies = self._answer(name, model, calls)
         attempts = []
         for (slot, _), reply in zip(calls, replies, strict=True):
             latency = None if reply.seconds is None else round(reply.seconds * 1000, 3)
             sample = Sample(output_of(reply), latency, reply.cost)
-            labels = plan.reader.read(sample.output, reply.finish)
+            labels = plan.reader.read(sample.output, reply.finish, slot[0])
             attempts.append(Attempt(*slot, sample, labels, reply.finish))
         return attempts
+
+    def _answer(
+        self, name: str, model: LanguageModel, calls: list[tuple[Slot, Request]]
+    ) -> list[Reply]:
+        """A large run asks a sample first, to learn whether its replies will fit in its files."""
+        advance, total = self._session.callbacks.advance, self._plan.request.trial_count
+        if total < _LARGE_RUN:
+            return self._call(name, model, calls, advance)
+        step = max(1, len(calls) // _SIZE_SAMPLE)
+        sampled = self._call(name, model, calls[::step], advance)
+        mean_size = fmean(len(to_json(output_of(reply)).encode()) for reply in sampled)
+        if mean_size * total > MAX_EVIDENCE_BYTES:
+            raise LoopError(
+                f"stopped after {len(sampled):,} calls: {total:,} replies of about "
+                f"{mean_size / 1000:,.0f} kB would pass a run's limit of "
+                f"{MAX_EVIDENCE_BYTES // 2**20:,} MiB; split the cases, or lower max_tokens"
+            )
+        others = [call for place, call in enumerate(calls) if place % step]
+        rest = iter(self._call(name, model, others, advance))
+        return [next(rest) if at % step else sampled[at // step] for at in range(len(calls))]
 
     def _label(self, model: Model) -> list[Attempt]:
         task, cases = labelling_task(self._plan.request), self._plan.request.cases
         predictor = Predictor(model, task.template, task.instructions)
         cost = None if model.price is None else 0
-        self._costs.append(cost)
+        self._costs[model.name] = cost
         # Together is much faster, but gives no case a latency of its own.
         timed = self._plan.needs("latency")
         by_trial = []
@@ -132,19 +158,12 @@ class Execution:
     ) -> list[Reply]:
         client = self._session.client(model)
         replies = client.complete([request for _, request in calls], progress, usable)
-        self.bodies += [
-            {
-                "model_id": name,
-                "case_id": case.case_id,
-                "trial_id": trial,
-                "body": client.body(request),
-            }
-            for (case, trial), request in calls
-        ]
+        for (case, trial), request in calls:
+            place = {"model_id": name, "case_id": case.case_id, "trial_id": trial}
+            self.bodies.append(place | {"body": client.body(request)})
         # Equal requests share one call.
-        distinct = {
-            (request.system, request.turns, request.sample): reply.cost
+        self._costs |= {
+            (name, request.system, request.turns, request.sample): reply.cost
             for (_, request), reply in zip(calls, replies, strict=True)
         }
-        self._costs += distinct.values()
         return replies

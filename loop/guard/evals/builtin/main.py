@@ -17,17 +17,18 @@ from loop.guard.evals.builtin.records import case_records
 from loop.guard.evals.evidence import admission
 from loop.guard.evals.inputs.adapters import BUILTIN_SPEC, NOTICE_MARK, PROGRESS_MARK
 from loop.guard.evals.inputs.digest import digest_bytes
-from loop.guard.evals.inputs.documents import read_document, to_json, to_jsonl, write_new
+from loop.guard.evals.inputs.documents import MAX_EVIDENCE_BYTES, read_document, to_json, to_jsonl
 from loop.guard.evals.inputs.request import RunRequest, check_request
 from loop.inference.limits import CallLimits
 from loop.inference.session import Session
 from loop.models.client import DEFAULT_CONCURRENCY
+from loop.outputs import draft_folder
 
 BODIES_FILE = "requests.jsonl"
 
 
 def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool) -> None:
-    started, asked = _now(), read_document(request_path)
+    started, asked = _now(), read_document(request_path, MAX_EVIDENCE_BYTES)
     plan = make_plan(check_request(asked))
     budget = plan.request.suite.budgets.cost_budget
     limits = CallLimits.model_construct(
@@ -42,18 +43,27 @@ def run(request_path: Path, folder: Path, concurrency: int, keep_requests: bool)
         "normalized_metrics": {name: fmean(row[name] for row in scores) for name in scores[0]},
         "metric_definitions": asked.value["required_metrics"],
     }
-    references = {}
-    if keep_requests:
-        write_new(folder / BODIES_FILE, to_jsonl(execution.bodies))
-        references["requests"] = {"uri": BODIES_FILE, "digest": digest_bytes(folder / BODIES_FILE)}
-    write_new(folder / admission.CASES_FILE, to_jsonl(records))
-    write_new(folder / admission.SCORECARD_FILE, to_json(scorecard))
-    write_new(folder / admission.ARTIFACTS_FILE, to_json({"references": references}))
-    manifest = _manifest(plan.request, started, execution.total_cost)
-    write_new(folder / admission.MANIFEST_FILE, to_json(manifest))
+    with draft_folder(folder) as draft:
+        references = {}
+        if keep_requests:
+            _write_rows(draft / BODIES_FILE, execution.bodies)
+            digest = digest_bytes(draft / BODIES_FILE)
+            references["requests"] = {"uri": BODIES_FILE, "digest": digest}
+        _write_rows(draft / admission.CASES_FILE, records)
+        for name, document in (
+            (admission.SCORECARD_FILE, scorecard),
+            (admission.ARTIFACTS_FILE, {"references": references}),
+            (admission.MANIFEST_FILE, _manifest(plan.request, started, execution)),
+        ):
+            (draft / name).write_bytes(to_json(document).encode())
 
 
-def _manifest(request: RunRequest, started: str, cost: float | None) -> dict[str, Any]:
+def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    with path.open("wb") as file:
+        file.writelines(to_jsonl([row]).encode() for row in rows)
+
+
+def _manifest(request: RunRequest, started: str, execution: Execution) -> dict[str, Any]:
     suite = request.suite
     return admission.Manifest(
         execution_mode="measured",
@@ -66,7 +76,7 @@ def _manifest(request: RunRequest, started: str, cost: float | None) -> dict[str
         model_ids=request.model_matrix,
         sampling_config=suite.sampling_config,
         environment={"loop-replay": version("loop-replay"), "python": platform.python_version()},
-        total_cost=cost,
+        total_cost=execution.total_cost,
     ).model_dump(exclude_none=True)
 
 
@@ -81,13 +91,13 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m loop.evals.builtin", description=__doc__)
     parser.add_argument("request", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--concurrency", type=int, default=DEFAULT_CONCURRENCY)
     parser.add_argument("--keep-requests", action="store_true")
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     try:
         run(given.request, given.folder, max(1, given.concurrency), given.keep_requests)
     except (LoopError, OSError) as error:

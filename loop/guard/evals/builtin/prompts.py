@@ -8,8 +8,8 @@ from pydantic import Field, ValidationError
 from loop.errors import LoopError, explain
 from loop.guard.evals.builtin.tools import tools_of
 from loop.guard.evals.inputs.specs import Case, Closed, Name, Open, Prompt
-from loop.guard.evals.inputs.template import render
 from loop.models.messages import Request, Turn
+from loop.placeholders import fill
 
 TUNED_KEY = "tuned_request"
 
@@ -88,9 +88,9 @@ def tuned_request(prompt: Prompt) -> TunedRequest | None:
 
 def language_request(prompt: Prompt, case: Case, sampling: Sampling, trial: int) -> Request:
     system, turns = conversation(prompt)
-    *history, last = (Turn(turn.role, render(turn.text, case.inputs)) for turn in turns)
+    *history, last = (Turn(turn.role, fill(turn.text, case.inputs)) for turn in turns)
     request = Request(
-        system=render(system, case.inputs),
+        system=fill(system, case.inputs),
         user=last.text,
         max_tokens=sampling.max_tokens,
         schema=prompt.output_contract if prompt.metadata.get("structured_output") else None,

@@ -16,8 +16,8 @@ from loop.guard.evals.checks.assertions import (
 from loop.guard.evals.inputs.request import RunRequest
 from loop.guard.evals.inputs.scorer_choice import faults_of, scorer_choice
 from loop.guard.evals.inputs.specs import Case, Evaluator
-from loop.guard.evals.inputs.template import as_text
 from loop.metrics.measures import MEASURES
+from loop.placeholders import as_text
 
 TrialScorer = Callable[[Case, Sample], float]
 

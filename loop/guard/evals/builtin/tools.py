@@ -5,8 +5,8 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.guard.evals.inputs.specs import Prompt
-from loop.guard.evals.inputs.template import as_text
 from loop.models.messages import Reply, Tool
+from loop.placeholders import as_text
 
 _SCHEMA_KEYS = ("parameters", "input_schema")
 _NO_ARGUMENTS = {"type": "object", "properties": {}}

@@ -15,7 +15,7 @@ from loop.errors import LoopError
 from loop.guard.evals.inputs import syntax
 from loop.guard.evals.inputs.digest import digest_rows, digest_value
 from loop.guard.evals.inputs.problems import InvalidFile, Keys, Problem, refuse, shown_path
-from loop.outputs import write_file, write_files
+from loop.outputs import write_files
 from loop.tables.text_files import Decoded, decode
 
 MAX_JSON_BYTES = 256 * 2**20
@@ -158,10 +158,6 @@ def to_json(value: Any) -> str:
 
 def to_jsonl(rows: Iterable[Any]) -> str:
     return "".join(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n" for row in rows)
-
-
-def write_new(path: Path, text: str) -> None:
-    write_file(path, text)
 
 
 def write_all_new(files: dict[Path, str]) -> None:

@@ -53,6 +53,10 @@ class RunRequest(Open):
         return {key: getattr(self, key) for key in DIGEST_KEYS}
 
     @property
+    def trial_count(self) -> int:
+        return len(self.cases) * len(self.model_matrix) * self.suite.trials
+
+    @property
     def conditions(self) -> dict[str, object]:
         """What two runs must share for their scores to be comparable."""
         return {

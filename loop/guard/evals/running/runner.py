@@ -20,7 +20,7 @@ from loop.guard.evals.evidence.stored import (
 from loop.guard.evals.inputs.digest import digest_value
 from loop.guard.evals.inputs.documents import MAX_EVIDENCE_BYTES, to_json
 from loop.guard.evals.inputs.problems import shown_path
-from loop.guard.evals.inputs.request import REQUEST_FILE, RunRequest
+from loop.guard.evals.inputs.request import REQUEST_FILE
 from loop.guard.evals.running.folders import claimed, fresh_folder
 from loop.guard.evals.running.preparation import PreparedEval
 from loop.guard.evals.running.process import run_adapter
@@ -35,7 +35,7 @@ class EvidenceRejected(LoopError):
 
 def refuse_hopeless(prepared: PreparedEval, callbacks: Callbacks) -> None:
     """Whatever can be known to fail before a call is paid for."""
-    if (total := _trial_count(prepared.request)) > MAX_TRIALS:
+    if (total := prepared.request.trial_count) > MAX_TRIALS:
         raise LoopError(f"{total:,} trials in all are over the limit of {MAX_TRIALS:,} for a run")
     if prepared.adapter.is_builtin:
         from loop.guard.evals.builtin.plan import make_plan
@@ -51,7 +51,7 @@ def run_eval(prepared: PreparedEval, folder: Path | None, callbacks: Callbacks) 
     folder = folder or fresh_folder(project, request.suite.id)
     with claimed(folder, project, callbacks):
         purpose = f"{request.suite.id} on {', '.join(request.model_matrix)}"
-        callbacks.working(purpose, _trial_count(request))
+        callbacks.working(purpose, request.trial_count)
         write_files(folder, {REQUEST_FILE: _request_bytes(prepared)})
         seconds = request.suite.seconds_allowed
         run_adapter(prepared.adapter, folder, project.root, seconds, callbacks)
@@ -70,10 +70,6 @@ def _request_bytes(prepared: PreparedEval) -> bytes:
         limit = MAX_EVIDENCE_BYTES // 2**20
         raise LoopError(f"these cases make a request over the limit of {limit:,} MiB; split them")
     return content
-
-
-def _trial_count(request: RunRequest) -> int:
-    return len(request.cases) * len(request.model_matrix) * request.suite.trials
 
 
 def _admit(folder: Path, prepared: PreparedEval) -> Evidence:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.guard.evals.checks.assertions import (
     MAX_OUTPUT_BYTES,
@@ -40,12 +41,18 @@ def score_files(
     return results
 
 
-def _model_judge(model: str, callbacks: Callbacks) -> Judge:
+def _model_judge(name: str, callbacks: Callbacks) -> Judge:
     from loop.guard.evals.builtin.judge import is_readable, judge_request, judge_score
-    from loop.models.client import open_client
+    from loop.inference.session import Session
+    from loop.models.language import LanguageModel
+    from loop.models.resolution import resolve_model
+
+    if not isinstance(model := resolve_model(name), LanguageModel):
+        raise LoopError(f"--judge needs a language model, which {name} is not")
 
     def judge(question: JudgeQuestion) -> object:
-        with open_client(model, callbacks=callbacks) as client:
+        with Session(callbacks=callbacks) as session:
+            client = session.client(model)
             return judge_score(*client.complete([judge_request(question)], usable=is_readable))
 
     return judge

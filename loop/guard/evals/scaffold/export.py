@@ -15,6 +15,8 @@ from loop.guard.evals.inputs.project import tree_in
 from loop.guard.evals.scaffold.exported_guards import ExportedGuards
 from loop.guard.evals.scaffold.exported_prompt import ExportedPrompt
 from loop.guard.evals.scaffold.starter_project import listing, next_commands
+from loop.inference.logged import logged_model, require_known_request
+from loop.models.registry import split_name
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration, Row, RunMetadata
 
@@ -32,11 +34,13 @@ def export_promptops(log: RunLog, out: Path) -> str:
         )
     if not log.iterations:
         raise LoopError(f"{log.path} has no scored prompt yet")
+    if split_name(metadata.model):
+        require_known_request(log, logged_model(metadata))
     best = log.iterations[log.best]
     name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
     prompt, guards = ExportedPrompt(metadata, best, rows), ExportedGuards(metadata, best, rows)
     cases, spec = [_case(row, prompt, guards) for row in rows], prompt.spec(name)
-    if getattr(metadata, "public", False):
+    if metadata.public:
         spec["metadata"][PUBLIC_DATASET_KEY] = digest_rows(cases)
     tree = tree_in(out)
     files = {
