@@ -114,11 +114,11 @@ def test_the_users_function_is_shown_what_the_run_showed_it(empty, monkeypatch):
     assert seen == in_the_run
 
 
-def test_a_log_of_format_1_is_exported_with_the_requests_of_its_time(empty, api):
+def test_a_log_of_format_1_is_exported_with_its_best_prompt(empty, api):
     shutil.copy(FIXTURES / "release-1/finished.jsonl", "log.jsonl")
     log = read_log(empty.root / "log.jsonl")
     export_promptops(log, empty.root)
-    loop.evaluate(log.metadata.task, adapter="builtin", models="openai:m")
+    loop.evaluate(log.metadata.task, adapter="builtin", models="anthropic")
     assert {call.system for call in api.calls} == {log.iterations[log.best].prompt}
 
 

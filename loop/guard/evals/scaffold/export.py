@@ -15,8 +15,9 @@ from loop.guard.evals.inputs.project import tree_in
 from loop.guard.evals.scaffold.exported_guards import ExportedGuards
 from loop.guard.evals.scaffold.exported_prompt import ExportedPrompt
 from loop.guard.evals.scaffold.starter_project import listing, next_commands
-from loop.inference.logged import logged_model, require_known_request
+from loop.inference.logged import require_known_request
 from loop.models.registry import split_name
+from loop.models.resolution import resolve_model
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration, Row, RunMetadata
 
@@ -35,7 +36,7 @@ def export_promptops(log: RunLog, out: Path) -> str:
     if not log.iterations:
         raise LoopError(f"{log.path} has no scored prompt yet")
     if split_name(metadata.model):
-        require_known_request(log, logged_model(metadata))
+        require_known_request(log, resolve_model(metadata.model))
     best = log.iterations[log.best]
     name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
     prompt, guards = ExportedPrompt(metadata, best, rows), ExportedGuards(metadata, best, rows)
