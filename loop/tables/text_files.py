@@ -51,8 +51,9 @@ def decode(data: bytes) -> Decoded:
     from bs4 import UnicodeDammit
 
     found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    encoding = found.original_encoding or "utf-8"
-    return Decoded(found.unicode_markup or "", encoding, found.contains_replacement_characters)
+    text = found.unicode_markup or ""
+    is_lossy = bool(text) and found.contains_replacement_characters
+    return Decoded(text, found.original_encoding or "utf-8", is_lossy)
 
 
 def decode_file(path: Path, data: bytes, notices: list[str], remedy: str) -> Decoded:

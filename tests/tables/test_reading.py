@@ -309,3 +309,10 @@ def test_a_stream_holds_few_rows_and_has_no_limit_on_them(
 def test_a_path_that_cannot_be_read_is_an_error(tmp_path, name):
     with pytest.raises(LoopError, match="cannot"):
         read_table(tmp_path / name, ["text"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-32"])
+@pytest.mark.parametrize("text", ["", "“ça” 5 €\r\n"])
+def test_any_text_decodes_as_it_was_saved(text, encoding):
+    decoded = text_files.decode(text.encode(encoding))
+    assert (decoded.text, decoded.is_lossy) == (text, False)
