@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from loop.axes.axis import Axis
 from loop.metrics.comparison import compare
 from loop.metrics.counts import Answers, Counts, Value
-from loop.metrics.intervals import PairedChange
+from loop.metrics.intervals import DRAWS, PairedChange
 from loop.metrics.objective import Objective
 from loop.runlog.derived import truth_of
 from loop.runlog.reader import RunLog
@@ -35,13 +35,13 @@ class AnswerSheet:
     def confusions(self, iteration: int) -> dict[str, int]:
         return self.axis.confusion_counts(self.truth, self.answers[iteration])
 
-    def change(self, before: int, after: int) -> PairedChange:
-        """Of the objective, with its 95% interval."""
+    def change(self, before: int, after: int, draws: int = DRAWS) -> PairedChange:
+        """Of the objective, with its 95% interval. Fewer `draws` give a rougher one sooner."""
         if before == after:
             return PairedChange(0.0, 0.0, 0.0, 0.0)
         groups = [row.group or at for at, row in enumerate(self.rows)]
         return compare(
-            self.truth, self.answers[before], self.answers[after], self.objective, groups
+            self.truth, self.answers[before], self.answers[after], self.objective, groups, draws
         )
 
     def only(self, indexes: list[int]) -> "AnswerSheet":

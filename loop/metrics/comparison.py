@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from loop.metrics.counts import Answers, Counts, Floats, Integers, Tally, Value
-from loop.metrics.intervals import PairedChange, paired_change
+from loop.metrics.intervals import DRAWS, PairedChange, paired_change
 from loop.metrics.objective import Objective, round_score
 
 Verdict = Literal["improved", "worse", "not_worse", "no_detectable_change", "not_measurable"]
@@ -28,6 +28,7 @@ def compare(
     answers_b: Answers,
     objective: Objective,
     groups: Sequence[Hashable] | None = None,
+    draws: int = DRAWS,
 ) -> PairedChange:
     """From a to b. The rows of a group are not independent, so they are resampled together."""
     kinds, sizes = _kinds_of_unit(list(zip(truth, answers_a, answers_b, strict=True)), groups)
@@ -39,7 +40,7 @@ def compare(
         after = b.counts(b.sums(kept) + a.sums(swapped))
         return objective(after) - objective(before)
 
-    change = paired_change(sizes, gain, SEED, a.size)
+    change = paired_change(sizes, gain, SEED, a.size, draws)
     unseen = UNSEEN_ROWS / max(1, min(sizes.sum(), rows_that_count(truth, objective)))
     widest = 1.0 - objective.measure.lowest
     return replace(

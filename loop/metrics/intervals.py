@@ -60,7 +60,7 @@ def paired_mean_interval(differences: Sequence[float], seed: int = 0) -> tuple[f
 
 
 def paired_change(
-    counts: Integers, statistic: Statistic, seed: int, cells: int = 0
+    counts: Integers, statistic: Statistic, seed: int, cells: int = 0, draws: int = DRAWS
 ) -> PairedChange:
     """Spans both the bootstrap interval and the reach of chance under random swaps.
 
@@ -77,15 +77,15 @@ def paired_change(
         parts = (slice(at, at + step) for at in range(0, len(kept), step))
         return np.concatenate([statistic(kept[part], swapped[part]) for part in parts])
 
-    resampled, chance = np.empty(DRAWS), np.empty(DRAWS)
+    resampled, chance = np.empty(draws), np.empty(draws)
     batch = max(1, _CELLS_AT_ONCE // len(counts))
-    for start in range(0, DRAWS, batch):
-        size = min(batch, DRAWS - start)
+    for start in range(0, draws, batch):
+        size = min(batch, draws - start)
         drawn = random.multinomial(total, counts / total, size=size)
         resampled[start : start + size] = in_parts(drawn, np.zeros_like(drawn))
         swapped = random.binomial(counts, 0.5, size=(size, len(counts)))
         chance[start : start + size] = in_parts(counts - swapped, swapped)
-    reach = float(np.sort(np.abs(chance))[(DRAWS + 1) * 19 // 20 - 1])
+    reach = float(np.sort(np.abs(chance))[(draws + 1) * 19 // 20 - 1])
     low, high = np.quantile(resampled, [0.025, 0.975])
     return PairedChange(
         delta=round_score(delta),
