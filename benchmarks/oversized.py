@@ -1,5 +1,6 @@
 """Each oversized table is read or refused within 5 seconds, under a 1 GB cap on memory."""
 
+import gzip
 import io
 import resource
 import subprocess
@@ -7,10 +8,13 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import chain, repeat
 from pathlib import Path
 
 import openpyxl
+import pyarrow
+from pyarrow import parquet
 
 TARGET_SECONDS = 5
 MEMORY_CAP = 10**9
@@ -53,6 +57,20 @@ def repeated(opening: str, piece: str, megabytes: int) -> Iterable[bytes]:
     return chain([opening.encode()], repeat(piece.encode() * (10**6 // len(piece)), megabytes))
 
 
+def gzipped(blocks: Iterable[bytes]) -> Iterable[bytes]:
+    """A gzip file may have any number of members, so each distinct block is packed once."""
+    return map(cache(gzip.compress), blocks)
+
+
+def repeated_in_parquet(text: str, rows: int, *, in_one_list: bool = False) -> Iterable[bytes]:
+    column = pyarrow.DictionaryArray.from_arrays([0] * rows, [text])
+    if in_one_list:
+        column = pyarrow.ListArray.from_arrays([0, rows], column)
+    table, file = pyarrow.table({"text": column}), io.BytesIO()
+    parquet.write_table(table, file, compression="zstd", store_schema=False, write_statistics=False)
+    yield file.getvalue()
+
+
 _WIDE_HEADER = "text," + ",".join(f"c{number}" for number in range(999)) + "\n"
 INPUTS: dict[str, Callable[[], Iterable[bytes]]] = {
     "far-corners.xlsx": lambda: workbook(
@@ -76,6 +94,13 @@ INPUTS: dict[str, Callable[[], Iterable[bytes]]] = {
     "many-rows.json": lambda: repeated("[", '{"text": "a", "label": "x"},', 200),
     "one-item.json": lambda: repeated('[{"text": [', "[],", 200),
     "nested.json": lambda: repeated("", "[", 200),
+    "bomb.csv.gz": lambda: gzipped(repeated("text,label\n", "a text,x\n", 10_000)),
+    "many-rows.jsonl.gz": lambda: gzipped(repeated("", '{"text": "a", "label": "x"}\n', 200)),
+    "many-rows.txt": lambda: repeated("", "__label__x a text\n", 200),
+    "many-rows.parquet": lambda: repeated_in_parquet("a", 600_000),
+    "shared-text.parquet": lambda: repeated_in_parquet("word " * 180_000, 20_000),
+    "one-list.parquet": lambda: repeated_in_parquet("word " * 180_000, 20_000, in_one_list=True),
+    "one-text.parquet": lambda: repeated_in_parquet("x" * 300_000_000, 1),
 }
 
 

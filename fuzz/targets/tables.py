@@ -1,6 +1,7 @@
 """Each table format, read whole and as a stream."""
 
 import csv
+import gzip
 import io
 import json
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 import openpyxl
 
 from fuzz.target import Target, saved
+from loop.extras import missing_extra
 from loop.tables import read_table, stream_table
 
 _ROWS = [
@@ -43,9 +45,28 @@ def _workbook() -> list[bytes]:
     return [file.getvalue()]
 
 
+def _exports() -> list[bytes]:
+    result = {"from_name": "label", "type": "choices", "value": {"choices": ["billing", "login"]}}
+    task = {"id": 1, "data": {"text": "a"}, "annotations": [{"result": [result]}, {"result": []}]}
+    turns = [("system", "Sort."), ("user", [{"text": "a"}]), ("assistant", '{"label": "x"}')]
+    chat = {"messages": [{"role": role, "content": content} for role, content in turns]}
+    texts = (json.dumps([task]), json.dumps(chat), "__label__a __label__b one\n__label__b two\n")
+    return [*map(str.encode, texts), gzip.compress(_delimited()[0], mtime=0)]
+
+
+def _parquet() -> list[bytes]:
+    import pyarrow
+    from pyarrow import parquet
+
+    records = [{"text": row[1], "tags": row[2:], "data": {"n": 1.5}} for row in _ROWS[1:]]
+    parquet.write_table(pyarrow.Table.from_pylist(records), file := io.BytesIO())
+    return [file.getvalue()]
+
+
 def _read(name: str, content: bytes, folder: Path) -> None:
     path = saved(content, folder / name)
     table = read_table(path, ["text"])
+    table.find("label.label", "data.n")
     assert all(len(cells) == len(table.header) for _, cells in table.rows)
     "".join(cell for _, cells in table.rows for cell in cells).encode()
     with stream_table(path, ["text"]) as stream:
@@ -55,5 +76,8 @@ def _read(name: str, content: bytes, folder: Path) -> None:
 TARGETS = {
     "csv": Target(_delimited, partial(_read, "rows.csv")),
     "json-table": Target(_json, partial(_read, "rows.json")),
+    "exports": Target(_exports, partial(_read, "rows.txt")),
     "xlsx": Target(_workbook, partial(_read, "rows.xlsx")),
 }
+if not missing_extra("parquet"):
+    TARGETS["parquet"] = Target(_parquet, partial(_read, "rows.parquet"))

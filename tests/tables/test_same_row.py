@@ -33,6 +33,7 @@ def clusters(*texts):
         "  {}!",
         "RE: Fwd: {}",
         "AW: {}",
+        "Hi team, {}",
         "回复：{}",
         "[Ticket #48213] Re: {}",
         "{} (ORD-386615)",
@@ -84,6 +85,7 @@ def test_a_small_edit_of_a_long_text_is_the_same_row(one, other):
         ("我想要取消我的信用卡", "我想要激活我的信用卡"),
         tuple(row["text"] for row in ticket_rows(120)),
         tuple(prose(n, 4) + FOOTER for n in range(60)),
+        tuple(f"{prose(n, 5)} {prose(1000 + n % 20, 40)}" for n in range(400)),
         tuple(f"Rate this review\n---\n{prose(n, 3)}" for n in range(60)),
         tuple(f"Parcel {1000 + n} is {['late', 'lost'][n % 2]}" for n in range(60)),
     ],
@@ -91,6 +93,12 @@ def test_a_small_edit_of_a_long_text_is_the_same_row(one, other):
 )
 def test_texts_that_differ_in_what_matters_stay_apart(texts):
     assert clusters(*texts) == list(range(len(texts)))
+
+
+def test_many_copies_with_a_slip_each_are_one_row():
+    sequence = prose(0, 30).split()
+    copies = [" ".join([*sequence[:at], "slip", *sequence[at + 1 :]]) for at in range(15)]
+    assert clusters(*copies, *map(prose, range(1, 400)))[:16] == [0] * 15 + [15]
 
 
 def test_a_chain_of_small_edits_makes_no_huge_cluster():

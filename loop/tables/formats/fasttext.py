@@ -7,15 +7,16 @@ from collections.abc import Generator
 from loop.tables.source import TableSource
 from loop.tables.table import Line
 
-LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+LABEL = re.compile(r"(?<!\S)__label__(\S*[^\s,]),?\s*")
 
 
 def fasttext_lines(source: TableSource) -> Generator[Line]:
     source.hints.texts["text"] = source.hints.labels["label"] = None
     yield 0, ["text", "label"]
     for number, line in source.numbered_lines():
+        parts = LABEL.split(line)
+        labels = parts[1::2]
         # The data sets that come with fastText have a comma after the label.
-        labels = [label.removesuffix(",") for label in LABEL.findall(line)]
-        text = LABEL.sub("", line).strip().removeprefix(", ")
+        text = "".join(parts[::2]).strip().removeprefix(", ")
         cell = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
         yield number, [text, cell]

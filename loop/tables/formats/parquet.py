@@ -42,7 +42,10 @@ def _records(source: TableSource) -> Iterator[tuple[int, Record]]:
         texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
         reader = parquet.ParquetFile(file, metadata=metadata, read_dictionary=texts)
         for number, row in enumerate(_rows(reader), 1):
-            line = json.dumps(row, ensure_ascii=False, default=_as_text)
+            if sum(map(_text_bytes, row.values())) > 4 * MAX_ROW_CHARS:
+                raise source.row_too_long(number)
+            values = {name: cell.as_py() for name, cell in row.items()}
+            line = json.dumps(values, ensure_ascii=False, default=_as_text)
             chars += len(line)
             if len(line) > MAX_ROW_CHARS:
                 raise source.row_too_long(number)
@@ -56,7 +59,22 @@ def _rows(reader: Any) -> Iterator[Record]:
         for batch in reader.iter_batches(_BATCH_ROWS, [group], use_threads=False):
             names = batch.schema.names
             for cells in zip(*batch.columns, strict=True):
-                yield {name: cell.as_py() for name, cell in zip(names, cells, strict=True)}
+                yield dict(zip(names, cells, strict=True))
+
+
+def _text_bytes(cell: Any) -> int:
+    """What a cell's texts will take once each repeat of one is a copy."""
+    import pyarrow
+
+    if not cell.is_valid:
+        return 0
+    if isinstance(cell, pyarrow.DictionaryScalar):
+        return len(cell.value.as_buffer()) if isinstance(cell.value, pyarrow.BinaryScalar) else 0
+    if isinstance(cell, pyarrow.StructScalar):
+        return sum(map(_text_bytes, cell.values()))
+    if isinstance(cell, pyarrow.ListScalar) and not pyarrow.types.is_primitive(cell.values.type):
+        return sum(map(_text_bytes, cell.values))
+    return 0
 
 
 def _refuse_if_oversized(source: TableSource, metadata: Any) -> None:

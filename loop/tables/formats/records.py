@@ -67,7 +67,11 @@ def _find_columns(source: TableSource, records: Records) -> tuple[dict[str, int]
 
 def _flattened(source: TableSource, records: Records) -> Records:
     for number, record in records:
-        yield number, with_chat_columns(source, with_task_columns(source, number, record))
+        if "messages" in record:
+            record = with_chat_columns(source, record)
+        elif "data" in record or "annotation_id" in record:
+            record = with_task_columns(source, number, record)
+        yield number, record
 
 
 def _cell(value: Any, streamed: bool) -> str:

@@ -8,14 +8,14 @@ from typing import Protocol
 
 from loop.tables.same_row.disjoint_sets import DisjointSets
 from loop.tables.same_row.normalize import Normalized, Tokens, inner_texts, normalize
-from loop.tables.same_row.overlap import overlapping
+from loop.tables.same_row.overlap import FEW_TEXTS, overlapping
 from loop.words import text_key
 
 # Between the names of groups that share near-duplicates, and so count as one.
 GROUP_SEPARATOR = "\n"
 
 # Wording that a twentieth of the rows have is boilerplate, and shows no copying.
-_BOILERPLATE_SHARE, _LEAST_BOILERPLATE, _MOST_BOILERPLATE = 0.05, 8, 100
+_BOILERPLATE_SHARE, _MOST_BOILERPLATE = 0.05, 100
 # A text that over an eighth of the rows fill in with their own numbers is a form.
 _FORM_SHARE, _LEAST_FORM = 0.125, 4
 _LEAST_INNER_TOKENS = 3
@@ -57,7 +57,7 @@ def cluster(rows: Sequence[AnyRow]) -> list[int]:
     free = [row for row, key in zip(columns, loose, strict=True) if key not in forms]
     compared = {text: normalized[text] for text in chain.from_iterable(free)}
     boilerplate = min(_MOST_BOILERPLATE, int(len(rows) * _BOILERPLATE_SHARE))
-    clusters = _text_clusters(compared, max(_LEAST_BOILERPLATE, boilerplate))
+    clusters = _text_clusters(compared, max(FEW_TEXTS, boilerplate))
     keys: list[Hashable] = []
     for row, as_written, key in zip(columns, literal, loose, strict=True):
         if not any(as_written):  # Only punctuation.
@@ -114,7 +114,7 @@ def _text_clusters(texts: Mapping[str, Normalized], boilerplate: int) -> dict[To
     """The strongest links are made first, and none that would grow a cluster past its cap."""
     distinct = sorted({text.core for text in texts.values()})
     places = {tokens: at for at, tokens in enumerate(distinct)}
-    links = [*overlapping(distinct, boilerplate), *_enclosing(texts, places, boilerplate)]
+    links = [*overlapping(distinct, boilerplate), *_enclosing(texts, places)]
     sets = DisjointSets([1] * len(distinct), cap=2 * boilerplate)
     for _, one, other in sorted(links, reverse=True):
         sets.join(one, other)
@@ -122,7 +122,7 @@ def _text_clusters(texts: Mapping[str, Normalized], boilerplate: int) -> dict[To
 
 
 def _enclosing(
-    texts: Mapping[str, Normalized], places: Mapping[Tokens, int], boilerplate: int
+    texts: Mapping[str, Normalized], places: Mapping[Tokens, int]
 ) -> Iterator[tuple[float, int, int]]:
     """Texts that are another with lines added above or below, however short it is."""
     enclosing = defaultdict(set)
@@ -131,5 +131,5 @@ def _enclosing(
             if len(inner) >= _LEAST_INNER_TOKENS and inner in places:
                 enclosing[places[inner]].add(places[outer.core])
     for inner_at, outers in enclosing.items():
-        if len(outers) <= boilerplate:
+        if len(outers) <= FEW_TEXTS:
             yield from ((1.0, inner_at, outer_at) for outer_at in outers)

@@ -25,6 +25,7 @@ _OPENING = re.compile(
     rf"^(?:[ '>]|(?:{_REPLY_WORDS}) ?(?:\[\d+\])? ?:|subject:|\[(?:external|ext)\]"
     r"|-+ ?(?:forwarded|original) message ?-+|begin forwarded message:)+"
 )
+_GREETING = re.compile(r"^(?:hi|hello|hey|dear)(?: \w+){0,2}[,!] ")
 _SIGN_OFF = r"(?:(?:best|kind|warm|many) )?(?:regards|thanks|thank you|cheers|sincerely|best)"
 _SIGNATURE = re.compile(
     rf"\n(?:--|{_SIGN_OFF},?) *\n(?:[^\n]{{0,80}}\n){{0,5}}[^\n]{{0,80}}$", re.IGNORECASE
@@ -52,7 +53,7 @@ class Normalized(NamedTuple):
     literal: Tokens
     """Without punctuation, letter case or "Re:"."""
     core: Tokens
-    """Without a signature and ticket numbers too."""
+    """Without a greeting, a signature and ticket numbers too."""
 
 
 def normalize(text: str) -> Normalized:
@@ -64,6 +65,7 @@ def normalize(text: str) -> Normalized:
         body = _bare(text[: signature.start()])
     if signature := _INLINE_SIGNATURE.search(body, max(1, len(body) - _INLINE_SIGNATURE_CHARS)):
         body = body[: signature.start()]
+    body = _GREETING.sub("", body)
     if _DIGIT.search(body):
         return Normalized(literal, _without_numbers(body))
     return Normalized(literal, literal if body == bare else _tokens(body))

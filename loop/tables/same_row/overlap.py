@@ -19,32 +19,36 @@ from loop.words import is_unspaced, pieces_per_word
 # and it must have eight.
 _LEAST_WHOLE, _LEAST_EDITED = 6, 10
 _LEAST_SHARE = 2 / 3
+# So few texts may share any wording and be copies. More than that are copies only if they add no
+# more than one word each would: otherwise they share a footer, or a passage.
+FEW_TEXTS, _MOST_ADDED = 8, 3
 _MOST_TOKENS = 2000
 _PROBES = 12
-_MOST_CANDIDATES = 8
 
 
 def overlapping(texts: Sequence[Tokens], boilerplate: int) -> Iterator[tuple[float, int, int]]:
     """The share of a text that is in another, and the two. `boilerplate` is a number of texts."""
-    sizes, shared = _shared_shingles(texts, boilerplate)
+    unique, shared = _shingles(texts, boilerplate)
     holders = defaultdict(list)
     for at, shingles in enumerate(shared):
         for shingle in shingles:
             holders[shingle].append(at)
     for at, shingles in enumerate(shared):
+        if unique[at] > _MOST_ADDED:
+            shingles = [shingle for shingle in shingles if len(holders[shingle]) <= FEW_TEXTS]
         if len(shingles) < _LEAST_WHOLE:
             continue
-        scale = _scale(texts[at])
-        if not _is_enough(len(shingles), sizes[at], scale):
+        size, scale = unique[at] + len(shingles), _scale(texts[at])
+        if not _is_enough(len(shingles), size, scale):
             continue
         # They are in the order of their hashes, so the first few are a random sample.
-        hits = Counter(chain.from_iterable(holders[shingle] for shingle in shingles[:_PROBES]))
-        del hits[at]
-        own = set(shingles)
-        for other, _ in hits.most_common(_MOST_CANDIDATES):
-            common = len(own.intersection(shared[other]))
-            if _is_enough(common, sizes[at], scale):
-                yield common / sizes[at], at, other
+        probes, own = shingles[:_PROBES], set(shingles)
+        hits = Counter(chain.from_iterable(holders[shingle] for shingle in probes))
+        for other, count in hits.items():
+            if other != at and count > len(probes) / 4:
+                common = len(own.intersection(shared[other]))
+                if _is_enough(common, size, scale):
+                    yield common / size, at, other
 
 
 def _is_enough(common: int, size: int, scale: int) -> bool:
@@ -61,10 +65,8 @@ def _scale(tokens: Tokens) -> int:
     return max(2, pieces_per_word(sample))
 
 
-def _shared_shingles(
-    texts: Sequence[Tokens], boilerplate: int
-) -> tuple[list[int], list[list[int]]]:
-    """For each text, how many shingles are not boilerplate, and those that another text has too."""
+def _shingles(texts: Sequence[Tokens], boilerplate: int) -> tuple[list[int], list[list[int]]]:
+    """For each text, how many shingles are its alone, and the others that are not boilerplate."""
     code = cache(lambda token: zlib.crc32(token.encode(errors="replace")))
     hashed = []
     for tokens in texts:
@@ -79,9 +81,9 @@ def _shared_shingles(
     every = np.concatenate(hashed)
     owners = np.repeat(np.arange(len(texts)), [*map(len, hashed)])
     _, places, counts = np.unique(every, return_inverse=True, return_counts=True)
-    is_own = counts[places] <= boilerplate
-    is_shared = is_own & (counts[places] > 1)
-    sizes = np.bincount(owners[is_own], minlength=len(texts))
+    holders = counts[places]
+    is_shared = (holders > 1) & (holders <= boilerplate)
+    unique = np.bincount(owners[holders == 1], minlength=len(texts))
     ends = np.cumsum(np.bincount(owners[is_shared], minlength=len(texts))).tolist()
     kept = places[is_shared].tolist()
-    return sizes.tolist(), [kept[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return unique.tolist(), [kept[start:end] for start, end in zip([0, *ends], ends, strict=False)]
