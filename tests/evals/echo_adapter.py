@@ -122,7 +122,7 @@ FAULTS = {
     "leak": leak,
     "key as output": lambda: trials[0].update(output="x" * 70 + KEY),
     "key as model": lambda: cases[0].update(model_id=KEY),
-    "flood": lambda: [print("chatter " * 10_000) for _ in range(500)],
+    "flood": lambda: [print("chatter " * 10_000) for _ in range(200)],
 }
 FAULTS[fault]()
 for name, value in files.items():

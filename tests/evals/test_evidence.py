@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from loop.guard.evals.running.process import run_adapter
 from tests.evals.workspace import assert_children_ended
 
 REJECTED = {
@@ -56,7 +57,8 @@ def test_bad_evidence_is_rejected_and_never_gated(project, fault):
     assert project.loop("gate", "run").code == 1
 
 
-def test_good_evidence_is_sealed_with_the_protocols_keys(project):
+def test_good_evidence_is_sealed_with_the_protocols_keys(project, monkeypatch):
+    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_adapter)
     assert project.eval().code == 0
     assert set(project.read("run/invocation.json")) == {
         *("adapter_digest", "adapter_id", "adapter_version", "request_digest", "exit_code")

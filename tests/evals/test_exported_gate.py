@@ -22,6 +22,7 @@ OWN_SCHEMA = {
     "properties": {"why": {"type": "string"}, "result": {"type": "object"}},
 }
 TONE = '[axes.tone]\nrole = "tracked"\nlabels = ["calm", "angry"]'
+STARS = dict(zip(CUES, "125", strict=True))
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
@@ -33,7 +34,7 @@ def task_file(top="", sections="", axis="", labels=tuple(CUES)):
 
 
 def run_and_export(workspace, model, task, prompt=PROMPT, rows=None):
-    rows = rows or [row | {"Sent by": "{{text}} Ada"} for row in ticket_rows(48)]
+    rows = rows or [row | {"Sent by": "{{text}} Ada"} for row in ticket_rows(36)]
     folder = make_task(workspace.root / "task", rows[:-12], rows[-12:], prompt, task)
     workspace.write("task/message.md", "From {{Sent by}}: {{ text }} {not a field}")
     workspace.write("task/reply.json", OWN_SCHEMA)
@@ -81,6 +82,15 @@ SHAPES = {
         PROMPT,
         lambda call: json.dumps({"topic": ["shipping", guess(call)]}),
     ),
+    "scale with a gap": (
+        task_file(
+            sections='[objective]\nname = "weighted_kappa"',
+            axis='kind = "ordinal"',
+            labels=["1", "2", "5"],
+        ),
+        "Rate it.\n- 1: invoice\n- 2: password\n- 5: parcel\n",
+        lambda call: json.dumps({"topic": STARS[guess(call)]}),
+    ),
     "ordinal": (
         task_file(sections='[objective]\nname = "weighted_kappa"', axis='kind = "ordinal"'),
         PROMPT,
@@ -94,7 +104,8 @@ SHAPES = {
 def test_the_first_eval_repeats_the_run_without_a_call(empty, api, shape, model):
     task, prompt, reply = SHAPES[shape]
     api.script = lambda call: Says(reply(call))
-    log = run_and_export(empty, model, task, prompt)
+    stars = [row | {"topic": STARS[row["topic"]]} for row in ticket_rows(36)]
+    log = run_and_export(empty, model, task, prompt, stars if "gap" in shape else None)
     api.calls.clear()
     result, logged = evaluate("run"), log.iterations[0].scores["B"]
     assert (api.calls, result.passed, loop.validate().problems) == ([], True, [])

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -19,6 +21,8 @@ from loop.guard.evals.running.process import AdapterCrashed, run_adapter
 RATIO = {"version": "1", "unit": "ratio", "direction": "higher_is_better"}
 MILLISECONDS = {"version": "1", "unit": "ms", "direction": "lower_is_better"}
 CASE_IDS = [f"c{number}" for number in range(10)]
+ECHO = Path(__file__).with_name("echo_adapter.py")
+_ECHO_CODE = compile(ECHO.read_text(), ECHO, "exec")
 
 
 @dataclass
@@ -102,14 +106,13 @@ class Workspace:
         self.write("promptops/policies/strict.yaml", {"baseline": "v1", "rules": [default | rule]})
 
     def adapter(self, fault="none", name="echo"):
-        script = Path(__file__).with_name("echo_adapter.py")
         spec = {
             "id": "echo",
             "type": "harness_adapter",
             "version": "1.0.0",
             "execution_mode": "measured",
             "capabilities": ["run_suite"],
-            "entrypoint": shlex.join([sys.executable, "-S", str(script), fault]),
+            "entrypoint": shlex.join([sys.executable, "-S", str(ECHO), fault]),
         }
         self.write(f"promptops/harnesses/{name}.yaml", spec)
 
@@ -117,10 +120,20 @@ class Workspace:
         return self.loop("eval", "s", "--adapter", adapter, "--output-dir", folder, *more)
 
 
-def run_builtin_here(adapter, folder, *others):
-    """In this process, which has already imported the SDKs. Any other adapter runs as usual."""
-    if not adapter.is_builtin:
+def run_echo_here(adapter, folder, *others):
+    """Spares two interpreters, unless the test is about the adapter's process."""
+    *_, script, fault = ["", *adapter.command]
+    if script != str(ECHO) or fault in ("crash", "flood", "hang", "leak"):
         return run_adapter(adapter, folder, *others)
+    arguments = [script, fault, str(folder / "run_request.json"), str(folder.resolve())]
+    with mock.patch("sys.argv", arguments), suppress(SystemExit):
+        return exec(_ECHO_CODE, {})
+
+
+def run_builtin_here(adapter, folder, *others):
+    """In this process, which has already imported the SDKs."""
+    if not adapter.is_builtin:
+        return run_echo_here(adapter, folder, *others)
     flags = [word for word in adapter.command if word.startswith("--")]
     try:
         return builtin.main([*flags, str(folder / "run_request.json"), str(folder)])

@@ -126,7 +126,7 @@ def _open_axis(
     """With no settings, the labels are those that the cases expect."""
     expected = {case.case_id: case.expected_outputs.get(field) for case in cases}
     if settings:
-        axis = AXIS_KINDS[settings.kind](field, settings.labels)
+        axis = AXIS_KINDS[settings.kind](field, settings.labels, settings.values)
     else:
         lists = [value for value in expected.values() if isinstance(value, list)]
         named = [*expected.values(), *(label for labels in lists for label in labels)]
