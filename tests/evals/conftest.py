@@ -27,5 +27,5 @@ def project(empty):
 
 
 @pytest.fixture
-def in_process(monkeypatch):
+def in_process(empty, monkeypatch):
     monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_builtin_here)
