@@ -17,6 +17,10 @@ class Paused(LoopError):
     """What must be raised first."""
 
 
+class ModelChanged(LoopError):
+    """The model changed while it was being measured, so the work cannot go on."""
+
+
 def explain(error: "ValidationError") -> str:
     """The keys that failed validation, each with its cause, on one line."""
     wording = {"extra_forbidden": "unknown key", "missing": "missing"}

@@ -4,7 +4,12 @@ from importlib.util import find_spec
 
 from loop.errors import LoopError
 
-_MODULES = {"mcp": ("mcp", "jwt"), "request-log": ("aiohttp", "json5"), "parquet": ("pyarrow",)}
+_MODULES = {
+    "mcp": ("mcp", "jwt"),
+    "request-log": ("aiohttp", "json5"),
+    "parquet": ("pyarrow",),
+    "hf": ("torch", "transformers"),
+}
 
 
 def missing_extra(name: str) -> str | None:

@@ -88,6 +88,7 @@ class FakeApi(ThreadingHTTPServer):
         self.on_poll = lambda: None
         self.before_reply = lambda call: None
         self.models = None
+        self.served_model = None
         self.latency = 0
         self.polls_until_done = 1
         self.calls = []
@@ -121,6 +122,7 @@ class FakeApi(ThreadingHTTPServer):
             self._active += 1
             self.at_once.append(self._active)
             outcome = self.script(call) or toy_model(call)
+            served = self.served_model
             warm = call.system in self._cached
         time.sleep(self.latency)
         self.before_reply(call)
@@ -134,7 +136,8 @@ class FakeApi(ThreadingHTTPServer):
             self._cached.add(call.system)
             output = len(outcome.text) // 4 + 1
             self.billed_tokens += tokens + output
-        return render(call, outcome, tokens, cached * warm, cached * (not warm), output)
+        reply = render(call, outcome, tokens, cached * warm, cached * (not warm), output)
+        return reply | {"model": served or reply["model"]}
 
     def message(self, body):
         if unknown := body.keys() - {

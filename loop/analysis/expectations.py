@@ -111,7 +111,9 @@ def _of_answers(
 ) -> Iterator[Expectation]:
     assert step.predictions
     yield from _of_predictions(metadata, step.predictions, step.unanswered)
-    rebuilt = build_iteration(metadata, step.iteration, parent, step.prompt, step.predictions)
+    rebuilt = build_iteration(
+        metadata, step.iteration, parent, step.prompt, step.predictions, examples=step.examples
+    )
     for field in ("scores", "guardrails", "confusion_stats"):
         yield Expectation(field, getattr(step, field), getattr(rebuilt, field))
     failures = _failures(metadata, parent)

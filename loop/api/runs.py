@@ -56,7 +56,7 @@ def run(
     if from_log is None:
         if corrections or add:
             raise LoopError("--corrections and --add change the rows of a log; name it with --from")
-        loaded, plan = planned(task, "local" if model is None else model, proposer, settings)
+        loaded, plan = planned(task, model, proposer, settings)
     elif isinstance(task, str) and task == DEFAULT_TASK:
         files = (Path(path) if path else None for path in (corrections, add))
         earlier = intact_log(Path(from_log))

@@ -12,7 +12,7 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from loop.cli.console import err, say, warn
-from loop.errors import LoopError, Paused
+from loop.errors import LoopError, ModelChanged, Paused
 from loop.events import Event
 
 _COLUMNS = "{:>4}  {:>5}  {:>5}  {:>5}  {:>9}  {:>9}  {}"
@@ -82,6 +82,8 @@ class Display:
             self._has_header = True
         if parent not in (None, iteration - 1):
             edit = f"(from {parent}) {edit}"
+        if reused := data["replies_reused"]:
+            edit = f"({reused:,} replies reused) {edit}"
         scores = data["scores"]
         self._print(
             _COLUMNS.format(
@@ -107,6 +109,8 @@ def watched(aside: bool = False) -> Iterator[Display]:
             raise
         warn("interrupted" if interrupted else f"{'paused' if paused else 'error'}: {error}")
         flag = error.flag if isinstance(error, Paused) else None
+        if isinstance(error, ModelChanged):
+            raise typer.Exit(1) from None
         if display.log:
             warn(f"To go on: {program()} resume {quoted(display.log)} {flag or ''}".rstrip())
         else:

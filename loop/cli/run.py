@@ -31,7 +31,9 @@ def run(
     task: options.Task = DEFAULT_TASK,
     model: Annotated[
         str | None,
-        typer.Option(metavar="M", help=f"{model_choices()}. Default: local, or that of --from."),
+        typer.Option(
+            metavar="M", help=f"{model_choices()}. Default: a local model, or that of --from."
+        ),
     ] = None,
     proposer: options.Proposer = None,
     out: Annotated[

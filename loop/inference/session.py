@@ -1,36 +1,41 @@
 """One piece of work's calls to its models: forecast, held to the budgets, never paid for twice."""
 
+import random
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 from loop.errors import LoopError
 from loop.events import Callbacks, Event
+from loop.inference.checked_client import CheckedClient
 from loop.inference.classifiers import Classifier
 from loop.inference.classifiers.function import AnswerStore, FunctionClassifier
 from loop.inference.classifiers.language import LanguageClassifier
 from loop.inference.classifiers.local import LocalClassifier
 from loop.inference.forecast import Estimate, likely_usage
+from loop.inference.identity import changed_between
 from loop.inference.limits import UNLIMITED, CallLimits
 from loop.inference.prediction import Prediction
 from loop.inference.predictor import Predictor
+from loop.metrics.counts import Answers
 from loop.metrics.objective import round_score
 from loop.models.account import Bill
-from loop.models.budget import Amount, Meter
+from loop.models.budget import Amount, BudgetReached, Meter
 from loop.models.cache import ReplyCache
-from loop.models.client import DEFAULT_CONCURRENCY, Client, require_price
+from loop.models.calls import no_progress
+from loop.models.client import DEFAULT_CONCURRENCY, require_price
 from loop.models.function import FunctionModel
 from loop.models.language import LanguageModel
 from loop.models.local.model import LocalModel
 from loop.models.model import Model
 from loop.models.prices import prices_date
 from loop.models.providers.protocol import Body
-from loop.models.registry import open_provider
 from loop.models.user_code import UserCode
 from loop.runlog.comparisons import Paid
 from loop.runlog.items import Item
-from loop.runlog.records import Usage
+from loop.runlog.records import Provenance, Usage
 
 
 class Session:
@@ -59,7 +64,10 @@ class Session:
         self._sample = sample
         self._notices: list[str] = []
         self._classifiers: dict[Model, Classifier] = {}
-        self._clients: dict[tuple[str, bool], Client] = {}
+        self._clients: dict[tuple[str, bool], CheckedClient] = {}
+        self._reused_prompts: set[str] = set()
+        self._fresh_prompts: set[str] = set()
+        self._reported_reuse = 0
         self._has_checkpoints = checkpoints
         self._opened = ExitStack()
 
@@ -98,20 +106,68 @@ class Session:
             self.callbacks.working(purpose, len(items))
         self.callbacks.check()
         distinct = list(dict.fromkeys(items))
-        self.callbacks.advance(len(items) - len(distinct))
+        if repeats := len(items) - len(distinct):
+            self.callbacks.advance(repeats)
         classifier = self._classifier(predictor.model)
+        reused_before = self._reused()
         predictions = classifier.predict(predictor, distinct, self.callbacks.advance)
+        is_reused = self._reused() - reused_before > len(distinct) / 2
+        (self._reused_prompts if is_reused else self._fresh_prompts).add(predictor.prompt)
         known = dict(zip(distinct, predictions, strict=True))
         return [known[item] for item in items]
 
-    def client(self, model: LanguageModel, *, live: bool = False) -> Client:
+    def expect(self, model: Model, served_models: Iterable[str]) -> None:
+        """For work that is taken up again: the models that gave the answers in its log."""
+        if isinstance(model, LanguageModel):
+            self.client(model).served_models = list(dict.fromkeys(served_models))
+
+    def model_change(
+        self, a: Predictor, b: Predictor, items: Sequence[Item], answers: tuple[Answers, Answers]
+    ) -> str | None:
+        """Before a verdict: the evidence, if the model changed between a's answers and b's.
+
+        `answers` are on the primary axis, and a's were given first.
+        """
+        reused = self._reused_prompts - self._fresh_prompts
+        if a.model != b.model or a.model.is_pinned or {a.prompt, b.prompt} <= reused:
+            return None
+        if b.prompt in reused:
+            a, b, answers = b, a, (answers[1], answers[0])
+        rows = {item: (item, x, y) for item, x, y in zip(items, *answers, strict=True) if x != y}
+        discordant = random.Random(0).sample([*rows.values()], len(rows))
+        try:
+            evidence = changed_between(discordant, self._asking_afresh(a), self._asking_afresh(b))
+        except BudgetReached:
+            self.callbacks.notice("the budget left no room to check that the model is unchanged")
+            return None
+        if evidence:
+            self._retire_cache(a.model)
+        return evidence
+
+    def take_provenance(self, *models: Model) -> Provenance:
+        """Who answered, and how many replies were reused since this was last taken."""
+        clients = [self.client(model) for model in models if isinstance(model, LanguageModel)]
+        served = dict.fromkeys(name for client in clients for name in client.served_models)
+        reused, self._reported_reuse = self._reused() - self._reported_reuse, self._reused()
+        return Provenance(served_models=list(served), replies_reused=reused)
+
+    def client(self, model: LanguageModel, *, live: bool = False) -> CheckedClient:
         """For replies that are no labels: a proposer's, a judge's, or an eval's free text."""
         batched = self.limits.batch and model.has_batches and not live
         if (model.name, batched) not in self._clients:
             pace = self.limits.concurrency or DEFAULT_CONCURRENCY, self.limits.retries
-            provider = open_provider(model.name)
-            client = Client(
-                provider, model.price, self.meter, *pace, self.callbacks, batched, self._sample
+            client = CheckedClient(
+                *(
+                    model.name,
+                    model.price,
+                    self.meter,
+                    *pace,
+                    self.callbacks,
+                    batched,
+                    self._sample,
+                ),
+                job=self._job,
+                is_pinned=model.is_pinned,
             )
             self._clients[model.name, batched] = self._opened.enter_context(client)
         return self._clients[model.name, batched]
@@ -174,6 +230,29 @@ class Session:
         notices, self._notices = self._notices, []
         return list(dict.fromkeys(notices))
 
+    def _reused(self) -> int:
+        functions = [c for c in self._classifiers.values() if isinstance(c, FunctionClassifier)]
+        return sum(c.reused for c in self._clients.values()) + sum(c.reused for c in functions)
+
+    def _asking_afresh(self, predictor: Predictor) -> Callable[[Sequence[Item]], Answers]:
+        classifier, axis = self._classifier(predictor.model), predictor.template.primary
+
+        def ask(items: Sequence[Item]) -> Answers:
+            with classifier.afresh():
+                given = classifier.predict(
+                    replace(predictor, is_candidate=True), items, no_progress
+                )
+            return [prediction.labels.get(axis) for prediction in given]
+
+        return ask
+
+    def _retire_cache(self, model: Model) -> None:
+        classifier = self._classifier(model)
+        if isinstance(model, LanguageModel):
+            self.client(model).retire_cache()
+        elif isinstance(classifier, FunctionClassifier) and classifier.store:
+            classifier.store.retire()
+
     def _classifier(self, model: Model) -> Classifier:
         if model not in self._classifiers:
             self._classifiers[model] = self._open_classifier(model)
@@ -188,7 +267,7 @@ class Session:
         concurrency = self.limits.concurrency or model.usual_concurrency
         code = UserCode(model.function, "the classifier function", concurrency, self.callbacks)
         self.on_close(code.close)
-        return FunctionClassifier(code, self._answer_store(model))
+        return FunctionClassifier(code, self._answer_store(model), self.callbacks)
 
     def _answer_store(self, model: FunctionModel) -> AnswerStore | None:
         if model.cache_name and not self._sample:

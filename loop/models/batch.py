@@ -10,11 +10,11 @@ from loop.events import Callbacks
 from loop.models.account import Account
 from loop.models.budget import Amount
 from loop.models.cache import OpenBatch, PaidCall
-from loop.models.calls import BLANK_ATTEMPTS, Call, Receiver
+from loop.models.calls import LAPSE_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault, UnknownModel
 from loop.models.messages import Reply
 from loop.models.providers.protocol import BatchProvider
-from loop.models.replies import Received, is_blank, reply_of
+from loop.models.replies import Received, is_lapse, reply_of
 from loop.models.retry import Outage, Retrier
 
 # The service takes 100,000 requests or 256 MB.
@@ -47,7 +47,7 @@ class BatchSender:
 
     def send(self, calls: list[Call], receive: Receiver) -> None:
         waiting = {call.key: call for call in calls}
-        blanks: Counter[str] = Counter()
+        lapses: Counter[str] = Counter()
         fruitless, last_fault = 0, ""
         while waiting:
             if fruitless == FRUITLESS_BATCHES:
@@ -60,9 +60,9 @@ class BatchSender:
                 if not isinstance(outcome, Reply | RequestRejected):
                     raise outcome
                 fruitless = 0
-                if isinstance(outcome, Reply) and is_blank(outcome, waiting[key].request):
-                    blanks[key] += 1
-                    if blanks[key] < BLANK_ATTEMPTS:
+                if isinstance(outcome, Reply) and is_lapse(outcome, waiting[key].request):
+                    lapses[key] += 1
+                    if lapses[key] < LAPSE_ATTEMPTS:
                         continue
                 receive(waiting.pop(key), outcome)
 

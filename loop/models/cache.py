@@ -18,6 +18,7 @@ from loop.models.providers.protocol import Body
 from loop.runlog.records import Usage
 
 _LOCK_WAIT_SECONDS = 5
+_REMEDY = "set LOOP_CACHE_DIR to a folder that you can write"
 
 
 class CacheError(LoopError):
@@ -33,6 +34,14 @@ def reply_key(endpoint: str, body: Body, sample: int) -> str:
 class PaidCall:
     key: str | None
     """`None` if the reply is not to be used again."""
+    payer: str
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class CachedReply:
+    number: int
+    """Its place among all calls, to compare with `last_call`."""
     payer: str
     reply: Reply
 
@@ -59,7 +68,9 @@ class ReplyCache:
                 self.path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
         except (OSError, sqlite3.Error) as error:
-            raise CacheError(f"cannot open the reply cache {self.path}: {error}") from None
+            raise CacheError(
+                f"cannot open the reply cache {self.path}: {error}; {_REMEDY}"
+            ) from None
         if (version := self._run("PRAGMA user_version")[0][0]) > CACHE_VERSION:
             raise LoopError(f"{self.path} has the newer format {version}; upgrade loop-replay")
         self._run("PRAGMA journal_mode = WAL")
@@ -68,14 +79,20 @@ class ReplyCache:
         with self._transaction():
             upgrade(self._run)
 
-    def get(self, key: str, payer: str) -> Reply | None:
+    def get(self, key: str, payer: str, model: str = "") -> CachedReply | None:
         """Where two runs paid for one request at once, each gets its own reply back."""
         found = self._run(
-            "SELECT text, finish, usage, seconds, cost, tool_calls FROM calls WHERE key = ? "
+            "SELECT rowid, payer, text, finish, usage, seconds, cost, tool_calls, served_model "
+            "FROM calls WHERE key = ? "
+            "AND rowid > coalesce((SELECT last_call FROM model_changes WHERE model = ?), 0) "
             "ORDER BY payer = ? DESC, rowid LIMIT 1",
-            *(key, payer),
+            *(key, model, payer),
         )
-        return _reply(*found[0]) if found else None
+        return CachedReply(found[0][0], found[0][1], _reply(*found[0][2:])) if found else None
+
+    def retire(self, model: str) -> None:
+        """No reply that this model has given so far will be used again."""
+        self._run("INSERT OR REPLACE INTO model_changes VALUES (?, ?)", model, self.last_call())
 
     def put(self, calls: Sequence[PaidCall], *, patiently: bool = True) -> None:
         """Stores all of them or none. Only a patient write waits for a lock."""
@@ -138,9 +155,10 @@ class ReplyCache:
         for call in calls:
             reply = call.reply
             self._run(
-                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
                 *(call.key, call.payer, reply.text, reply.finish, reply.usage.model_dump_json()),
                 *(reply.seconds, reply.cost, json.dumps([vars(each) for each in reply.tool_calls])),
+                reply.served_model,
             )
 
     @contextmanager
@@ -160,7 +178,8 @@ class ReplyCache:
             with self._lock:
                 return self._db.execute(statement, values).fetchall()
         except sqlite3.Error as error:
-            raise CacheError(f"cannot use the reply cache {self.path}: {error}") from None
+            remedy = f"; {_REMEDY}" if "readonly" in str(error) or "open" in str(error) else ""
+            raise CacheError(f"cannot use the reply cache {self.path}: {error}{remedy}") from None
 
 
 def _total(paid: list[tuple[str, float | None]]) -> tuple[Usage, float]:
@@ -169,7 +188,21 @@ def _total(paid: list[tuple[str, float | None]]) -> tuple[Usage, float]:
 
 
 def _reply(
-    text: str, finish: Any, usage: str, seconds: float | None, cost: float | None, tool_calls: str
+    text: str,
+    finish: Any,
+    usage: str,
+    seconds: float | None,
+    cost: float | None,
+    tool_calls: str,
+    served_model: str | None,
 ) -> Reply:
     calls = tuple(ToolCall(**call) for call in json.loads(tool_calls))
-    return Reply(text, finish, Usage.model_validate_json(usage), seconds, cost, calls)
+    return Reply(
+        text,
+        finish,
+        Usage.model_validate_json(usage),
+        seconds,
+        cost,
+        calls,
+        served_model=served_model,
+    )

@@ -7,12 +7,12 @@ from typing import Protocol
 from loop.models.failures import RequestRejected
 from loop.models.messages import Reply, Request
 from loop.models.providers.protocol import Body
-from loop.models.replies import is_blank
+from loop.models.replies import is_lapse
 
 # Told how many more rows are done.
 Progress = Callable[[int], None]
-# A blank reply is asked for this many times before it counts as the model's own.
-BLANK_ATTEMPTS = 3
+# A blank or off-schema reply is asked for this many times before it counts as the model's own.
+LAPSE_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,11 @@ class Call:
     request: Request
     body: Body
     usable: Callable[[Reply], bool]
+    reading: Callable[[Reply], object] | None = None
+    """What matters of a reply. Without it, a change of the model is no reason to ask again."""
 
     def may_reuse(self, reply: Reply) -> bool:
-        return not is_blank(reply, self.request) and self.usable(reply)
+        return not is_lapse(reply, self.request) and self.usable(reply)
 
 
 Receiver = Callable[[Call, Reply | RequestRejected], None]

@@ -2,8 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Self, cast
 
 from loop.errors import LoopError
@@ -11,26 +13,29 @@ from loop.events import Callbacks
 from loop.models.account import Account, Bill
 from loop.models.batch import BatchSender
 from loop.models.budget import Meter
-from loop.models.cache import reply_key
+from loop.models.cache import CachedReply, reply_key
 from loop.models.calls import Call, Progress, Sender, no_progress
 from loop.models.cut_prompts import CutPromptDetector
 from loop.models.failures import RequestRejected
 from loop.models.live import LiveSender
 from loop.models.messages import Reply, Request
 from loop.models.prices import price_of
-from loop.models.providers.protocol import BatchProvider, Body, Provider
+from loop.models.providers.protocol import BatchProvider, Body
 from loop.models.registry import full_name, open_provider
 from loop.models.rejections import Delivery
 from loop.models.retry import DEFAULT_RETRIES
 from loop.runlog.records import Price
 
 DEFAULT_CONCURRENCY = 8
+# What matters of the reply to the request at this place, such as its label.
+Reading = Callable[[int, Reply], object]
+Hit = tuple[Call, CachedReply]
 
 
 class Client:
     def __init__(
         self,
-        provider: Provider,
+        name: str,
         price: Price | None,
         meter: Meter,
         concurrency: int,
@@ -40,17 +45,21 @@ class Client:
         sample: int = 0,
     ) -> None:
         """Under a `sample` number of its own, no earlier reply in the cache answers."""
-        self.provider = provider
+        self.name = name
+        self.provider = provider = open_provider(name)
         self.batched = batched
         self.bill = Bill()
         self._sample = sample
         self.callbacks = callbacks or Callbacks()
         self._account = Account(meter, price, batched)
-        self._sender: Sender = (
-            BatchSender(cast(BatchProvider, provider), self._account, self.callbacks, retries)
-            if batched
-            else LiveSender(provider, self._account, self.callbacks, concurrency, retries)
-        )
+        self._live = LiveSender(provider, self._account, self.callbacks, concurrency, retries)
+        self._sender: Sender = self._live
+        if batched:
+            batches = cast(BatchProvider, provider)
+            self._sender = BatchSender(batches, self._account, self.callbacks, retries)
+        self._is_afresh = False
+        # The cache is told of a change by this, since the endpoint may hold credentials.
+        self._model_key = reply_key(provider.endpoint, {"model": name}, 0)
         self._cut_prompts = CutPromptDetector()
         self._last_answered: Call | None = None
         # By a schema's JSON: whether the server takes it. One that is not listed is untried.
@@ -65,6 +74,7 @@ class Client:
         requests: Sequence[Request],
         progress: Progress = no_progress,
         usable: Callable[[Reply], bool] | None = None,
+        reading: Reading | None = None,
     ) -> list[Reply]:
         """A reply to every request, or an error. Replies that arrived stay in the cache.
 
@@ -74,18 +84,30 @@ class Client:
 
         def deliver(position: int, reply: Reply) -> None:
             replies[position] = reply
-            self.bill.add(reply)
+            if not self._is_afresh:
+                self.bill.add(reply)
             progress(1)
 
         def answer_the_rest() -> None:
             rest = {at: request for at, request in enumerate(requests) if at not in replies}
-            self._answer(rest, usable or (lambda _: True), deliver)
+            self._answer(rest, usable or (lambda _: True), reading, deliver)
 
         self._with_fallbacks(answer_the_rest, requests)
         return [replies[position] for position in range(len(requests))]
 
     def is_cached(self, request: Request) -> bool:
-        return self._account.cache.get(self._key(request, self.body(request)), "") is not None
+        key = self._key(request, self.body(request))
+        return self._account.cache.get(key, "", self._model_key) is not None
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Meanwhile every request is sent live, and no reply is kept for later."""
+        before = self._sender, self._is_afresh
+        self._sender, self._is_afresh = self._live, True
+        try:
+            yield
+        finally:
+            self._sender, self._is_afresh = before
 
     def forget(self, requests: Iterable[Request]) -> None:
         """Takes the replies to these requests out of use, so that they are asked for again."""
@@ -130,6 +152,7 @@ class Client:
         self,
         requests: dict[int, Request],
         usable: Callable[[Reply], bool],
+        reading: Reading | None,
         deliver: Callable[[int, Reply], None],
     ) -> None:
         calls: dict[str, Call] = {}
@@ -137,7 +160,9 @@ class Client:
         for position, request in requests.items():
             body = self.body(request)
             key = self._key(request, body)
-            calls[key] = Call(key, self._as_sent(request), body, usable)
+            read = partial(reading, position) if reading else None
+            reusable = _never if self._is_afresh else usable
+            calls[key] = Call(key, self._as_sent(request), body, reusable, read)
             positions[key].append(position)
 
         def deliver_to_all(call: Call, reply: Reply) -> None:
@@ -148,19 +173,27 @@ class Client:
 
         if isinstance(self._sender, BatchSender):
             self._sender.collect_earlier(calls)
-        unanswered = []
-        for call in calls.values():
-            reply = self._account.cache.get(call.key, self._account.meter.payer)
-            if reply and call.may_reuse(reply):
-                deliver_to_all(call, reply)
-            else:
-                unanswered.append(call)
-        if unanswered:
+        hits = self._current(self._hits(calls.values()), len(calls))
+        for call, cached in hits:
+            deliver_to_all(call, cached.reply)
+        answered = {call.key for call, _ in hits}
+        if unanswered := [call for call in calls.values() if call.key not in answered]:
             self._account.refuse_if_hopeless(call.request for call in unanswered)
-            some_answered = len(unanswered) < len(calls)
-            Delivery(
-                unanswered, self._sender, deliver_to_all, self._last_answered, some_answered
-            ).run()
+            self._send(unanswered, deliver_to_all, some_answered=bool(hits))
+
+    def _hits(self, calls: Iterable[Call]) -> list[Hit]:
+        cache, payer = self._account.cache, self._account.meter.payer
+        found = ((call, cache.get(call.key, payer, self._model_key)) for call in calls)
+        return [(call, hit) for call, hit in found if hit and call.may_reuse(hit.reply)]
+
+    def _current(self, hits: list[Hit], asked: int) -> list[Hit]:
+        """The cached replies that the model would still give. A session's client checks that."""
+        return hits
+
+    def _send(
+        self, calls: list[Call], deliver: Callable[[Call, Reply], None], *, some_answered: bool
+    ) -> None:
+        Delivery(calls, self._sender, deliver, self._last_answered, some_answered).run()
 
     def _learn_from(self, call: Call, reply: Reply) -> None:
         self._last_answered = call
@@ -176,6 +209,10 @@ class Client:
 
     def _key(self, request: Request, body: Body) -> str:
         return reply_key(self.provider.endpoint, body, request.sample + self._sample)
+
+
+def _never(_: Reply) -> bool:
+    return False
 
 
 def _schema_key(request: Request) -> str:
@@ -194,7 +231,7 @@ def open_client(
     meter, price = meter or Meter(), price_of(full_name(model))
     if meter.cost_budget is not None:
         require_price(model, price)
-    return Client(open_provider(model), price, meter, concurrency, retries, callbacks, batched)
+    return Client(full_name(model), price, meter, concurrency, retries, callbacks, batched)
 
 
 def require_price(model: str, price: Price | None) -> None:

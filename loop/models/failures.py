@@ -93,6 +93,9 @@ def failure_of(status: int, body: Any, headers: Mapping[str, str]) -> Exception:
     reason, words = quotable(message), f"{codes} {message[:2000]}"
     if _OUT_OF_MONEY.search(words):
         return LoopError(f"the account has reached its spend limit ({reason})")
+    # "temperature is deprecated for this model" must not read as a retired model.
+    if status in (400, 422) and "temperature" in words.lower():
+        return RequestRejected(status, reason, "rejected")
     # An error about the schema may quote labels, and those can be any words at all.
     if status in (400, 422) and _ABOUT_SCHEMA.search(words) and not _TOO_LONG.search(words):
         return RequestRejected(status, reason, "rejected")

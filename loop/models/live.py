@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from loop.events import Callbacks, Cancelled
 from loop.models.account import Account
-from loop.models.calls import BLANK_ATTEMPTS, Call, Receiver
+from loop.models.calls import LAPSE_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault
 from loop.models.messages import Reply
 from loop.models.providers.protocol import Provider
-from loop.models.replies import is_blank, reply_of
+from loop.models.replies import is_lapse, reply_of
 from loop.models.retry import CalledOff, Retrier
 
 # On the low side: a needless wait costs less than a prompt that every call in flight pays for.
@@ -99,9 +99,9 @@ class LiveSender:
             )
 
     def _answer(self, call: Call) -> Reply:
-        for _ in range(BLANK_ATTEMPTS):
+        for _ in range(LAPSE_ATTEMPTS):
             reply = self._retrier.call(lambda: self._attempt(call))
-            if not is_blank(reply, call.request):
+            if not is_lapse(reply, call.request):
                 break
         return reply
 

@@ -9,7 +9,8 @@ from loop.runlog.records import Usage
 # The server would not take this one request, though it takes others.
 RejectionCause = Literal["filtered", "too_long", "rejected"]
 # `garbled` is a reply that is not valid Unicode, or whose tool calls are not valid JSON.
-Finish = Literal["complete", "truncated", "refused", "garbled", RejectionCause]
+# `off_schema` is the server's word that it could not hold the model to the schema.
+Finish = Literal["complete", "truncated", "refused", "garbled", "off_schema", RejectionCause]
 
 
 @dataclass(frozen=True)
@@ -92,3 +93,5 @@ class Reply:
     tool_calls: tuple[ToolCall, ...] = ()
     detail: str = ""
     """The server's reason, where it rejected the request."""
+    served_model: str | None = None
+    """The model that the server named."""

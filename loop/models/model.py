@@ -18,5 +18,7 @@ class Model:
     is_metered: bool = False
     """Its calls are counted, cached and held to the budgets."""
     has_batches: bool = False
+    is_pinned: bool = False
+    """Its fingerprint names its very weights, so it cannot change unnoticed."""
     cache_name: str | None = None
     """What the answers of the user's own function are cached under."""

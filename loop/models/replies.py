@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loop.errors import LoopError
-from loop.models.failures import ServiceFault, failure_of, read_error
+from loop.models.failures import ServiceFault, failure_of, quotable, read_error
 from loop.models.messages import Finish, Reply, Request, ToolCall
 from loop.redaction import redact
 from loop.runlog.records import Usage
@@ -20,6 +20,7 @@ FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
     **dict.fromkeys(("refusal", "content_filter", "safety", "recitation"), "refused"),
     "model_context_window_exceeded": "too_long",
+    "schema_enforcement_failed": "off_schema",
 }
 _HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
@@ -37,6 +38,7 @@ class Received:
     error: Any = None
     cost: float | None = None
     """Dollars, where the server says what it charged."""
+    model: Any = None
 
 
 def reply_of(received: Received, request: Request | None = None) -> Reply:
@@ -55,13 +57,22 @@ def reply_of(received: Received, request: Request | None = None) -> Reply:
     if calls is None or _HALF_A_PAIR.search(text):
         finish, text = "garbled", _HALF_A_PAIR.sub("\ufffd", text)
     text = redact(text, public=public)
-    return Reply(text, finish, received.usage, cost=received.cost, tool_calls=calls or ())
+    served = quotable(received.model) if isinstance(received.model, str) else None
+    return Reply(
+        text,
+        finish,
+        received.usage,
+        cost=received.cost,
+        tool_calls=calls or (),
+        served_model=served or None,
+    )
 
 
-def is_blank(reply: Reply, request: Request) -> bool:
-    """Nothing at all where a schema was asked for: a server's lapse, or else the model's."""
+def is_lapse(reply: Reply, request: Request) -> bool:
+    """Nothing that fits where a schema was asked for: a server's lapse, or else the model's."""
     nothing = not reply.text.strip() and not reply.tool_calls
-    return nothing and reply.finish == "complete" and request.schema is not None
+    is_blank = nothing and reply.finish == "complete" and request.schema is not None
+    return is_blank or reply.finish == "off_schema"
 
 
 def _failure(received: Received) -> Exception:

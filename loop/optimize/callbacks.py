@@ -48,6 +48,7 @@ class RunCallbacks:
             guardrails={axis: score.macro_f1 for axis, score in guardrails.items()},
             unanswered=[row.model_dump() for row in unanswered],
             tokens=step.tokens_spent,
+            replies_reused=step.replies_reused,
         )
         if unanswered:
             named = [f"{row.split} {row.id} ({cause_in_words(row.cause)})" for row in unanswered]

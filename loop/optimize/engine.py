@@ -20,8 +20,9 @@ from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
 from loop.rules.selection import best_iteration
 from loop.rules.stop import DoneSignal
-from loop.runlog.assemble import build_held_out, build_iteration, build_summary
+from loop.runlog.assemble import build_held_out, build_iteration, build_summary, with_held_out
 from loop.runlog.decisions import done_signal, next_parent, validation_scores
+from loop.runlog.items import Item
 from loop.runlog.journal import Journal
 from loop.runlog.records import (
     Budgets,
@@ -114,6 +115,7 @@ class Engine:
             notices=self.session.take_notices(),
             seconds=round(time.monotonic() - self._started, 3),
             row_evaluations=self._scorer.row_evaluations,
+            **dict(self.session.take_provenance(plan.model)),
             **self.ledger.round_fields(),
             **story,
         )
@@ -137,10 +139,15 @@ class Engine:
     ) -> RunSummary:
         steps = self.iterations
         tried = sum(1 + len(step.rejected_proposals) for step in steps[1:]) + len(rejections)
+        winner = steps[best_iteration(validation_scores(steps))]
+        self.ledger.release_room()
+        on_c = self._held_out(winner)
         summary = build_summary(
             steps,
             signal,
-            self._held_out(steps[best_iteration(validation_scores(steps))]),
+            on_c,
+            model_changed=self._model_change(with_held_out(winner, on_c)),
+            notices=self.session.take_notices(),
             stop_detail=detail,
             shortfall=shortfall,
             proposals_tried=tried,
@@ -153,7 +160,6 @@ class Engine:
     def _held_out(self, winner: Iteration) -> HeldOutPass | None:
         if "C" in winner.scores:
             return None
-        self.ledger.release_room()
         scorer = RoundScorer(self.plan, self.session)
         on_c = scorer.score(winner.prompt, {"C": self.plan.rows["C"]}, "scoring the winner on C")
         return build_held_out(
@@ -161,4 +167,15 @@ class Engine:
             on_c.answers["C"],
             unanswered=on_c.unanswered,
             row_evaluations=scorer.row_evaluations,
+            **dict(self.session.take_provenance(self.plan.model)),
+        )
+
+    def _model_change(self, winner: Iteration) -> str | None:
+        plan, baseline = self.plan, self.iterations[0]
+        before, after = ((s.predictions or {})["C"][plan.axis.name] for s in (baseline, winner))
+        return self.session.model_change(
+            plan.predictor(baseline.prompt),
+            plan.predictor(winner.prompt),
+            [*map(Item.of, plan.rows["C"])],
+            (before, after),
         )

@@ -94,7 +94,9 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     is_free = isinstance(model, LocalModel) and proposer.is_keyless
     search = defaults.LOCAL_SEARCH if is_free else defaults.PAID_SEARCH
     unless_given = search._asdict() | {
-        "max_prompt_chars": defaults.default_prompt_cap(task.prompt, labels)
+        "max_prompt_chars": defaults.default_prompt_cap(task.prompt, labels),
+        "target": defaults.DEFAULT_TARGET,
+        "target_is_default": settings.target is None,
     }
     given = settings.model_dump(include=set(SearchSettings.model_fields), exclude_none=True)
     metadata = RunMetadata(
@@ -110,7 +112,7 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         credit=spec.data.credit,
         public=spec.data.public,
         notices=task.notices,
-        columns=source_columns(spec),
+        columns=spec.source_columns,
         objective=ObjectiveSettings(**dict(spec.objective)),
         proposal_attempts=defaults.PROPOSAL_ATTEMPTS,
         feedback_rows=defaults.default_feedback_rows(labels),
@@ -126,18 +128,7 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
 
 
 def source_columns(spec: TaskSpec) -> SourceColumns:
-    return SourceColumns(
-        texts=spec.texts,
-        id=spec.id_column,
-        notes=spec.notes_column,
-        group=spec.group_column,
-        time=spec.time_column,
-        split=spec.split_column,
-        labels={name: axis.columns for name, axis in spec.axes.items() if axis.columns},
-        separators={name: axis.separator for name, axis in spec.axes.items() if axis.separator},
-        names={name: axis.names for name, axis in spec.axes.items() if axis.names},
-        one_hot=[name for name, axis in spec.axes.items() if axis.one_hot],
-    )
+    return spec.source_columns
 
 
 def require_own_log(metadata: RunMetadata) -> None:

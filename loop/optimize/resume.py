@@ -69,6 +69,8 @@ def resume_run(log: RunLog, given: Resumption, callbacks: Callbacks) -> None:
 
 
 def _nothing_to_do(log: RunLog, given: Resumption, changed: bool) -> str | None:
+    if log.summary and log.summary.model_changed:
+        return "the model changed during this run; `loop run --from` goes on from its best prompt"
     if log.summary and not (changed and log.summary.done_signal.startswith("budget_")):
         return "this run has finished; only a larger budget continues a budget stop"
     if log.waiting_request and not (changed or given.told):

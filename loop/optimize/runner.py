@@ -17,7 +17,7 @@ from loop.optimize.settings import Changeable
 from loop.runlog.journal import Journal
 from loop.runlog.log import R
 from loop.runlog.reader import RunLog
-from loop.runlog.records import AnyRecord, OutsideProposal, RunSummary
+from loop.runlog.records import AnyRecord, Iteration, OutsideProposal, RunSummary
 from loop.waiting import begin_waiting, end_waiting
 
 
@@ -47,6 +47,8 @@ def open_run(
     require_room(expected, budgets)
     with Session(settings, callbacks, plan.metadata.run_id or "") as session:
         session.open(plan.predictor(plan.metadata.start_prompt))
+        logged = start.every(Iteration)
+        session.expect(plan.model, (name for step in logged for name in step.served_models))
         if start.check:
             start.check(session)
         journal, told, stops = Journal(path), start.every(OutsideProposal), start.every(RunSummary)
@@ -64,11 +66,14 @@ def open_run(
 
 
 def _begin_writing(journal: Journal, plan: RunPlan, start: Start, callbacks: Callbacks) -> None:
-    journal.begin(plan.metadata, start.earlier, callbacks)
-    for record in start.additions:
-        journal.append(record)
+    if not start.earlier:
+        journal.require_new()
+    # First, so that a kill leaves no log that is unguarded or cannot be resumed.
     programs = {"model": program_of(plan.model), "proposer": plan.proposer.program}
     remember(plan.metadata.run_id, programs)
     if plan.is_blind:
         begin_waiting(journal.path, start.data_files)
+    journal.begin(plan.metadata, start.earlier, callbacks)
+    for record in start.additions:
+        journal.append(record)
     callbacks.tell("writing", log=journal.path)

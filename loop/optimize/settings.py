@@ -8,6 +8,7 @@ from loop.inference.limits import CallLimits, SettingsGroup
 from loop.runlog.records import Budgets
 
 PROPOSAL_ATTEMPTS = 3
+DEFAULT_TARGET = 0.9
 
 
 class SearchDefaults(NamedTuple):
@@ -25,8 +26,8 @@ class SearchSettings(SettingsGroup):
 
     seed: int = Field(default=42, ge=0, lt=2**53, title="N")
     """Fixes the splits and every draw."""
-    target: float = Field(default=0.9, ge=0, title="F")
-    """Stop when the objective on B reaches this."""
+    target: float | None = Field(default=None, ge=0, title="F")
+    """Stop when a new best on B reaches this. Default: 0.9, unless the start prompt is past it."""
     plateau: int = Field(default=3, ge=1, title="N")
     """Stop after this many iterations with no new best on B."""
     policy: Literal["last", "best", "pareto"] | None = None

@@ -21,16 +21,19 @@ class StopRules:
     iteration_cap: int | None
     token_budget: int | None
     cost_budget: float | None
+    target_needs_best: bool = True
+    """Before log format 3, any edit past the target stopped the run."""
+
+    def is_reached(self, score: ValidationScore) -> bool:
+        """The target, with every floor."""
+        return self.target is not None and score.b_rank_key >= RankKey(0, self.target)
 
     def signal(
         self, history: Sequence[ValidationScore], tokens: int, cost: float | None
     ) -> DoneSignal | None:
         last = history[-1]
-        if (
-            self.target is not None
-            and last.iteration > 0
-            and last.b_rank_key >= RankKey(0, self.target)
-        ):
+        is_best = best_iteration(history) == last.iteration or not self.target_needs_best
+        if last.iteration > 0 and is_best and self.is_reached(last):
             return "threshold"
         if self.plateau is not None and last.iteration - best_iteration(history) >= self.plateau:
             return "plateau"

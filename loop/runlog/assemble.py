@@ -27,14 +27,19 @@ def build_iteration(
     guardrails = derived.role_scores("guardrail", metadata, rows["C"], predictions.get("C", {}))
     confusions = {}
     if parent and parent.predictions:
-        truth = derived.truth_of(rows["A"], axis)
-        confusions = axis.confusion_counts(truth, parent.predictions["A"][axis.name])
+        read, given = derived.without_examples(rows["A"], parent.predictions["A"], parent.examples)
+        confusions = axis.confusion_counts(derived.truth_of(read, axis), given[axis.name])
+    examples = observed.get("examples", ())
+    scored = {
+        split: derived.without_examples(rows[split], given, examples if split == "A" else ())
+        for split, given in predictions.items()
+    }
     return Iteration(
         iteration=number,
         parent=parent.iteration if parent else None,
         prompt=prompt,
         prompt_diff=derived.prompt_diff(parent.prompt, prompt) if parent else None,
-        scores={s: derived.split_score(metadata, rows[s], predictions[s]) for s in predictions},
+        scores={split: derived.split_score(metadata, *own) for split, own in scored.items()},
         predictions=dict(predictions),
         confusion_stats=confusions,
         guardrails=guardrails,
@@ -61,6 +66,10 @@ def with_held_out(step: Iteration, on_c: HeldOutPass | None) -> Iteration:
             "scores": step.scores | {"C": on_c.score},
             "predictions": step.predictions and step.predictions | {"C": on_c.predictions},
             "guardrails": on_c.guardrails,
+            "probabilities": step.probabilities
+            | ({"C": on_c.probabilities} if on_c.probabilities else {}),
+            "answers_are_sampled": step.answers_are_sampled or on_c.answers_are_sampled,
+            "flips": step.flips + on_c.flips,
             "unanswered": step.unanswered + on_c.unanswered,
         }
     )

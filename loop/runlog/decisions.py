@@ -1,6 +1,7 @@
 """Hands a log's history to the rules, with nothing of C. The engine and `verify` both ask here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import fsum
 
 from loop.metrics.objective import RankKey, round_score
@@ -24,11 +25,20 @@ def next_parent(metadata: RunMetadata, iterations: Sequence[Iteration]) -> int:
     return POLICIES[metadata.policy or "last"](validation_scores(iterations), metadata.seed or 0)
 
 
+def stop_rules(
+    metadata: RunMetadata, iterations: Sequence[Iteration], budgets: Budgets
+) -> StopRules:
+    """As the engine applied them. `target` is `None` where the baseline was past the default."""
+    limits = budgets.iteration_cap, budgets.token_budget, budgets.cost_budget
+    rules = StopRules(metadata.target, metadata.plateau, *limits, metadata.format_version >= 3)
+    is_past = any(map(rules.is_reached, validation_scores(iterations[:1])))
+    return replace(rules, target=None) if metadata.target_is_default and is_past else rules
+
+
 def done_signal(
     metadata: RunMetadata, iterations: Sequence[Iteration], budgets: Budgets
 ) -> DoneSignal | None:
-    limits = budgets.iteration_cap, budgets.token_budget, budgets.cost_budget
-    rules = StopRules(metadata.target, metadata.plateau, *limits)
+    rules = stop_rules(metadata, iterations, budgets)
     tokens = iterations[-1].tokens_spent or 0
     return rules.signal(validation_scores(iterations), tokens, total_cost(iterations))
 

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from loop.axes.axis import Axis
 from loop.metrics.counts import Answers, Counts, Value
@@ -30,6 +30,15 @@ def prompt_diff(parent: str, prompt: str) -> str:
 
 def truth_of(rows: Sequence[Row], axis: Axis) -> list[Value]:
     return [row.labels[axis.name] for row in rows]
+
+
+def without_examples(
+    rows: Sequence[Row], answers: AxisAnswers, examples: Collection[str]
+) -> tuple[list[Row], AxisAnswers]:
+    """A prompt that shows a row with its label proves nothing by getting that row right."""
+    kept = [at for at, row in enumerate(rows) if row.id not in examples]
+    kept_answers = {axis: [given[at] for at in kept] for axis, given in answers.items()}
+    return [rows[at] for at in kept], kept_answers
 
 
 def split_score(metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers) -> SplitScore:

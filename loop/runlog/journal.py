@@ -32,10 +32,13 @@ class Journal:
             raise LoopError(f"cannot write {self.path}: {error.strerror}") from None
         return self
 
-    def create(self, first: Record) -> None:
-        """Starts the log. It appears with its first record whole, or not at all."""
+    def require_new(self) -> None:
         if self.path.exists():
             raise LoopError(f"{self.path} already exists; choose another name for the log")
+
+    def create(self, first: Record) -> None:
+        """Starts the log. It appears with its first record whole, or not at all."""
+        self.require_new()
         write_file(self.path, _line(first))
 
     def append(self, record: Record) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from loop.metrics.counts import Value
-from loop.runlog.setup import Record, ScoredSetup
+from loop.runlog.setup import Record, ScoredSetup, is_empty
 
 FORMAT_VERSION = 3
 
@@ -17,10 +17,8 @@ SPLITS: tuple[Split, ...] = ("A", "B", "C")
 ProposerRoute = Literal["model", "agent", "command", "function"]
 # Axis name -> one answer per row, in row order.
 AxisAnswers = dict[str, list[Value | None]]
-
-
-def _is_empty(value: object) -> bool:
-    return not value
+# For each row, its likeliest labels on the primary axis. `None` where the model gave none.
+Probabilities = list[dict[str, float] | None]
 
 
 class Row(Record):
@@ -29,11 +27,11 @@ class Row(Record):
     """Of several text columns, each under its name."""
     labels: dict[str, Value]
     """The truth by axis. A row may lack any axis but the primary one."""
-    fields: dict[str, str] = Field(default={}, exclude_if=_is_empty)
+    fields: dict[str, str] = Field(default={}, exclude_if=is_empty)
     """By text column, where the task names `text_columns` or a template."""
-    notes: str | None = Field(default=None, exclude_if=_is_empty)
+    notes: str | None = Field(default=None, exclude_if=is_empty)
     """A reviewer's reasons, for the proposer. Only rows of A have them."""
-    group: str | None = Field(default=None, exclude_if=_is_empty)
+    group: str | None = Field(default=None, exclude_if=is_empty)
 
 
 class Score(Record):
@@ -68,6 +66,37 @@ class Unanswered(Record):
     cause: str
 
 
+class Flip(Record):
+    """A pair whose answer changed when its two texts changed places."""
+
+    split: Split
+    id: str
+    answers: tuple[Value | None, Value | None]
+    """In the row's own order and in the other, both named as in the row's own."""
+
+
+class Calibration(Record):
+    """A decision rule: the softmax of log-probability / temperature + the label's bias."""
+
+    method: Literal["logistic-1"] = "logistic-1"
+    temperature: float = Field(default=1, gt=0)
+    bias: dict[str, float] = {}
+    """Without any, the model's own answer stands."""
+    min_confidence: float | None = None
+    """Below this, `label`, `classify` and an export abstain. Scores are of every row."""
+
+
+class CalibratedRun(Record):
+    """The run whose winner a calibration's log begins with."""
+
+    log: str
+    run_id: str | None = None
+    iteration: int
+    start_score: float
+    """The objective of that run's start prompt on C, uncalibrated."""
+    min_accuracy: float | None = None
+
+
 class Usage(Record):
     """Calls that were paid for. A reply found in the reply cache adds nothing."""
 
@@ -87,6 +116,15 @@ class Usage(Record):
         return Usage(**{name: count + getattr(other, name) for name, count in self})
 
 
+class Provenance(Record):
+    """Where a step's answers came from."""
+
+    served_models: list[str] = Field(default=[], exclude_if=is_empty)
+    """The models that the server named in its replies."""
+    replies_reused: int | None = None
+    """Those that other work had paid for, and that were taken from the reply cache."""
+
+
 class Rates(Record):
     """US dollars per million tokens."""
 
@@ -102,7 +140,7 @@ class PriceTier(Rates):
 
 
 class Price(Rates):
-    tiers: list[PriceTier] = Field(default=[], exclude_if=_is_empty)
+    tiers: list[PriceTier] = Field(default=[], exclude_if=is_empty)
 
 
 class Failure(Record):
@@ -121,6 +159,7 @@ class Rejection(Record):
     stage: Literal["reply", "guard", "race"]
     """`reply`: unusable. `guard`: failed a free check. `race`: lost to another candidate on A."""
     prompt: str | None = None
+    examples: list[str] = Field(default=[], exclude_if=is_empty)
     edit_summary: str | None = None
     proposer_request: str | None = None
 
@@ -180,6 +219,8 @@ class RunMetadata(ScoredSetup, Budgets):
     """Only this many leading rows of A, and of B, are scored."""
     seed: int | None = None
     target: float | None = None
+    target_is_default: bool = False
+    """Nobody chose the target, so it does not stop a run whose baseline is past it."""
     plateau: int | None = None
     policy: str | None = None
     """How each parent was chosen: `last`, `best` or `pareto`."""
@@ -191,6 +232,16 @@ class RunMetadata(ScoredSetup, Budgets):
     batch: bool | None = None
     prices: dict[str, Price | None] = {}
     """The prices in force at the start, by model."""
+    calibrate: bool = Field(default=False, exclude_if=is_empty)
+    """Each prompt is scored with a decision rule of its own, fitted on A."""
+    calibrates: CalibratedRun | None = Field(default=None, exclude_if=is_empty)
+    """In the log of `loop calibrate`, whose iterations are one prompt without and with a rule."""
+    examples: int | None = Field(default=None, exclude_if=is_empty)
+    """How many rows of A the loop chooses as examples."""
+    start_examples: list[str] = Field(default=[], exclude_if=is_empty)
+    """The baseline's, where it is an earlier run's winner."""
+    optimizer: str | None = Field(default=None, exclude_if=is_empty)
+    """The program whose run was imported. It had splits of its own, so only C is scored here."""
     ancestors: list[Ancestor] = []
     """The runs that this one continues, the oldest first."""
     split_hashes: dict[Split, str] = {}
@@ -217,19 +268,38 @@ class RunMetadata(ScoredSetup, Budgets):
         return self.proposer_route not in (None, "model")
 
 
-class Iteration(Record):
+class Iteration(Provenance):
     """One fully scored prompt. Iteration 0 is the baseline."""
 
     type: Literal["iteration"] = "iteration"
     iteration: int
     parent: int | None = None
+    other_parents: list[int] = Field(default=[], exclude_if=is_empty)
+    """Of a merge, beside `parent`."""
     prompt: str
+    parts: dict[str, str] = Field(default={}, exclude_if=is_empty)
+    """Of a prompt with several named parts. `prompt` is then each under its name."""
+    examples: list[str] = Field(default=[], exclude_if=is_empty)
+    """The ids of the rows of A that are shown before each row, in order. A's score omits them."""
+    calibration: Calibration | None = Field(default=None, exclude_if=is_empty)
+    """The rule that made `predictions` of `probabilities`."""
+    optimizer_score: float | None = Field(default=None, exclude_if=lambda score: score is None)
+    """By another optimizer's own metric, on its own validation rows. It picks the winner."""
+    optimizer_row_scores: dict[str, float] = Field(default={}, exclude_if=is_empty)
+    """The same for each of those rows, by the optimizer's id for it."""
     prompt_diff: str | None = None
     """Unified, against the parent."""
-    request: dict[str, Any] | None = Field(default=None, exclude_if=_is_empty)
+    request: dict[str, Any] | None = Field(default=None, exclude_if=is_empty)
     """The body that a language model was sent, with `{{column}}` for each text of a row."""
     scores: dict[Split, SplitScore]
     predictions: dict[Split, AxisAnswers] | None = None
+    probabilities: dict[Split, Probabilities] = Field(default={}, exclude_if=is_empty)
+    """The model's own, before any calibration."""
+    answers_are_sampled: bool = Field(default=False, exclude_if=is_empty)
+    """Some answer is not its row's likeliest label, as from a model with a temperature."""
+    replies: list[str | None] = Field(default=[], exclude_if=is_empty)
+    """The model's own text for each row of A. `None` where that is only the labels."""
+    flips: list[Flip] = Field(default=[], exclude_if=is_empty)
     unanswered: list[Unanswered] = []
     notices: list[str] = []
     """What the classifier's server did or needed in this round, such as a fallback."""
@@ -275,12 +345,32 @@ class OutsideProposal(Record):
     revised_prompt: str = ""
     rationale: str = ""
     edit_summary: str = ""
+    examples: list[str] | None = Field(default=None, exclude_if=lambda ids: ids is None)
+    """`None` keeps the parent's."""
     problem: str | None = None
     """Why the answer was no proposal."""
 
 
-class HeldOutPass(Record):
+class Trial(Record):
+    """A prompt that an agent tried on A alone. It uses no iteration, and decides nothing."""
+
+    type: Literal["trial"] = "trial"
+    iteration: int
+    """The one that is being sought. Its spending includes this."""
+    prompt: str
+    examples: list[str] = []
     predictions: AxisAnswers
+    score: SplitScore
+    feedback: str
+    """What the agent was told."""
+    usage: Usage = Usage()
+
+
+class HeldOutPass(Provenance):
+    predictions: AxisAnswers
+    probabilities: Probabilities = Field(default=[], exclude_if=is_empty)
+    answers_are_sampled: bool = Field(default=False, exclude_if=is_empty)
+    flips: list[Flip] = Field(default=[], exclude_if=is_empty)
     score: SplitScore
     guardrails: dict[str, Score] = {}
     unanswered: list[Unanswered] = []
@@ -302,9 +392,14 @@ class RunSummary(Record):
     type: Literal["run_summary"] = "run_summary"
     best_iteration: int
     """Best on B, earliest on a tie."""
+    winner_is_declared: bool = Field(default=False, exclude_if=is_empty)
+    """No score in the log picks `best_iteration`: it is the other optimizer's word."""
     final_iteration: int
     done_signal: str
     stop_detail: str | None = None
+    model_changed: str | None = None
+    """The evidence that the model changed during the run, which then has no verdict."""
+    notices: list[str] = []
     delta_macro_f1: dict[Split, float] = {}
     """Baseline to best."""
     delta_objective: dict[Split, float] = {}
@@ -324,4 +419,6 @@ class RunSummary(Record):
     """Those of an unfinished last round."""
 
 
-AnyRecord = RunMetadata | Iteration | ProposalRequest | OutsideProposal | RunResumed | RunSummary
+AnyRecord = (
+    RunMetadata | Iteration | ProposalRequest | OutsideProposal | Trial | RunResumed | RunSummary
+)

@@ -17,6 +17,7 @@ from loop.runlog.records import (
     RunMetadata,
     RunResumed,
     RunSummary,
+    Trial,
 )
 from loop.runlog.shape import check_shape
 
@@ -56,7 +57,7 @@ class RunLog(Log):
 
     @property
     def waiting_request(self) -> ProposalRequest | None:
-        last = next(reversed(self.records.values()))
+        last = next(r for r in reversed(self.records.values()) if not isinstance(r, Trial))
         return last if isinstance(last, ProposalRequest) else None
 
     @property

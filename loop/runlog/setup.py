@@ -13,6 +13,10 @@ from loop.metrics.objective import Floor, Objective, Rate
 Role = Literal["primary", "tracked", "guardrail"]
 
 
+def is_empty(value: object) -> bool:
+    return not value
+
+
 class Record(BaseModel):
     model_config = ConfigDict(
         extra="ignore", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -35,13 +39,35 @@ class AxisSettings(Record):
 
 
 class ReplySettings(Record):
-    format: Literal["schema", "json", "text"] = "schema"
-    """`schema`: enforced by the provider. `json`: asked for in the prompt's words. `text`: free."""
+    format: Literal["schema", "json", "text", "tool"] = "schema"
+    """`schema`: enforced by the provider. `json`: asked for in the prompt's words. `text`: free.
+
+    `tool`: the arguments of a tool call.
+    """
+    logprobs: bool = Field(default=False, exclude_if=is_empty)
+    """An `openai:` server is asked for the probabilities of its tokens."""
     own_schema: dict[str, Any] | None = None
     """The user's JSON Schema, in place of the generated one."""
     max_tokens: int | None = Field(default=None, ge=1)
     temperature: float | None = Field(default=None, ge=0, le=2)
     effort: str | None = None
+
+
+class RequestBody(Record):
+    """The body that the application sends, with `{{column}}` for a row's texts."""
+
+    form: Literal["messages", "chat", "responses"]
+    """Anthropic's Messages, or OpenAI's Chat Completions or Responses."""
+    body: dict[str, Any]
+    instructions: list[str | int]
+    """The path to the text that the prompt replaces. It is empty in `body`."""
+
+
+class Swap(Record):
+    """A pairwise judge is asked in both orders. Each label names the column in its place."""
+
+    columns: tuple[str, str]
+    labels: tuple[str, str]
 
 
 class ObjectiveSettings(Record):
@@ -115,6 +141,8 @@ class ClassifierSetup(Record):
     prompt_is_message: bool = False
     """The prompt holds the placeholders, and is filled in and sent as the one user message."""
     reply: ReplySettings = ReplySettings()
+    request: RequestBody | None = Field(default=None, exclude_if=is_empty)
+    swap: Swap | None = Field(default=None, exclude_if=is_empty)
 
     @property
     def primary_axis(self) -> str | None:
@@ -137,11 +165,26 @@ class ClassifierSetup(Record):
         return next(iter(self.open_axes().values()))
 
 
+class SeenRow(Record):
+    text: str
+    fields: dict[str, str] = Field(default={}, exclude_if=is_empty)
+    group: str | None = Field(default=None, exclude_if=is_empty)
+
+
+class TunedOn(Record):
+    """What a log's prompts were tuned on elsewhere. None of these rows may judge them."""
+
+    rows: list[SeenRow] = []
+    is_complete: bool = True
+    """False where another optimizer saw rows that nobody has named."""
+
+
 class ScoredSetup(ClassifierSetup):
     """What the first record of every kind of log says about its task."""
 
     public: bool = False
     """The task says that pages may show its rows."""
+    tuned_on: TunedOn = Field(default=TunedOn(), exclude_if=lambda given: given == TunedOn())
     columns: SourceColumns = SourceColumns()
     objective: ObjectiveSettings = ObjectiveSettings()
 

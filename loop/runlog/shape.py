@@ -1,5 +1,7 @@
 """What must hold between records before anything can be computed from them."""
 
+from collections.abc import Sized
+
 from loop.runlog.records import (
     SPLITS,
     AnyRecord,
@@ -8,6 +10,7 @@ from loop.runlog.records import (
     RunMetadata,
     RunSummary,
     Split,
+    Trial,
 )
 
 
@@ -19,6 +22,8 @@ def check_shape(record: AnyRecord, metadata: RunMetadata | None, iterations: int
         _check_iteration(record, iterations, metadata)
     elif metadata and isinstance(record, RunSummary):
         _check_summary(record, iterations, metadata)
+    elif metadata and isinstance(record, Trial):
+        _check_answers("predictions", record.predictions, "A", metadata)
 
 
 def _check_rows(metadata: RunMetadata) -> None:
@@ -48,6 +53,11 @@ def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> N
             raise ValueError(f"scores.{split}: missing")
         if not 0 <= step.scores[split].macro_f1 <= 1:
             raise ValueError(f"scores.{split}.macro_f1: not between 0 and 1")
+    for split, given in step.probabilities.items():
+        _check_length(f"probabilities.{split}", given, split, metadata)
+    if step.replies:
+        _check_length("replies", step.replies, "A", metadata)
+    _check_examples(step.examples, metadata)
     if step.predictions is not None:
         for split in {**step.scores, **step.predictions}:
             _check_answers(f"predictions.{split}", step.predictions.get(split, {}), split, metadata)
@@ -58,6 +68,15 @@ def _check_summary(summary: RunSummary, iterations: int, metadata: RunMetadata) 
         raise ValueError(f"best_iteration: there is no iteration {summary.best_iteration}")
     if summary.held_out:
         _check_answers("held_out.predictions", summary.held_out.predictions, "C", metadata)
+        if given := summary.held_out.probabilities:
+            _check_length("held_out.probabilities", given, "C", metadata)
+
+
+def _check_examples(examples: list[str], metadata: RunMetadata) -> None:
+    if examples and (
+        unknown := set(examples) - {row.id for row in (metadata.rows or {}).get("A", ())}
+    ):
+        raise ValueError(f"examples: {min(unknown)} is not a row of A")
 
 
 def _check_answers(field: str, by_axis: AxisAnswers, split: Split, metadata: RunMetadata) -> None:
@@ -65,7 +84,10 @@ def _check_answers(field: str, by_axis: AxisAnswers, split: Split, metadata: Run
         raise ValueError("predictions: the run_metadata record has no rows to go with them")
     if metadata.primary_axis not in by_axis:
         raise ValueError(f"{field}.{metadata.primary_axis}: missing")
-    rows = len(metadata.scored_rows[split])
     for axis, answers in by_axis.items():
-        if len(answers) != rows:
-            raise ValueError(f"{field}.{axis}: {len(answers)} answers for {rows} rows")
+        _check_length(f"{field}.{axis}", answers, split, metadata)
+
+
+def _check_length(field: str, given: Sized, split: Split, metadata: RunMetadata) -> None:
+    if len(given) != (rows := len(metadata.scored_rows.get(split, ()))):
+        raise ValueError(f"{field}: {len(given)} answers for {rows} rows")

@@ -172,11 +172,11 @@ def test_a_missing_key_is_named_before_a_log_is_made(tickets, tmp_path, monkeypa
     assert not (tmp_path / "run.jsonl").exists()
 
 
-def test_a_second_run_pays_for_nothing(api, tickets, tmp_path):
+def test_a_second_run_pays_only_to_check_the_model(api, tickets, tmp_path):
     first = read_log(loop.run(tickets, model="anthropic", out=tmp_path / "first.jsonl"))
     calls = len(api.calls)
     second = read_log(loop.run(tickets, model="anthropic", out=tmp_path / "second.jsonl"))
-    assert (len(api.calls), second.summary.total_tokens_spent) == (calls, 0)
+    assert len(api.calls) - calls == sum(step.usage.calls for step in second.iterations) == 12
     assert [s.scores for s in second.iterations] == [s.scores for s in first.iterations]
 
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+import loop
 from loop import LoopError
 from loop.models.budget import Meter
 from loop.models.client import open_client
 from loop.models.failures import failure_of
-from loop.models.messages import Request
-from tests.fake_api import Fails
+from loop.models.messages import Request, Tool
+from loop.runlog.reader import read_log
+from tests.fake_api import Fails, Says
 from tests.models.asking import ANSWER, ask, body, completion, each_provider, noting, rows
 
 SAID = {"content": ANSWER.text}
@@ -205,3 +207,35 @@ def test_a_mistyped_setting_is_named(monkeypatch, model, prefix, name, value, ca
     monkeypatch.setenv(name.format(prefix), value)
     with pytest.raises(LoopError, match=cause):
         open_client(model)
+
+
+def test_our_temperature_is_dropped_on_any_error_that_names_it(api):
+    deprecated = Fails(400, message="`temperature` is deprecated for this model.")
+    api.script = lambda call: deprecated if "temperature" in call.body else None
+    ask("openai:claude", rows(5))
+    assert "temperature" not in api.calls[-1].body and "max_tokens" in api.calls[-1].body
+
+
+def test_newer_gpt_models_write_no_row_to_the_prompt_cache(api):
+    ask("openai:gpt-5.6", rows(1))
+    assert api.calls[0].body["prompt_cache_options"] == {"mode": "explicit"}
+
+
+def test_tools_that_need_no_effort_name_that_setting(api):
+    message = "Function tools with reasoning_effort are not supported in /v1/chat/completions"
+    api.script = lambda call: Fails(400, message=message)
+    with pytest.raises(LoopError, match='effort = "none"'):
+        ask("openai:gpt-5.6", rows(1, tools=(Tool("t", "", {}),)))
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_row_that_cannot_be_held_to_the_schema_is_a_non_answer(api, tickets, tmp_path, batch):
+    failed = Says("", "schema_enforcement_failed")
+    api.script = lambda call: failed if call.user.endswith("taaaaaz") else None
+    options = {"model": "anthropic", "max_iterations": 0, "batch": batch}
+    (row,) = read_log(loop.run(tickets, out=tmp_path / "1", **options)).iterations[0].unanswered
+    assert row.cause == "off_schema"
+    assert sum(call.user.endswith("taaaaaz") for call in api.calls) == 3
+    api.script = lambda call: failed
+    with pytest.raises(LoopError, match="that is an outage"):
+        loop.run(tickets, out=tmp_path / "2", **options | {"model": "anthropic:other"})

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import loop
+from loop.inference.identity import PROBED_ROWS
 from loop.runlog.reader import read_log
 from tests.tickets import ticket_rows
 
@@ -97,7 +98,7 @@ def test_answers_are_cached_under_the_users_name(baseline):
         assert (
             baseline(counted, name, cache_name=cache_name).iterations[0].scores["B"].objective == 1
         )
-    assert len(calls) == 2 * len(TRUTH)
+    assert len(calls) == 2 * len(TRUTH) + PROBED_ROWS
 
 
 def test_the_command_line_reaches_a_function(cli, tickets, tmp_path):

@@ -12,7 +12,8 @@ from loop.rules.copies import CopyFinder
 from loop.rules.policies import POLICIES
 from loop.rules.selection import ValidationScore
 from loop.rules.stop import StopRules
-from loop.runlog.records import Row
+from loop.runlog.decisions import done_signal
+from loop.runlog.records import Iteration, Row, RunMetadata
 from tests.tickets import PROMPT
 
 ROW = "my new card has still not arrived although I ordered it weeks ago"
@@ -31,7 +32,7 @@ def violation(revised, parent=PROMPT, start=PROMPT):
     ("scores", "cap", "tokens", "cost", "expected"),
     [
         ((0.95,), 9, 0, 0, None),
-        ((0.95, 0.9, 0.9, 0.9), 3, 100, 1, "threshold"),
+        ((0.5, 0.4, 0.4, 0.9), 3, 100, 1, "threshold"),
         ((0.5, 0.5, 0.4, 0.5), 3, 100, 1, "plateau"),
         ((0.5, 0.5, 0.4, 0.6), 3, 100, 1, "budget_iterations"),
         ((0.5, 0.6), 3, 100, 1, "budget_tokens"),
@@ -108,3 +109,24 @@ def test_edits_of_different_lines_merge_in_either_order(data, size):
 def test_rewrites_of_one_line_do_not_merge_but_insertions_do():
     assert merge_edits("a\nb", "a\nx", "a\ny") is None
     assert merge_edits("a\nb", "a\nx\nb", "a\ny\nb") == "a\nx\ny\nb"
+
+
+@pytest.mark.parametrize(
+    ("on_b", "options", "signal"),
+    [
+        ([0.977, 0.937], {}, None),
+        ([0.977, 0.99], {}, None),
+        ([0.977, 0.937], {"target_is_default": False}, None),
+        ([0.977, 0.99], {"target_is_default": False}, "threshold"),
+        ([0.5, 0.937], {}, "threshold"),
+        ([0.977, 0.937], {"format_version": 2, "target_is_default": False}, "threshold"),
+    ],
+)
+def test_only_a_new_best_reaches_a_target_that_was_still_ahead(on_b, options, signal):
+    settings = {"model": "m", "start_prompt": "p", "target": 0.9, "target_is_default": True}
+    metadata = RunMetadata(**settings | options)
+    steps = [
+        Iteration(iteration=at, prompt="p", scores={"B": {"macro_f1": score}})
+        for at, score in enumerate(on_b)
+    ]
+    assert done_signal(metadata, steps, metadata) == signal

@@ -1,6 +1,7 @@
 """How each kind of model turns rows into predictions."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from loop.inference.prediction import Prediction
@@ -14,3 +15,6 @@ class Classifier(Protocol):
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
     ) -> list[Prediction]:
         """One for every item. A call that failed is an error, never a prediction."""
+
+    def afresh(self) -> AbstractContextManager[None]:
+        """Meanwhile no stored answer is used, and none is stored."""

@@ -10,7 +10,7 @@ from loop.inference.template import RequestTemplate
 from loop.models.failures import quotable
 from loop.models.messages import Reply, Request
 from loop.models.rejections import ADVICE as REJECTION_ADVICE
-from loop.models.replies import is_blank
+from loop.models.replies import is_lapse
 from loop.runlog.items import Item
 
 # Fewer replies than this show nothing.
@@ -20,17 +20,21 @@ _NEARLY_ALL = 0.9
 _MODELS_OWN = {
     "truncated": (
         "were cut off",
-        "Raise max_tokens under [reply] in task.toml, or lower `effort` there, and run anew",
+        "Raise max_tokens under [reply] in task.toml, or lower `effort` there, and start again",
     ),
-    "refused": ("were refusals", "Reword the prompt or give another --model, and run anew"),
+    "refused": ("were refusals", "Reword the prompt or give another --model, and start again"),
     "outside_labels": (
         "held none of the labels",
         "Name the labels in the prompt, or set `format` under [reply] in task.toml, and the "
-        "axis's reply_field or reply_pattern; then run anew",
+        "axis's reply_field or reply_pattern; then start again",
     ),
 }
 _SERVERS_OWN = {
     "empty": ("were empty", "Look at the server's log, or give another --model"),
+    "off_schema": (
+        "could not be held to the schema",
+        "On so many rows at once, that is an outage: try again later",
+    ),
     "garbled": ("were not valid text", "Look at the server's log, or give another --model"),
     **{str(cause): ("were rejections", advice) for cause, advice in REJECTION_ADVICE.items()},
 }
@@ -49,7 +53,7 @@ class Exchange:
 
     @property
     def fault(self) -> str | None:
-        if is_blank(self.reply, self.request):
+        if is_lapse(self.reply, self.request) and self.reply.finish == "complete":
             return "empty"
         return self.answer.cause
 

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
 from loop.axes.reply_parser import json_objects
 from loop.errors import LoopError
+from loop.events import Callbacks
+from loop.inference.identity import MOST_CALLS, drifted
 from loop.inference.prediction import Prediction
 from loop.inference.predictor import Predictor
 from loop.inference.template import RequestTemplate
@@ -35,8 +39,11 @@ class AnswerStore:
         return hashlib.sha256(json.dumps([PREFIX, self.name, *call]).encode()).hexdigest()
 
     def get(self, key: str) -> Prediction | None:
-        reply = self.cache.get(key, self.owner)
-        return Prediction(**json.loads(reply.text)) if reply else None
+        cached = self.cache.get(key, self.owner, self.key())
+        return Prediction(**json.loads(cached.reply.text)) if cached else None
+
+    def retire(self) -> None:
+        self.cache.retire(self.key())
 
     def put(self, key: str, prediction: Prediction) -> None:
         reply = Reply(json.dumps(vars(prediction)), "complete", Usage())
@@ -44,34 +51,78 @@ class AnswerStore:
 
 
 class FunctionClassifier:
-    def __init__(self, code: UserCode, store: AnswerStore | None) -> None:
+    def __init__(self, code: UserCode, store: AnswerStore | None, callbacks: Callbacks) -> None:
+        self.store = store
+        self.reused = 0
         self._code = code
-        self._store = store
+        self._callbacks = callbacks
+        self._own_keys: set[str] = set()
+        self._is_checked = False
 
     def predict(
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
     ) -> list[Prediction]:
-        settings = predictor.template.setup.model_dump_json(
-            include={"axes": True, "reply": {"format"}}
-        )
-        reading = hashlib.sha256(settings.encode()).hexdigest()
-        predictions = []
-        for prediction in self._code.map(lambda item: self._one(predictor, item, reading), items):
-            predictions.append(prediction)
-            progress(1)
-        return predictions
+        keys, known = self._stored(predictor, items)
+        if known:
+            progress(len(known))
 
-    def _one(self, predictor: Predictor, item: Item, reading: str) -> Prediction:
-        template, store = predictor.template, self._store
-        system, user = template.messages(predictor.prompt, item)
-        call = (user, item.text) if template.setup.prompt_is_message else (system, user)
-        if store is None:
-            return _read(self._code.call(*call), template, item)
-        key = store.key(reading, *call)
-        if (prediction := store.get(key)) is None:
-            prediction = _read(self._code.call(*call), template, item)
-            store.put(key, prediction)
-        return prediction
+        def answer(item: Item) -> Prediction:
+            prediction = self._call(predictor, item)
+            if self.store:
+                self.store.put(keys[item], prediction)
+            return prediction
+
+        rest = [item for item in items if item not in known]
+        for item, prediction in zip(rest, self._code.map(answer, rest), strict=True):
+            known[item] = prediction
+            progress(1)
+        return [known[item] for item in items]
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        store, self.store = self.store, None
+        try:
+            yield
+        finally:
+            self.store = store
+
+    def _stored(
+        self, predictor: Predictor, items: Sequence[Item]
+    ) -> tuple[dict[Item, str], dict[Item, Prediction]]:
+        """Each item's key, and the stored answers that the function would still give."""
+        if (store := self.store) is None:
+            return {}, {}
+        setup = predictor.template.setup
+        settings = setup.model_dump_json(include={"axes": True, "reply": {"format"}})
+        reading = hashlib.sha256(settings.encode()).hexdigest()
+        keys = {item: store.key(reading, *_arguments(predictor, item)) for item in items}
+        known = {item: found for item, key in keys.items() if (found := store.get(key))}
+        earlier = [item for item in known if keys[item] not in self._own_keys]
+        self._own_keys.update(key for item, key in keys.items() if item not in known)
+        if earlier and not self._is_checked:
+            self._is_checked = True
+            sample = random.Random(0).sample(earlier, min(len(earlier), MOST_CALLS))
+            evidence = drifted(
+                [(item, known[item].labels) for item in sample],
+                lambda rows: [self._call(predictor, item).labels for item in rows],
+            )
+            if evidence:
+                store.retire()
+                self._callbacks.notice(
+                    f"{predictor.model.name} has changed since its answers were cached "
+                    f"({evidence}), so they are asked for again"
+                )
+                return keys, {}
+        self.reused += len(earlier)
+        return keys, known
+
+    def _call(self, predictor: Predictor, item: Item) -> Prediction:
+        return _read(self._code.call(*_arguments(predictor, item)), predictor.template, item)
+
+
+def _arguments(predictor: Predictor, item: Item) -> tuple[str, str]:
+    system, user = predictor.template.messages(predictor.prompt, item)
+    return (user, item.text) if predictor.template.setup.prompt_is_message else (system, user)
 
 
 def _read(given: Any, template: RequestTemplate, item: Item) -> Prediction:

@@ -1,6 +1,7 @@
 """Classifies rows with a language model, and gives a reply that is no answer a second chance."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from loop.errors import LoopError
@@ -10,8 +11,9 @@ from loop.inference.predictor import Predictor
 from loop.models.calls import Progress
 from loop.models.client import Client
 from loop.models.failures import RequestRejected
-from loop.models.messages import Request
+from loop.models.messages import Reply, Request
 from loop.models.rejections import AllRejected
+from loop.models.retry import Outage
 from loop.runlog.items import Item
 
 # The first call, which goes alone, and sixteen more.
@@ -40,11 +42,18 @@ class LanguageClassifier:
             self._stop_if_unusable(rest, blame_model=False)
         return [exchange.answer for exchange in (*exchanges, *rest)]
 
+    def afresh(self) -> AbstractContextManager[None]:
+        return self._client.afresh()
+
     def _ask(
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
     ) -> list[Exchange]:
         requests = [*map(predictor.request, items)]
-        replies = self._client.complete(requests, progress)
+
+        def reading(at: int, reply: Reply) -> object:
+            return Exchange(predictor.template, items[at], requests[at], reply).answer.labels
+
+        replies = self._client.complete(requests, progress, reading=reading)
         exchanges = [
             Exchange(predictor.template, *each)
             for each in zip(items, requests, replies, strict=True)
@@ -94,7 +103,8 @@ class LanguageClassifier:
         if reason := why_to_stop(exchanges, blame_model=blame_model):
             # The fault may be the server's, and then a resumed run must not find these replies.
             self._client.forget(each.request for each in exchanges if each.answer.cause)
-            raise LoopError(reason)
+            is_outage = any(each.reply.finish == "off_schema" for each in exchanges)
+            raise Outage(reason) if is_outage else LoopError(reason)
 
     def _say_once(self, notice: str, topic: str = "") -> None:
         if (topic or notice) not in self._said:

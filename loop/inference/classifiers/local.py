@@ -1,6 +1,7 @@
 """Classifies from the prompt alone, by the cues that it gives each label."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -39,6 +40,9 @@ class LocalClassifier:
             answers += [Prediction(dict(zip(choosers, row, strict=True))) for row in by_row]
             progress(len(texts))
         return answers
+
+    def afresh(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def _nearest(self, cues: Mapping[str, list[str]]) -> _Chooser:
         """The label whose cues lie nearest on average."""

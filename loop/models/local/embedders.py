@@ -1,11 +1,13 @@
 """Texts to unit vectors. A text's vector never depends on the texts beside it."""
 
+import json
 import logging
 import os
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -76,11 +78,13 @@ class MiniLmEmbedder:
         # Newer builds report to Microsoft unless this is set before they load.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
-        from tokenizers import Tokenizer, Truncation
+        from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(_model_file("tokenizer.json"))
-        tokenizer.padding, tokenizer.truncation = None, Truncation(MINILM_TOKENS)
-        self._tokenizer = tokenizer.compile()
+        # Set in the file's own terms, since tokenizers 1.0 renamed them and transformers needs 0.x.
+        settings = json.loads(Path(_model_file("tokenizer.json")).read_bytes())
+        settings["padding"], settings["truncation"]["max_length"] = None, MINILM_TOKENS
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         # Not the quantized file: its vectors differ enough between processors to change a verdict.

@@ -20,6 +20,7 @@ _DESCRIPTION = (
 @dataclass(frozen=True, kw_only=True)
 class LocalModel(Model):
     embedder: Callable[[], Embedder]
+    is_pinned: bool = True
 
 
 LOCAL_MODELS: dict[str, LocalModel] = {

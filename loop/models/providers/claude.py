@@ -19,6 +19,7 @@ from loop.models.providers.transport import (
     check_addresses,
     header_setting,
     json_or_text,
+    trust,
 )
 from loop.models.replies import Received
 from loop.runlog.records import Usage
@@ -47,7 +48,12 @@ class Claude:
         header_setting("ANTHROPIC_CUSTOM_HEADERS")
         check_addresses("ANTHROPIC_BASE_URL")
         self._model_id = model_id
-        self._sdk = anthropic.Anthropic(api_key=key, max_retries=0, timeout=TIMEOUT)
+        self._sdk = anthropic.Anthropic(
+            api_key=key,
+            max_retries=0,
+            timeout=TIMEOUT,
+            http_client=anthropic.DefaultHttpxClient(verify=trust("ANTHROPIC_BASE_URL")),
+        )
         self.endpoint = f"anthropic {self._sdk.base_url}"
         self._is_version_4 = model_id.startswith(_VERSION_4)
         self.least_cached_tokens = 1024 if self._is_version_4 else 512
@@ -183,6 +189,7 @@ def parse_response(body: Any) -> Received:
         text="".join(block.text for block in blocks if block.type == "text"),
         tool_calls=tuple(ToolCall(b.name, b.input) for b in blocks if b.type == "tool_use"),
         error=body.get("error"),
+        model=body.get("model"),
     )
 
 

@@ -20,6 +20,7 @@ from loop.models.providers.transport import (
     check_addresses,
     header_setting,
     json_or_text,
+    trust,
 )
 from loop.models.replies import Received
 from loop.runlog.records import Usage
@@ -27,8 +28,8 @@ from loop.runlog.records import Usage
 CURRENT_MODEL = "openai:gpt-5.6"
 
 _FIRST_GPT_WITH_BREAKPOINTS = (5, 6)
-_WANTS_HOSTED_BODY = re.compile(
-    r"max_completion_tokens|(unsupported|not support).*temperature", re.I
+_TOOLS_NEED_NO_EFFORT = (
+    'With tools, this API needs the setting effort = "none" (reasoning_effort in a request file)'
 )
 
 
@@ -42,10 +43,16 @@ class OpenAICompatible:
         header_setting("OPENAI_CUSTOM_HEADERS")
         check_addresses("OPENAI_BASE_URL")
         self._model_id = model_id
-        self._sdk = openai.OpenAI(api_key=key or "none", max_retries=0, timeout=TIMEOUT)
+        self._sdk = openai.OpenAI(
+            api_key=key or "none",
+            max_retries=0,
+            timeout=TIMEOUT,
+            http_client=openai.DefaultHttpxClient(verify=trust("OPENAI_BASE_URL")),
+        )
         self.endpoint = f"openai {self._sdk.base_url}"
         # OpenAI's reasoning models reject `max_tokens` and `temperature`. Other servers need them.
         self._hosted = self._sdk.base_url.host.endswith((".openai.com", ".azure.com"))
+        self._takes_temperature = not self._hosted
 
     def output_limit(self, request: Request) -> int:
         if request.exact_max_tokens:
@@ -63,11 +70,16 @@ class OpenAICompatible:
             "messages": [*self._system_messages(request), *turns],
             "max_completion_tokens" if self._hosted else "max_tokens": self.output_limit(request),
         }
-        if request.temperature is not None and (request.exact_temperature or not self._hosted):
+        if request.temperature is not None and (
+            request.exact_temperature or self._takes_temperature
+        ):
             body["temperature"] = request.temperature
         if request.schema:
             schema = {"name": "answer", "strict": True, "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.system and _has_breakpoints(self._model_id):
+            # Or else the breakpoint after each row stays on, and every row is a dearer cache write.
+            body["prompt_cache_options"] = {"mode": "explicit"}
         if request.effort:
             body["reasoning_effort"] = request.effort
         if request.tools:
@@ -79,16 +91,23 @@ class OpenAICompatible:
             # The SDK's typed method copies a request field by field, and does not validate.
             with call_errors(openai.APIError):
                 response = self._sdk.post("/chat/completions", body=body, cast_to=httpx2.Response)
+        except RequestRejected as rejection:
+            if body.get("tools") and re.search("reasoning.effort", rejection.reason):
+                raise LoopError(f"{rejection}. {_TOOLS_NEED_NO_EFFORT}") from None
+            raise
         except UnknownModel as error:
             raise UnknownModel(f"{error}. {self._current_models()}") from None
         return parse_response(json_or_text(response.text))
 
     def adapt(self, rejection: RequestRejected) -> str | None:
         """A gateway's address does not show that one of OpenAI's reasoning models is behind it."""
-        if self._hosted or not _WANTS_HOSTED_BODY.search(rejection.reason):
-            return None
-        self._hosted = True
-        return "requests carry max_completion_tokens, and no temperature of ours"
+        if not self._hosted and "max_completion_tokens" in rejection.reason:
+            self._hosted, self._takes_temperature = True, False
+            return "requests carry max_completion_tokens, and no temperature of ours"
+        if self._takes_temperature and "temperature" in rejection.reason.lower():
+            self._takes_temperature = False
+            return "requests carry no temperature of ours"
+        return None
 
     def close(self) -> None:
         self._sdk.close()
@@ -115,16 +134,17 @@ class OpenAICompatible:
 
 def _cache_mark(model_id: str) -> dict[str, Any] | None:
     """Without one at the end of the system text, these models' rows share no cached prefix."""
-    if _gpt_version(model_id) >= _FIRST_GPT_WITH_BREAKPOINTS:
+    if _has_breakpoints(model_id):
         return {"prompt_cache_breakpoint": {"mode": "explicit"}}
     if model_id.startswith("anthropic/claude"):  # On OpenRouter.
         return {"cache_control": {"type": "ephemeral"}}
     return None
 
 
-def _gpt_version(model_id: str) -> tuple[int, int]:
+def _has_breakpoints(model_id: str) -> bool:
     version = re.match(r"(?:openai/)?gpt-(\d)(?:\.(\d+))?\b", model_id)
-    return (int(version[1]), int(version[2] or 0)) if version else (0, 0)
+    number = (int(version[1]), int(version[2] or 0)) if version else (0, 0)
+    return number >= _FIRST_GPT_WITH_BREAKPOINTS
 
 
 class _Model(BaseModel):
@@ -199,6 +219,7 @@ def parse_response(body: Any) -> Received:
         tool_calls=tuple(_tool_call(call.function) for call in message.tool_calls or ()),
         error=body.get("error") or choice.error,
         cost=cost,
+        model=body.get("model"),
     )
 
 

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any
 from urllib.request import getproxies
 
@@ -18,6 +20,18 @@ TIMEOUT = httpx2.Timeout(600, connect=10)
 
 # Servers leave a count out, or send null, where they mean none.
 Count = Annotated[int, BeforeValidator(lambda count: count or 0), Field(ge=0, lt=2**40)]
+
+
+def trust(base_url_name: str) -> ssl.SSLContext:
+    """Loading the trusted certificates takes a tenth of a second, so it is done once if at all."""
+    is_plain = os.environ.get(base_url_name, "").startswith("http://") and not getproxies()
+    # A context that trusts nobody: without a proxy, a plain address never uses it.
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _trusted_certificates()
+
+
+@cache
+def _trusted_certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
 
 
 def header_setting(name: str) -> str:
