@@ -18,9 +18,9 @@ def with_chat_columns(source: TableSource, record: Record) -> Record:
     turns = [(role, text) for role, text in turns if role not in ("system", "developer")]
     answer = turns.pop()[1] if turns and turns[-1][0] == "assistant" else ""
     text = turns.pop()[1] if turns and turns[-1][0] == "user" else ""
-    columns = {"text": text, "label": answer, SYSTEM: "\n\n".join(system)}
-    if turns:
-        columns[HISTORY] = "\n".join(f"{role}: {text}" for role, text in turns)
+    history = "\n".join(f"{role}: {said}" for role, said in turns)
+    found = {"label": answer, SYSTEM: "\n\n".join(system), HISTORY: history}
+    columns = {"text": text} | {name: value for name, value in found.items() if value}
     source.hints.texts["text"] = source.hints.labels["label"] = None
     source.hints.is_chat = True
     taken = set(map(column_key, record))
