@@ -1,7 +1,8 @@
-"""How soon a page reaches its first edit and answers, its size and build time, and the diff."""
+"""How soon a page reaches its first edit and answers, its size, its build times, and the diff."""
 
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,12 +14,12 @@ import plotly.graph_objects as go
 from playwright.sync_api import Browser, Playwright, ViewportSize, sync_playwright
 
 from benchmarks.made_up_runs import MadeUpRun
-from benchmarks.report import DEFAULT_RUN, seconds_for, within
+from benchmarks.report import DEFAULT_RUN, within
 from loop.runlog.reader import read_log
 from loop.runlog.records import SPLITS
 from site_builder.diffs.layout import prompt_diff
-from site_builder.pages.page import FEATURED
 from site_builder.pages.run.scores import Scores
+from site_builder.paths import FEATURED
 
 _PAINT = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"
 # The words on view before the first changed word of a prompt, and how far down that word ends.
@@ -45,6 +46,9 @@ _STEP = """() => new Promise((resolve) => {
   requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - started)));
 })"""
 _STEPS, _VISITS, _IDLE_MS = 3, 3, 2000
+# A third of the 37.6 s that version 0.2 took on the machine of docs/benchmarks.md.
+_LARGE_BUILD_SECONDS = 12.5
+_LOGS = 20
 SCREEN: ViewportSize = {"width": 1280, "height": 800}
 
 
@@ -53,8 +57,29 @@ def launch(playwright: Playwright) -> Browser:
     return playwright.chromium.launch(executable_path=chromium)
 
 
+def processor_seconds(source: Path, out: Path) -> float:
+    """Of one build that shows everything, in a process of its own."""
+    command = [sys.executable, "-m", "site_builder", "build", source, "--rows", "--out", out]
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    before = os.times()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=one_thread)
+    after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])
+
+
+def rebuild(scratch: Path) -> bool:
+    (runs := scratch / "runs").mkdir()
+    for seed in range(_LOGS):
+        MadeUpRun(rows=480, labels=5, edits=6, seed=seed).write(runs / f"{seed}.jsonl")
+    full = processor_seconds(runs, scratch / "many")
+    MadeUpRun(rows=480, labels=5, edits=6, seed=_LOGS).write(runs / "0.jsonl")
+    again = processor_seconds(runs, scratch / "many")
+    name = f"Rebuild of one log in {_LOGS}, {again:.1f} s against {full:.1f} s"
+    return within(name, again / full, 0.2, "times")
+
+
 def build(name: str, log: Path, out: Path, megabytes: float, seconds: float) -> Iterator[bool]:
-    took = seconds_for("site_builder", "build", log, "--out", out)
+    took = processor_seconds(log, out)
     yield within(f"Build, {name}", took, seconds, "s")
     size = (out / FEATURED).stat().st_size / 1e6
     yield within(f"Page, {name}", size, megabytes, "MB")
@@ -120,7 +145,8 @@ def main() -> int:
         for labels in (10, 77):
             log = MadeUpRun(rows=5000, labels=labels, edits=30).write(scratch / "large.jsonl")
             name = f"5,000 rows, 30 iterations, {labels} labels"
-            met += [*build(name, log, out, 8, 30), *reading(name, browser, page)]
+            met += [*build(name, log, out, 8, _LARGE_BUILD_SECONDS), *reading(name, browser, page)]
+        met.append(rebuild(scratch))
     return int(not all(met))
 
 

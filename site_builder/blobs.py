@@ -19,11 +19,11 @@ def pack_json(value: Any) -> str:
     return pack(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
 
 
-def pack_texts(texts: Mapping[str, str]) -> str:
+def pack_texts(texts: Mapping[str, str], **more: Any) -> str:
     """Prompts repeat each other at a distance that gzip cannot see, so lines are stored once."""
     lines: dict[str, int] = {}
     coded = {
         key: [lines.setdefault(line, len(lines)) for line in text.split("\n")]
         for key, text in texts.items()
     }
-    return pack_json({"lines": list(lines), "texts": coded})
+    return pack_json({"lines": list(lines), "texts": coded, **more})

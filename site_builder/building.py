@@ -1,57 +1,96 @@
 """Logs and eval runs in, a site out. One bad source costs only its own page."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.errors import LoopError
 from loop.events import Callbacks
 from site_builder.charts.plotly_bundle import plotly_bundle
-from site_builder.pages import read_page
+from site_builder.pages import read_page, site_context
 from site_builder.pages.index import index_page, unreadable_listing
-from site_builder.pages.page import FEATURED, INDEX, Listing, Page, log_path, page_path
+from site_builder.pages.page import SHOWCASE, Page, PageSummary
 from site_builder.pages.rendering import Renderer
-from site_builder.pages.writeup import with_writeup, writeup_files
-from site_builder.privacy.review import general_review
-from site_builder.publishing import Changes, Publication
+from site_builder.pages.writeup import with_writeup, writeups_in
+from site_builder.paths import FEATURED, INDEX, page_path, paths_of
+from site_builder.publishing import Publication, SiteChanges
+from site_builder.reuse import RECORD, EarlierPages, page_keys
 from site_builder.settings import BuiltSite, SiteSettings
 from site_builder.sources import find_sources
-
-
-@dataclass(frozen=True)
-class _Reading:
-    """By page name."""
-
-    pages: dict[str, Page]
-    errors: dict[str, str]
+from site_builder.theme import read_theme
 
 
 def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
-    sources = _sources(settings)
-    plotly = plotly_bundle(settings.plotly_js)
-    reading = _read(sources, settings, callbacks)
-    with Publication(settings.out, settings.privacy) as publication:
-        featured = _featured(sources, reading, settings)
-        if not reading.pages or (settings.featured and not featured):
-            problems = [*reading.errors.values(), *_exposures(publication.exposed(), settings)]
-            raise LoopError("\n".join([*problems, f"{settings.out} is left as it was"]))
-        pages = dict(reading.pages)
-        for name, path in writeup_files(settings.writeup, pages, featured).items():
-            pages[name] = with_writeup(pages[name], path)
-        listings = [page.listing for page in pages.values()]
-        renderer = Renderer(settings, listings, plotly)
-        for name, page in pages.items():
+    publication = Publication(settings.out, settings.privacy)
+    publication.remove_leftovers()
+    draft = _Draft(_sources(settings), settings, publication)
+    draft.read(callbacks)
+    featured = _featured(draft, settings)
+    if not draft.summaries or (settings.featured and not featured):
+        problems = [*draft.errors.values(), *_exposures(publication.exposed(), settings)]
+        raise LoopError("\n".join([*problems, f"{settings.out} is left as it was"]))
+    if settings.writeup and not settings.writeup.is_dir():
+        if featured is None:
+            raise LoopError(f"{settings.writeup} is the featured run's write-up, and none is")
+        draft.add_writeup(featured, settings.writeup)
+    # A source that went bad stays in the index, and keeps the files of its last good build.
+    kept = [p for n in draft.errors if publication.can_keep(page_path(n)) for p in paths_of(n)]
+    files = draft.finish(featured, kept)
+    callbacks.check()
+    return _result(draft, featured, publication.commit(files, keep=kept), settings)
+
+
+class _Draft:
+    """The site in memory. `summaries` and `errors` are by page name, and `files` by path."""
+
+    def __init__(
+        self, sources: Mapping[str, Path], settings: SiteSettings, publication: Publication
+    ) -> None:
+        self.sources = sources
+        self.summaries: dict[str, PageSummary] = {}
+        self.errors: dict[str, str] = {}
+        self._files: dict[str, bytes] = {}
+        self._writeups = writeups_in(settings.writeup, sources)
+        self._site = site_context(sources, settings.privacy)
+        theme, plotly = read_theme(settings.css), plotly_bundle(settings.plotly_js)
+        self._renderer = Renderer(settings, theme, plotly, has_showcase=SHOWCASE in sources)
+        self._keys = page_keys(sources, settings, theme.own_css + plotly.blob)
+        self._earlier = EarlierPages(publication, self._keys)
+        self._pages: dict[str, Page] = {}
+
+    def read(self, callbacks: Callbacks) -> None:
+        callbacks.working("reading runs", len(self.sources))
+        for name, path in self.sources.items():
             callbacks.check()
-            publication.add(page_path(name), renderer.render(page, page_path(name)))
-            if page.log_file:
-                publication.add(log_path(name), page.log_file)
+            if name not in self._writeups and (earlier := self._earlier.get(name)):
+                self.summaries[name], files = earlier
+                self._files |= files
+            else:
+                try:
+                    self._pages[name] = read_page(name, path, self._site)
+                    self.summaries[name] = self._pages[name].summary
+                except LoopError as error:
+                    self.errors[name] = str(error)
+            callbacks.advance(1)
+        for name in self._writeups.keys() - self.errors.keys():
+            self.add_writeup(name, self._writeups[name])
+
+    def add_writeup(self, name: str, writeup: Path) -> None:
+        page = self._pages.get(name) or read_page(name, self.sources[name], self._site)
+        self._pages[name] = with_writeup(page, writeup)
+        self._keys.pop(name, None)
+
+    def finish(self, featured: str | None, kept: list[str]) -> dict[str, bytes]:
+        files, renderer = dict(self._files), self._renderer
+        for page in self._pages.values():
+            files |= renderer.files(page)
+        listings = [summary.listing for summary in self.summaries.values()]
+        for name in self.summaries:
+            files[page_path(name)] = renderer.with_others(files[page_path(name)], name, listings)
         if featured:
-            publication.add(FEATURED, renderer.render(pages[featured], FEATURED))
-        unreadable, last_pages = _unreadable(reading, publication)
-        publication.add(INDEX, renderer.render(index_page(listings + unreadable, featured), INDEX))
-        callbacks.check()
-        changes = publication.commit(keep=last_pages)
-    return _result(replace(reading, pages=pages), featured, changes, settings)
+            files[FEATURED] = renderer.as_featured(files[page_path(featured)])
+        unreadable = [unreadable_listing(name, page_path(name) in kept) for name in self.errors]
+        files[INDEX] = renderer.index(index_page(listings + unreadable, featured))
+        return files | {RECORD: self._earlier.record(self.summaries, files)}
 
 
 def _sources(settings: SiteSettings) -> dict[str, Path]:
@@ -64,34 +103,15 @@ def _sources(settings: SiteSettings) -> dict[str, Path]:
     return sources
 
 
-def _read(sources: Mapping[str, Path], settings: SiteSettings, callbacks: Callbacks) -> _Reading:
-    reading = _Reading({}, {})
-    callbacks.working("reading runs", len(sources))
-    for name, path in sources.items():
-        callbacks.check()
-        try:
-            reading.pages[name] = read_page(name, path, settings.privacy)
-        except LoopError as error:
-            reading.errors[name] = str(error)
-        callbacks.advance(1)
-    return reading
-
-
-def _featured(sources: Mapping[str, Path], reading: _Reading, settings: SiteSettings) -> str | None:
-    claims = {name: claim for name, page in reading.pages.items() if (claim := page.claim)}
+def _featured(draft: _Draft, settings: SiteSettings) -> str | None:
+    claims = {name: page.claim for name, page in draft.summaries.items() if page.claim}
     if not settings.featured:
         return max(claims, key=claims.__getitem__, default=None)
-    name = next(n for n, path in sources.items() if path.resolve() == settings.featured.resolve())
-    if name in reading.pages and name not in claims:
+    wanted = settings.featured.resolve()
+    name = next(name for name, path in draft.sources.items() if path.resolve() == wanted)
+    if name in draft.summaries and name not in claims:
         raise LoopError(f"{settings.featured} fails `loop verify`, so it cannot be featured")
     return name if name in claims else None
-
-
-def _unreadable(reading: _Reading, publication: Publication) -> tuple[list[Listing], list[str]]:
-    """A source that went bad stays in the index, and keeps the files of its last good build."""
-    files = [path(name) for name in reading.errors for path in (page_path, log_path)]
-    kept = list(filter(publication.can_keep, files))
-    return [unreadable_listing(name, page_path(name) in kept) for name in reading.errors], kept
 
 
 def _exposures(names: list[str], settings: SiteSettings) -> list[str]:
@@ -103,11 +123,11 @@ def _exposures(names: list[str], settings: SiteSettings) -> list[str]:
 
 
 def _result(
-    reading: _Reading, featured: str | None, changes: Changes, settings: SiteSettings
+    draft: _Draft, featured: str | None, changes: SiteChanges, settings: SiteSettings
 ) -> BuiltSite:
-    pages = reading.pages.values()
-    warnings = [warning for page in pages for warning in page.warnings]
-    errors = [*reading.errors.values(), *_exposures(changes.exposed, settings)]
+    pages = draft.summaries
+    warnings = [warning for page in pages.values() for warning in page.warnings]
+    errors = [*draft.errors.values(), *_exposures(changes.exposed, settings)]
     for name in changes.blocked:
         if name not in changes.exposed:
             # An index of the user's own is to be expected, in a folder that holds their site.
@@ -115,16 +135,32 @@ def _result(
                 f"{settings.out / name} is not as loop-site made it, so it is left alone; "
                 "delete it to have it built"
             )
-    names = [*([FEATURED] if featured else []), INDEX, *map(page_path, reading.pages)]
-    needs_review = general_review(settings.privacy, settings.writeup is not None)
+    names = [*([FEATURED] if featured else []), INDEX, *map(page_path, pages)]
     return BuiltSite(
         pages=[settings.out / name for name in names if name not in changes.blocked],
         featured=featured,
         removed=[settings.out / name for name in changes.removed],
-        no_rows=settings.privacy.hides_rows,
-        no_prompts=settings.privacy.hides_prompts,
-        published_rows=sum(page.published_rows for page in pages),
-        unvouched=needs_review + [doubt for page in pages for doubt in page.needs_review],
+        no_rows=all(page.privacy.hides_rows for page in pages.values()),
+        no_prompts=all(page.privacy.hides_prompts for page in pages.values()),
+        privacy={name: page.privacy.label for name, page in pages.items()},
+        private_tasks=[name for name, page in pages.items() if not page.is_public],
+        published_rows=sum(page.published_rows for page in pages.values()),
+        unvouched=_needs_review(list(pages.values()), has_writeup=settings.writeup is not None),
         warnings=warnings,
         errors=errors,
     )
+
+
+def _needs_review(pages: list[PageSummary], has_writeup: bool) -> list[str]:
+    private = [page for page in pages if page.privacy.hides_rows]
+    if not private:
+        return []
+    doubts = ["the names of files, tasks, labels, metrics and models, and your notes on a run"]
+    if not all(page.privacy.hides_prompts for page in private):
+        doubts.append(
+            "prompts, summaries and rationales, which may paraphrase a row or hold a name that "
+            "looks like a word; --no-prompts leaves them out"
+        )
+    if has_writeup:
+        doubts.append("your write-up and its images, which are published as you made them")
+    return doubts + [doubt for page in private for doubt in page.needs_review]

@@ -2,8 +2,10 @@
 
 import io
 import json
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +14,7 @@ import typer
 
 from loop.errors import LoopError
 from site_builder import api
-from site_builder.settings import DEFAULT_OUT, DEFAULT_SOURCE, BuiltSite
+from site_builder.settings import DEFAULT_CONFIG, BuiltSite
 
 app = typer.Typer(
     help="Publish run logs and eval runs as pages that need no server.",
@@ -30,7 +32,9 @@ Sources = Annotated[
         show_default=False,
     ),
 ]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the site goes.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The published folder. Default: public")
+]
 Featured = Annotated[
     Path | None,
     typer.Option(metavar="LOG", help="The run to feature. Default: your newest finished one."),
@@ -39,14 +43,16 @@ NoRows = Annotated[
     bool | None,
     typer.Option(
         "--no-rows/--rows",
-        help="Leave out rows' text and the log, for private data. Later builds keep the choice.",
+        help="A private task's page has only scores, counts and labels. --no-rows shows masked "
+        "prompts and rationales, and no rows, for every task. --rows shows everything, for this "
+        "build only.",
     ),
 ]
 NoPrompts = Annotated[
     bool | None,
     typer.Option(
         "--no-prompts/--prompts",
-        help="Leave out prompts and rationales as well. Later builds keep the choice.",
+        help="Show only scores, counts and labels, for public tasks too.",
     ),
 ]
 PlotlyJs = Annotated[Path | None, typer.Option(metavar="FILE", help="Another plotly.js bundle.")]
@@ -55,8 +61,17 @@ Writeup = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE|DIR",
-        help="Markdown for the featured run, or a folder with NAME.md for each run.",
+        help="Markdown for the featured run, or a folder with NAME.md for each page.",
     ),
+]
+BaseUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Where the site will stand, so that its links get previews."),
+]
+Css = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own colours and fonts.")]
+Home = Annotated[str | None, typer.Option(metavar="URL", help="Where the site's title links to.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The site's settings. Default: site.toml")
 ]
 
 
@@ -81,13 +96,17 @@ def _options(
 @app.command()
 def build(
     sources: Sources = None,
-    out: Out = DEFAULT_OUT,
+    out: Out = None,
     featured: Featured = None,
     no_rows: NoRows = None,
     no_prompts: NoPrompts = None,
     plotly_js: PlotlyJs = None,
     title: Title = None,
     writeup: Writeup = None,
+    base_url: BaseUrl = None,
+    css: Css = None,
+    home: Home = None,
+    config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Build a page for each run, the featured page and an index."""
@@ -100,11 +119,16 @@ def build(
         plotly_js=plotly_js,
         title=title,
         writeup=writeup,
+        base_url=base_url,
+        css=css,
+        home=home,
+        config=config,
     )
     if as_json:
         print(json.dumps(site.to_dict(), indent=2))
     else:
-        _show(site)
+        removals = [f"Removed {path}, which this build does not make." for path in site.removed]
+        _show(site, [*map(str, site.pages), *removals])
     if site.errors:
         raise typer.Exit(1)
 
@@ -112,62 +136,78 @@ def build(
 @app.command()
 def serve(
     sources: Sources = None,
-    out: Out = DEFAULT_OUT,
+    out: Out = None,
     featured: Featured = None,
     no_rows: NoRows = None,
     no_prompts: NoPrompts = None,
     plotly_js: PlotlyJs = None,
     title: Title = None,
     writeup: Writeup = None,
+    base_url: BaseUrl = None,
+    css: Css = None,
+    home: Home = None,
+    config: Config = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
 ) -> None:
-    """Preview the site on this machine, and rebuild it when a log grows."""
-    from site_builder.serve import changes, serving
+    """Preview the site on this machine, and reload it as logs grow. It publishes nothing."""
+    from site_builder.config import site_settings
+    from site_builder.serve import preview
 
-    sources = sources or [DEFAULT_SOURCE]
-    rebuild = partial(
-        api.build,
-        sources,
-        out=out,
-        featured=featured,
-        no_rows=no_rows,
-        no_prompts=no_prompts,
-        plotly_js=plotly_js,
-        title=title,
-        writeup=writeup,
-    )
-    with serving(out, port) as address, suppress(KeyboardInterrupt):
-        for _ in changes([*sources, *filter(None, [featured, writeup])]):
-            try:
-                _show(rebuild())
-            except (LoopError, OSError) as error:
-                _warn(f"error: {error}")
+    given = {
+        "sources": sources or None,
+        "out": out,
+        "featured": featured,
+        "no_rows": no_rows,
+        "no_prompts": no_prompts,
+        "plotly_js": plotly_js,
+        "title": title,
+        "writeup": writeup,
+        "base_url": base_url,
+        "css": css,
+        "home": home,
+    }
+    # Ended in either way, the preview removes its pages.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    builds = preview(partial(site_settings, config, given), config or DEFAULT_CONFIG, port)
+    with closing(builds), suppress(KeyboardInterrupt):
+        for address, outcome in builds:
+            if isinstance(outcome, BuiltSite):
+                _show(outcome, [])
+            else:
+                _warn(f"error: {outcome}")
             print(f"Serving {address} (Ctrl-C stops it)", flush=True)
 
 
-def _show(site: BuiltSite) -> None:
-    removals = [f"Removed {path}, which this build does not make." for path in site.removed]
-    for line in (*map(str, site.pages), *removals, *_what_was_published(site)):
+def _show(site: BuiltSite, opening: list[str]) -> None:
+    for line in (*opening, *_what_is_shown(site)):
         print(_plain(line))
     for kind, messages in (("warning", site.warnings), ("error", site.errors)):
         for message in messages:
             _warn(f"{kind}: {message}")
 
 
-def _what_was_published(site: BuiltSite) -> list[str]:
-    from loop.present.numbers import count
+def _what_is_shown(site: BuiltSite) -> Iterator[str]:
+    from loop.present.numbers import count, listing
 
-    if site.no_rows:
-        left_out = "no rows and no prompts" if site.no_prompts else "no rows"
-        return [
-            f"Published {left_out}. Later builds stay private too, until you pass --rows.",
-            "Read these before you publish, as the build cannot vouch for them:",
-            *(f"  - {doubt}" for doubt in site.unvouched),
-        ]
+    def pages(level: str, is_private: bool) -> str:
+        names = [name for name, shown in site.privacy.items() if shown == level]
+        return listing([name for name in names if (name in site.private_tasks) == is_private])
+
     if site.published_rows:
-        rows = count(site.published_rows, "row")
-        return [f"Published the text of {rows}. For private data, use --no-rows."]
-    return ["Published 0 rows: the logs hold none."]
+        yield f"The site holds the text of {count(site.published_rows, 'row')}."
+    if names := pages("public", is_private=True):
+        yield f"Private, and shown whole in this build because of --rows: {names}."
+    if names := pages("no-prompts", is_private=True):
+        yield f"Private, so only scores, counts and labels are shown: {names}."
+        yield "--no-rows adds masked prompts and rationales, and --rows shows everything."
+    if names := pages("no-rows", is_private=True):
+        yield f"Private, and shown with masked prompts and no rows: {names}."
+    if names := pages("no-rows", is_private=False) or pages("no-prompts", is_private=False):
+        yield f"Public, but shown without rows until you pass --rows: {names}."
+    # The first is always there: the names of tasks and labels.
+    if site.unvouched[1:]:
+        yield "Review these before you publish:"
+        yield from (f"  - {doubt}" for doubt in site.unvouched)
 
 
 def _plain(text: str) -> str:

@@ -2,27 +2,30 @@
 
 import hashlib
 import json
+import os
+import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from pydantic import TypeAdapter, ValidationError
 
 from loop.errors import LoopError
-from site_builder.privacy.levels import Privacy
+from loop.outputs import move_file, remove_stale_drafts, scratch_folder
+from site_builder.paths import PAGES_FOLDER, page_beside
+from site_builder.privacy.levels import Privacy, PrivacyPolicy
 
 MANIFEST = ".loop-site.json"
 PRIVACY_FILE = ".loop-site-privacy"
-PAGES_FOLDER = "projects"
 _GENERATOR = b'<meta name="generator" content="loop-replay">'
+_PUBLIC_TASK = b'<meta name="loop-site-task" content="public">'
 # Path -> the digests that a build may have left there. Two, if one was cut short.
 _Manifest = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Changes:
+class SiteChanges:
     """By path within the site."""
 
     blocked: list[str]
@@ -32,8 +35,8 @@ class Changes:
     """Files of an earlier build, edited or copied since, that show more than this site may."""
 
 
-def recorded_privacy(out: Path) -> Privacy:
-    """What the site was last built with."""
+def remembered_privacy(out: Path) -> Privacy:
+    """What the pages of public tasks were last built with."""
     record = out / PRIVACY_FILE
     if not record.exists():
         return Privacy.PUBLIC
@@ -41,73 +44,58 @@ def recorded_privacy(out: Path) -> Privacy:
     return next((level for level in Privacy if level.label.encode() == label), max(Privacy))
 
 
-def _privacy_of(page: bytes) -> Privacy:
-    for level in Privacy:
-        if f'<meta name="loop-site-privacy" content="{level.label}">'.encode() in page:
-            return level
-    return Privacy.PUBLIC
-
-
-def _is_page_of_a_source(content: bytes) -> bool:
-    """An index holds no rows, and is the only page without a link to one."""
-    return _GENERATOR in content and b'index.html">All runs</a>' in content
-
-
 class Publication:
-    """Files wait in a hidden folder, and the site is unchanged until `commit`."""
+    """The folder that is published. It is unchanged until `commit`, and never holds a draft."""
 
-    def __init__(self, out: Path, privacy: Privacy) -> None:
-        out.mkdir(parents=True, exist_ok=True)
-        self._out, self._privacy = out, privacy
-        self._folder = tempfile.TemporaryDirectory(prefix=".loop-site-", dir=out)
-        self._staging = Path(self._folder.name)
-        self._digests: dict[str, str] = {}
+    def __init__(self, out: Path, policy: PrivacyPolicy) -> None:
+        self._out, self._policy = out, policy
+        self._manifest = self._read_manifest()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
-
-    def add(self, name: str, content: bytes) -> None:
-        path = self._staging / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        self._digests[name] = hashlib.sha256(content).hexdigest()
+    def own_file(self, name: str) -> bytes | None:
+        """What an earlier build left there, unless it was changed or removed since."""
+        is_ours = self._digest(name) in self._manifest.get(name, [])
+        return (self._out / name).read_bytes() if is_ours else None
 
     def can_keep(self, name: str) -> bool:
         """Whether an earlier build left this file, and it shows no more than this site may."""
-        return self._digest(name) in self._read_manifest().get(name, []) and self._is_fit(name)
+        return self.own_file(name) is not None and self._is_fit(name)
 
-    def commit(self, keep: Collection[str] = ()) -> Changes:
+    def commit(self, files: Mapping[str, bytes], keep: Collection[str] = ()) -> SiteChanges:
         """Moves the new files in, and removes those of earlier builds that are not in `keep`."""
-        previous = self._read_manifest()
-        found = {name: self._digest(name) for name in {*previous, *self._digests}}
+        previous, digests = self._manifest, {name: _sha256(files[name]) for name in files}
+        found = {name: self._digest(name) for name in {*previous, *files}}
         ours = {name: held for name, held in previous.items() if found[name] in held}
         # An edited page is no longer ours to replace, but is remembered for the rows it may hold.
         edited = {name: previous[name] for name in previous.keys() - ours.keys() if found[name]}
-        blocked = [
-            name
-            for name, digest in self._digests.items()
-            if name not in ours and found[name] not in (None, digest)
-        ]
-        made = {name: [digest] for name, digest in self._digests.items() if name not in blocked}
-        for name in made:
-            (self._out / name).parent.mkdir(parents=True, exist_ok=True)
-        self._replace(PRIVACY_FILE, self._privacy.label)
-        self._write_manifest(edited | ours | {n: ours.get(n, []) + made[n] for n in made})
-        for name in made:
-            (self._staging / name).replace(self._out / name)
+        blocked = [n for n in files if n not in ours and found[n] not in (None, digests[n])]
+        made = {name: [digests[name]] for name in files if name not in blocked}
         kept = {name: ours[name] for name in keep if name in ours}
+        meanwhile = edited | ours | {name: ours.get(name, []) + made[name] for name in made}
+        self._move_in(
+            [
+                (PRIVACY_FILE, f"{self._policy.public_tasks.label}\n".encode()),
+                (MANIFEST, _manifest_file(meanwhile)),
+                *((name, files[name]) for name in made if found[name] != digests[name]),
+            ]
+        )
         removed = self._remove(sorted(ours.keys() - made.keys() - kept.keys()), made)
-        self._write_manifest(edited | kept | made)
-        return Changes(blocked, removed, self.exposed())
+        self._manifest = edited | kept | made
+        self._move_in([(MANIFEST, _manifest_file(self._manifest))])
+        return SiteChanges(blocked, removed, self.exposed())
+
+    def remove_leftovers(self) -> None:
+        """Of killed builds. Earlier releases kept their drafts inside the site."""
+        for folder in self._out.glob(".loop-site-????????"):
+            shutil.rmtree(folder, ignore_errors=True)
+        for name in ("", PAGES_FOLDER, f"{PAGES_FOLDER}/runs"):
+            remove_stale_drafts(self._out / name)
+        remove_stale_drafts(self._out.resolve().parent)
 
     def exposed(self) -> list[str]:
         """The files that a build made, or copies of them, which show more than this site may."""
-        if not self._privacy.hides_rows:
+        if not self._policy.private_tasks.hides_rows:
             return []
-        listed = {name for name in self._read_manifest() if name.startswith(f"{PAGES_FOLDER}/")}
+        listed = {name for name in self._manifest if name.startswith(f"{PAGES_FOLDER}/")}
         copies = {
             path.relative_to(self._out).as_posix()
             for path in self._out.rglob("*.htm*")
@@ -116,8 +104,24 @@ class Publication:
         present = (name for name in listed | copies if (self._out / name).is_file())
         return sorted(name for name in present if not self._is_fit(name))
 
+    def _move_in(self, files: list[tuple[str, bytes]]) -> None:
+        """Writes them all before it moves the first, so that a full disk changes nothing."""
+        beside = self._out.resolve().parent
+        is_usable = os.access(beside, os.W_OK) or not beside.exists()
+        with scratch_folder(beside if is_usable else Path(tempfile.gettempdir())) as drafts:
+            for number, (_, content) in enumerate(files):
+                (drafts / str(number)).write_bytes(content)
+            for number, (name, _) in enumerate(files):
+                move_file(drafts / str(number), self._out / name)
+
     def _is_fit(self, name: str) -> bool:
-        return _privacy_of((self._out / name).read_bytes()) >= self._privacy
+        """A card holds no row. A log is as public as the page that it belongs to."""
+        if name.endswith(".png"):
+            return True
+        page = self._out / (page_beside(name) if name.endswith(".gz") else name)
+        content = page.read_bytes() if page.is_file() else b""
+        shown = Privacy.PUBLIC if name.endswith(".gz") else _privacy_of(content)
+        return shown >= self._policy.level(is_public=_PUBLIC_TASK in content)
 
     def _remove(self, stale: list[str], made: Collection[str]) -> list[str]:
         removed = []
@@ -133,7 +137,7 @@ class Publication:
         path = self._out / name
         if path.is_symlink() or path.is_dir():
             return ""
-        return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None
+        return _sha256(path.read_bytes()) if path.exists() else None
 
     def _read_manifest(self) -> _Manifest:
         path = self._out / MANIFEST
@@ -146,10 +150,23 @@ class Publication:
         inside = (n for n in manifest if not Path(n).is_absolute() and ".." not in Path(n).parts)
         return {name: list(filter(None, manifest[name])) for name in inside}
 
-    def _write_manifest(self, manifest: _Manifest) -> None:
-        self._replace(MANIFEST, json.dumps(manifest, indent=1, sort_keys=True))
 
-    def _replace(self, name: str, text: str) -> None:
-        draft = self._staging / name
-        draft.write_text(f"{text}\n", encoding="utf-8")
-        draft.replace(self._out / name)
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _manifest_file(manifest: _Manifest) -> bytes:
+    return f"{json.dumps(manifest, indent=1, sort_keys=True)}\n".encode()
+
+
+def _privacy_of(page: bytes) -> Privacy:
+    for level in Privacy:
+        if f'<meta name="loop-site-privacy" content="{level.label}">'.encode() in page:
+            return level
+    return Privacy.PUBLIC
+
+
+def _is_page_of_a_source(content: bytes) -> bool:
+    """An index holds no rows, and is the only page without a link to one."""
+    is_linked = b'index.html">All runs</a>' in content or b'<body class="embed">' in content
+    return _GENERATOR in content and is_linked

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from loop.guard.evals.reports.page import is_run_folder
+from site_builder.paths import EMBED_ENDING
 
 
 def find_sources(given: Sequence[Path]) -> dict[str, Path]:
@@ -40,6 +41,9 @@ def _expand(source: Path) -> Iterator[Path]:
 
 def _name(path: Path) -> str:
     name = path.resolve().name if path.is_dir() else path.stem
+    if name.lower().endswith(EMBED_ENDING):
+        # That is the name of another page's compact view.
+        name = "-".join(name.rsplit(".", 1))
     return os.fsencode(name).decode(errors="replace")
 
 

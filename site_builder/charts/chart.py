@@ -22,6 +22,20 @@ class Timeline:
     kept: list[int]
     """The lineage of the best iteration."""
     summaries: list[str]
+    merged: dict[int, list[int]] = field(default_factory=dict)
+    """By iteration, any parents after the first."""
+
+    def parents_of(self, iteration: int) -> list[int]:
+        return [self.parents[iteration], *self.merged.get(iteration, [])]
+
+    @property
+    def edges(self) -> list[tuple[int, int, str]]:
+        """A parent, its child, and `merge`, `kept` or `discarded`."""
+        merges = [(other, at, "merge") for at, others in self.merged.items() for other in others]
+        return merges + [
+            (parent, at, "kept" if at in self.kept else "discarded")
+            for at, parent in enumerate(self.parents[1:], start=1)
+        ]
 
     @property
     def last(self) -> int:

@@ -1,34 +1,29 @@
 """Charts as Plotly figures. Colours are CSS variables, which the page resolves for its theme."""
 
 import html
-import json
 import textwrap
 from typing import Any
-
-import plotly.graph_objects as go
 
 from site_builder.charts.chart import Chart, Series
 
 # The static SVG has the same margins, so nothing moves when Plotly takes its place.
 MARGIN = {"l": 44, "r": 8, "t": 22, "b": 24}
 _MARKS = {"a": ("circle", "2px,3px"), "b": ("square", "6px,4px"), "c": ("diamond", "solid")}
+_Trace = dict[str, Any]
 _LINE: dict[str, Any] = {"mode": "lines", "hoverinfo": "skip"}
 
 
-def figure_json(chart: Chart) -> Any:
-    return json.loads(_figure(chart).to_json())
-
-
-def _figure(chart: Chart) -> go.Figure:
+def figure_json(chart: Chart) -> dict[str, Any]:
+    """Plain data, which a test checks against Plotly's schema. Its classes are slow to load."""
     timeline, scale = chart.timeline, chart.scale
     axis = {"fixedrange": True, "zeroline": False, "automargin": False, "ticklabelstandoff": 6}
-    return go.Figure(
-        data=[
+    return {
+        "data": [
             *(_band(chart) if chart.band else []),
             *(line for series in chart.series for line in _lines(chart, series)),
             *(_points(chart, series) for series in chart.series),
         ],
-        layout={
+        "layout": {
             "template": {},
             "margin": MARGIN,
             "showlegend": False,
@@ -56,26 +51,30 @@ def _figure(chart: Chart) -> go.Figure:
             "shapes": _shapes(chart),
             "annotations": _annotations(chart) if chart.is_main else [],
         },
-    )
+    }
+
+
+def _scatter(**fields: Any) -> _Trace:
+    return {"type": "scatter"} | fields
 
 
 def _text(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def _band(chart: Chart) -> list[go.Scatter]:
+def _band(chart: Chart) -> list[_Trace]:
     lows, highs = zip(*chart.band.values(), strict=True)
     outline = {"x": [*chart.band, *reversed(chart.band)], "y": [*highs, *reversed(lows)]}
     fill = {"fill": "toself", "fillcolor": "var(--band)", "line": {"width": 0}}
-    return [go.Scatter(name="95% interval of C", **outline, **fill, **_LINE)]
+    return [_scatter(name="95% interval of C", **outline, **fill, **_LINE)]
 
 
-def _lines(chart: Chart, series: Series) -> list[go.Scatter]:
+def _lines(chart: Chart, series: Series) -> list[_Trace]:
     timeline = chart.timeline
     branches = [at for end in timeline.discarded for at in (timeline.parents[end], end, None)]
     look = {"color": f"var(--{series.style})", "dash": _MARKS[series.style][1]}
     return [
-        go.Scatter(
+        _scatter(
             name=f"{_text(series.name)}, {name}",
             x=path,
             y=[None if at is None else series.values[at] for at in path],
@@ -91,10 +90,10 @@ def _lines(chart: Chart, series: Series) -> list[go.Scatter]:
     ]
 
 
-def _points(chart: Chart, series: Series) -> go.Scatter:
+def _points(chart: Chart, series: Series) -> _Trace:
     timeline, colour = chart.timeline, f"var(--{series.style})"
     iterations = range(len(series.values))
-    return go.Scatter(
+    return _scatter(
         name=_text(series.name),
         x=list(iterations),
         y=list(series.values),

@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 from loop.errors import LoopError
+from loop.tables.text_files import decode
 from site_builder.blobs import pack
+from site_builder.inputs import read_small
 
 # The bundle's last module, which adds every other kind of chart to the core.
 _ENTRY = re.compile(
@@ -14,6 +17,7 @@ _ENTRY = re.compile(
     r"[\w$]+\.exports=[\w$]+\}\);return [\w$]+\(\);"
 )
 _ENTRY_SEARCHED = 20_000
+_MOST_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,18 @@ class PlotlyBundle:
 
 def plotly_bundle(path: Path | None) -> PlotlyBundle:
     """The user's bundle as it is, or else the core of the one that Plotly's package holds."""
-    source = path or files("plotly").joinpath("package_data", "plotly.min.js")
-    try:
-        script = source.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise LoopError(f"cannot read the Plotly bundle {source}: {error}") from None
+    if path is None:
+        return _installed_bundle()
+    script = decode(read_small(path, _MOST_BYTES, "a Plotly bundle")).text
     if "Plotly" not in script:
-        raise LoopError(f"{source} is not a plotly.js bundle")
-    script = script if path else _core_of(script)
+        raise LoopError(f"{path} is not a plotly.js bundle")
+    return PlotlyBundle(script, pack(script.encode()))
+
+
+@cache
+def _installed_bundle() -> PlotlyBundle:
+    source = files("plotly").joinpath("package_data", "plotly.min.js")
+    script = _core_of(source.read_text(encoding="utf-8"))
     return PlotlyBundle(script, pack(script.encode()))
 
 

@@ -27,7 +27,11 @@ class Tree:
         return round(100 * self.depths[iteration] / self.last_depth, 2)
 
     def y(self, iteration: int) -> float:
-        return round(100 * self.rows[iteration] / self.last_row, 2)
+        return round(100 * self.rows[iteration] / max(1, self.last_row), 2)
+
+    def line(self, iteration: int) -> float:
+        """From the top of a tree that stands upright, where `y` runs across."""
+        return round(100 * iteration / self.timeline.last, 2)
 
 
 def tree_of(timeline: Timeline) -> Tree | None:

@@ -8,7 +8,8 @@ from functools import lru_cache
 from itertools import groupby, pairwise
 
 from loop.words import words
-from site_builder.diffs.lines import is_in, line_diff, lines_of
+from site_builder.diffs.lines import is_in, line_diff, lines_of, moves
+from site_builder.diffs.words import word_diff
 
 Lineage = Mapping[int, str]
 """Prompts by iteration, from the baseline on."""
@@ -46,9 +47,12 @@ def _carried(
     origins: Sequence[list[int]], before: str, after: str, iteration: int
 ) -> Iterator[list[int]]:
     """For each line of `after`, the iteration that wrote each character."""
-    old_lines = iter(origins)
-    for line in line_diff(before, after):
-        old = next(old_lines) if is_in(line, "before") else []
+    lines, old_lines = line_diff(before, after), iter(origins)
+    olds = [next(old_lines) if is_in(line, "before") else [] for line in lines]
+    for new_place, old_place in moves(lines).items():
+        lines[new_place] = word_diff(lines[old_place][0][1], lines[new_place][0][1])
+        olds[new_place] = olds[old_place]
+    for line, old in zip(lines, olds, strict=True):
         new: list[int] = []
         for kind, text in line:
             if kind == "ins":

@@ -1,17 +1,20 @@
 """Lays a diff out for reading: what changed stays open, and the rest folds."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
 from loop.rules.frozen import frozen_span
 from loop.words import words
-from site_builder.diffs.lines import Line, is_in, line_diff, lines_of
+from site_builder.diffs.lines import Line, is_in, line_diff, lines_of, moves
+from site_builder.diffs.owners import owners
+from site_builder.diffs.words import sides, word_diff
 
 Part = tuple[Literal["same", "del", "ins", "folded"], str]
-BlockKind = Literal["changed", "context", "unchanged", "frozen"]
+BlockKind = Literal["changed", "context", "unchanged", "frozen", "moved_away"]
+Direction = Literal["up", "down"]
 
 # Characters. A fold keeps up to `_CONTEXT` on each side, and must save `_LEAST_FOLDED`.
 _CONTEXT, _LEAST_FOLDED = 48, 30
@@ -19,7 +22,7 @@ _CLAUSE_END = re.compile(r"[:;.!?]\s|[；。：]")
 _NAME = re.compile(r"\W*\S{1,120}:\s")
 _MARKUP_BYTES = 30
 # About what fits beside a rationale: this many lines of this many characters.
-_OPEN_LINES, _LINE_WIDTH = 18, 95
+_OPEN_LINES, _LINE_WIDTH = 20, 76
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,25 @@ class Block:
     kind: BlockKind
     parts: list[Part]
     lines: int = 1
+    moved: Direction | None = None
+    label: str | None = None
+    """The label that the line belongs to, where its visible words do not say."""
 
     @property
     def is_folded(self) -> bool:
-        return self.kind in ("unchanged", "frozen")
+        return self.kind in ("unchanged", "frozen", "moved_away")
 
     @property
     def size(self) -> int:
         return sum(len(text.encode()) + _MARKUP_BYTES for _, text in self.parts)
 
     @property
+    def shown_text(self) -> str:
+        return "".join(text for kind, text in self.parts if kind != "folded")
+
+    @property
     def height(self) -> int:
-        shown = sum(len(text) for kind, text in self.parts if kind != "folded")
-        return 1 + shown // _LINE_WIDTH
+        return 1 + len(self.shown_text) // _LINE_WIDTH
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Diff:
     blocks: list[Block]
     words_added: int
     words_removed: int
+    lines_moved: int = 0
     has_unchanged_text: bool = True
     cut_short: bool = False
 
@@ -91,22 +101,67 @@ class Diff:
         return replace(self, blocks=blocks, has_unchanged_text=False)
 
 
-def prompt_diff(before: str, after: str, frozen_headings: Collection[str] = ()) -> Diff:
+def prompt_diff(
+    before: str, after: str, frozen_headings: Collection[str] = (), labels: Collection[str] = ()
+) -> Diff:
     lines = line_diff(before, after)
-    kinds = _kinds(lines, _frozen_lines(after, frozen_headings))
+    kinds = list(_kinds(lines, _frozen_lines(after, frozen_headings)))
+    belongs_to = _owners(lines, labels)
+    moved = moves(lines)
+    directions = _show_as_moved(moved, lines, kinds)
     blocks = []
-    for kind, group in groupby(zip(kinds, lines, strict=True), key=lambda pair: pair[0]):
-        stretch = [line for _, line in group]
+    for (kind, way), group in groupby(range(len(lines)), lambda x: (kinds[x], directions.get(x))):
+        places = list(group)
         if kind in ("changed", "context"):
-            blocks += [Block(kind, list(_with_folds(line))) for line in stretch]
+            blocks += [_line_block(kind, lines[at], way, belongs_to[at]) for at in places]
         else:
-            text = "\n".join(line[0][1] for line in stretch)
-            blocks.append(Block(kind, [("folded", text)], len(stretch)))
+            text = "\n".join(lines[at][0][1] for at in places)
+            blocks.append(Block(kind, [("folded", text)], len(places), way))
     added, removed = (
         sum(len(words(text)) for line in lines for kind, text in line if kind == side)
         for side in ("ins", "del")
     )
-    return Diff(blocks, added, removed)
+    return Diff(blocks, added, removed, len(moved))
+
+
+def _show_as_moved(
+    moved: Mapping[int, int], lines: list[Line], kinds: list[BlockKind]
+) -> dict[int, Direction]:
+    """Puts each line's rewording at its new place, and folds it away at its old one."""
+    directions: dict[int, Direction] = {}
+    for new, old in moved.items():
+        directions[new] = directions[old] = "up" if new < old else "down"
+        lines[new] = word_diff(lines[old][0][1], lines[new][0][1])
+        kinds[old] = "moved_away"
+        if old and kinds[old - 1] == "context":
+            kinds[old - 1] = "unchanged"
+    for at, line in enumerate(lines):
+        # The blank line that went along with a paragraph is no change of its own.
+        is_blank = len(line) == 1 and not line[0][1].strip()
+        if is_blank and (at - 1 in directions or at + 1 in directions):
+            kinds[at] = "unchanged"
+    for old in moved.values():
+        lines[old] = [("same", lines[old][0][1])]
+    return directions
+
+
+def _line_block(kind: BlockKind, line: Line, moved: Direction | None, label: str | None) -> Block:
+    block = Block(kind, list(_with_folds(line)), moved=moved)
+    if label is None or kind == "context":
+        return block
+    shown, name = words(block.shown_text), words(label)
+    is_named = name in (shown[: len(name)], shown[1 : len(name) + 1], shown[-len(name) :])
+    return block if is_named else replace(block, label=label)
+
+
+def _owners(lines: Sequence[Line], labels: Collection[str]) -> dict[int, str | None]:
+    """By place in the diff. A line that was removed belongs where it stood."""
+    found: dict[int, str | None] = {}
+    for which, side in enumerate(("before", "after")):
+        places = [at for at, line in enumerate(lines) if is_in(line, side)]
+        texts = [sides(lines[at])[which] for at in places]
+        found |= zip(places, owners(texts, labels), strict=True)
+    return found
 
 
 def _frozen_lines(prompt: str, headings: Collection[str]) -> set[int]:

@@ -1,5 +1,7 @@
 """A diff by line, then by word within each line that was reworded."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -13,15 +15,36 @@ Line = list[Piece]
 _LEAST_LIKENESS = 0.4
 # How far from its own place in a changed stretch a line's counterpart is looked for.
 _REACH = 40
+# Two lines anywhere that share this much of their words are one line, which moved.
+_TWIN_LIKENESS, _MOST_PAIRS = 0.6, 40_000
+_NAME = re.compile(r"(?!\s)(?:\d+[.)])?([^:：(\"“]{1,60})[:：(]")
+_Twins = set[tuple[str, str]]
 
 
 def line_diff(before: str, after: str) -> list[Line]:
+    """A line that moved is removed whole and added whole. `moves` finds those again."""
     old, new = ([f"{line}\n" for line in lines_of(text)] for text in (before, after))
+    stretches = [
+        (is_same, *(side.split("\n")[:-1] for side in sides(list(group))))
+        for is_same, group in groupby(token_diff(old, new), key=lambda piece: piece[0] == "same")
+    ]
+    gone = [line for is_same, removed, _ in stretches if not is_same for line in removed]
+    come = [line for is_same, _, added in stretches if not is_same for line in added]
+    twins = {(gone[one], come[other]) for one, other in _twins(gone, come)}
     lines: list[Line] = []
-    for is_same, group in groupby(token_diff(old, new), key=lambda piece: piece[0] == "same"):
-        removed, added = (side.split("\n")[:-1] for side in sides(list(group)))
-        lines += ([("same", line)] for line in added) if is_same else _changed(removed, added)
+    for is_same, removed, added in stretches:
+        lines += ([("same", x)] for x in added) if is_same else _changed(removed, added, twins)
     return lines
+
+
+def moves(lines: Sequence[Line]) -> dict[int, int]:
+    """For each line that moved, reworded or not: its new place in the diff, and its old one."""
+    removed, added = (
+        [at for at, line in enumerate(lines) if len(line) == 1 and line[0][0] == kind]
+        for kind in ("del", "ins")
+    )
+    gone, come = ([lines[at][0][1] for at in places] for places in (removed, added))
+    return {added[other]: removed[one] for one, other in _twins(gone, come)}
 
 
 def lines_of(text: str) -> list[str]:
@@ -35,9 +58,43 @@ def is_in(line: Line, side: str) -> bool:
     return any(kind != absent for kind, _ in line)
 
 
-def _changed(removed: Sequence[str], added: Sequence[str]) -> Iterator[Line]:
+def _twins(gone: Sequence[str], come: Sequence[str]) -> list[tuple[int, int]]:
+    """Places of lines that are surely one line: by their text, their name, or most words."""
+    pairs: dict[int, int] = {}
+    for key in (str.strip, _name):
+        waiting: dict[str, list[int]] = defaultdict(list)
+        taken = set(pairs.values())
+        for new, line in enumerate(come):
+            if new not in taken and words(line):
+                waiting[key(line)].append(new)
+        for old, line in enumerate(gone):
+            found = waiting.get(key(line)) if key(line) and old not in pairs else None
+            if found and (key is str.strip or len(found) == 1):
+                pairs[old] = found.pop(0)
+    if len(gone) * len(come) <= _MOST_PAIRS:
+        taken = set(pairs.values())
+        left = {new: set(words(line)) for new, line in enumerate(come) if new not in taken}
+        for old, line in enumerate(gone):
+            own = set(words(line))
+            shares = {
+                new: len(own & other) / (len(own | other) or 1) for new, other in left.items()
+            }
+            new = max(shares, key=shares.__getitem__, default=-1)
+            if old not in pairs and shares.get(new, 0) >= _TWIN_LIKENESS:
+                pairs[old] = new
+                del left[new]
+    return list(pairs.items())
+
+
+def _name(line: str) -> str:
+    """What a definition defines. An indented line is a part of one, such as its `also:`."""
+    name = _NAME.match(line)
+    return " ".join(words(name[1])) if name else ""
+
+
+def _changed(removed: Sequence[str], added: Sequence[str], twins: _Twins) -> Iterator[Line]:
     next_old = next_new = 0
-    for old, new in [*_counterparts(removed, added), (len(removed), len(added))]:
+    for old, new in [*_counterparts(removed, added, twins), (len(removed), len(added))]:
         for line in removed[next_old:old]:
             yield [("del", line)]
         for line in added[next_new:new]:
@@ -47,14 +104,19 @@ def _changed(removed: Sequence[str], added: Sequence[str]) -> Iterator[Line]:
         next_old, next_new = old + 1, new + 1
 
 
-def _counterparts(removed: Sequence[str], added: Sequence[str]) -> list[tuple[int, int]]:
+def _counterparts(
+    removed: Sequence[str], added: Sequence[str], twins: _Twins
+) -> list[tuple[int, int]]:
     """Pairs of places, in order on both sides. The most alike are paired first."""
     old_words, new_words = ([words(line) for line in side] for side in (removed, added))
+    has_twin = {line for pair in twins for line in pair}
     candidates = []
     for old, one in enumerate(old_words):
         middle = old * len(added) // len(removed)
         for new in range(max(0, middle - _REACH), min(len(added), middle + _REACH)):
-            if likeness := _likeness(one, new_words[new]):
+            pair = removed[old], added[new]
+            is_free = pair in twins or has_twin.isdisjoint(pair)
+            if is_free and (likeness := _likeness(one, new_words[new])):
                 candidates.append((-likeness, old, new))
     pairs: list[tuple[int, int]] = []
     for _, old, new in sorted(candidates):

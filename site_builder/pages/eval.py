@@ -1,5 +1,8 @@
 """An eval run's page: its verdict, scorecard, prompt, cases, and flips against the baseline."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +19,16 @@ from loop.guard.evals.reports.page import (
 )
 from loop.present import numbers
 from site_builder.diffs.layout import Diff, prompt_diff
-from site_builder.pages.page import Listing, Page, shortened
-from site_builder.privacy.evals import EvalWords
+from site_builder.pages.context import SiteContext
+from site_builder.pages.integrity import quotable
+from site_builder.pages.page import Listing, Page, PageSummary, shortened
 from site_builder.privacy.levels import Privacy
-from site_builder.privacy.review import words_to_review
+from site_builder.privacy.scrubber import SourceText
+from site_builder.privacy.words import PageWords
+from site_builder.sharing.share import Share
 
 _MOST_CASES, _MOST_FLIPS, _MOST_TRIALS = 1000, 200, 5
+_LABEL = re.compile(r"[^\s@\d]{1,60}")
 
 
 @dataclass(frozen=True)
@@ -53,25 +60,68 @@ class EvalView:
     left_out: list[str]
 
 
-def eval_page(name: str, path: Path, privacy: Privacy) -> Page:
+def eval_page(name: str, path: Path, site: SiteContext) -> Page:
     run = load_run(path)
-    words = EvalWords(run, privacy, prompt_text(run.template))
+    public = run.is_public
+    words = site.words(_source_text(run), public)
     cases = len({case.case_id for case in run.cases})
     budget = "" if run.cost_budget is None else f" of {numbers.dollars(run.cost_budget)} allowed"
     facts = {
-        "Models": ", ".join(map(words.name, run.models)),
+        "Models": ", ".join(map(words.note, run.models)),
         "Cases": f"{cases:,}, with {numbers.count(run.trials, 'trial')} each",
         "Cost": numbers.dollars(run.total_cost) + budget,
     }
-    suite = words.name(run.name)
-    return Page(
-        Listing(name, "Eval runs", run.verdict, eval_headline(run), suite, run.started_at, facts),
-        "eval.html",
-        _view(run, words, facts, privacy),
-        scripts=("search", "prompts", "cases"),
-        published_rows=0 if privacy.hides_rows else cases,
-        needs_review=words_to_review(name, words.scrubber),
+    suite, headline, view = words.note(run.name), eval_headline(run), _view(run, words, facts)
+    listing = Listing(name, "Eval runs", run.verdict, headline, suite, run.started_at, facts)
+    summary = PageSummary(
+        listing,
+        words.privacy,
+        public,
+        published_rows=0 if words.privacy.hides_rows else cases,
+        needs_review=words.needs_review(name),
     )
+    measured = {
+        "model": facts["Models"],
+        "rows": f"{cases:,}",
+        "cost": numbers.dollars(run.total_cost),
+    }
+    return Page(
+        summary,
+        "eval.html",
+        view,
+        Share(suite, headline, run.verdict, facts=facts),
+        scripts=("search", "prompts", "cases"),
+        placeholders=quotable(listing, measured),
+    )
+
+
+def eval_texts(path: Path) -> list[SourceText]:
+    return [_source_text(load_run(path))]
+
+
+def _source_text(run: EvalRun) -> SourceText:
+    """Its prompt may be a proposer's, written from rows that are not among the cases."""
+    labels = _labels(run)
+    inputs = [text for case in run.cases for text in _strings(case.inputs)]
+    outputs = {text for case in run.cases for text in _strings(case.expected)}
+    outputs.update(trial.output for case in run.cases for trial in case.trials)
+    ids = [case.case_id for case in run.cases]
+    return SourceText([*inputs, *(outputs - labels)], ids, list(labels))
+
+
+def _labels(run: EvalRun) -> set[str]:
+    """An expected output of one word that several cases share, which the prompt has to name."""
+    expected = {case.case_id: case.expected for case in run.cases}
+    uses = Counter(text for each in expected.values() for text in _strings(each))
+    return {text for text, cases in uses.items() if cases > 1 and _LABEL.fullmatch(text)}
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
+    else:
+        yield as_text(value)
 
 
 def prompt_text(template: Any) -> str:
@@ -87,19 +137,19 @@ def prompt_text(template: Any) -> str:
     return "\n\n".join(f"[{name}]\n{prompt_text(part).rstrip()}" for name, part in template.items())
 
 
-def _view(run: EvalRun, words: EvalWords, facts: dict[str, str], privacy: Privacy) -> EvalView:
+def _view(run: EvalRun, words: PageWords, facts: dict[str, str]) -> EvalView:
     regression = run.regression
     flips = regression.flips if regression else []
-    prompt = words.prompt(prompt_text(run.template))
+    prompt = words.prose(prompt_text(run.template))
     baseline = regression.baseline_template if regression else None
-    earlier = None if baseline is None else words.prompt(prompt_text(baseline))
+    earlier = None if baseline is None else words.prose(prompt_text(baseline))
     cases = _CaseViews(run, words)
     weak_first = sorted(run.cases, key=lambda case: not is_weak(run, case))
-    revision = {"revision": words.name(run.source_revision)} if run.source_revision else {}
+    revision = {"revision": words.note(run.source_revision)} if run.source_revision else {}
     return EvalView(
-        facts=facts | {"Adapter": words.name(f"{run.adapter_id} {run.adapter_version}")},
+        facts=facts | {"Adapter": words.note(f"{run.adapter_id} {run.adapter_version}")},
         scorecard=run.scorecard,
-        baseline=words.name(regression.baseline) if regression else None,
+        baseline=words.note(regression.baseline) if regression else None,
         rules=regression.rules if regression else [],
         flipped_worse=sum(flip.worse for flip in flips),
         flipped_better=sum(not flip.worse for flip in flips),
@@ -109,21 +159,21 @@ def _view(run: EvalRun, words: EvalWords, facts: dict[str, str], privacy: Privac
         flips=[cases.flip(flip) for flip in flips[:_MOST_FLIPS]],
         flaky=[cases.flaky(case) for case in run.flaky[:_MOST_FLIPS]],
         cases=[cases.result(case) for case in weak_first[:_MOST_CASES]],
-        prompt=prompt,
-        diff=None if prompt is None or earlier is None else prompt_diff(earlier, prompt),
+        prompt=None if words.privacy.hides_prompts else prompt,
+        diff=None if earlier is None else prompt_diff(earlier, prompt, labels=_labels(run)),
         digests={"run": run.run_digest} | run.digests | revision,
-        left_out=_left_out(run, len(flips), privacy),
+        left_out=_left_out(run, len(flips), words.privacy),
     )
 
 
 class _CaseViews:
-    def __init__(self, run: EvalRun, words: EvalWords) -> None:
+    def __init__(self, run: EvalRun, words: PageWords) -> None:
         self._run, self._words = run, words
-        self._inputs = {case.case_id: case.inputs for case in run.cases}
+        self._cases = {case.case_id: case for case in run.cases}
+        self._aliases = {name: f"case {at}" for at, name in enumerate(self._cases, start=1)}
 
     def result(self, case: CaseResult) -> CaseView:
-        outputs: dict[str, Any] = {"expected": case.expected} if case.expected else {}
-        outputs |= {f"trial {trial.number}": trial.output for trial in case.trials[:_MOST_TRIALS]}
+        outputs = {f"trial {trial.number}": trial.output for trial in case.trials[:_MOST_TRIALS]}
         means = {metric: f"{mean:.4g}" for metric, mean in case.means.items()}
         return self._view(case, means, outputs, is_weak(self._run, case))
 
@@ -146,10 +196,14 @@ class _CaseViews:
         outputs: dict[str, Any],
         is_bad: bool,
     ) -> CaseView:
-        model = f" · {self._words.name(case.model)}" if len(self._run.models) > 1 else ""
-        texts = self._words.case_data(self._inputs[case.case_id] | outputs)
-        shown = {name: shortened(text) for name, text in texts.items()}
-        return CaseView(self._words.case_id(case.case_id) + model, scores, shown, is_bad)
+        model = f" · {self._words.note(case.model)}" if len(self._run.models) > 1 else ""
+        given = self._cases[case.case_id]
+        expected = {"expected": given.expected} if given.expected else {}
+        outputs = {} if self._run.secrets_written else outputs
+        texts = self._words.if_public(given.inputs | expected | outputs) or {}
+        shown = {name: shortened(as_text(text)) for name, text in texts.items()}
+        title = self._words.if_public(case.case_id) or self._aliases[case.case_id]
+        return CaseView(title + model, scores, shown, is_bad)
 
 
 def _left_out(run: EvalRun, flips: int, privacy: Privacy) -> list[str]:
@@ -163,6 +217,8 @@ def _left_out(run: EvalRun, flips: int, privacy: Privacy) -> list[str]:
         )
         if total > most
     ]
+    if run.secrets_written:
+        notes.append("The outputs, since the adapter wrote a secret into its files.")
     if privacy.hides_rows:
         notes.append("Every case's id, inputs, expected outputs and outputs: private.")
     return notes + (["The prompt: private."] if privacy.hides_prompts else [])

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loop.runlog.records import SPLITS
-from site_builder.pages.page import Listing, Page
+from site_builder.pages.page import Listing
+
+UNREADABLE = "Unreadable"
 
 
 @dataclass(frozen=True)
@@ -17,19 +19,17 @@ class IndexView:
     """Groups of runs by name, and the splits that each has in common. `None` for a lone run."""
 
 
-def index_page(listings: Sequence[Listing], featured: str | None) -> Page:
+def index_page(listings: Sequence[Listing], featured: str | None) -> IndexView:
     newest_first = sorted(listings, key=lambda listing: listing.recency, reverse=True)
     groups = defaultdict(list)
     for listing in sorted(newest_first, key=lambda listing: not listing.split_hashes):
         groups[listing.group].append(listing)
     with_splits = [listing for listing in newest_first if listing.split_hashes]
-    view = IndexView(
+    return IndexView(
         featured=next((listing for listing in listings if listing.name == featured), None),
         groups=dict(groups),
         shared_splits=shared_splits(with_splits) if len(with_splits) > 1 else None,
     )
-    own = Listing("", group="", status="", headline="Recorded runs, each with its verdict.")
-    return Page(own, "index.html", view)
 
 
 def unreadable_listing(name: str, has_page: bool) -> Listing:
@@ -37,7 +37,7 @@ def unreadable_listing(name: str, has_page: bool) -> Listing:
     headline = "Its files could not be read when this site was built."
     if has_page:
         headline += " Its page is from an earlier build."
-    return Listing(name, "Unreadable", "unreadable", headline, has_page=has_page)
+    return Listing(name, UNREADABLE, "unreadable", headline, has_page=has_page)
 
 
 def shared_splits(listings: Sequence[Listing]) -> dict[tuple[str, ...], list[str]]:

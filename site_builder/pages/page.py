@@ -1,4 +1,4 @@
-"""What every kind of page hands to the build, and where pages go."""
+"""What every kind of page hands to the build."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,20 +7,15 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-INDEX, FEATURED = "index.html", "projects/loop-replay.html"
+from site_builder.paths import page_path
+from site_builder.privacy.levels import Privacy
+from site_builder.sharing.share import Share
+
 SHOWCASE = "showcase"
 """The name of the run that comes with a checkout."""
 
 _LISTED_CHARS = 500
 _NEVER = datetime.min.replace(tzinfo=UTC)
-
-
-def page_path(name: str) -> str:
-    return f"projects/runs/{name}.html"
-
-
-def log_path(name: str) -> str:
-    return f"projects/runs/{name}.jsonl.gz"
 
 
 def shortened(text: str) -> str:
@@ -42,8 +37,8 @@ class Listing:
     headline: str
     task: str | None = None
     timestamp: str | None = None
-    facts: Mapping[str, str] = field(default_factory=dict)
-    split_hashes: Mapping[str, str] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)
+    split_hashes: dict[str, str] = field(default_factory=dict)
     has_page: bool = True
 
     @property
@@ -78,21 +73,32 @@ class Claim(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Page:
+class PageSummary:
+    """What the build needs to know of a page, also of one that it does not make again."""
+
     listing: Listing
+    privacy: Privacy
+    is_public: bool
+    """Whether its task says so."""
+    claim: Claim | None = None
+    """`None` for a page that is never featured."""
+    published_rows: int = 0
+    needs_review: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Page:
+    summary: PageSummary
     template: str
     view: Any
-    """All that the template may show. On a private site it holds nothing private."""
+    """All that the template may show. For a private task it holds nothing private."""
+    share: Share
     scripts: tuple[str, ...] = ()
     blobs: Mapping[str, str] = field(default_factory=dict)
     log_file: bytes | None = None
     """A log in gzip that is too large for the page, and is published beside it."""
-    claim: Claim | None = None
-    """`None` for a page that is never featured."""
-    placeholders: Mapping[str, str] | None = None
-    """What a write-up may quote. `None` for a page that takes no write-up."""
+    placeholders: Mapping[str, str] = field(default_factory=dict)
+    """What a write-up may quote."""
     writeup: Markup | None = None
     """The publisher's own."""
-    published_rows: int = 0
-    needs_review: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)

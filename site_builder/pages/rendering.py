@@ -3,8 +3,8 @@
 import base64
 import hashlib
 import shlex
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -12,68 +12,131 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from loop.axes.axis import shown
-from loop.folders import bundled_folder
 from loop.present import numbers, wording
+from site_builder import paths
 from site_builder.charts.plotly_bundle import PlotlyBundle
-from site_builder.pages.page import FEATURED, INDEX, Listing, Page, log_path
+from site_builder.pages.direction import direction, isolated
+from site_builder.pages.index import UNREADABLE, IndexView
+from site_builder.pages.page import SHOWCASE, Listing, Page
+from site_builder.paths import INDEX, card_path, embed_path, log_path, page_path
+from site_builder.privacy.levels import Privacy
 from site_builder.settings import SiteSettings
+from site_builder.sharing.card import draw_card
+from site_builder.theme import Theme, asset
 
 # Runs before the first paint, so that the page never shows a layout it is about to replace.
 _FIRST_SCRIPT = 'document.documentElement.className="js"'
 # In a table of figures, for one that was not measured.
 _DASH = "–"
-_COMMON_SCRIPTS = ("dom", "folds", "lists")
+_COMMON_SCRIPTS = ("dom", "folds", "lists", "copying")
+_OTHERS = b"<!--others-->"
 
 
 class Renderer:
-    """Renders the pages of one site, each of which links to the others."""
+    """Renders the files of one site. A page depends on the others only through `with_others`."""
 
     def __init__(
-        self, settings: SiteSettings, listings: Sequence[Listing], plotly: PlotlyBundle
+        self, settings: SiteSettings, theme: Theme, plotly: PlotlyBundle, has_showcase: bool
     ) -> None:
-        self._settings, self._plotly = settings, plotly
-        self._listings = sorted(
-            listings, key=lambda listing: (listing.is_showcase, listing.recency), reverse=True
-        )
+        self._settings, self._theme, self._plotly = settings, theme, plotly
+        self._has_showcase = has_showcase
 
-    def render(self, page: Page, path: str) -> bytes:
-        """`path` is where in the site the page will stand."""
-        names = (*_COMMON_SCRIPTS, *page.scripts)
-        script = "\n".join(asset(f"scripts/{name}.js") for name in names)
-        allowed, blobs = [_FIRST_SCRIPT, script], dict(page.blobs)
-        if "charts" in page.scripts:
+    def files(self, page: Page) -> dict[str, bytes]:
+        """By path: the page, its compact view, its card and any log that stands beside it."""
+        summary, share = page.summary, page.share
+        name = summary.listing.name
+        context = {
+            "listing": summary.listing,
+            "privacy": summary.privacy,
+            "is_public": summary.is_public,
+            "share": share,
+            "card": name,
+        }
+        whole = self._html(
+            page_path(name),
+            page.template,
+            (*_COMMON_SCRIPTS, *page.scripts),
+            page.blobs,
+            view=page.view,
+            writeup=page.writeup,
+            has_log_file=page.log_file is not None,
+            **context,
+        )
+        scripts = ("dom", "picture", "embed") if share.timeline else ()
+        compact = self._html(embed_path(name), "embed.html", scripts, share.blobs, **context)
+        return {
+            page_path(name): whole,
+            embed_path(name): compact,
+            card_path(name): draw_card(share, self._theme, self._settings.title),
+            **({log_path(name): page.log_file} if page.log_file else {}),
+        }
+
+    def index(self, view: IndexView) -> bytes:
+        listing = Listing("", group="", status="", headline="Recorded runs, each with its verdict.")
+        listed = [view.featured, *(run for group in view.groups.values() for run in group)]
+        card = next(run.name for run in listed if run and run.group != UNREADABLE)
+        context = {"listing": listing, "privacy": max(Privacy), "is_public": False, "card": card}
+        return self._html(INDEX, "index.html", _COMMON_SCRIPTS, {}, view=view, **context)
+
+    def with_others(self, page: bytes, name: str, listings: Sequence[Listing]) -> bytes:
+        others = sorted(
+            (listing for listing in listings if listing.name != name),
+            key=lambda listing: (listing.is_showcase, listing.recency),
+            reverse=True,
+        )
+        section = _fill("parts/others.html", others=others, link=partial(_link, page_path(name)))
+        before, _, after = page.split(_OTHERS)
+        return _OTHERS.join([before, section, after])
+
+    def as_featured(self, page: bytes) -> bytes:
+        """The same page, one folder higher. Text is escaped, so only our own links can match."""
+        return page.replace(b'<a data-site href="../../', b'<a data-site href="../')
+
+    def _html(
+        self,
+        path: str,
+        template: str,
+        scripts: Sequence[str],
+        blobs: Mapping[str, str],
+        **context: Any,
+    ) -> bytes:
+        script = "\n".join(asset(f"scripts/{name}.js") for name in scripts)
+        allowed, blobs, base_url = [_FIRST_SCRIPT, script], dict(blobs), self._settings.base_url
+        if "charts" in scripts:
             allowed.append(self._plotly.script)
             blobs["plotly"] = self._plotly.blob
-
-        def link(target: str) -> str:
-            return "../" * path.count("/") + quote(target, errors="replace")
-
-        return fill(
-            page.template,
-            view=page.view,
-            listing=page.listing,
-            writeup=page.writeup,
+        return _fill(
+            template,
+            path=path,
             blobs=blobs,
-            others=[other for other in self._listings if other.name != page.listing.name],
-            site_title=self._settings.title,
-            privacy=self._settings.privacy,
-            link=link,
-            index_url=link(INDEX),
-            featured_url=link(FEATURED),
-            log_url=link(log_path(page.listing.name)) if page.log_file else None,
+            site=self._settings,
+            own_css=Markup(self._theme.own_css),
+            has_showcase=self._has_showcase,
+            link=partial(_link, path),
+            address=lambda target: base_url and base_url + quote(target, errors="replace"),
             policy=Markup(_security_policy(allowed)),
             first_script=Markup(_FIRST_SCRIPT),
             script=Markup(script),
-        ).encode(errors="replace")
+            **context,
+        )
 
 
-def fill(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(context)
+def with_live_reload(page: bytes, version: str) -> bytes:
+    """For the preview alone: the page asks the server whether it is still this version."""
+    script = asset("scripts/reload.js")
+    allowing = f"connect-src 'self'; script-src {_script_source(script)} "
+    tag = f'<script data-version="{version}">{script}</script>\n</body>'
+    return page.replace(b"script-src ", allowing.encode(), 1).replace(b"</body>", tag.encode())
 
 
-@cache
-def asset(name: str) -> str:
-    return bundled_folder("site_builder", "templates").joinpath(name).read_text(encoding="utf-8")
+def _link(start: str, target: str) -> Markup:
+    """The attributes of a link from one file of the site to another."""
+    address = "../" * start.count("/") + quote(target, errors="replace")
+    return Markup('data-site href="{}"').format(address)
+
+
+def _fill(template: str, **context: Any) -> bytes:
+    return _environment().get_template(template).render(context).encode(errors="replace")
 
 
 @cache
@@ -85,9 +148,17 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"wording": wording, "asset": lambda name: Markup(asset(name))}
+    environment.globals |= {
+        "wording": wording,
+        "paths": paths,
+        "SHOWCASE": SHOWCASE,
+        "asset": lambda name: Markup(asset(name)),
+    }
     environment.filters |= {
         "count": numbers.count,
+        "css_string": _css_string,
+        "direction": direction,
+        "isolated": isolated,
         "dollars": numbers.dollars,
         "duration": numbers.duration,
         "label": shown,
@@ -102,12 +173,20 @@ def _environment() -> Environment:
 
 
 def _security_policy(scripts: Sequence[str]) -> str:
-    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in scripts)
-    sources = " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
+    sources = " ".join(map(_script_source, scripts))
     return (
         f"default-src 'none'; script-src {sources}; style-src 'unsafe-inline'; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
+        "img-src data:; font-src data:; base-uri 'none'; form-action 'none'"
     )
+
+
+def _script_source(script: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+def _css_string(text: str) -> str:
+    escaped = (c if c.isalnum() or c == " " else f"\\{ord(c):06x} " for c in text)
+    return f"'{''.join(escaped)}'"
 
 
 def _shell_word(stem: str, suffix: str) -> str:

@@ -1,8 +1,8 @@
-"""Write-ups: Markdown, as HTML that can hold nothing but text and its formatting."""
+"""Write-ups: Markdown, as HTML that can hold nothing but text, its formatting and images."""
 
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,42 +12,51 @@ import nh3
 from markupsafe import Markup, escape
 
 from loop.errors import LoopError
-from loop.tables.text_files import read_text
+from site_builder.inputs import IMAGE_TYPES, data_url, is_remote, read_small_text
 from site_builder.pages.page import Page
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
 _CODE = re.compile(r"<code\b.*?</code>", re.DOTALL)
 _HEADING = re.compile(r"(</?h)([1-6])>")
+_BLOCK = re.compile(r"<(p|ul|ol|blockquote|h[1-6])>")
+_IMAGE = re.compile(r'<img(?: \w+="[^"]*")*>')
+_ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
+_SUFFIXES = (".md", ".markdown")
+_MOST_IMAGE_BYTES = 20 * 2**20
 # The write-up sits under the page's own second-level heading.
 _TOP_LEVEL = 3
 
 
-def writeup_files(
-    given: Path | None, pages: Mapping[str, Page], featured: str | None
-) -> dict[str, Path]:
-    """By page name. One file is about one run, so it goes to the featured one."""
-    if given is None:
+def writeups_in(folder: Path | None, names: Collection[str]) -> dict[str, Path]:
+    """By page name. Empty unless a folder was given."""
+    if folder is None or not folder.is_dir():
         return {}
-    if not given.is_dir():
-        if featured is None:
-            raise LoopError(f"{given} is the featured run's write-up, and no run is featured")
-        return {featured: given}
-    names = [name for name, page in pages.items() if page.placeholders is not None]
-    found = {name: path for name in names if (path := given / f"{name}.md").is_file()}
+    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _SUFFIXES]
+    found: dict[str, Path] = {}
+    for path in files:
+        if path.stem in found:
+            raise LoopError(f"{found[path.stem]} and {path} are write-ups of one page; keep one")
+        if path.stem in names:
+            found[path.stem] = path
+        elif path.stem.upper() != "README" and not path.name.startswith("."):
+            hint = _hint(path.stem, names, "pages")
+            raise LoopError(f"{path} is named after no page of this site; {hint}")
     if not found:
-        raise LoopError(f"{given} holds no write-up; name each after its run, as NAME.md")
+        raise LoopError(f"{folder} holds no write-up; name each after its page, as NAME.md")
     return found
 
 
 def with_writeup(page: Page, path: Path) -> Page:
-    source = read_text(path)
+    source = read_small_text(path, "a write-up")
     try:
-        return replace(page, writeup=render_markdown(source, page.placeholders or {}))
+        return replace(page, writeup=render_markdown(source, page.placeholders, path.parent))
+    except RecursionError:
+        raise LoopError(f"{path}: its lists or quotations are nested too deeply") from None
     except LoopError as error:
         raise LoopError(f"{path}: {error}") from None
 
 
-def render_markdown(source: str, facts: Mapping[str, str]) -> Markup:
+def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Markup:
     """`{{ name }}` becomes that fact, as text. An unknown name is an error, except in code."""
     converter = markdown.Markdown(extensions=["fenced_code", "tables"])
     converter.preprocessors.deregister("html_block")
@@ -55,14 +64,35 @@ def render_markdown(source: str, facts: Mapping[str, str]) -> Markup:
     body = converter.convert(source)
     for name in _PLACEHOLDER.findall(_CODE.sub("", body)):
         if name not in facts:
-            raise LoopError(_unknown(html.unescape(name), facts))
+            hint = _hint(html.unescape(name).lower(), facts, "names")
+            raise LoopError(f"unknown placeholder {{{{ {html.unescape(name)} }}}}; {hint}")
     body = _PLACEHOLDER.sub(lambda m: escape(facts[m[1]]) if m[1] in facts else m[0], body)
     shift = _TOP_LEVEL - min((int(level) for _, level in _HEADING.findall(body)), default=1)
     body = _HEADING.sub(lambda m: f"{m[1]}{min(6, int(m[2]) + shift)}>", body)
-    return Markup(nh3.clean(body, tags=nh3.ALLOWED_TAGS - {"img", "area", "map"}))
+    clean = nh3.clean(body, tags=nh3.ALLOWED_TAGS - {"area", "map"})
+    return Markup(_BLOCK.sub(r'<\1 dir="auto">', _with_images(clean, folder)))
 
 
-def _unknown(name: str, facts: Mapping[str, str]) -> str:
-    close = get_close_matches(name.lower(), facts, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the names are {', '.join(facts)}"
-    return f"unknown placeholder {{{{ {name} }}}}; {hint}"
+def _with_images(body: str, folder: Path) -> str:
+    """A page makes no request, so it holds local images, and links to any other."""
+    size = 0
+
+    def embedded(image: re.Match[str]) -> str:
+        nonlocal size
+        attributes: dict[str, str] = dict(_ATTRIBUTE.findall(image[0]))
+        address, alt = attributes.get("src", ""), attributes.get("alt", "")
+        if not address:
+            return alt
+        if is_remote(address):
+            return f'<a href="{address}" rel="noopener noreferrer">{alt or "An image"}</a>'
+        url = data_url(html.unescape(address), folder, IMAGE_TYPES)
+        if (size := size + len(url)) > _MOST_IMAGE_BYTES:
+            raise LoopError(f"its images are over the limit of {_MOST_IMAGE_BYTES // 2**20} MiB")
+        return f'<img src="{url}" alt="{alt}">'
+
+    return _IMAGE.sub(embedded, body)
+
+
+def _hint(name: str, known: Collection[str], noun: str) -> str:
+    close = get_close_matches(name, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"the {noun} are {', '.join(known)}"

@@ -1,1 +1,1 @@
-"""What a private site may show. Whatever is not listed here is left out."""
+"""What a page may show. Whatever is not listed here is left out."""

@@ -1,6 +1,8 @@
-"""How much a site leaves out."""
+"""How much a page leaves out."""
 
+from dataclasses import dataclass
 from enum import IntEnum
+from typing import Self
 
 from loop.errors import LoopError
 
@@ -24,12 +26,27 @@ class Privacy(IntEnum):
     def hides_prompts(self) -> bool:
         return self >= Privacy.NO_PROMPTS
 
-    def amended(self, *, no_rows: bool | None, no_prompts: bool | None) -> "Privacy":
-        """This level, changed only where the user says so."""
+
+@dataclass(frozen=True)
+class PrivacyPolicy:
+    """The level of each page in one build."""
+
+    public_tasks: Privacy = Privacy.PUBLIC
+    """Later builds remember this one. They never remember a choice that shows more."""
+    private_tasks: Privacy = Privacy.NO_PROMPTS
+
+    @classmethod
+    def chosen(cls, remembered: Privacy, *, no_rows: bool | None, no_prompts: bool | None) -> Self:
+        """`None` is an option that was not given."""
         if no_rows is False and no_prompts:
             raise LoopError("--no-prompts cannot go with --rows, as the log holds the prompts")
         if no_rows is False:
-            return Privacy.PUBLIC
-        if no_prompts or (no_prompts is None and self.hides_prompts):
-            return Privacy.NO_PROMPTS
-        return Privacy.NO_ROWS if no_rows or self.hides_rows else Privacy.PUBLIC
+            return cls(Privacy.PUBLIC, Privacy.PUBLIC)
+        if no_prompts or (no_prompts is None and remembered.hides_prompts):
+            return cls(Privacy.NO_PROMPTS, Privacy.NO_PROMPTS)
+        public_tasks = Privacy.NO_ROWS if no_rows or remembered.hides_rows else Privacy.PUBLIC
+        wants_prompts = no_rows or no_prompts is False
+        return cls(public_tasks, Privacy.NO_ROWS if wants_prompts else Privacy.NO_PROMPTS)
+
+    def level(self, is_public: bool) -> Privacy:
+        return self.public_tasks if is_public else self.private_tasks

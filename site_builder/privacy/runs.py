@@ -12,28 +12,27 @@ from loop.present.report import Report, report
 from loop.runlog import records, setup
 from loop.runlog.reader import RunLog
 from loop.runlog.setup import Record
-from site_builder.privacy.levels import Privacy
-from site_builder.privacy.mismatches import without_quotation
-from site_builder.privacy.scrubber import Scrubber
+from site_builder.privacy.scrubber import SourceText
+from site_builder.privacy.words import PageWords
 
 _BUDGETS = "iteration_cap token_budget cost_budget"
 _SCORE = f"{DEFAULT_MEASURE} accuracy per_class_f1 unanswered"
 # By record, the fields under each treatment. Any other field gets its default.
-#   shown: as logged       note: less any passage or code of a row       prose: less names, too
+#   shown: as logged       note: less any passage or code of a row       prose: masked, or emptied
 #   alias: replaced by a number                                          blank: emptied
 ALLOWED: dict[type[Record], dict[str, str]] = {
     records.RunMetadata: {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
-            objective held_out sample proposer_route text_columns ancestors""",
+            objective held_out sample proposer_route text_columns ancestors public run_id""",
         "note": "task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
     },
     records.Ancestor: {
-        "shown": "best_iteration prompts_scored_on_c corrected added",
+        "shown": "run_id best_iteration prompts_scored_on_c corrected added",
         "note": "log",
     },
-    setup.AxisSettings: {"shown": "role labels kind frozen_block"},
+    setup.AxisSettings: {"shown": "role labels kind values", "prose": "frozen_block"},
     setup.ObjectiveSettings: {"shown": "name label beta floors"},
     records.Row: {"shown": "labels", "alias": "id group", "blank": "text"},
     records.Iteration: {
@@ -61,18 +60,13 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
 class PrivateRun:
     """Keeps labels and answers, so that every count can still be made from `log`."""
 
-    def __init__(self, log: RunLog, privacy: Privacy) -> None:
-        metadata = log.metadata
-        self._whole = log
+    def __init__(self, log: RunLog, words: PageWords) -> None:
+        self._whole, self._words = log, words
         self._aliases: dict[str, str] = {}
-        labels = [label for axis in metadata.axes.values() for label in axis.labels]
-        self.scrubber = Scrubber(
-            _private_texts(log), _identifiers(log), [*labels, *metadata.axes], metadata.start_prompt
-        )
         self._treatments: dict[str, Callable[[Any], Any]] = {
             "shown": self._copy,
-            "note": self.scrubber.note,
-            "prose": _blank if privacy.hides_prompts else self.scrubber.prose,
+            "note": words.note,
+            "prose": words.prose,
             "alias": self._alias,
             "blank": _blank,
         }
@@ -88,7 +82,7 @@ class PrivateRun:
             result,
             audit=audit and self._audit(audit),
             price=result.price and spending_of(self._whole, best),
-            verification=without_quotation(verification),
+            verification=self._words.verification(verification),
         )
 
     def _audit(self, audit: LeakAudit) -> LeakAudit:
@@ -123,6 +117,27 @@ class PrivateRun:
                 logged = getattr(value, name)
                 fields[name] = None if logged is None else self._treatments[treatment](logged)
         return type(value).model_construct(**fields)
+
+
+def source_text(log: RunLog) -> SourceText:
+    metadata = log.metadata
+    rejections = [x for r in log.records.values() for x in getattr(r, "rejected_proposals", [])]
+    proposed = [rejection.edit_summary for rejection in rejections]
+    for step in log.iterations[1:]:
+        proposed += [step.prompt, step.agent_rationale, step.edit_summary]
+    labels = {label for axis in metadata.axes.values() for label in axis.labels}
+    labels.update(
+        x for step in log.iterations for s in step.scores.values() for x in s.per_class_f1
+    )
+    return SourceText(
+        texts=list(_private_texts(log)),
+        ids=list(_identifiers(log)),
+        labels=[*labels, *metadata.axes],
+        start_prompt=metadata.start_prompt,
+        is_start_tuned=bool(metadata.ancestors),
+        proposed=list(filter(None, proposed)),
+        has_tuned_rows=bool(metadata.rows),
+    )
 
 
 def _blank(_: str) -> str:

@@ -1,179 +1,153 @@
-"""Takes rows' words out of text that may quote them."""
+"""Masks what may come from a row, in prompts and in what a proposer wrote.
+
+One scrubber serves a whole site, so that a sentence is masked alike on every page that has it. A
+word stays only if it is known to be harmless. docs/site.md lists the rules.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
-from loop.rules.copies import SHORTEST_COPY
-from loop.words import WORD, text_key
-
-MARK = "[row text]"
-Span = tuple[int, int]
+from loop.rules.copies import COPIED_RUN
+from site_builder.privacy.rows import MARK, RowIndex, Span, cased_words, hidden
+from site_builder.privacy.vocabulary import FUNCTION_WORDS, is_ordinary, word_key, word_keys
 
 _QUOTED = re.compile(r"""["“]([^"“”\n]+)["”]|(?<!\w)['‘`]([^\n]+?)['’`](?!\w)""")
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
-# Words joined as in a link, a host, a handle or an account number.
-_COMPOUND = re.compile(r"\w+(?:[-./:@#+?=&%]+\w+)*")
-_SENTENCE_BREAK = re.compile(r"[.!?\n\"“]")
-# A word or a pair in no more rows than this may single one of them out.
+_DEFINED_NAME = re.compile(r"(?:\W*\d+[.)])?(.{1,120}?)(?:[:：=(]|\s[-–—]\s)")
+# A pair of words in no more rows than this may single one of them out.
 _FEW_ROWS = 3
-_SHORTEST_NUMBER = 3
-_EVERYDAY_WORDS = """
-    a about after all also an and any are as at be because been before but by can could did do
-    does each for from had has have he her here his how i if in into is it its me more most my
-    never no not now of on one only or other our out over she should so some such than that the
-    their them then there these they this those to two up us was we were what when where which
-    while who why will with would yes you your
-"""
+
+
+@dataclass(frozen=True)
+class SourceText:
+    """What one log or eval run tells the scrubber."""
+
+    texts: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    start_prompt: str = ""
+    is_start_tuned: bool = False
+    """The run began with an earlier one's winner, which is not the user's own wording."""
+    proposed: Sequence[str] = ()
+    """Prompts, rationales and summaries that a proposer wrote."""
+    has_tuned_rows: bool = False
+    """Whether `texts` holds every row that the proposer read."""
+
+
+class _Word(NamedTuple):
+    span: Span
+    key: str
+    is_capitalized: bool
+    """In mid-sentence."""
 
 
 class Scrubber:
-    """Knows the rows' passages, names, codes and rare phrases. docs/site.md lists the rules."""
-
-    def __init__(
-        self,
-        texts: Iterable[str],
-        ids: Iterable[str] = (),
-        labels: Iterable[str] = (),
-        own_wording: str = "",
-    ) -> None:
-        """`own_wording` is text that the user wrote, whose ordinary words give nothing away."""
-        self._labels = {tuple(_keys(label)) for label in labels}
-        self._harmless = set(_EVERYDAY_WORDS.split()).union(*self._labels)
-        self._own_words = {_key(w[0]) for w, is_name in _words(own_wording) if not is_name}
-        self._own_pairs = set(pairwise(_keys(own_wording)))
-        self._runs: dict[int, set[int]] = {}
-        self._rows_with_word: Counter[str] = Counter()
-        self._rows_with_pair: Counter[int] = Counter()
-        self._times_as_name: Counter[str] = Counter()
-        self._times_in_lower_case: Counter[str] = Counter()
-        self._whole_rows: set[str] = set()
-        self._codes = {text_key(name) for name in ids if _is_distinctive(name)}
-        self._corpus = "\n".join(f" {' '.join(self._learn(text))} " for text in set(texts))
-        self._is_quotation = lru_cache(None)(self._is_in_a_row)
-        self._left_in: set[str] = set()
+    def __init__(self, sources: Sequence[SourceText]) -> None:
+        self._rows = RowIndex(
+            (text for source in sources for text in source.texts),
+            (name for source in sources for name in source.ids),
+        )
+        self._labels = {tuple(word_keys(x)) for source in sources for x in source.labels}
+        self._traced = {
+            line
+            for source in sources
+            if source.has_tuned_rows
+            for line in _lines([source.start_prompt, *source.proposed])
+        }
+        # One run's start prompt may be another's winner, and then it is not the user's wording.
+        proposed = {x for s in sources for x in _lines(s.proposed) - _lines([s.start_prompt])}
+        own = _lines(s.start_prompt for s in sources if not s.is_start_tuned) - proposed
+        self._own_definitions = set(filter(self._defines_a_label, own))
+        self._own_pairs = {pair for line in own for pair in pairwise(word_keys(line))}
+        self._label_words = FUNCTION_WORDS.union(*self._labels)
+        self._own_words = {word.key for line in own for word in self._plain_words(line)}
+        self._masked_line = cache(self._mask_line)
 
     def prose(self, text: str) -> str:
-        """For what a proposer wrote after reading rows, and for prompts."""
-        spans = [*self._copies(text), *self._quotations(text), *self._telling_words(text)]
-        scrubbed = _hidden(text, spans)
-        self._left_in.update(_keys(scrubbed.replace(MARK, " ")))
-        return scrubbed
+        return "\n".join(map(self._masked_line, text.split("\n")))
 
-    def note(self, text: str) -> str:
-        """For a description of the run, which shares single words with rows only by chance."""
-        return _hidden(text, self._copies(text))
+    def row_words_in(self, masked: Iterable[str]) -> list[str]:
+        """The rows' words that masked text still holds, the rarest first."""
+        rows_with = self._rows.rows_with_word
+        keys = {key for line in _lines(masked) for key in word_keys(line.replace(MARK, " "))}
+        harmless = self._label_words.union(filter(is_ordinary, self._own_words))
+        return sorted(keys.intersection(rows_with) - harmless, key=lambda k: (rows_with[k], k))
 
-    def words_left_in(self) -> list[str]:
-        """The rows' words that scrubbed prose still holds, the rarest first."""
-        shared = self._left_in.intersection(self._rows_with_word) - self._harmless
-        return sorted(shared - self._own_words, key=lambda word: (self._rows_with_word[word], word))
+    def _defines_a_label(self, line: str) -> bool:
+        name = _DEFINED_NAME.match(line)
+        return name is not None and tuple(word_keys(name[1])) in self._labels
 
-    def _learn(self, text: str) -> list[str]:
-        keys = []
-        for word, is_name in _words(text):
-            keys.append(key := _key(word[0]))
-            if is_name:
-                self._times_as_name[key] += 1
-            elif word[0] == word[0].lower():
-                self._times_in_lower_case[key] += 1
-        self._rows_with_word.update(set(keys))
-        self._rows_with_pair.update(set(_run_hashes(keys, 2)))
-        self._codes.update(text_key(code) for code in _COMPOUND.findall(text) if _is_code(code))
-        if len(keys) == 1:
-            self._whole_rows.update(keys)
-        elif keys and tuple(keys) not in self._labels:
-            size = min(len(keys), SHORTEST_COPY)
-            self._runs.setdefault(size, set()).update(_run_hashes(keys, size))
-        return keys
+    def _plain_words(self, line: str) -> Iterator[_Word]:
+        """Of the user's own line. An example in it may quote a row, so that gives none."""
+        is_definition = line in self._own_definitions
+        if is_definition or not any(self._rows.passages(line)):
+            for word in _words(line):
+                if is_definition or not (word.is_capitalized or self._rows.is_name(word.key)):
+                    yield word
 
-    def _copies(self, text: str) -> Iterator[Span]:
-        words = list(WORD.finditer(text))
-        keys = [_key(word[0]) for word in words]
-        for size, known in self._runs.items():
-            for at, run in enumerate(_run_hashes(keys, size)):
-                if run in known:
-                    yield words[at].start(), words[at + size - 1].end()
-        for pattern in (_COMPOUND, WORD):
-            yield from (m.span() for m in pattern.finditer(text) if text_key(m[0]) in self._codes)
-        yield from (match.span() for match in _EMAIL.finditer(text))
+    def _mask_line(self, line: str) -> str:
+        rows, words = self._rows, _words(line)
+        spans = list(rows.codes(line))
+        if line.strip() in self._own_definitions:
+            return hidden(line, [*spans, *rows.passages(line, COPIED_RUN), *self._names(words)])
+        spans += [*rows.passages(line), *self._quotations(line)]
+        for start, end in rows.short_rows(line):
+            if tuple(word_keys(line[start:end])) not in self._labels:
+                spans.append((start, end))
+        # Without the rows that its writer read, or in a transliteration, any word may be theirs.
+        is_strict = line.strip() not in self._traced or rows.has_other_scripts
+        telling = {word for word in words if self._is_telling(word, is_strict)}
+        phrases = [pair for pair in pairwise(words) if self._is_phrase_of_a_row(line, *pair)]
+        # What stands beside a name in the rows, such as a house number, goes with it.
+        for pair in [*phrases, *reversed(phrases)]:
+            if telling.intersection(pair):
+                telling.update(pair)
+        telling.update(word for pair in phrases if self._singles_out(*pair) for word in pair)
+        return hidden(line, [*spans, *(word.span for word in telling)])
 
-    def _quotations(self, text: str) -> Iterator[Span]:
-        spans = (match.span(match.lastindex or 0) for match in _QUOTED.finditer(text))
-        return (span for span in spans if self._is_quotation(text[slice(*span)]))
+    def _names(self, words: Sequence[_Word]) -> Iterator[Span]:
+        """Two capitalized words that are not ordinary, and stand together in a row."""
+        for pair in pairwise(words):
+            is_name = all(word.is_capitalized and not is_ordinary(word.key) for word in pair)
+            is_adjacent = pair[1].span[0] - pair[0].span[1] == 1
+            if is_name and is_adjacent and self._rows.rows_with_pair(pair[0].key, pair[1].key):
+                yield pair[0].span[0], pair[1].span[1]
 
-    def _is_in_a_row(self, text: str) -> bool:
-        keys = _keys(text)
-        is_phrase = len(keys) > 1 and tuple(keys) not in self._labels
-        return is_phrase and f" {' '.join(keys)} " in self._corpus
+    def _quotations(self, line: str) -> Iterator[Span]:
+        for match in _QUOTED.finditer(line):
+            keys = word_keys(match[match.lastindex or 0])
+            if len(keys) > 1 and tuple(keys) not in self._labels and self._rows.has_phrase(keys):
+                yield match.span(match.lastindex or 0)
 
-    def _telling_words(self, text: str) -> Iterator[Span]:
-        words = list(_words(text))
-        yield from (word.span() for word, is_name in words if self._is_telling(word[0], is_name))
-        for (first, _), (second, _) in pairwise(words):
-            is_one_phrase = text[first.end() : second.start()] in ("", " ", "-")
-            if is_one_phrase and self._is_rare_pair(_key(first[0]), _key(second[0])):
-                yield first.start(), second.end()
-
-    def _is_telling(self, word: str, is_written_as_name: bool) -> bool:
-        key = _key(word)
-        rows = self._rows_with_word[key]
-        if not rows or len(key) < 2 or key in self._harmless:
+    def _is_telling(self, word: _Word, is_strict: bool) -> bool:
+        key, rows = word.key, self._rows
+        if key in self._label_words or (key.isascii() and len(key) == 1):
             return False
-        as_name, in_lower_case = self._times_as_name[key], self._times_in_lower_case[key]
-        has_capital = word != word.lower()
-        if is_written_as_name or (as_name and (has_capital or as_name >= in_lower_case)):
+        if rows.has_digits_of(key):
             return True
-        is_suspect = key in self._whole_rows or (not in_lower_case and rows <= _FEW_ROWS)
-        return is_suspect and key not in self._own_words
-
-    def _is_rare_pair(self, *pair: str) -> bool:
-        if pair in self._own_pairs or self._harmless.intersection(pair):
+        if key in self._own_words or (key.isdigit() and len(key) <= 2):
             return False
-        return 0 < self._rows_with_pair[hash(pair)] <= _FEW_ROWS
+        if not is_ordinary(key):
+            return is_strict or rows.has_form_of(key)
+        return rows.is_name(key) or (word.is_capitalized and is_strict)
+
+    def _is_phrase_of_a_row(self, line: str, first: _Word, second: _Word) -> bool:
+        keys = first.key, second.key
+        is_joined = line[first.span[1] : second.span[0]] in ("", " ", "-")
+        is_harmless = keys in self._own_pairs or self._label_words.intersection(keys)
+        return is_joined and not is_harmless and self._rows.rows_with_pair(*keys) > 0
+
+    def _singles_out(self, first: _Word, second: _Word) -> bool:
+        is_rare = self._rows.rows_with_pair(first.key, second.key) <= _FEW_ROWS
+        return is_rare or not (is_ordinary(first.key) or is_ordinary(second.key))
 
 
-def _words(text: str) -> Iterator[tuple[re.Match[str], bool]]:
-    """Each word, and whether it has a capital that the start of a sentence does not explain."""
-    end = None
-    for word in WORD.finditer(text):
-        opens_sentence = end is None or _SENTENCE_BREAK.search(text, end, word.start())
-        yield word, word[0][0].isupper() and not opens_sentence
-        end = word.end()
+def _words(line: str) -> list[_Word]:
+    return [_Word(word.span(), word_key(word[0]), is_name) for word, is_name in cased_words(line)]
 
 
-def _is_code(text: str) -> bool:
-    has_digit = any(character.isdigit() for character in text)
-    is_address = bool(re.search(r"\w\w[.@_]\w\w|://", text))
-    return is_address or (has_digit and len(text) >= _SHORTEST_NUMBER)
-
-
-def _is_distinctive(row_id: str) -> bool:
-    """An id such as 7 is also a count, and means nothing outside the table."""
-    return len(row_id) > (_SHORTEST_NUMBER if row_id.isdigit() else 1)
-
-
-def _hidden(text: str, spans: Iterable[Span]) -> str:
-    parts: list[str] = []
-    done = 0
-    for start, end in sorted(spans):
-        between = text[done:start]
-        if not parts or between.strip(" -"):
-            parts += [between, MARK]
-        done = max(done, end)
-    return "".join([*parts, text[done:]])
-
-
-@lru_cache(2**16)
-def _key(word: str) -> str:
-    return text_key(word).replace("’", "'").removesuffix("'s")
-
-
-def _keys(text: str) -> list[str]:
-    return [_key(word) for word in WORD.findall(text)]
-
-
-def _run_hashes(keys: Sequence[str], size: int) -> Iterable[int]:
-    return map(hash, zip(*(keys[skip:] for skip in range(size)), strict=False))
+def _lines(texts: Iterable[str]) -> set[str]:
+    return {line.strip() for text in texts for line in text.split("\n")}

@@ -1,5 +1,5 @@
 // Searches a list of cases or rows, and shows them a few at a time.
-{
+if (byId("case-search")) {
   const PAGE = 15;
   const cases = all(".cases > *");
   const texts = new Map(cases.map((item) => [item, searchable(item.textContent)]));
@@ -15,6 +15,7 @@
     more.hidden = shown.size === found.length;
   }
 
+  keepValue(search);
   search.addEventListener("input", filter);
   more.addEventListener("click", () => {
     limit *= 4;

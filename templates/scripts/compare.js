@@ -73,30 +73,64 @@ if (byId("comparison")) {
       else Object.assign(previous, { old: previous.old + piece.old, now: previous.now + piece.now });
     });
     const marked = (tag, text) => (text ? [element(tag, {}, text)] : []);
-    return changedLine(...pieces.flatMap(({ isKept, old, now }) => (isKept ? folded(now) : [...marked("del", old), ...marked("ins", now)])));
+    return changedLine(after, ...pieces.flatMap(({ isKept, old, now }) => (isKept ? folded(now) : [...marked("del", old), ...marked("ins", now)])));
   }
 
-  const changedLine = (...children) => element("div", { className: "line changed" }, ...children);
+  // Which label a line belongs to, and which lines moved, in the comparison that is being made.
+  let owners = new Map();
+  let movedFrom = new Map();
+
+  function changedLine(text, ...children) {
+    const owner = owners.has(text) ? [element("small", { className: "tag owner", dir: "auto" }, owners.get(text))] : [];
+    return element("div", { className: "line changed", dir: directionOf(text) }, ...owner, ...children);
+  }
+
+  // A line that left one stretch and came in another, as it was or under the same name.
+  function findMoves(found) {
+    const unpaired = found.flatMap(({ isAlike, old, now }) => (isAlike ? [] : byName(old, now).filter((part) => !part.isAlike)));
+    const gone = unpaired.flatMap(({ old }) => old).filter((line) => line.trim());
+    const moves = new Map();
+    for (const line of unpaired.flatMap(({ now }) => now)) {
+      const isNamesake = (other) => /^\S.*:$/.test(openingOf(line)) && openingOf(other) === openingOf(line);
+      const at = gone.includes(line) ? gone.indexOf(line) : gone.findIndex(isNamesake);
+      if (at >= 0) moves.set(line, gone.splice(at, 1)[0]);
+    }
+    return moves;
+  }
+
+  function addedLine(text) {
+    if (!movedFrom.has(text)) return changedLine(text, element("ins", {}, text));
+    const line = rewordedLine(movedFrom.get(text), text);
+    line.classList.add("moved");
+    line.prepend(element("small", { className: "tag" }, "moved"));
+    return line;
+  }
+
+  function removedLine(text) {
+    const hasMoved = [...movedFrom.values()].includes(text);
+    return hasMoved ? foldedLines([text], "moved_away", "1 line moved from here") : changedLine(text, element("del", {}, text));
+  }
+
+  const byName = (before, after) => stretches(before, after, (one, other) => one.slice(0, 1) === other.slice(0, 1) && openingOf(one) === openingOf(other));
 
   function changedLines(before, after) {
-    const [old, now] = [before, after].map((lines) => lines.map((text) => ({ text, name: openingOf(text) })));
-    if (old.length === 1 && now.length === 1) return [rewordedLine(before[0], after[0])];
-    return stretches(old, now, (one, other) => one.name === other.name).flatMap((stretch) => {
-      if (stretch.isAlike) return stretch.old.map((line, at) => rewordedLine(line.text, stretch.now[at].text));
-      const whole = (tag, lines) => lines.map(({ text }) => changedLine(element(tag, {}, text)));
-      return [...whole("del", stretch.old), ...whole("ins", stretch.now)];
-    });
+    const isOneLine = before.length === 1 && after.length === 1 && !movedFrom.has(after[0]) && ![...movedFrom.values()].includes(before[0]);
+    if (isOneLine) return [rewordedLine(before[0], after[0])];
+    return byName(before, after).flatMap(({ isAlike, old, now }) =>
+      isAlike ? old.map((line, at) => rewordedLine(line, now[at])) : [...old.map(removedLine), ...now.map(addedLine)],
+    );
   }
 
-  function unchangedLines(lines) {
-    const label = element("small", {}, `${lines.length.toLocaleString("en")} unchanged line${lines.length === 1 ? "" : "s"}`);
-    return element("div", { className: "skipped unchanged" }, label, element("div", { className: "line" }, lines.join("\n")));
+  function foldedLines(lines, kind, caption) {
+    return element("div", { className: `skipped ${kind}` }, element("small", {}, caption), element("div", { className: "line" }, lines.join("\n")));
   }
+
+  const unchangedLines = (lines) => foldedLines(lines, "unchanged", `${lines.length.toLocaleString("en")} unchanged line${lines.length === 1 ? "" : "s"}`);
 
   // Lines that came or went whole are shown under the one before them, which says where.
   function linesAlike(lines, next) {
     if (!next || (next.old.length && next.now.length) || !lines.at(-1).trim()) return [unchangedLines(lines)];
-    const context = element("div", { className: "line context" }, ...folded(lines.at(-1)));
+    const context = element("div", { className: "line context", dir: directionOf(lines.at(-1)) }, ...folded(lines.at(-1)));
     return lines.length > 1 ? [unchangedLines(lines.slice(0, -1)), context] : [context];
   }
 
@@ -107,12 +141,15 @@ if (byId("comparison")) {
 
   async function compare() {
     const found = stretches(await promptLines("compare-from"), await promptLines("compare-to"));
+    owners = new Map(Object.entries((await data("prompts")).labels));
+    movedFrom = findMoves(found);
     const blocks = found.flatMap(({ isAlike, old, now }, at) => (isAlike ? linesAlike(now, found[at + 1]) : changedLines(old, now)));
     if (found.every(({ isAlike }) => isAlike)) blocks.unshift(element("p", { className: "note" }, "The two are the same."));
     byId("comparison").replaceChildren(...blocks);
     addSides(byId("comparison").closest(".diff"));
   }
 
+  all("#compare select").forEach(keepValue);
   whenOpened(byId("comparison"), compare);
   for (const choice of all("#compare select")) choice.addEventListener("change", compare);
   // Unpacked ahead, since printing cannot wait for it.

@@ -30,13 +30,19 @@ function element(tag, properties, ...children) {
   return node;
 }
 
+// A browser goes by the first letter, which in an Arabic row may be a Latin name's.
+function directionOf(text) {
+  const [rightToLeft, letters] = [/[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/g, /\p{L}/gu].map((kind) => text.match(kind)?.length ?? 0);
+  return 2 * rightToLeft > letters ? "rtl" : "auto";
+}
+
 // Adds to what this entry of the browser's history keeps across a reload.
 const remember = (facts) => history.replaceState({ ...history.state, ...facts }, "");
 
-for (const button of all("[data-download]")) {
-  button.addEventListener("click", async () => {
-    const href = URL.createObjectURL(await (await unpack(button.dataset.download)).blob());
-    element("a", { href, download: button.dataset.name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  });
+// Keeps a field's value across a reload, also after a link within the page has made a new entry.
+function keepValue(field) {
+  const keep = () => remember({ [field.id]: field.value });
+  field.value = history.state?.[field.id] ?? field.value;
+  field.addEventListener("input", keep);
+  addEventListener("hashchange", keep);
 }

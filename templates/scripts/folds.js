@@ -1,4 +1,5 @@
 // Folds open for a link that leads into them, stay open across a reload, and all open for print.
+// Back returns to the reader's place.
 
 // Fills a fold when it is first opened. Printing cannot wait for the `toggle` event.
 function whenOpened(holder, fill) {
@@ -38,3 +39,12 @@ function whenOpened(holder, fill) {
     for (const fold of openedForPrint.splice(0)) fold.open = false;
   });
 }
+
+// Going back to an entry that names a target, a browser shows the target, not the place that the
+// reader had gone on to. The menu is no such place: they only went up there to use it.
+addEventListener("click", ({ target }) => {
+  if (target.closest("a[href^='#']")) remember({ place: target.closest(".masthead") ? null : scrollY });
+});
+addEventListener("popstate", ({ state }) => {
+  if (state?.place) setTimeout(() => requestAnimationFrame(() => scrollTo(0, state.place)));
+});

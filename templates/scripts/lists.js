@@ -1,6 +1,7 @@
-// A list is one tab stop, and the arrow keys move inside it. Fields and inner lists keep their own.
+// A list is one tab stop, and the arrow keys move inside it. Buttons, fields and inner lists
+// keep their own stops.
 for (const list of all("[data-list]")) {
-  const ITEMS = "a[href], summary, button, input[type=checkbox]";
+  const ITEMS = "a[href], summary, input[type=checkbox]";
   const isShown = (item) => item.checkVisibility();
   const isAcross = list.dataset.list === "across";
   const isOwn = (node) => node.matches(ITEMS) && node.closest("[data-list]") === list;

@@ -1,6 +1,6 @@
-// Walks the timeline one card at a time. Each entry of the history keeps its iteration.
+// Walks the timeline one card at a time, and follows the reader's scrolling. Each entry of the
+// history keeps its iteration.
 const player = (() => {
-  const SECONDS_A_STEP = 4;
   const steps = all(".step");
   const slider = byId("slider");
   if (!slider) return null;
@@ -9,11 +9,13 @@ const player = (() => {
   let current = opening;
   let timer = null;
   let isSliding = false;
+  // Where the page stood when the iteration was last chosen. Only a move from there chooses anew.
+  let settledAt = scrollY;
 
   function show(iteration) {
     current = iteration;
     steps.forEach((step, at) => step.classList.toggle("current", at === current));
-    all(".tree .node").forEach((node, at) => node.classList.toggle("current", at === current));
+    for (const tree of all(".tree")) all(".node", tree).forEach((node, at) => node.classList.toggle("current", at === current));
     slider.value = current;
     byId("position").value = `${current} of ${last}`;
     byId("previous").setAttribute("aria-disabled", current === 0);
@@ -23,12 +25,42 @@ const player = (() => {
     document.dispatchEvent(new CustomEvent("iteration"));
   }
 
+  // The first card that starts in the upper part of the window, or else the one that fills it.
+  function cardInView() {
+    const [top, bottom] = [document.querySelector(".player").offsetHeight - 30, innerHeight * 0.55];
+    const boxes = steps.map((step) => step.getBoundingClientRect());
+    const startsThere = (box) => box.height > 0 && box.top >= top && box.top < bottom;
+    const isRead = (at) => at > 0 || current === 0 || byId("details-0").open;
+    if (startsThere(boxes[current])) return current;
+    const starting = boxes.findIndex((box, at) => isRead(at) && startsThere(box));
+    return starting >= 0 ? starting : boxes.findIndex((box) => box.top < top && box.bottom > bottom / 2);
+  }
+
+  // With no card beside it, the picture is what the reader is watching.
+  function isWatchingPicture() {
+    const box = picture?.root.getBoundingClientRect();
+    const cards = document.querySelector(".timeline").getBoundingClientRect();
+    return box && box.top < innerHeight / 2 && box.bottom > 0 && cards.bottom <= box.top;
+  }
+
+  function followScroll() {
+    if (Math.abs(scrollY - settledAt) < 2) return;
+    settledAt = scrollY;
+    const inView = isWatchingPicture() ? -1 : cardInView();
+    if (inView >= 0 && inView !== current) {
+      show(inView);
+      remember({ iteration: inView });
+    }
+  }
+
   function go(iteration, { replace = false, scroll = true } = {}) {
     if (iteration < 0 || iteration > last) return;
     const record = replace || iteration === current ? "replaceState" : "pushState";
+    remember({ place: null });
     history[record]({ ...history.state, iteration }, "", `#iteration-${iteration}`);
     show(iteration);
-    if (scroll) steps[current].scrollIntoView();
+    if (scroll && !isWatchingPicture()) steps[current].scrollIntoView();
+    settledAt = scrollY;
   }
 
   function pause() {
@@ -38,20 +70,27 @@ const player = (() => {
   }
 
   function play() {
+    followScroll();
     // A whole playback adds one entry to the history.
     let replace = current === last;
     go(replace ? 0 : current);
     byId("play").textContent = "Pause";
+    const secondsAStep = isWatchingPicture() ? 1.6 : 4;
     timer = setInterval(() => {
       go(current + 1, { replace });
       replace = true;
       if (current === last) pause();
-    }, SECONDS_A_STEP * 1000);
+    }, secondsAStep * 1000);
   }
 
   function select(iteration, options) {
     pause();
     go(iteration, options);
+  }
+
+  function stepBy(move) {
+    followScroll();
+    select(current + move);
   }
 
   const linkedStep = () => steps.find((step) => `#${step.id}` === location.hash);
@@ -65,31 +104,33 @@ const player = (() => {
     remember({ iteration: current });
   }
 
-  // The browser returns to where the reader left, which may be the menu they scrolled up to.
-  function returnToCard() {
-    const box = linkedStep()?.getBoundingClientRect();
-    if (box && (box.bottom < 0 || box.top > innerHeight / 2)) linkedStep().scrollIntoView();
+  // Elsewhere the keys belong to what has the focus, or to the part of the page that is being read.
+  function keysSteer({ target }) {
+    if (target === document.body) return byId("edits").getBoundingClientRect().bottom > innerHeight / 3;
+    return target.matches("#controls button, .step > .node, #enlarge, #selected");
   }
 
-  byId("previous").addEventListener("click", () => select(current - 1));
-  byId("next").addEventListener("click", () => select(current + 1));
+  byId("previous").addEventListener("click", () => stepBy(-1));
+  byId("next").addEventListener("click", () => stepBy(1));
   byId("play").addEventListener("click", () => (timer ? pause() : play()));
   slider.addEventListener("input", () => {
     select(Number(slider.value), { replace: isSliding });
     isSliding = true;
   });
   slider.addEventListener("change", () => (isSliding = false));
-  for (const gesture of ["wheel", "touchmove"]) addEventListener(gesture, () => timer && pause(), { passive: true });
+  for (const gesture of ["wheel", "touchmove", "toggle", "click"]) {
+    const pauseForReader = ({ target }) => timer && !(gesture === "click" && target.closest("#controls")) && pause();
+    addEventListener(gesture, pauseForReader, { passive: true, capture: true });
+  }
   addEventListener("keydown", (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const hasOwnUse = event.defaultPrevented || event.target.matches("input:not([type=checkbox]), select");
-    if (!move || hasOwnUse || hasModifier(event)) return;
+    if (!move || hasModifier(event) || !keysSteer(event)) return;
     event.preventDefault();
-    select(current + move);
+    stepBy(move);
     if (event.target.closest(".timeline")) steps[current].querySelector("a").focus({ preventScroll: true });
   });
+  addEventListener("scroll", followScroll, { passive: true });
   addEventListener("hashchange", followHistory);
-  addEventListener("popstate", () => setTimeout(() => requestAnimationFrame(returnToCard)));
 
   followHistory();
   return { select, last, get current() { return current; } };

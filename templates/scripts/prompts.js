@@ -1,4 +1,4 @@
-// Unfolding a diff, its two sides, the copy button and the proposer's requests.
+// Unfolding a diff, its two sides, and the proposer's requests.
 
 function addSides(diff) {
   function side(line, without) {
@@ -16,16 +16,6 @@ for (const diff of all(".diff")) {
   diff.addEventListener("change", () => addSides(diff));
   diff.addEventListener("click", ({ target }) => target.closest(".has-unchanged .skipped")?.classList.add("opened"));
 }
-
-byId("copy")?.addEventListener("click", async () => {
-  try {
-    await navigator.clipboard.writeText(JSON.parse(byId("winning-prompt").textContent));
-    byId("copied").textContent = "Copied.";
-  } catch {
-    getSelection().selectAllChildren(document.querySelector(".origins"));
-    byId("copied").textContent = "The browser refused. The text is selected for you to copy.";
-  }
-});
 
 for (const holder of all("[data-request]")) {
   whenOpened(holder, async () => {

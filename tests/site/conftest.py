@@ -21,9 +21,19 @@ def idle_plotly(tmp_path_factory):
 
 
 @pytest.fixture
-def build(tmp_path, idle_plotly):
+def blank_cards(monkeypatch):
+    """Drawing a card takes as long as the rest of a small build. test_sharing.py draws them."""
+    monkeypatch.setattr("site_builder.pages.rendering.draw_card", lambda *_: b"card")
+
+
+@pytest.fixture
+def build(tmp_path, idle_plotly, blank_cards):
+    """Shows rows, unless it is given a privacy option. `no_rows=None` is the default build."""
+
     def run(*sources, **options):
         defaults = {"out": tmp_path / "public", "plotly_js": idle_plotly}
+        if "no_prompts" not in options:
+            defaults["no_rows"] = False
         return site_builder.build(sources, **defaults | options)
 
     return run
@@ -41,7 +51,8 @@ def story(tmp_path_factory):
     """The page of the branching run, with the real Plotly."""
     folder = tmp_path_factory.mktemp("story")
     sources = branching_run(folder / "pets.jsonl"), FROZEN_LOG
-    return site_builder.build(sources, out=folder / "public", featured=sources[0]).pages[0]
+    options = {"featured": sources[0], "no_rows": False, "base_url": "https://example.com/r"}
+    return site_builder.build(sources, out=folder / "public", **options).pages[0]
 
 
 @pytest.fixture(scope="session")
@@ -81,9 +92,9 @@ def visit(browser):
         page = contexts[-1].new_page()
 
         def note_request(request):
-            if not request.is_navigation_request() and not request.url.startswith(
-                ("blob:", "data:")
-            ):
+            # The preview's pages ask it whether they have changed.
+            is_expected = request.is_navigation_request() or request.method == "HEAD"
+            if not is_expected and not request.url.startswith(("blob:", "data:")):
                 problems.append(request.url)
 
         page.on("request", note_request)

@@ -117,7 +117,9 @@ def files_in(folder):
 
 def everything_in(folder):
     """The site's text, with every compressed part unpacked."""
-    pages = b"".join(files_in(folder).values())
+    files = files_in(folder).items()
+    texts = (gzip.decompress(x) if name.endswith(".gz") else x for name, x in files)
+    pages = b"".join(text for text in texts if not text.startswith(b"\x89PNG"))
     blob = re.compile(rb'id="blob-\w+">([^<]*)<')
     unpacked = (gzip.decompress(base64.b64decode(packed)) for packed in blob.findall(pages))
     return b"".join([blob.sub(b"", pages), *unpacked]).decode()

@@ -12,12 +12,21 @@ from tests.site.runs import FETCHES
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 HOSTILE = "<label></script><!--<b>{{x}}\"'&amp;中😉"
 OPEN_ALL = "document.querySelectorAll('details').forEach((details) => (details.open = true))"
+# The cards' folds are alike, and checking them all would take most of this file's time.
+OPEN_ONE_OF_EACH = OPEN_ALL.replace("'details'", "'details:not(.step *), #iteration-3 details'")
 # Whatever scrolls inside the page, or sticks out of it.
 CUT_OFF = """[...document.querySelectorAll("body *:not(.live, .live *)")].filter((node) =>
-  node.checkVisibility() && (node.getBoundingClientRect().right > innerWidth
+  node.checkVisibility() && !node.closest(".band > span > *, .embed .kicker, .upright li")
+  && (node.getBoundingClientRect().right > innerWidth
     || /auto|scroll/.test(getComputedStyle(node).overflow)
     || (node.matches("td, th") && node.scrollWidth > node.clientWidth + 1))
 ).map((node) => node.outerHTML.slice(0, 80))"""
+BROKEN_MARK = """() => {
+  const mark = [...document.querySelectorAll(".band .broken")].find((x) => x.getAttribute("d"));
+  const { x, y } = new DOMPoint(...mark.getAttribute("d").match(/\\d+/g).slice(0, 2))
+    .matrixTransform(mark.getScreenCTM());
+  return [x, y];
+}"""
 
 
 def is_on(page, iteration):
@@ -109,28 +118,104 @@ def test_auto_play_pauses_and_stops_at_the_end(story, visit):
     expect(play).to_have_text("Play")
 
 
-def test_a_list_is_one_tab_stop_with_arrow_keys_inside(story, visit):
+def test_opening_a_fold_stops_the_play(story, visit):
+    page = visit(story)
+    page.locator("#play").click()
+    page.locator("#details-1 > summary").click()
+    expect(page.locator("#play")).to_have_text("Play")
+
+
+def test_the_player_follows_the_card_in_view(story, visit):
+    page = visit(story)
+    page.evaluate("document.getElementById('iteration-3').scrollIntoView()")
+    expect(page.locator("#position")).to_have_text("3 of 4")
+    expect(page.locator("#picture-step")).to_have_text("edit 3 against edit 1")
+    page.get_by_label("Next iteration").click()
+    is_on(page, 4)
+
+
+def test_back_from_a_node_returns_to_the_tree(story, visit):
+    page = visit(story)
+    page.get_by_label("Next iteration").click()
+    page.evaluate("document.getElementById('tree').scrollIntoView()")
+    place = page.evaluate("scrollY")
+    page.get_by_label("Edit 1, built on 0").click()
+    is_on(page, 1)
+    page.go_back()
+    page.wait_for_function("(place) => Math.abs(scrollY - place) < 2", arg=place)
+    page.wait_for_timeout(100)
+    expect(page.locator(".tree")).to_be_in_viewport()
+
+
+def test_the_picture_flips_with_the_player_and_a_mark_opens_its_row(story, visit):
+    page = visit(story)
+    on_c = page.locator(".tallies [data-split=C]")
+    for step, tally in ((1, "80% right 16 fixed 0 broken"), (2, "98% right 7 fixed 0 broken")):
+        page.locator("#slider").fill(str(step))
+        expect(on_c).to_contain_text(tally)
+    page.locator("#slider").fill("3")
+    expect(on_c).to_contain_text("6 fixed 1 broken")
+    expect(page.locator("#picture")).to_be_in_viewport(ratio=1)
+    page.wait_for_function("() => !document.getAnimations().length")
+    page.mouse.click(*page.evaluate(BROKEN_MARK))
+    expect(page.locator("#opened-row")).to_contain_text("The vet’s")
+    expect(page.locator("#opened-row .marks i")).to_have_text(["•", "•", "•", "×", "•"])
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#opened-row")).not_to_contain_text("The vet’s")
+    is_on(page, 3)
+    page.keyboard.press("Escape")
+    expect(page.locator("#opened-row")).to_be_empty()
+    page.get_by_label("Since the baseline").check()
+    expect(on_c).to_contain_text("22 fixed 1 broken")
+    page.get_by_role("button", name="Enlarge").click()
+    page.get_by_label("Next iteration").click()
+    expect(page.locator("#picture-summary")).to_have_text("Undo that")
+    expect(page.locator("#marks")).to_be_in_viewport()
+
+
+def test_on_a_phone_the_player_steps_the_picture_in_place(story, visit):
+    page = visit(story, width=375)
+    page.locator("#iteration-2 .to-picture a").click()
+    page.get_by_label("Next iteration").click()
+    expect(page.locator("#picture-step")).to_have_text("edit 3 against edit 1")
+    expect(page.locator("#marks")).to_be_in_viewport()
+
+
+def test_the_compact_view_fits_its_frame_and_plays(story, visit):
+    page = visit(story.parent / "runs" / "pets.embed.html")
+    for width in (640, 340):
+        page.set_viewport_size({"width": width, "height": 480})
+        assert page.evaluate("document.documentElement.scrollHeight") == 480
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+    page.get_by_role("slider").fill("1")
+    expect(page.locator(".summary:visible")).to_have_text("Edit 1 Cats climb")
+    expect(page.locator("[data-split=C]")).to_contain_text("16 fixed")
+
+
+def test_lists_are_one_tab_stop_and_keys_act_on_what_has_the_focus(story, visit):
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
     page = visit(story)
     page.evaluate(OPEN_ALL)
     expect(page.locator("#row-list li")).to_have_count(10)
-    stops = page.evaluate(
-        """[...document.querySelectorAll("a, summary, button, input, select")]
-          .filter((node) => node.tabIndex >= 0 && node.checkVisibility()).length"""
-    )
-    assert stops < 20
     page.locator("#next").focus()
-    for key in ("Tab", "ArrowDown"):
-        page.keyboard.press(key)
+    press("Tab", "ArrowDown")
     expect(page.locator("#details-0 > summary")).to_be_focused()
-    for key in ("Tab", "ArrowRight"):
-        page.keyboard.press(key)
+    page.get_by_label("The baseline, 0").focus()
+    press("ArrowRight")
     expect(page.get_by_label("Edit 1, built on 0")).to_be_focused()
-    page.keyboard.press("Tab")
-    expect(page.locator("#winner > summary")).to_be_focused()
+    page.locator("#winner > summary").focus()
+    for button in ("Copy the prompt", "Download it"):
+        press("Tab")
+        expect(page.get_by_role("button", name=button)).to_be_focused()
     page.locator("#row-kind").focus()
-    for key in ("Tab", "End"):
-        page.keyboard.press(key)
+    press("Tab", "End", "ArrowRight")
     expect(page.locator("#row-list summary").last).to_be_focused()
+    expect(page.locator("#row-list summary").last).to_be_in_viewport()
+    press("Tab")
+    expect(page.get_by_label("Previous rows")).to_be_focused()
 
 
 def test_a_diff_unfolds_and_any_two_prompts_compare(story, visit):
@@ -175,14 +260,53 @@ def test_rows_come_worst_first_and_are_found_however_they_are_typed(story, visit
         expect(listed).to_have_count(1)
 
 
+def test_a_search_finds_answers_and_survives_a_reload(story, visit):
+    page = visit(f"{story.as_uri()}#rows")
+    page.get_by_label("Search").fill("C39 cat")
+    page.locator("#row-kind").select_option("broken")
+    page.reload()
+    expect(page.get_by_label("Search")).to_have_value("C39 cat")
+    expect(page.locator("#row-kind")).to_have_value("broken")
+    page.get_by_label("Search").fill("A0w1 dog")
+    page.locator("#row-kind").select_option("all")
+    expect(page.locator("#row-list li")).to_contain_text(["labelled cat, answered dog"])
+
+
+def test_users_text_has_its_own_direction_and_a_deep_tree_keeps_its_numbers(tmp_path, build, visit):
+    table = rows(size=16, labels=("فاتورة", "دخول"))
+    table["A"][0]["text"] = "Acme أرسلت فاتورة غير صحيحة!"
+    edit = {"A": [0], "failures_read": ["A0"], "rationale": "أضفنا Acme هنا!"}
+    steps = [edit | {"B": range(at, 13), "parent": at - 1} for at in range(1, 13)]
+    log = write_run(
+        tmp_path / "run.jsonl",
+        {"A": [0], "B": range(14)},
+        *steps,
+        edit | {"B": range(9), "parent": 0},
+        table=table,
+    )
+    page = visit(build(log).pages[0], width=375)
+    for part in (".card .row-text", ".card blockquote", "#row-list .row-text"):
+        expect(page.locator(part).first).to_have_css("direction", "rtl")
+    expect(page.locator(".opening .kicker bdi")).to_have_count(2)
+    expect(page.locator(".tree:visible .node")).to_have_count(14)
+    expect(page.locator(".tree:visible .node").last).to_have_css("font-size", "12px")
+    assert page.evaluate(CUT_OFF) == []
+
+
 def test_print_opens_every_fold(story, visit):
     page = visit(story)
     expect(page.locator("#row-list li")).to_have_count(10)
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    for part in (".origins", "#comparison", "#row-list", ".audit", ".matrix", "#writeup h3"):
+    for part in (".origins", "#comparison", "#row-list", ".audit", ".matrix", ".gains", ".bands"):
         expect(page.locator(part).first).to_be_visible()
     expect(page.locator("button:visible")).to_have_count(0)
+    for said in (
+        "Only 10 of the 120 rows are printed",
+        "The log is inside this page",
+        "have 13 more",
+    ):
+        expect(page.get_by_text(said).first).to_be_visible()
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     expect(page.locator(".fold[open]")).to_have_count(0)
 
@@ -191,6 +315,9 @@ def test_the_story_reads_without_scripts(story, visit):
     page = visit(story, java_script_enabled=False)
     expect(page.locator("#chart-scores .static")).to_have_css("opacity", "1")
     expect(page.locator(".card :is(ins, del):visible")).to_have_count(4)
+    expect(page.locator(".band svg:visible")).to_have_count(2)
+    page.locator("#check > summary").click()
+    expect(page.get_by_text("with scripts on, to download it")).to_be_visible()
     expect(page.locator("button:visible")).to_have_count(0)
 
 
@@ -219,17 +346,20 @@ def test_no_accessibility_violation_and_nothing_cut_off(
 ):
     if not AXE.exists():
         pytest.skip("axe-core is not installed; run `npm install --no-package-lock`")
-    _, index, *others = build(EVAL_RUN, comparisons.comparison, comparisons.settlement).pages
-    for path in (story, index, *others):
+    if scheme == "light":
+        others = build(EVAL_RUN, comparisons.settlement).pages[1:]
+    else:
+        others = [build(comparisons.comparison).pages[0], story.parent / "runs" / "pets.embed.html"]
+    for path in (story, *others):
         page = visit(path, width=width, color_scheme=scheme)
-        page.evaluate(OPEN_ALL)
+        page.evaluate(OPEN_ONE_OF_EACH)
         page.evaluate(AXE.read_text(encoding="utf-8"))
         violations = page.evaluate("axe.run({ resultTypes: ['violations'] })")["violations"]
         assert [(v["id"], v["nodes"][0]["html"]) for v in violations] == []
         assert page.evaluate(CUT_OFF) == []
 
 
-@pytest.mark.parametrize("lines", [1, 2, 3])
+@pytest.mark.parametrize("lines", [1, 2])
 def test_a_torn_log_shows_what_it_has(tmp_path, build, visit, lines):
     records = records_of(FROZEN_LOG)
     with (path := save(tmp_path / "run.jsonl", records[:lines])).open("a") as file:

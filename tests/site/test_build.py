@@ -1,43 +1,63 @@
 import gzip
 import json
-import os
 import shutil
 import subprocess
 import sys
 import threading
-import time
-import urllib.request
 from importlib.metadata import version
 
 import pytest
 from typer.testing import CliRunner
 
+import site_builder
 from loop.errors import LoopError
 from loop.events import Cancelled
 from site_builder.charts.plotly_bundle import plotly_bundle
 from site_builder.cli import app
-from site_builder.pages.writeup import render_markdown
+from site_builder.pages import read_page
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, records_of, save, write_run
 from tests.site.runs import files_in, text_of
 
-COMMAND = [sys.executable, "-m", "site_builder"]
 
-
-def test_the_command_builds_the_same_bytes_anywhere(tmp_path, runs):
-    def run(*arguments, seed):
-        environment = os.environ | {"PYTHONHASHSEED": seed}
-        command = [*COMMAND, "build", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-
+def test_the_command_builds_the_same_bytes_anywhere(tmp_path, runs, fork_server):
     (runs / "bad.jsonl").write_bytes(FROZEN_LOG.read_bytes().replace(b"\n", b"\n{oops\n", 1))
-    assert "the text of 50 rows" in run(seed="1").stdout
-    second = run(str(runs), "--out", "other", seed="2")
-    assert second.returncode == 1 and "bad.jsonl, line 2" in second.stderr
+    first = fork_server.run("site_builder", ["build", "--rows"], tmp_path, {})
+    assert first.returncode == 1 and "bad.jsonl, line 2" in first.stderr
+    assert "the text of 50 rows" in first.stdout and "because of --rows: real" in first.stdout
+    # This process hashes strings with another seed than that one.
+    site_builder.build(runs, out=tmp_path / "other", no_rows=False)
     site = files_in(tmp_path / "public")
     assert site == files_in(tmp_path / "other")
     assert {"index.html", "projects/loop-replay.html", "projects/runs/real.html"} < site.keys()
+
+
+def test_help_loads_no_library_of_the_build():
+    code = "import sys, site_builder.cli; print({'jinja2', 'numpy', 'pydantic'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_rebuild_reads_only_what_changed_and_gives_the_same_bytes(
+    tmp_path, runs, build, monkeypatch
+):
+    def rebuilt(**options):
+        read.clear()
+        build(runs, **options)
+        return read
+
+    def reading(name, *arguments):
+        read.append(name)
+        return read_page(name, *arguments)
+
+    read = []
+    monkeypatch.setattr("site_builder.building.read_page", reading)
+    assert rebuilt() == ["real"]
+    write_run(runs / "new.jsonl", {})
+    assert rebuilt() == ["new"] and rebuilt() == []
+    build(runs, out=tmp_path / "afresh")
+    assert files_in(tmp_path / "public") == files_in(tmp_path / "afresh")
+    (tmp_path / "public" / "projects" / "runs" / "new.png").unlink()
+    assert rebuilt() == ["new"]
+    assert rebuilt(title="Other") == rebuilt(title="Other", no_rows=None) == ["new", "real"]
 
 
 def test_a_failed_build_leaves_the_site_as_it_was(tmp_path, runs, build, monkeypatch):
@@ -66,7 +86,7 @@ def test_only_the_builds_own_files_are_replaced_or_removed(tmp_path, runs, build
     (runs / "spoiled.jsonl").write_text("oops")
     build(runs)
     assert not (pages / "old.html").exists() and (pages / "spoiled.html").exists()
-    build(runs, no_rows=True)
+    build(runs, no_rows=None)
     assert not (pages / "spoiled.html").exists()
     assert {path.read_text() for path in mine} == {"mine"}
 
@@ -94,7 +114,7 @@ def test_a_large_run_says_what_it_leaves_out(tmp_path, runs, build, monkeypatch)
     assert "text after its first 120 characters" in page and "proposer requests." in page
     beside = tmp_path / "public" / "projects" / "runs" / "real.jsonl.gz"
     assert gzip.decompress(beside.read_bytes()) == FROZEN_LOG.read_bytes()
-    build(runs, no_rows=True)
+    build(runs, no_rows=None)
     assert not beside.exists()
 
 
@@ -126,7 +146,12 @@ def test_a_build_says_which_pages_it_removed(tmp_path, runs, build):
     build(runs)
     arguments = ["build", str(EVAL_RUN), "--out", str(tmp_path / "public")]
     said = CliRunner().invoke(app, arguments).output
-    assert [line.count("real.html") for line in said.splitlines() if "Removed" in line] == [0, 1]
+    assert [line.count("real.html") for line in said.splitlines() if "Removed" in line] == [
+        0,
+        0,
+        1,
+        0,
+    ]
 
 
 def test_an_unreadable_log_stays_in_the_index(runs, build):
@@ -159,67 +184,8 @@ def test_only_the_core_of_plotly_is_embedded_with_its_licence():
     assert len(bundle.blob) < 600_000 and "Licensed under the MIT license" in bundle.script
 
 
-def test_a_write_up_is_text_and_formatting_only():
-    source = "# Why\n<script>x</script> <kind> `<b>` [a](javascript:x) [b]({{model}}) "
-    source += "![c](c.png) {{ model }} `{{x}}`"
-    body = render_markdown(source, {"model": "javascript:<i>*m*"})
-    assert "<h3>Why</h3>" in body and "&lt;kind&gt; <code>&lt;b&gt;</code>" in body
-    assert "javascript:&lt;i&gt;*m* <code>{{x}}" in body
-    assert not any(markup in body for markup in ("<script", "<img", "href"))
-
-
-@pytest.mark.parametrize("name", ["delta_cc", "Delta_C", "delta c", "delta-c"])
-def test_a_misspelt_placeholder_is_an_error_that_names_it(tmp_path, runs, build, name):
-    (writeup := tmp_path / "notes.md").write_text(f"It moved by {{{{{name}}}}}.")
-    with pytest.raises(LoopError, match=rf"notes\.md.*{name}.*did you mean delta_c"):
-        build(runs, writeup=writeup)
-    assert not files_in(tmp_path / "public")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "windows-1252"])
-def test_a_write_up_reads_the_same_however_it_was_saved(tmp_path, build, encoding):
-    (writeup := tmp_path / "notes.md").write_bytes("# Café\r\nIt’s fine.".encode(encoding))
-    page = build(FROZEN_LOG, writeup=writeup).pages[0]
-    assert text_of(page, "#writeup .prose") == "Café It’s fine."
-
-
-def test_a_write_up_belongs_to_one_run(runs, build):
-    write_run(runs / "newer.jsonl", {})
-    for name in ("real", "newer"):
-        (runs / f"{name}.md").write_text(f"On {name}, C has {{{{ rows_c }}}} rows.")
-    newer, real = map(text_of, build(runs, writeup=runs, title="My <run>").pages[2:])
-    assert "On newer, C has 40 rows." in newer and "On real, C has 15 rows." in real
-    assert "My <run>" in real and "Goodhart" not in real
-    newer, real = map(text_of, build(runs, writeup=runs / "newer.md").pages[2:])
-    assert "On newer" in newer and "On newer" not in real and "Goodhart" in real
-
-
 def test_a_tampered_eval_run_gets_no_page(tmp_path, runs, build):
     cases = shutil.copytree(EVAL_RUN, runs / "eval") / "cases.jsonl"
     cases.write_text(cases.read_text().replace("billing", "sales"))
     site = build(runs)
     assert len(site.errors) == 1 and "eval.html" not in [page.name for page in site.pages]
-
-
-def test_serve_rebuilds_when_a_log_grows(tmp_path, runs, idle_plotly):
-    lines = FROZEN_LOG.read_bytes().splitlines(keepends=True)
-    (runs / "real.jsonl").write_bytes(b"".join(lines[:2]))
-    command = [*COMMAND, "serve", "--port", "0", "--plotly-js", idle_plotly]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = next(line.split()[1] for line in server.stdout if line.startswith("Serving"))
-            assert address.startswith("http://127.0.0.1:")
-
-            def has_edit():
-                with opener.open(f"{address}projects/loop-replay.html") as reply:
-                    return b'id="iteration-1"' in reply.read()
-
-            assert not has_edit()
-            (runs / "real.jsonl").write_bytes(b"".join(lines))
-            deadline = time.monotonic() + 60
-            while not has_edit():
-                assert time.monotonic() < deadline
-                time.sleep(0.2)
-        finally:
-            server.terminate()

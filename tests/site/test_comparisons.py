@@ -1,10 +1,12 @@
 """The pages of a comparison and of a settlement."""
 
 import csv
+import re
 
 import pytest
 
 import loop
+from tests.runlog.logs import FROZEN_LOG
 from tests.site.runs import everything_in, text_of
 
 
@@ -39,14 +41,29 @@ def test_a_run_is_featured_before_a_newer_comparison(comparisons, runs, build):
     assert "Comparisons" in text_of(site.pages[1])
 
 
-def test_a_private_site_has_no_row_and_no_prompt_of_either(comparisons, build, tmp_path):
+def test_a_private_site_has_no_row_of_either_and_prompts_only_when_asked(
+    comparisons, build, tmp_path
+):
     sources = comparisons.comparison, comparisons.settlement
-    secrets = "Quillfeather", "refund"
-    build(*sources)
-    assert all(secret in everything_in(tmp_path / "public") for secret in secrets)
-    page = build(*sources, no_rows=True).pages[0]
-    assert not any(secret in everything_in(tmp_path / "public") for secret in secrets)
-    assert "B is better than A" in text_of(page, "h1")
+    for no_rows, shown in ((False, ["Quillfeather", "refund"]), (None, []), (True, ["refund"])):
+        page = build(*sources, no_rows=no_rows).pages[0]
+        site = everything_in(tmp_path / "public")
+        assert [word for word in ("Quillfeather", "refund") if word in site] == shown
+        assert "is better than" in text_of(page, "h1")
+
+
+def test_the_first_screen_says_what_is_compared_and_links_to_its_run(build, tmp_path):
+    stored = FROZEN_LOG.parent / "format-2"
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "run.settle.md").write_text("It moved by {{ delta }}.")
+    page = build(
+        stored / "run.jsonl", stored / "run.settle.jsonl", writeup=tmp_path / "notes"
+    ).pages[-1]
+    opening = text_of(page, ".opening")
+    assert "Sorting" in opening and "The starting prompt of run.jsonl, on" in opening
+    assert 'runs/run.html">run.jsonl</a>' in page.read_text()
+    assert re.search(r"It moved by [+-]?0\.\d{3}\.", text_of(page, "#writeup"))
+    assert re.search(r"\d+ rows, of which the two differ on \d+", text_of(page, "#method"))
 
 
 @pytest.mark.parametrize("kind", ["comparison", "settlement"])
@@ -56,5 +73,5 @@ def test_an_altered_or_unfinished_log_gives_no_verdict(comparisons, build, tmp_p
     (cut := tmp_path / "cut.jsonl").write_text("".join(whole.splitlines(True)[:2]))
     site = build(altered, cut)
     assert site.featured == "cut" and "fails `loop verify`" in site.warnings[0]
-    assert not any("than A" in text_of(page) for page in site.pages)
+    assert not any("better than" in text_of(page) for page in site.pages)
     assert str(tmp_path) not in everything_in(tmp_path / "public")

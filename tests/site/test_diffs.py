@@ -28,9 +28,46 @@ def test_the_lines_rebuild_both_prompts(before, after):
 
 @given(TEXT, TEXT)
 def test_folding_loses_no_text(before, after):
-    blocks = [block.parts for block in prompt_diff(before, after, ["Rules:"]).blocks]
+    blocks = [
+        x.parts for x in prompt_diff(before, after, ["Rules:"]).blocks if x.kind != "moved_away"
+    ]
     shown = [sides(parts)[1] for parts in blocks if is_in(parts, "after")]
-    assert "\n".join(shown) == "\n".join(lines_of(after))
+    assert "\n".join(shown).split() == "\n".join(lines_of(after)).split()
+
+
+DEFINITIONS = ["- cat: purrs all day", "- dog: barks all day", "- hen: clucks", "- cow: moos"]
+
+
+@given(st.permutations(DEFINITIONS))
+def test_reordering_adds_and_removes_no_word_and_earns_no_credit(order):
+    before, after = "\n".join(DEFINITIONS), "\n".join(order)
+    diff = prompt_diff(before, after)
+    assert (diff.words_added, diff.words_removed) == (0, 0)
+    assert diff.is_empty == (diff.lines_moved == 0) == (before == after)
+    assert {p.iteration for line in credited_lines({0: before, 1: after}) for p in line} == {0}
+
+
+def test_a_line_that_moved_and_was_reworded_shows_only_its_rewording():
+    after = [*DEFINITIONS[1:], "- cat: purrs all night"]
+    away, *_, moved = prompt_diff("\n".join(DEFINITIONS), "\n".join(after)).blocks
+    assert (away.kind, away.moved, moved.moved) == ("moved_away", "down", "down")
+    assert changes(moved.parts) == [("del", "day"), ("ins", "night")]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "label"),
+    [
+        ("- cat: purrs\n- big_dog: barks\n  also: OLD", "big_dog"),
+        ("## Big dog\n\nBarks.\nOLD\n## cat", "big_dog"),
+        ("1. **cat**:\n- purrs\n- OLD", "cat"),
+        (f'"OLD; {"and on " * 20}" -> cat, indoors', "cat"),
+        ("- cat: purrs OLD", None),
+        ("- cat: purrs\nAnswer OLD", None),
+    ],
+)
+def test_a_changed_line_shows_the_label_that_it_belongs_to(prompt, label):
+    diff = prompt_diff(prompt, prompt.replace("OLD", "OLD NEW"), labels=["cat", "big_dog"])
+    assert [block.label for block in diff.blocks if block.kind == "changed"] == [label]
 
 
 @given(st.lists(TEXT, min_size=1, max_size=4))

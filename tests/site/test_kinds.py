@@ -2,10 +2,6 @@
 
 import pytest
 
-from loop.present.report import report
-from loop.runlog.reader import read_log
-from site_builder.privacy.levels import Privacy
-from site_builder.privacy.runs import PrivateRun
 from tests.site.runs import everything_in, filter_run, graded_run, tagging_run, text_of
 
 
@@ -57,12 +53,9 @@ def test_an_ordinal_run_keeps_its_order_and_its_negative_scores(page_of):
 
 @pytest.mark.parametrize("run", [filter_run, tagging_run, graded_run])
 def test_fields_notes_and_groups_are_private_and_the_numbers_stay(tmp_path, page_of, run):
-    page_of(run)
+    numbers = ".outcome, #goodhart, #certainty table, #floors, #labels, #cautions, .tallies"
+    whole = text_of(page_of(run), numbers)
     assert "Reviewer Quillfeather" in everything_in(tmp_path / "public")
-    page_of(run, no_rows=True)
+    assert text_of(page_of(run, no_rows=True), numbers) == whole
     private = everything_in(tmp_path / "public").lower()
     assert not any(secret in private for secret in ("quillfeather", "-row-", "firm", "asked"))
-    log = read_log(tmp_path / "run.jsonl")
-    whole, copy = report(log), report(PrivateRun(log, Privacy.NO_PROMPTS).log)
-    for name in ("headline", "splits", "labels", "floors", "majority", "unanswered", "cautions"):
-        assert getattr(copy, name) == getattr(whole, name)

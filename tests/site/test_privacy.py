@@ -1,18 +1,26 @@
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from loop.errors import LoopError
 from loop.guard.evals.reports.page import load_run
-from loop.present.report import report
+from loop.outputs import move_file
 from loop.runlog.reader import read_log
-from site_builder.privacy.levels import Privacy
-from site_builder.privacy.runs import ALLOWED, PrivateRun
-from site_builder.privacy.scrubber import Scrubber
+from site_builder.privacy.public import is_public
+from site_builder.privacy.runs import ALLOWED
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
-from tests.site.runs import branching_run, everything_in, text_of
+from tests.site.runs import branching_run, everything_in, files_in, text_of
+
+SHOWCASE = Path(__file__).parents[2] / "runs" / "showcase.jsonl"
+
+
+def made_public(path):
+    records = records_of(path)
+    records[0]["public"] = True
+    return save(path, records)
 
 
 @pytest.fixture
@@ -33,29 +41,64 @@ def private_log(tmp_path):
     return save(path, records)
 
 
-def test_no_rows_leaves_no_text_name_or_id_anywhere(tmp_path, private_log, build):
+def test_only_rows_leaves_a_text_name_or_id_anywhere(tmp_path, private_log, build):
     sources = private_log, save(tmp_path / "old.jsonl", prompt_loop()), EVAL_RUN
     secrets = r"(?i)[ABC]\d+w\d|ingrid|oyelaran|ticket-[ac]|purrs all|slow.dashboard|very slow"
-    assert build(*sources).published_rows == 120 + 1 + 6
+    options = {"base_url": "https://example.com"}
+    assert build(*sources, **options).published_rows == 120 + 1 + 6
     assert len(set(re.findall(secrets, everything_in(tmp_path / "public")))) > 120
-    assert build(*sources, no_rows=True).published_rows == 0
-    private = everything_in(tmp_path / "public")
-    assert not re.findall(secrets, private) and "Such as [row text]" in private
+    for no_rows in (None, True):
+        assert build(*sources, no_rows=no_rows, **options).published_rows == 0
+        private = everything_in(tmp_path / "public")
+        assert not re.findall(secrets, private)
+        assert ("Such as [row text]" in private) == ("Cats purr" in private) == bool(no_rows)
 
 
-def test_a_field_is_private_until_it_is_listed(private_log, monkeypatch):
-    log = read_log(private_log)
-    listed = ALLOWED[type(log.metadata)]
-    assert PrivateRun(log, Privacy.NO_ROWS).log.metadata.timestamp
+def test_the_default_page_of_a_private_task_has_its_numbers_and_says_how_to_show_more(
+    tmp_path, build
+):
+    site = build(branching_run(tmp_path / "pets.jsonl"), no_rows=None)
+    assert (site.privacy, site.private_tasks) == ({"pets": "no-prompts"}, ["pets"])
+    assert not re.search("purrs|climb|Because|Dogs", everything_in(tmp_path / "public"))
+    page = site.pages[0]
+    assert re.search("private.*--no-rows.*--rows", text_of(page, ".opening .private"))
+    assert "6 fixed" in text_of(page, "#iteration-1") and "cat" in text_of(page, "#picture")
+
+
+def test_an_old_log_is_public_only_if_its_rows_are_a_bundled_tasks():
+    metadata = read_log(SHOWCASE).metadata
+    bundled = [row for split in metadata.rows.values() for row in split]
+    assert is_public(metadata, bundled[::-1]) and is_public(metadata, metadata.rows["C"])
+    for change in ({"text": "My own"}, {"notes": "My own"}):
+        assert not is_public(metadata, [bundled[0].model_copy(update=change), *bundled[1:]])
+    assert not is_public(metadata.model_copy(update={"format_version": 3}), bundled)
+
+
+def test_a_field_is_private_until_it_is_listed(private_log, build, monkeypatch):
+    listed = ALLOWED[type(read_log(private_log).metadata)]
+    assert "timestamp" in text_of(build(private_log, no_rows=True).pages[0], "#check")
     monkeypatch.setitem(listed, "shown", listed["shown"].replace("timestamp", ""))
-    assert PrivateRun(log, Privacy.NO_ROWS).log.metadata.timestamp is None
+    assert "timestamp" not in text_of(build(private_log, no_rows=True).pages[0], "#check")
 
 
-def test_the_private_copy_gives_the_same_numbers():
-    log = read_log(FROZEN_LOG)
-    whole, private = report(log), report(PrivateRun(log, Privacy.NO_PROMPTS).log)
-    for name in ("headline", "delta", "interval", "splits", "guardrails", "tracked"):
-        assert getattr(private, name) == getattr(whole, name)
+@pytest.mark.parametrize("has_its_run", [True, False])
+def test_what_a_proposer_wrote_is_masked_on_every_page(tmp_path, build, monkeypatch, has_its_run):
+    table = rows()
+    table["A"][0]["text"] = "hi, ingrid oyelaran here about policy PX-99812"
+    start = "- cat: purrs in Ankara\n- dog: barks"
+    winner = f"{start}\n  like ingrid oyelaran with 99812"
+    steps = {"B": [0]}, {"prompt": winner}
+    first = write_run(tmp_path / "first.jsonl", *steps, table=table, start_prompt=start)
+    records = records_of(write_run(tmp_path / "next.jsonl", {}, table=table, start_prompt=winner))
+    records[0]["ancestors"] = [{"log": "gone.jsonl", "best_iteration": 1, "prompts_scored_on_c": 2}]
+    exported = replace(load_run(EVAL_RUN), regression=None, template=winner)
+    monkeypatch.setattr("site_builder.pages.eval.load_run", lambda _: exported)
+    sources = [EVAL_RUN, save(tmp_path / "next.jsonl", records), *([first] if has_its_run else [])]
+    site = build(*sources, no_rows=True)
+    assert not re.search("ingrid|oyelaran|99812", everything_in(tmp_path / "public"))
+    for page in site.pages[2:]:
+        shown = text_of(page, "#prompt, #winner")
+        assert "- dog: barks" in shown and "like [row text] with [row text]" in shown
 
 
 def test_an_eval_page_hides_addresses_in_ids_and_in_the_prompt(tmp_path, build, monkeypatch):
@@ -70,27 +113,47 @@ def test_an_eval_page_hides_addresses_in_ids_and_in_the_prompt(tmp_path, build, 
     assert "example.com" not in private and "Elm" not in private
 
 
-def test_a_private_site_stays_private_until_the_user_says_otherwise(runs, build):
-    def privacy(**options):
-        site = build(runs, **options)
-        return site.no_rows, site.no_prompts
+def test_a_site_remembers_only_a_choice_that_shows_less(tmp_path, build):
+    sources = (
+        made_public(write_run(tmp_path / "open.jsonl", {})),
+        write_run(tmp_path / "own.jsonl", {}),
+    )
 
-    assert privacy(no_prompts=True) == privacy() == privacy(no_rows=True) == (True, True)
-    assert privacy(no_prompts=False) == (True, False)
-    assert privacy() == (True, False)
-    assert privacy(no_rows=False) == privacy() == (False, False)
+    def levels(no_rows=None, **options):
+        return tuple(build(*sources, no_rows=no_rows, **options).privacy.values())
+
+    assert levels(no_rows=False) == ("public", "public")
+    assert levels() == ("public", "no-prompts")
+    assert levels(no_rows=True) == ("no-rows", "no-rows")
+    assert levels() == ("no-rows", "no-prompts")
+    assert levels(no_prompts=True) == levels(no_rows=True) == ("no-prompts", "no-prompts")
+    assert levels(no_prompts=False) == ("no-rows", "no-rows")
     with pytest.raises(LoopError, match="--rows"):
-        privacy(no_rows=False, no_prompts=True)
+        levels(no_rows=False, no_prompts=True)
+
+
+def test_no_draft_is_ever_inside_the_published_folder(tmp_path, build, monkeypatch):
+    out, seen = tmp_path / "public", set()
+    (left := out / ".loop-site-k1lled00").mkdir(parents=True)
+    (left / "page.html").write_text("A row, from a build of the last release.")
+
+    def watching(draft, path):
+        seen.update(files_in(out))
+        move_file(draft, path)
+
+    monkeypatch.setattr("site_builder.publishing.move_file", watching)
+    build(FROZEN_LOG)
+    assert seen == files_in(out).keys() and not left.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["public"]
 
 
 def test_the_build_lists_what_it_cannot_vouch_for_and_can_leave_prompts_out(tmp_path, build):
     log = branching_run(tmp_path / "pets.jsonl")
     records = records_of(log)
-    records[2]["agent_rationale"] = "Ask a vet."
+    records[2]["agent_rationale"] = "It can come."
     doubts = build(save(log, records), no_rows=True).unvouched
-    assert "--no-prompts" in doubts[1] and doubts[2].endswith("rows hold too: vet")
+    assert "--no-prompts" in doubts[1] and doubts[2].endswith("rows hold too: come")
     assert len(build(log, no_prompts=True).unvouched) == 1
-    assert not re.search("purrs|climb|Ask a vet|Dogs", everything_in(tmp_path / "public"))
 
 
 def test_going_private_names_each_old_page_that_it_may_not_remove(tmp_path, runs, build):
@@ -100,11 +163,11 @@ def test_going_private_names_each_old_page_that_it_may_not_remove(tmp_path, runs
     edited.write_text("My own words, and a row.")
     gone.unlink()
     build(runs)
-    errors = build(runs, no_rows=True).errors
+    errors = build(runs, no_rows=None).errors
     assert [error.split()[0] for error in errors] == [str(copy), str(edited)]
     for path in (copy, edited):
         path.unlink()
-    assert not build(runs).errors
+    assert not build(runs, no_rows=None).errors
 
 
 def test_a_row_of_one_word_leaves_the_pages_own_wording_alone(tmp_path, build):
@@ -117,27 +180,3 @@ def test_a_row_of_one_word_leaves_the_pages_own_wording_alone(tmp_path, build):
     page = build(log, no_rows=True).pages[0]
     assert note in text_of(page) and "[row text]" not in text_of(page, ".opening, #evidence")
     assert text_of(page, ".origins").endswith("Like [row text].")
-
-
-@pytest.mark.parametrize(
-    ("text", "scrubbed"),
-    [
-        ("See MY LANDLORD  Bob Smith never paid.", "See [row text]."),
-        ("It said 'never paid' twice", "It said '[row text]' twice"),
-        ("Smith's case, and bob", "[row text] case, and [row text]"),
-        ("Mail bob@example.com on GB29-1234.", "Mail [row text] on [row text]."),
-        ("As for priya nair, or Priya", "As for [row text], or [row text]"),
-        ("Call 7946 or see acme.example/u", "Call [row text] or see [row text]"),
-        ("Row t-17 and 3 others", "Row [row text] and 3 others"),
-        ("Like: card lost!", "Like: [row text]!"),
-        ("A refund never comes for my landlord", "A refund never comes for my landlord"),
-    ],
-)
-def test_what_the_scrubber_hides(text, scrubbed):
-    texts = [
-        "My landlord Bob Smith never paid GB29-1234, says bob@example.com",
-        "hi this is priya nair on 020 7946 0958 from acme.example/u",
-        "Card lost",
-        "Refund",
-    ]
-    assert Scrubber(texts, ids=["t-17", "3"], labels=["refund"]).prose(text) == scrubbed

@@ -1,13 +1,18 @@
 """What a page says, read from its HTML."""
 
+import json
+import random
 from dataclasses import replace
 
+import plotly.graph_objects as go
 import pytest
+from bs4 import BeautifulSoup
 
 from loop.guard.evals.reports.page import load_run
 from site_builder.charts.chart import Timeline
+from site_builder.charts.picture import Mark, picture_of
 from site_builder.charts.tree import tree_of
-from tests.runlog.logs import EVAL_RUN, records_of, save
+from tests.runlog.logs import EVAL_RUN, prompt_loop, records_of, save, settings_loop, write_run
 from tests.site.runs import branching_run, text_of
 
 
@@ -27,6 +32,73 @@ def test_the_ending_says_why_the_last_prompt_lost(story):
     assert "Edit 3 won with the highest macro-F1 on B, 0.850" in ending
     assert "The last, edit 4, scored 0.800, a gap within noise" in ending
     assert "Edit 2 did better on C" in ending
+
+
+def test_scores_that_read_alike_are_not_set_against_each_other(tmp_path, build):
+    records = prompt_loop()
+    records[1]["scores"]["C"]["macro_f1"] = 0.7803
+    records[-1]["delta_macro_f1"]["C"] = -0.0003
+    page = build(save(tmp_path / "run.jsonl", records)).pages[0]
+    assert "did better on C" not in text_of(page)
+
+
+def test_the_goodhart_story_stands_open_in_the_runs_own_numbers(story):
+    told = text_of(story, "main > #goodhart")
+    assert "by +0.275 on A, +0.450 on B and +0.525 on C" in told and "carried over" in told
+    assert text_of(story).count("train, validation and test") == 1
+    assert text_of(story, ".gap span") == "+0.175 +0.075"
+    assert "labels in A and B are suspect, which would cap accuracy" in told
+
+
+def test_the_goodhart_story_of_a_run_whose_c_falls(tmp_path, build):
+    steps = {"A": range(20), "B": range(16)}, {"B": [0], "C": range(20)}
+    told = text_of(build(write_run(tmp_path / "run.jsonl", *steps)).pages[0], "#goodhart")
+    assert "came at the cost of C" in told and "short of B, which is beyond C’s noise" in told
+    assert "0.125 short of A, which is within B’s noise" in told
+
+
+def test_the_goodhart_story_of_a_run_that_kept_no_edit(tmp_path, build):
+    steps = {"A": range(20)}, {"A": range(10), "B": [0]}, {"B": range(4)}
+    told = text_of(build(write_run(tmp_path / "run.jsonl", *steps)).pages[0], "#goodhart")
+    assert "No edit beat the baseline on B" in told and "Edit 2 did best on A" in told
+
+
+def test_a_log_of_settings_names_no_classifier_and_no_raw_signal(tmp_path, build):
+    site = build(save(tmp_path / "run.jsonl", settings_loop()))
+    for page in site.pages:
+        assert "Proposer m " in text_of(page, ".provenance")
+        assert "Classifier" not in text_of(page, ".provenance")
+    assert "plateau" not in text_of(site.pages[1])
+
+
+def test_the_picture_is_drawn_without_scripts(story):
+    assert text_of(story, ".band > span") == "cat dog"
+    assert "C 92% right 22 fixed 1 broken" in text_of(story, ".tallies")
+    paths = BeautifulSoup(story.read_bytes(), "html.parser").select(".band path:not(.hole)")
+    assert sum(path["d"].count("h0") for path in paths) == 120
+
+
+@pytest.mark.parametrize(("rows", "labels"), [(3, 1), (480, 5), (13_000, 77), (60_000, 400)])
+def test_each_mark_has_a_place_of_its_own(rows, labels):
+    draw = random.Random(0)
+    names = [f"label {at}" for at in range(labels)]
+    marks = [
+        Mark("ABC"[at % 3], draw.choice(names), draw.choice(["01", "11", "10"]), at)
+        for at in range(rows)
+    ]
+    picture = picture_of(marks, names, best=1, height=540, most_marks=20_000)
+    drawn = 0
+    for band in picture.bands:
+        places = [place for own in picture.places(band).values() for place in own]
+        assert all(x < picture.width and y < band.height for x, y in places)
+        drawn += len(set(places))
+    assert drawn == rows // picture.one_in and picture.one_in == (3 if rows > 20_000 else 1)
+    assert picture.width < 250
+
+
+def test_the_figures_are_valid_plotly(story):
+    figures = json.loads(BeautifulSoup(story.read_bytes(), "html.parser").find(id="figures").string)
+    assert [trace.name for trace in go.Figure(figures["scores"]).data][-3:] == ["A", "B", "C"]
 
 
 def test_the_tree_has_the_winners_line_on_top_and_a_row_for_each_branch():
@@ -59,3 +131,4 @@ def test_an_eval_page_shows_its_prompt_as_text_with_its_diff(build, monkeypatch)
     page = build(EVAL_RUN).pages[-1]
     assert text_of(page, "#prompt .verbatim") == '[system] Sort "tickets". Be kind.'
     assert text_of(page, "#prompt del, #prompt ins") == "brief kind"
+    assert "expected" in text_of(page, "#baseline .row-list dt")

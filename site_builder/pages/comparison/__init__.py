@@ -1,1 +1,1 @@
-"""The pages that ask "is B better than A?": a comparison's and a settlement's."""
+"""The pages that set two variants against each other: a comparison's and a settlement's."""

@@ -8,27 +8,31 @@ from loop.analysis.verification import Verification
 from loop.axes.axis import shown
 from loop.metrics.counts import Value
 from loop.metrics.intervals import PairedChange
+from loop.present import numbers
 from loop.present.decision import Decision
-from loop.present.numbers import count, dollars
-from loop.runlog.question_reader import ComparisonLog, SettlementLog
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
 from site_builder.charts.chart import Scale, scale_around_zero
 from site_builder.diffs.layout import Diff, prompt_diff
-from site_builder.pages.integrity import ALTERED, log_warnings
-from site_builder.pages.page import Claim, Listing, Page, shortened
+from site_builder.pages.comparison.variants import LinkedRun, VariantView, linked_runs, variants_of
+from site_builder.pages.context import SiteContext
+from site_builder.pages.integrity import ALTERED, log_warnings, quotable
+from site_builder.pages.page import Claim, Listing, Page, PageSummary, shortened
 from site_builder.pages.payloads import Payloads
-from site_builder.privacy.comparisons import ComparisonWords
-from site_builder.privacy.levels import Privacy
+from site_builder.pages.task import every_label, task_sentence
+from site_builder.privacy.scrubber import SourceText
+from site_builder.privacy.words import PageWords
+from site_builder.sharing.share import Share
 
 _MOST_ROWS = 1000
 
 
 class JudgedRow(NamedTuple):
-    """A row with a person's label."""
+    """A row with a person's label, and each variant's answer."""
 
     text: str
     label: Value
-    a: Value | None
-    b: Value | None
+    before: Value | None
+    after: Value | None
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,13 @@ class ComparisonDetails:
     about: str
     """What is compared, in a line."""
     view: Any
-    texts: Sequence[str]
-    """Of every row in the log."""
+    text: SourceText
+    is_public: bool
     rows: Sequence[JudgedRow]
     notes: dict[str, str | None]
     """Users' descriptions, by title."""
+    figure: tuple[float | None, float | None] | None = None
+    """Each variant's score."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,12 @@ class RowView:
     outcome: str
     text: str
     label: str
-    a: str
-    b: str
+    answers: tuple[str, str]
 
 
 @dataclass(frozen=True)
 class ComparisonView:
+    task: str
     about: str
     own: Any
     """The `view` of its details."""
@@ -67,12 +73,12 @@ class ComparisonView:
     scale: Scale
     cost: str
     notes: list[str]
-    variants: dict[str, str]
+    variants: tuple[VariantView, VariantView]
+    runs: list[LinkedRun]
     provenance: dict[str, str]
-    prompts: dict[str, str] | None
     diff: Diff | None
     rows: list[RowView]
-    """Those that A and B answer differently, the worst for B first."""
+    """Those that the two answer differently, the worst for the second first."""
     notices: list[str]
     verification: Verification
     left_out: list[str]
@@ -83,24 +89,14 @@ def comparison_page(
     log: ComparisonLog | SettlementLog,
     result: Decision,
     own: ComparisonDetails,
-    privacy: Privacy,
+    site: SiteContext,
 ) -> Page:
-    metadata, payloads = log.metadata, Payloads()
-    words = ComparisonWords(own.texts, metadata.open_primary_axis().labels, privacy)
-    if not privacy.hides_rows:
+    words, payloads = site.words(own.text, own.is_public), Payloads()
+    if not words.privacy.hides_rows:
         payloads.add_log(log)
-    view = _view(log, result, own, words, payloads)
-    listing = Listing(
-        name,
-        group="Comparisons",
-        status="fails_verify",
-        headline=ALTERED,
-        task=metadata.task and words.note(metadata.task),
-        timestamp=metadata.timestamp,
-    )
-    if result.verification.ok:
-        status, facts = result.verdict or "unfinished", view.variants | {"Cost": view.cost}
-        listing = replace(listing, status=status, headline=result.headline, facts=facts)
+    view = _view(log, result, own, words, site)
+    view.left_out.extend(payloads.left_out)
+    listing = _listing(name, log, result, view, words)
     claim = Claim(
         is_real=True,
         is_run=False,
@@ -108,16 +104,44 @@ def comparison_page(
         is_users_own=True,
         recency=listing.recency,
     )
-    return Page(
+    summary = PageSummary(
         listing,
+        words.privacy,
+        own.is_public,
+        claim=claim if result.verification.ok else None,
+        published_rows=0 if words.privacy.hides_rows else len(own.text.texts),
+        needs_review=words.needs_review(name),
+        warnings=log_warnings(log, result.verification),
+    )
+    return Page(
+        summary,
         own.template,
         view,
-        scripts=("search", "prompts", *(["cases"] * bool(view.rows))),
+        _share(listing, view, own),
+        scripts=("search", "prompts", "cases"),
         blobs=payloads.blobs,
         log_file=payloads.log_file,
-        claim=claim if result.verification.ok else None,
-        published_rows=0 if privacy.hides_rows else len(own.texts),
-        warnings=log_warnings(log, result.verification),
+        placeholders=_placeholders(listing, result, view),
+    )
+
+
+def _listing(
+    name: str,
+    log: ComparisonLog | SettlementLog,
+    result: Decision,
+    view: ComparisonView,
+    words: PageWords,
+) -> Listing:
+    task = log.metadata.task and words.note(log.metadata.task)
+    listing = Listing(name, "Comparisons", "fails_verify", ALTERED, task, log.metadata.timestamp)
+    if not result.verification.ok:
+        return listing
+    facts = {variant.title: variant.description for variant in view.variants}
+    return replace(
+        listing,
+        status=result.verdict or "unfinished",
+        headline=result.headline,
+        facts=facts | {"Cost": view.cost},
     )
 
 
@@ -125,37 +149,36 @@ def _view(
     log: ComparisonLog | SettlementLog,
     result: Decision,
     own: ComparisonDetails,
-    words: ComparisonWords,
-    payloads: Payloads,
+    words: PageWords,
+    site: SiteContext,
 ) -> ComparisonView:
     metadata, change = log.metadata, None
     if result.verification.ok and result.delta is not None and result.interval:
         change = PairedChange(result.delta, *result.interval, 0)
-    variants = {name.upper(): variant for name, variant in metadata.sides.items()}
-    prompts = words.if_public({name: variant.prompt for name, variant in variants.items()})
+    before, after = variants = variants_of(metadata, words)
     rows = words.if_public(_differing(own.rows)) or []
-    notes = own.notes | {"Data": metadata.credit}
-    notes |= {f"Model {name}": variant.model_note for name, variant in variants.items()}
-    if metadata.a.model_note == metadata.b.model_note:
-        notes |= {"Model A": None, "Model B": None, "Model": metadata.a.model_note}
-    left_out = list(payloads.left_out)
+    model_notes = dict.fromkeys(filter(None, (metadata.a.model_note, metadata.b.model_note)))
+    notes = own.notes | {"Data": metadata.credit, "Model": " ".join(model_notes)}
+    left_out = []
     if rows[_MOST_ROWS:]:
         left_out.append(f"In the list of rows, all but the worst {_MOST_ROWS:,}.")
-    if words.is_private:
-        left_out.append("Every row, the prompts, the notices and the log: private.")
+    if words.privacy.hides_rows:
+        left_out.append("Every row, the notices and the log: private.")
+    diff = prompt_diff(before.prompt, after.prompt, labels=every_label(metadata))
     return ComparisonView(
+        task=task_sentence(metadata),
         about=words.note(own.about),
         own=own.view,
         objective=metadata.open_objective().title,
         change=change,
         margin=metadata.margin,
         scale=scale_around_zero([*(result.interval or ()), -(metadata.margin or 0)]),
-        cost=f"{count(result.tokens, 'token')}, {dollars(result.cost)}",
+        cost=f"{numbers.count(result.tokens, 'token')}, {numbers.dollars(result.cost)}",
         notes=[*map(words.note, result.notes)] if result.verification.ok else [],
-        variants={name: words.note(f"{x.source} on {x.model}") for name, x in variants.items()},
+        variants=variants,
+        runs=linked_runs(log, site, words),
         provenance={title: words.note(note) for title, note in notes.items() if note},
-        prompts=prompts,
-        diff=prompt_diff(*prompts.values()) if prompts else None,
+        diff=None if words.privacy.hides_prompts else diff,
         rows=rows[:_MOST_ROWS],
         notices=words.if_public(metadata.notices) or [],
         verification=words.verification(result.verification),
@@ -163,11 +186,35 @@ def _view(
     )
 
 
+def _share(listing: Listing, view: ComparisonView, own: ComparisonDetails) -> Share:
+    scores = own.figure if view.change else None
+    return Share(
+        listing.task or listing.name,
+        listing.headline,
+        listing.status,
+        about=view.task,
+        figure=scores and (numbers.score(scores[0]), numbers.score(scores[1])),
+        facts={variant.title: variant.description for variant in view.variants},
+        interval=(view.change, view.scale) if view.change else None,
+    )
+
+
+def _placeholders(listing: Listing, result: Decision, view: ComparisonView) -> dict[str, str]:
+    measured = {
+        "delta": numbers.signed(result.delta),
+        "interval": result.interval and numbers.span(result.interval),
+        "rows": f"{result.n:,}",
+        "tokens": f"{result.tokens:,}",
+        "cost": numbers.dollars(result.cost),
+    }
+    return quotable(listing, measured) | {"objective": view.objective}
+
+
 def _differing(rows: Sequence[JudgedRow]) -> list[RowView]:
     outcomes = {(True, False): "broken", (False, False): "both wrong", (False, True): "fixed"}
     return [
-        RowView(outcome, shortened(row.text), shown(row.label), shown(row.a), shown(row.b))
+        RowView(outcome, shortened(text), shown(label), (shown(before), shown(after)))
         for rights, outcome in outcomes.items()
-        for row in rows
-        if row.a != row.b and (row.a == row.label, row.b == row.label) == rights
+        for text, label, before, after in rows
+        if before != after and (before == label, after == label) == rights
     ]

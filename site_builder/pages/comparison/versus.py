@@ -7,10 +7,14 @@ from loop.analysis.labels import LabelResult
 from loop.analysis.versus import both_sides
 from loop.present.numbers import count
 from loop.present.versus import flips_sentence, side_table, versus_result
-from loop.runlog.question_reader import ComparisonLog, read_comparison
+from loop.runlog.comparison_logs import ComparisonLog
+from loop.runlog.reader import read_as
 from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, comparison_page
+from site_builder.pages.context import SiteContext
 from site_builder.pages.page import Page
-from site_builder.privacy.levels import Privacy
+from site_builder.pages.task import every_label
+from site_builder.privacy.public import is_public
+from site_builder.privacy.scrubber import SourceText
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class VersusView:
     labels: dict[str, LabelResult]
 
 
-def versus_page(name: str, path: Path, privacy: Privacy) -> Page:
-    log = read_comparison(path)
+def versus_page(name: str, path: Path, site: SiteContext) -> Page:
+    log = read_as(ComparisonLog, path)
     metadata, result = log.metadata, versus_result(log)
     view = VersusView(
         scores=(result.a.score, result.b.score),
@@ -33,13 +37,24 @@ def versus_page(name: str, path: Path, privacy: Privacy) -> Page:
     compared = "prompts" if metadata.a.model == metadata.b.model else "models"
     details = ComparisonDetails(
         template="comparison/versus.html",
-        about=f"Two {compared} on the same {count(len(metadata.rows), 'row')}",
+        about=f"Two {compared} answered the same {count(len(metadata.rows), 'row')}.",
         view=view,
-        texts=[row.text for row in metadata.rows],
+        text=_source_text(log),
+        is_public=is_public(metadata, metadata.rows),
+        figure=view.scores,
         rows=_judged_rows(log) if result.verdict else [],
         notes={"Labels": metadata.test_note or "labeller not stated"},
     )
-    return comparison_page(name, log, result, details, privacy)
+    return comparison_page(name, log, result, details, site)
+
+
+def versus_texts(path: Path) -> list[SourceText]:
+    return [_source_text(read_as(ComparisonLog, path))]
+
+
+def _source_text(log: ComparisonLog) -> SourceText:
+    rows = log.metadata.rows
+    return SourceText([x.text for x in rows], [x.id for x in rows], every_label(log.metadata))
 
 
 def _judged_rows(log: ComparisonLog) -> list[JudgedRow]:

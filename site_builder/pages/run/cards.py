@@ -1,9 +1,7 @@
 """A card of the timeline: what the proposer saw, what it changed, why, and what became of it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 from loop.analysis.edits import Edit, edit_of
@@ -16,10 +14,10 @@ from site_builder.diffs.history import Revert, reverts
 from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.run.label_tables import LabelTables, label_tables
 from site_builder.pages.run.scores import Scores
+from site_builder.pages.task import every_label
 
 # Bytes in the page, for all of the cards' diffs together.
 _DIFFS_SHARE = 1_600_000
-_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -71,16 +69,19 @@ class Card:
         return next((row for row in self.record.failures_read if row.text_snippet), None)
 
 
-def cards_of(scores: Scores, timeline: Timeline, has_prompts: bool) -> list[Card]:
-    # Most of the time goes to resampling B for each card, which numpy does outside the GIL.
-    with ThreadPoolExecutor(_THREADS) as pool:
-        cards = list(pool.map(partial(_card, scores, timeline), scores.log.iterations))
+def cards_of(
+    scores: Scores, timeline: Timeline, edits: Sequence[Edit], has_prompts: bool
+) -> list[Card]:
+    """`edits` are the report's. That of a mock has none."""
+    known = {edit.iteration: edit for edit in edits}
+    steps = scores.log.iterations
+    cards = [_card(scores, timeline, step, known.get(step.iteration)) for step in steps]
     if has_prompts:
         cards[1:] = _within_share([_with_diff(card, scores, timeline) for card in cards[1:]])
     return cards
 
 
-def _card(scores: Scores, timeline: Timeline, record: Iteration) -> Card:
+def _card(scores: Scores, timeline: Timeline, record: Iteration, edit: Edit | None) -> Card:
     number, spent = record.iteration, record.tokens_spent
     fate: Literal["winner", "kept", "discarded"] = (
         "winner" if number == timeline.best else "kept" if number in timeline.kept else "discarded"
@@ -94,7 +95,7 @@ def _card(scores: Scores, timeline: Timeline, record: Iteration) -> Card:
         tables=label_tables(scores, number, parent),
         tokens=None if spent is None or before is None else spent - before,
         parent=parent,
-        edit=edit_of(record, scores.sheets),
+        edit=edit or edit_of(record, scores.sheets),
         wrong_before=(scores.rights(parent, "A") or []).count(False) if scores.sheets else None,
         on_b=scores.change(parent, number, "B"),
     )
@@ -107,7 +108,9 @@ def _with_diff(card: Card, scores: Scores, timeline: Timeline) -> Card:
     first_with_it = prompts.index(prompt)
     return replace(
         card,
-        diff=prompt_diff(prompts[timeline.parents[card.number]], prompt, frozen),
+        diff=prompt_diff(
+            prompts[timeline.parents[card.number]], prompt, frozen, every_label(log.metadata)
+        ),
         reverts=reverts({at: prompts[at] for at in lineage(log.iterations, card.number)}),
         same_prompt_as=first_with_it if first_with_it not in (card.number, card.parent) else None,
     )

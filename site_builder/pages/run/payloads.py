@@ -1,32 +1,43 @@
 """What a run's page holds in bulk: its prompts, rows, requests and log."""
 
+from collections.abc import Sequence
+
 from loop.analysis.suspects import suspects_csv
 from loop.present.report import Report
 from loop.runlog.reader import RunLog
 from site_builder.blobs import pack, pack_json, pack_texts
+from site_builder.charts.picture import Picture
+from site_builder.diffs.lines import lines_of
+from site_builder.diffs.owners import owners
 from site_builder.pages.payloads import Payloads
-from site_builder.pages.run.rows import rows_worst_first
-from site_builder.pages.run.scores import Scores
+from site_builder.pages.run.rows import ListedRow
+from site_builder.pages.task import every_label
 from site_builder.privacy.levels import Privacy
 
 # Bytes in the page.
 _ROWS_SHARE, _REQUESTS_SHARE = 1_700_000, 700_000
 _SUSPECTS_SHARE, _PROMPTS_SHARE = 400_000, 1_000_000
-# Characters of a row, and rows in all, from the most generous.
+# Characters of a row, and rows that keep their text, from the most generous.
 _ROW_LIMITS = [(20_000, 30_000), (600, 30_000), (200, 20_000), (120, 9_000), (120, 1_500)]
 
 
-def payloads_of(scores: Scores, report: Report, privacy: Privacy) -> Payloads:
-    payloads, log = Payloads(), scores.log
+def payloads_of(
+    log: RunLog,
+    report: Report,
+    rows: Sequence[ListedRow],
+    picture: Picture | None,
+    privacy: Privacy,
+) -> Payloads:
+    payloads = Payloads()
     if log.iterations[1:] and not privacy.hides_prompts:
-        prompts = pack_texts({str(step.iteration): step.prompt for step in log.iterations})
-        payloads.add_if_small("prompts", prompts, _PROMPTS_SHARE, "The comparison of two prompts.")
+        payloads.add_if_small("prompts", _prompts(log), _PROMPTS_SHARE, "Comparing two prompts.")
+    if picture:
+        payloads.blobs["picture"] = pack_json(picture.for_script())
+        _add_rows(payloads, rows, picture)
     if privacy.hides_rows:
         return payloads
     payloads.add_log(log)
     _add_requests(payloads, log)
-    if scores.sheets:
-        _add_rows(payloads, scores, report)
     if report.suspects:
         note = "The CSV of suspect labels: loop report --suspects writes it."
         payloads.add_if_small(
@@ -35,20 +46,42 @@ def payloads_of(scores: Scores, report: Report, privacy: Privacy) -> Payloads:
     return payloads
 
 
-def _add_rows(payloads: Payloads, scores: Scores, report: Report) -> None:
-    labels, rows = rows_worst_first(scores, report)
+def _add_rows(payloads: Payloads, rows: Sequence[ListedRow], picture: Picture) -> None:
+    """Every row that has a mark keeps its label and answers, even where its text must go."""
+    spots = {mark.row: spot for spot, mark in enumerate(picture.marks)}
     for chars, count in _ROW_LIMITS:
-        shown = [
-            row._replace(text=_cut(row.text, chars), remarks=_cut(row.remarks, chars))
-            for row in rows[:count]
+        listed = [
+            [spots.get(at), *_shortened(row, chars if at < count else 0)]
+            for at, row in enumerate(rows)
+            if at < count or at in spots
         ]
-        payloads.blobs["rows"] = pack_json({"labels": labels, "rows": shown})
+        payloads.blobs["rows"] = pack_json(listed)
         if len(payloads.blobs["rows"]) <= _ROWS_SHARE:
             break
     if any(len(row.text) > chars for row in rows):
         payloads.left_out.append(f"Each row's text after its first {chars:,} characters.")
     if len(rows) > count:
-        payloads.left_out.append(f"In lists of rows, all but the worst {count:,}.")
+        payloads.left_out.append(f"The text of all rows but the worst {count:,}.")
+    if len(rows) > len(listed):
+        payloads.left_out.append(f"In lists, {len(rows) - len(listed):,} of the rows.")
+
+
+def _shortened(row: ListedRow, chars: int) -> ListedRow:
+    return row._replace(text=_cut(row.text, chars), remarks=_cut(row.remarks, chars), band="")
+
+
+def _prompts(log: RunLog) -> str:
+    labels, prompts = (
+        every_label(log.metadata),
+        {str(x.iteration): x.prompt for x in log.iterations},
+    )
+    belongs_to = {
+        line: label
+        for lines in map(lines_of, prompts.values())
+        for line, label in zip(lines, owners(lines, labels), strict=True)
+        if label and label not in line[:40]
+    }
+    return pack_texts(prompts, labels=belongs_to)
 
 
 def _cut(text: str, chars: int) -> str:

@@ -5,12 +5,15 @@ from functools import cached_property
 
 from loop.analysis.answers import AnswerSheet, answer_sheets
 from loop.axes.axis import shown
-from loop.metrics.intervals import PairedChange
+from loop.metrics.intervals import DRAWS, PairedChange
 from loop.metrics.measures import DEFAULT_MEASURE
 from loop.metrics.objective import round_score
 from loop.present.wording import objective_title
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Split
+
+# Past this many rows over all iterations, each edit's interval, which is a guide, is drawn roughly.
+_MOST_ROWS_RESAMPLED_IN_FULL, _ROUGH_DRAWS = 5000, 399
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,10 @@ class Scores:
         """With its interval, which a mock or a log without answers cannot support."""
         if not self.sheets or self.log.is_mock or self.delta(before, after, split) is None:
             return None
-        return self.sheets[split].change(before, after)
+        sheet = self.sheets[split]
+        is_large = len(sheet.rows) * len(self.log.iterations) > _MOST_ROWS_RESAMPLED_IN_FULL
+        is_in_report = (before, after) == (0, self.log.best)
+        return sheet.change(before, after, _ROUGH_DRAWS if is_large and not is_in_report else DRAWS)
 
     def misses_a_floor(self, iteration: int) -> bool:
         return self.log.iterations[iteration].scores["B"].floor_shortfall > 0
@@ -69,4 +75,4 @@ class Scores:
     def answers(self, iteration: int, split: Split) -> list[str] | None:
         """Each row's answer, in words."""
         answers = self.sheets[split].answers.get(iteration)
-        return None if answers is None else list(map(shown, answers))
+        return None if answers is None else [x if isinstance(x, str) else shown(x) for x in answers]

@@ -1,6 +1,5 @@
 """The page's own sentences about a run. Each says only what the log shows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loop.present import numbers, wording
@@ -8,21 +7,18 @@ from loop.present.numbers import count, score
 from loop.present.report import Report
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Split
+from site_builder.pages.integrity import quotable
+from site_builder.pages.page import Listing
 from site_builder.pages.run.scores import Scores
-
-# Labels are named in full up to this many characters.
-_LABELS_NAMED = 90
-_TASKS = {
-    "single": "Sorting {items} by {axis}: {labels}",
-    "multi": "Tagging {items} by {axis}, with any of: {labels}",
-    "ordinal": "Grading {items} on a scale of {axis}: {labels}",
-}
+from site_builder.pages.task import labels_in_words, task_sentence
 
 
 @dataclass(frozen=True)
 class Story:
     task: str | None
     """What is being classified."""
+    models: dict[str, str]
+    """The classifier, or the proposer of a log that names no classifier."""
     cost: str
     stop: str
     elements: dict[str, str]
@@ -35,6 +31,7 @@ def story_of(scores: Scores, report: Report) -> Story:
     log = scores.log
     return Story(
         task=_task(log),
+        models=_models(log),
         cost=_cost(log, report),
         stop=wording.why_it_stopped(log),
         elements={
@@ -46,14 +43,9 @@ def story_of(scores: Scores, report: Report) -> Story:
     )
 
 
-def placeholders(scores: Scores, report: Report, headline: str) -> dict[str, str]:
-    """What a write-up may quote as `{{ name }}`."""
+def placeholders(scores: Scores, report: Report, listing: Listing) -> dict[str, str]:
     log, best, price = scores.log, report.best_iteration, report.price
     known = {
-        "headline": headline,
-        "verdict": report.verdict.replace("_", " "),
-        "objective": scores.name,
-        "model": log.metadata.model,
         "best_iteration": None if best is None else str(best),
         "edits": str(max(0, len(log.iterations) - 1)),
         "why_it_stopped": wording.why_it_stopped(log),
@@ -66,31 +58,21 @@ def placeholders(scores: Scores, report: Report, headline: str) -> dict[str, str
         known[f"delta_{name}"] = None if delta is None else numbers.signed(delta)
         known[f"interval_{name}"] = numbers.span(interval) if interval else None
         known[f"rows_{name}"] = f"{len(rows[split]):,}" if rows else None
-    return {name: value or numbers.NOT_MEASURED for name, value in known.items()}
+    model = _models(log).get("Classifier", numbers.NOT_MEASURED)
+    return quotable(listing, known) | {"objective": scores.name, "model": model}
 
 
 def _task(log: RunLog) -> str | None:
-    name = log.metadata.primary_axis
-    if name is None:
-        steps = log.iterations
-        labels = sorted(steps[0].scores["A"].per_class_f1) if steps else []
-        return f"Sorting texts into {_labels(labels)}" if labels else None
-    axis, columns = log.metadata.axes[name], log.metadata.text_columns
-    items = f"rows of {numbers.listing(columns, 3)}" if len(columns) > 1 else "texts"
-    return _TASKS[axis.kind].format(
-        items=items, axis=name.replace("_", " "), labels=_labels(axis.labels)
-    )
+    if log.metadata.primary_axis:
+        return task_sentence(log.metadata)
+    labels = sorted(log.iterations[0].scores["A"].per_class_f1) if log.iterations else []
+    return f"Sorting texts into {labels_in_words(labels)}" if labels else None
 
 
-def _labels(labels: Sequence[str]) -> str:
-    if len(", ".join(labels)) <= _LABELS_NAMED:
-        return _either(labels)
-    examples = [label for label in labels[:2] if len(label) <= _LABELS_NAMED / 2]
-    return count(len(labels), "label") + (f", such as {_either(examples)}" if examples else "")
-
-
-def _either(choices: Sequence[str]) -> str:
-    return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
+def _models(log: RunLog) -> dict[str, str]:
+    if log.dialect.subject != "prompt":
+        return {"Proposer": log.metadata.model}
+    return {"Classifier": "none called" if log.is_mock else log.metadata.model}
 
 
 def _cost(log: RunLog, report: Report) -> str:
@@ -149,7 +131,7 @@ def _ending(scores: Scores, best: int) -> list[str]:
     sentences = [_why_it_won(scores, best), _why_not_the_last(scores, best)]
     on_c = {at: value for at, value in enumerate(scores.series("C")) if value is not None}
     rival = max(on_c, key=on_c.__getitem__, default=best)
-    if best in on_c and on_c[rival] > on_c[best]:
+    if best in on_c and round(on_c[rival], 3) > round(on_c[best], 3):
         sentences.append(
             f"{_name(rival)} did better on C, {score(on_c[rival])} against {score(on_c[best])}, "
             "but choosing by C would leave no fair test of the winner."
@@ -175,6 +157,8 @@ def _why_not_the_last(scores: Scores, best: int) -> str:
         return f"{scored} and missed a floor."
     if not scores.delta(best, last, "B"):
         return f"{scored} too, and a tie goes to the earlier."
+    if score(scores.at(last, "B")) == score(scores.at(best, "B")):
+        return f"The last, edit {last}, fell short by less than 0.001."
     change = scores.change(best, last, "B")
     return f"{scored}{', a gap within noise' if change and change.low <= 0 <= change.high else ''}."
 

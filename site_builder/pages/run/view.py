@@ -4,31 +4,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from markupsafe import Markup
-
 from loop.analysis.verification import Verification
 from loop.present.report import Report
 from loop.present.wording import SHARED_FLAW, ancestry_sentence
 from loop.runlog.reader import RunLog
 from site_builder.charts.chart import Chart, Scale, Timeline, scale_around_zero
 from site_builder.charts.figures import figure_json
+from site_builder.charts.picture import Picture
 from site_builder.charts.tree import Tree, tree_of
 from site_builder.diffs.history import Passage, credited_lines
 from site_builder.pages.payloads import Payloads
-from site_builder.pages.rendering import fill
 from site_builder.pages.run import curves
 from site_builder.pages.run.cards import Card, cards_of
+from site_builder.pages.run.goodhart import Goodhart, goodhart_of
 from site_builder.pages.run.label_tables import CLASS_ROWS, MATRIX_LABELS
 from site_builder.pages.run.payloads import payloads_of
+from site_builder.pages.run.rows import ListedRow, rows_worst_first, whole_picture
 from site_builder.pages.run.scores import Scores
 from site_builder.pages.run.story import Story, story_of
-from site_builder.pages.writeup import render_markdown
 from site_builder.privacy.levels import Privacy
 
 
 @dataclass(frozen=True)
 class RunView:
-    """On a private site, `scores` and `report` come from the log's private copy."""
+    """On a private page, `scores` and `report` come from the log's private copy."""
 
     scores: Scores
     report: Report
@@ -55,7 +54,30 @@ class RunView:
 
     @cached_property
     def payloads(self) -> Payloads:
-        return payloads_of(self.scores, self.report, self.privacy)
+        return payloads_of(self.log, self.report, self.rows, self.picture, self.privacy)
+
+    @property
+    def on_c(self) -> tuple[float, float] | None:
+        """The baseline's score and the best one's, where both can be trusted."""
+        if not self.log.iterations or self.report.mock or not self.verification.ok:
+            return None
+        before, after = (self.scores.at(at, "C") for at in (0, self.timeline.best))
+        return None if before is None or after is None else (before, after)
+
+    @cached_property
+    def rows(self) -> list[ListedRow]:
+        return rows_worst_first(self.scores, self.report)
+
+    @cached_property
+    def picture(self) -> Picture | None:
+        if not self.rows:
+            return None
+        labels = self.log.metadata.open_primary_axis().labels
+        return whole_picture(self.rows, labels, self.timeline.best)
+
+    @cached_property
+    def goodhart(self) -> Goodhart | None:
+        return goodhart_of(self.scores, self.report)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -66,7 +88,8 @@ class RunView:
         """The baseline's first. Empty until that is scored."""
         if not self.log.iterations:
             return []
-        return cards_of(self.scores, self.timeline, has_prompts=not self.privacy.hides_prompts)
+        has_prompts = not self.privacy.hides_prompts
+        return cards_of(self.scores, self.timeline, self.report.edits, has_prompts)
 
     @cached_property
     def charts(self) -> list[Chart]:
@@ -99,10 +122,6 @@ class RunView:
     def split_scale(self) -> Scale:
         changes = [paired.change for paired in self.report.splits.values()]
         return scale_around_zero([end for each in changes for end in (each.low, each.high)])
-
-    @cached_property
-    def standard_writeup(self) -> Markup:
-        return render_markdown(fill("writeup.md", log=self.log, report=self.report), {})
 
     @property
     def left_out(self) -> list[str]:

@@ -1,0 +1,116 @@
+"""A site's settings: the options that were given, over those in site.toml."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import tomli
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from loop.errors import LoopError, explain
+from site_builder.inputs import read_small_text
+from site_builder.privacy.levels import PrivacyPolicy
+from site_builder.publishing import remembered_privacy
+from site_builder.settings import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteSettings
+
+_PATH_KEYS = ("out", "featured", "writeup", "css", "plotly_js")
+
+
+class _SiteFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    sources: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = []
+    out: str | None = None
+    featured: str | None = None
+    # Never false: that would be `--rows`, which holds for one build only.
+    no_rows: Literal[True] | None = None
+    no_prompts: Literal[True] | None = None
+    title: str | None = None
+    writeup: str | None = None
+    base_url: str | None = None
+    css: str | None = None
+    home: str | None = None
+    plotly_js: str | None = None
+
+
+def site_settings(config: Path | None, given: Mapping[str, Any]) -> SiteSettings:
+    """`given` has the keys of site.toml, with `None` for an option that was not given."""
+    path = config or DEFAULT_CONFIG
+    saved = _read(path) if config or path.exists() else {}
+    if given["no_rows"] is False:
+        saved.pop("no_prompts", None)
+    chosen = saved | {key: value for key, value in given.items() if value is not None}
+    paths = {key: Path(chosen[key]) if chosen.get(key) else None for key in _PATH_KEYS}
+    out, sources = paths["out"] or DEFAULT_OUT, tuple(map(Path, chosen.get("sources", ())))
+    if not sources and (DEFAULT_SOURCE.exists() or not paths["featured"]):
+        sources = (DEFAULT_SOURCE,)
+    return SiteSettings(
+        sources=sources,
+        out=out,
+        featured=paths["featured"],
+        privacy=PrivacyPolicy.chosen(
+            remembered_privacy(out),
+            no_rows=chosen.get("no_rows"),
+            no_prompts=chosen.get("no_prompts"),
+        ),
+        title=chosen.get("title"),
+        writeup=paths["writeup"],
+        base_url=_base_url(chosen["base_url"]) if chosen.get("base_url") else None,
+        css=paths["css"],
+        home=_home(chosen["home"]) if chosen.get("home") else None,
+        plotly_js=paths["plotly_js"],
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Paths in the file are relative to its folder."""
+    try:
+        fields = tomli.loads(read_small_text(path, "a site's settings"))
+        for key, value in fields.items():
+            _check_key(key, value)
+        fields = {key: value for key, value in fields.items() if value is not False}
+        saved = _SiteFile.model_validate(fields).model_dump(exclude_none=True)
+    except (ValueError, RecursionError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise LoopError(f"{path}: {cause}") from None
+    paths = {key: path.parent / saved[key] for key in _PATH_KEYS if saved.get(key)}
+    return saved | paths | {"sources": [path.parent / source for source in saved["sources"]]}
+
+
+def _check_key(key: str, value: object) -> None:
+    if key in ("rows", "public"):
+        raise ValueError(
+            f"{key}: a site cannot make rows public for good. Set `public = true` under [data] "
+            "in the task's task.toml, or pass --rows for one build"
+        )
+    if key not in _SiteFile.model_fields:
+        close = get_close_matches(key, _SiteFile.model_fields, n=1)
+        keys = ", ".join(_SiteFile.model_fields)
+        hint = f"did you mean {close[0]}?" if close else f"the keys are {keys}"
+        raise ValueError(f"{key}: unknown key; {hint}")
+    if value is False and not key.startswith("no_"):
+        raise ValueError(f"{key}: give a text, or leave the key out")
+
+
+def _base_url(url: str) -> str:
+    if _scheme(url) not in ("http", "https") or set(url) & set("?#@ ") or not urlsplit(url).netloc:
+        raise LoopError(
+            "the base URL is the address of the site's folder, such as "
+            "https://example.com/replay/, with no query, fragment, space or password"
+        )
+    return url.rstrip("/") + "/"
+
+
+def _home(url: str) -> str:
+    if _scheme(url) not in ("http", "https") and not url.startswith("/"):
+        raise LoopError(f"the home link must start with https://, http:// or /, not {url!r}")
+    return url
+
+
+def _scheme(url: str) -> str | None:
+    try:
+        return urlsplit(url).scheme
+    except ValueError:
+        return None

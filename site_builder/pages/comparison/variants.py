@@ -1,0 +1,64 @@
+"""The two things that are compared, in words, and the runs that they came from."""
+
+import re
+from dataclasses import dataclass
+
+from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
+from loop.runlog.comparisons import Comparison, Variant
+from site_builder.pages.context import SiteContext
+from site_builder.paths import page_path
+from site_builder.privacy.words import PageWords
+
+_FROM_A_RUN = re.compile(r"(.+):(\d+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class VariantView:
+    name: str
+    """As it reads inside a sentence."""
+    description: str
+    prompt: str
+
+    @property
+    def title(self) -> str:
+        return self.name[:1].upper() + self.name[1:]
+
+
+@dataclass(frozen=True)
+class LinkedRun:
+    file: str
+    page: str | None
+    """`None` where the site does not have it."""
+
+
+def variants_of(metadata: Comparison, words: PageWords) -> tuple[VariantView, VariantView]:
+    before, after = (
+        VariantView(name, words.note(_description(variant)), words.prose(variant.prompt))
+        for name, variant in zip(variant_names(metadata), (metadata.a, metadata.b), strict=True)
+    )
+    return before, after
+
+
+def variant_names(metadata: Comparison) -> tuple[str, str]:
+    noun = "model" if metadata.a.prompt == metadata.b.prompt else "prompt"
+    return f"the current {noun}", f"the new {noun}"
+
+
+def linked_runs(
+    log: ComparisonLog | SettlementLog, site: SiteContext, words: PageWords
+) -> list[LinkedRun]:
+    sources = (_FROM_A_RUN.fullmatch(variant.source) for variant in log.metadata.sides.values())
+    settled = [log.metadata.settles] if isinstance(log, SettlementLog) else []
+    files = dict.fromkeys([*settled, *(source[1] for source in sources if source)])
+    names = {file: site.name_of_file(file, near=log.path) for file in files}
+    return [LinkedRun(words.note(file), name and page_path(name)) for file, name in names.items()]
+
+
+def _description(variant: Variant) -> str:
+    source = f"The text of {variant.source}"
+    if from_a_run := _FROM_A_RUN.fullmatch(variant.source):
+        file, iteration = from_a_run.groups()
+        source = (
+            f"The starting prompt of {file}" if iteration == "0" else f"Edit {iteration} of {file}"
+        )
+    return f"{source}, on {variant.model}"

@@ -1,0 +1,170 @@
+"""What a set of rows holds, indexed so that their words can be found in other text."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import regex
+
+from loop.rules.copies import SHORTEST_COPY
+from loop.words import WORD, text_key
+from site_builder.privacy.vocabulary import is_ordinary, word_key, word_keys
+
+MARK = "[row text]"
+Span = tuple[int, int]
+
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
+# Words joined as in a link, a host, a handle or an account number.
+_COMPOUND = re.compile(r"\w+(?:[-./:@#+?=&%]+\w+)*")
+_SENTENCE_BREAK = re.compile(r"[.!?:\n\"“]")
+_BETWEEN_DIGITS = re.compile(r"(?<=\d)[ ,./()-]{1,2}(?=\d)")
+_OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]{2}", regex.V1)
+_SHORTEST_NUMBER, _SHORTEST_NAME_PART = 3, 4
+
+
+class RowIndex:
+    """Each index is built when it is first needed, since a default page needs few of them."""
+
+    def __init__(self, texts: Iterable[str], ids: Iterable[str] = ()) -> None:
+        self._texts, self._ids = set(texts), set(ids)
+
+    def without_copies(self, text: str) -> str:
+        """For a description of a run, which shares single words with rows only by chance."""
+        return hidden(text, [*self.passages(text), *self.codes(text)])
+
+    def passages(self, text: str, size: int = SHORTEST_COPY) -> Iterator[Span]:
+        """Where the text has this many consecutive words of a row."""
+        words = list(WORD.finditer(text))
+        runs = list(_run_hashes([word_key(word[0]) for word in words], SHORTEST_COPY))
+        for at in range(len(words) - size + 1):
+            if self._runs.issuperset(runs[at : at + size - SHORTEST_COPY + 1]):
+                yield words[at].start(), words[at + size - 1].end()
+
+    def short_rows(self, text: str) -> Iterator[Span]:
+        """Where the text has a whole row that is too short to count as a passage."""
+        words = list(WORD.finditer(text))
+        keys = [word_key(word[0]) for word in words]
+        for size in range(2, SHORTEST_COPY):
+            for at, run in enumerate(_run_hashes(keys, size)):
+                if run in self._short_rows:
+                    yield words[at].start(), words[at + size - 1].end()
+
+    def codes(self, text: str) -> Iterator[Span]:
+        """Rows' ids, links and numbers, and any e-mail address."""
+        for pattern in (_COMPOUND, WORD):
+            yield from (m.span() for m in pattern.finditer(text) if text_key(m[0]) in self._codes)
+        yield from (match.span() for match in _EMAIL.finditer(text))
+
+    def has_phrase(self, keys: Sequence[str]) -> bool:
+        return f" {' '.join(keys)} " in self._corpus
+
+    def has_digits_of(self, key: str) -> bool:
+        """Also inside a longer number or a code, and however the row spaces them."""
+        runs = re.findall(rf"\d{{{_SHORTEST_NUMBER},}}", key)
+        return any(run in self._digits for run in runs)
+
+    def has_form_of(self, key: str) -> bool:
+        """The word itself, a longer one that holds it, or a name that it starts with."""
+        if key in self.rows_with_word:
+            return True
+        if len(key) >= _SHORTEST_NAME_PART and key in self._unusual_words:
+            return True
+        starts = (key[:end] for end in range(_SHORTEST_NAME_PART, min(len(key), 40)))
+        return any(start in self.rows_with_word and not is_ordinary(start) for start in starts)
+
+    def rows_with_pair(self, first: str, second: str) -> int:
+        return self._pairs[hash((first, second))]
+
+    def is_name(self, key: str) -> bool:
+        """Whether the rows give it a capital in mid-sentence at least as often as not."""
+        as_name, in_lower_case = self._cases
+        return as_name[key] > 0 and as_name[key] >= in_lower_case[key]
+
+    @cached_property
+    def rows_with_word(self) -> Counter[str]:
+        return Counter(key for keys in self._keys for key in set(keys))
+
+    @cached_property
+    def has_other_scripts(self) -> bool:
+        return any(not text.isascii() and _OTHER_SCRIPT.search(text) for text in self._texts)
+
+    @cached_property
+    def _keys(self) -> list[list[str]]:
+        return [word_keys(text) for text in self._texts]
+
+    @cached_property
+    def _runs(self) -> set[int]:
+        return {run for keys in self._keys for run in _run_hashes(keys, SHORTEST_COPY)}
+
+    @cached_property
+    def _short_rows(self) -> set[int]:
+        return {hash(tuple(keys)) for keys in self._keys if len(keys) < SHORTEST_COPY}
+
+    @cached_property
+    def _pairs(self) -> Counter[int]:
+        return Counter(pair for keys in self._keys for pair in set(_run_hashes(keys, 2)))
+
+    @cached_property
+    def _corpus(self) -> str:
+        return "\n".join(f" {' '.join(keys)} " for keys in self._keys)
+
+    @cached_property
+    def _unusual_words(self) -> str:
+        return " ".join(key for key in self.rows_with_word if not is_ordinary(key))
+
+    @cached_property
+    def _digits(self) -> str:
+        joined = _BETWEEN_DIGITS.sub("", text_key(" | ".join([*self._texts, *self._telling_ids])))
+        return " ".join(re.findall(r"\d+", joined))
+
+    @cached_property
+    def _telling_ids(self) -> list[str]:
+        """An id such as 7 is also a count, and means nothing outside the table."""
+        return [x for x in self._ids if len(x) > (_SHORTEST_NUMBER if x.isdigit() else 1)]
+
+    @cached_property
+    def _codes(self) -> set[str]:
+        compounds = {compound for text in self._texts for compound in _COMPOUND.findall(text)}
+        return set(map(text_key, [*self._telling_ids, *filter(_is_code, compounds)]))
+
+    @cached_property
+    def _cases(self) -> tuple[Counter[str], Counter[str]]:
+        as_name: Counter[str] = Counter()
+        in_lower_case: Counter[str] = Counter()
+        for text in self._texts:
+            for word, is_name in cased_words(text):
+                if is_name or word[0].islower():
+                    (as_name if is_name else in_lower_case)[word_key(word[0])] += 1
+        return as_name, in_lower_case
+
+
+def cased_words(text: str) -> Iterator[tuple[regex.Match[str], bool]]:
+    """Each word, and whether it has a capital that the start of a sentence does not explain."""
+    end = None
+    for word in WORD.finditer(text):
+        is_titled = word[0].istitle()
+        yield word, is_titled and bool(end) and not _SENTENCE_BREAK.search(text[end : word.start()])
+        end = word.end()
+
+
+def hidden(text: str, spans: Iterable[Span]) -> str:
+    """Neighbouring spans become one mark."""
+    parts: list[str] = []
+    done = 0
+    for start, end in sorted(spans):
+        between = text[done:start]
+        if not parts or between.strip(" -"):
+            parts += [between, MARK]
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
+
+
+def _is_code(text: str) -> bool:
+    has_digit = any(character.isdigit() for character in text)
+    is_address = bool(re.search(r"\w\w[.@_]\w\w|://", text))
+    return is_address or (has_digit and len(text) >= _SHORTEST_NUMBER)
+
+
+def _run_hashes(keys: Sequence[str], size: int) -> Iterable[int]:
+    return map(hash, zip(*(keys[skip:] for skip in range(size)), strict=False))
