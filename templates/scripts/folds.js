@@ -40,11 +40,12 @@ function whenOpened(holder, fill) {
   });
 }
 
-// Going back to an entry that names a target, a browser shows the target, not the place that the
-// reader had gone on to. The menu is no such place: they only went up there to use it.
+// Going back, a browser may show the entry's target or the place that the reader had gone on to.
+// They want the place, unless it was the menu, which they only went up to in order to use it.
 addEventListener("click", ({ target }) => {
-  if (target.closest("a[href^='#']")) remember({ place: target.closest(".masthead") ? null : scrollY });
+  if (target.closest("a[href^='#']")) remember({ place: target.closest(".masthead") ? "target" : scrollY });
 });
 addEventListener("popstate", ({ state }) => {
-  if (state?.place) setTimeout(() => requestAnimationFrame(() => scrollTo(0, state.place)));
+  const restore = () => (state.place === "target" ? byId(location.hash.slice(1))?.scrollIntoView() : scrollTo(0, state.place));
+  if (state?.place) setTimeout(() => requestAnimationFrame(restore));
 });
