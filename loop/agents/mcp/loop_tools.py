@@ -193,7 +193,11 @@ class LoopTools:
         no_rows: bool | None = None,
         no_prompts: bool | None = None,
     ) -> dict[str, Any]:
-        """Builds a finished run's replay in the folder `out`. It shows rows, unless no_rows."""
+        """Builds a finished run's replay in the folder `out`.
+
+        Unless its task is public, the page shows only scores, counts and labels. With the user's
+        consent, no_rows adds the prompts, masked. Only the user can publish a private task's rows.
+        """
         self.jobs.require_no_blind_run()
         path, folder = self._readable(log), self.workspace.output(out)
         for inner in folder.rglob("*"):

@@ -61,13 +61,14 @@ def _change(
     delta: float,
     interval: tuple[float, float] | None,
     direction: Direction,
+    margin: float | None = None,
 ) -> Change:
     if interval is None:
         return Change(before, after, delta, None, "not_measurable")
     sign = 1 if direction == "higher_is_better" else -1
     low, high = sorted(sign * end for end in interval)
     gain = PairedChange(sign * delta, low, high, standard_error=(high - low) / (2 * Z_95))
-    return Change(before, after, delta, interval, verdict_of(gain))
+    return Change(before, after, delta, interval, verdict_of(gain, margin))
 
 
 def _objective_change(metric: LabelMetric, pairs: Pairs, direction: Direction) -> Change:
@@ -144,7 +145,15 @@ def _apply_rule(rule: Rule, model: str, change: Change) -> RuleResult:
         sign = 1 if rule.direction == "higher_is_better" else -1
         limits.append(change.before - sign * rule.allowed_delta)
     passed = all(meets(change.after, limit, rule.direction) for limit in limits)
-    return RuleResult(model=model, change=change, passed=passed, **dict(rule))
+    judged = _change(
+        change.before,
+        change.after,
+        change.delta,
+        change.interval,
+        rule.direction,
+        rule.allowed_delta,
+    )
+    return RuleResult(model=model, change=judged, passed=passed, **dict(rule))
 
 
 def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction]) -> Flip | None:

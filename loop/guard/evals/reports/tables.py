@@ -74,7 +74,9 @@ def interval(change: Change) -> str:
     if change.interval is None:
         return "no interval"
     ends = " to ".join(map(_signed_number, change.interval))
-    return f"{ends}, {change.verdict}" if change.verdict in ("improved", "worse") else ends
+    if change.verdict == "no_detectable_change":
+        return ends
+    return f"{ends}, {change.verdict.replace('_', ' ')}"
 
 
 def threshold(score: MetricScore) -> str:
