@@ -33,6 +33,9 @@ def clusters(*texts):
         "  {}!",
         "RE: Fwd: {}",
         "AW: {}",
+        "URGENT: {}",
+        "{} (second request)",
+        "2026-03-04 09:30 {}",
         "Hi team, {}",
         "回复：{}",
         "[Ticket #48213] Re: {}",
@@ -93,6 +96,18 @@ def test_a_small_edit_of_a_long_text_is_the_same_row(one, other):
 )
 def test_texts_that_differ_in_what_matters_stay_apart(texts):
     assert clusters(*texts) == list(range(len(texts)))
+
+
+@pytest.mark.parametrize(
+    "copies",
+    [
+        (SHORT, "cannot log in todya"),
+        (f"{SHORT}\n\nKim Lee\nAcme Ltd", f"{SHORT}\n\nSam Park\n+1 555 0100"),
+        (f"Any news?\n> {SHORT}", f"Still waiting\n> {SHORT}"),
+    ],
+)
+def test_two_copies_of_a_short_text_are_the_same_row(copies):
+    assert clusters(*copies, "my parcel came today") == [0, 0, 2]
 
 
 def test_many_copies_with_a_slip_each_are_one_row():

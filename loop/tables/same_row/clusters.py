@@ -1,14 +1,15 @@
 """Clusters of near-duplicate rows, and which rows are among some known ones."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Protocol
 
 from loop.tables.same_row.disjoint_sets import DisjointSets
-from loop.tables.same_row.normalize import Normalized, Tokens, inner_texts, normalize
+from loop.tables.same_row.normalize import Normalized, Tokens, normalize
 from loop.tables.same_row.overlap import FEW_TEXTS, overlapping
+from loop.tables.same_row.short_texts import enclosing, misspelt
 from loop.words import text_key
 
 # Between the names of groups that share near-duplicates, and so count as one.
@@ -18,8 +19,6 @@ GROUP_SEPARATOR = "\n"
 _BOILERPLATE_SHARE, _MOST_BOILERPLATE = 0.05, 100
 # A text that over an eighth of the rows fill in with their own numbers is a form.
 _FORM_SHARE, _LEAST_FORM = 0.125, 4
-_LEAST_INNER_TOKENS = 3
-_MOST_INNER_CHARS = 2000
 
 Fields = Mapping[str, str] | Sequence[tuple[str, str]]
 
@@ -114,22 +113,8 @@ def _text_clusters(texts: Mapping[str, Normalized], boilerplate: int) -> dict[To
     """The strongest links are made first, and none that would grow a cluster past its cap."""
     distinct = sorted({text.core for text in texts.values()})
     places = {tokens: at for at, tokens in enumerate(distinct)}
-    links = [*overlapping(distinct, boilerplate), *_enclosing(texts, places)]
+    links = [*overlapping(distinct, boilerplate), *enclosing(texts, places), *misspelt(places)]
     sets = DisjointSets([1] * len(distinct), cap=2 * boilerplate)
     for _, one, other in sorted(links, reverse=True):
         sets.join(one, other)
     return {tokens: sets.find(at) for tokens, at in places.items()}
-
-
-def _enclosing(
-    texts: Mapping[str, Normalized], places: Mapping[Tokens, int]
-) -> Iterator[tuple[float, int, int]]:
-    """Texts that are another with lines added above or below, however short it is."""
-    enclosing = defaultdict(set)
-    for text, outer in texts.items():
-        for inner in inner_texts(text) if len(text) <= _MOST_INNER_CHARS else ():
-            if len(inner) >= _LEAST_INNER_TOKENS and inner in places:
-                enclosing[places[inner]].add(places[outer.core])
-    for inner_at, outers in enclosing.items():
-        if len(outers) <= FEW_TEXTS:
-            yield from ((1.0, inner_at, outer_at) for outer_at in outers)

@@ -1,7 +1,6 @@
 """What a text says, without what a mail program or a help desk puts round it."""
 
 import re
-from itertools import chain
 from typing import NamedTuple
 
 import regex
@@ -39,6 +38,7 @@ _TICKET = r"\b(?:ticket|case|ref|reference|issue|request)(?: (?:no|number|id))?\
 _ANY_TICKET_NUMBER = re.compile(rf"{_TICKET}\d+\b")
 _TICKET_NUMBER = re.compile(
     rf"(?:{_TICKET}|\b[a-z]{{1,5}}-)\d{{3,}}\b|#\d+\b"
+    r"|\b\d{4}-\d\d-\d\d(?:[ t]\d\d:[\d:]+)?|\b\d\d?[./]\d\d?[./]\d{4}\b"
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
 )
 # 4711, INC0012345 or a hash, but not a name with digits in it, such as ps5 or a320neo.
@@ -46,14 +46,13 @@ _ID = re.compile(r"\d{3,}(?:번|호)?|[a-z]{1,5}\d{4,}|(?=.*\d)[0-9a-f]{7,}")
 _DIGIT = re.compile(r"\d")
 # In a shorter text, a small number may be what it is about: "2 stars".
 _LONG_TEXT_TOKENS = 8
-_MOST_LINES_ADDED = 8
 
 
 class Normalized(NamedTuple):
     literal: Tokens
     """Without punctuation, letter case or "Re:"."""
     core: Tokens
-    """Without a greeting, a signature and ticket numbers too."""
+    """Without a greeting, a signature, dates and ticket numbers too."""
 
 
 def normalize(text: str) -> Normalized:
@@ -88,15 +87,3 @@ def _without_ids(text: str) -> list[str]:
 
 def _tokens(key: str) -> Tokens:
     return tuple((_ASCII_TOKEN if key.isascii() else _TOKEN).findall(key))
-
-
-def inner_texts(text: str) -> list[Tokens]:
-    """What may be another row: the lines above a signature, or those below or in a reply."""
-    lines = [line for line in text.splitlines() if line.strip()]
-    if len(lines) < 2:
-        return []
-    tokens = [normalize(line).core for line in lines]
-    cuts = range(1, min(len(lines), _MOST_LINES_ADDED + 1))
-    quoted = [own for line, own in zip(lines, tokens, strict=True) if line.lstrip()[0] == ">"]
-    parts = [*(tokens[:-cut] for cut in cuts), *(tokens[cut:] for cut in cuts), quoted]
-    return [tuple(chain.from_iterable(part)) for part in parts]

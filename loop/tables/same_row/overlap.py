@@ -25,9 +25,12 @@ FEW_TEXTS, _MOST_ADDED = 8, 3
 _MOST_TOKENS = 2000
 _PROBES = 12
 
+# How alike two texts are, and their places.
+Link = tuple[float, int, int]
 
-def overlapping(texts: Sequence[Tokens], boilerplate: int) -> Iterator[tuple[float, int, int]]:
-    """The share of a text that is in another, and the two. `boilerplate` is a number of texts."""
+
+def overlapping(texts: Sequence[Tokens], boilerplate: int) -> Iterator[Link]:
+    """A shingle that more than `boilerplate` texts have is passed over."""
     unique, shared = _shingles(texts, boilerplate)
     holders = defaultdict(list)
     for at, shingles in enumerate(shared):
