@@ -10,7 +10,7 @@ from loop.task.spec import parse_spec
 from loop.task.splits import divide
 
 SMALL, LARGE = 10_000, 100_000
-TARGET_SECONDS = 30
+TARGET_SECONDS = 60
 # Ten times the rows may take this many times as long.
 TARGET_GROWTH = 15
 

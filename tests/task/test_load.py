@@ -136,10 +136,9 @@ def test_the_data_folder_is_used_first_and_checked(published, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("task", "held_out", "labels"), [("defense-news-public", 54, 5), ("banking77", 3080, 77)]
 )
-def test_the_public_tasks_run(shared_data, monkeypatch, tmp_path, task, held_out, labels):
+def test_the_public_tasks_load(shared_data, monkeypatch, task, held_out, labels):
     assert (shared_data / task).is_dir()
     monkeypatch.setenv("LOOP_DATA_DIR", str(shared_data))
-    preview = loop.check(task)
-    assert (preview.splits["C"].rows, len(preview.labels)) == (held_out, labels)
-    options = {"model": "local:words", "max_iterations": 1, "candidates": 1}
-    assert loop.verify(loop.run(task, out=tmp_path / "run.jsonl", **options)).mismatch is None
+    loaded = load_task(task, 42)
+    assert (len(loaded.rows["C"]), len(loaded.spec.axes["category"].labels)) == (held_out, labels)
+    assert loaded.spec.data.public

@@ -125,7 +125,9 @@ def test_a_keyless_run_improves_micro_f1_on_public_tags(shared_data, tmp_path):
         data / "train.jsonl", tmp_path / "task", test=data / "test.jsonl", objective="micro_f1"
     )
     log = read_log(
-        loop.run(task, model="local:words", max_iterations=1, out=tmp_path / "run.jsonl")
+        loop.run(
+            task, model="local:words", max_iterations=1, candidates=1, out=tmp_path / "run.jsonl"
+        )
     )
     report = loop.report(log.path)
     assert (report.objective, report.verdict, report.verification.ok) == (

@@ -63,7 +63,7 @@ def _is_enough(common: int, size: int, scale: int) -> bool:
 def _scale(tokens: Tokens) -> int:
     """A script without spaces takes several tokens to make a word."""
     sample = list(tokens[:50])
-    if sum(map(is_unspaced, sample)) <= len(sample) / 2:
+    if "".join(sample).isascii() or sum(map(is_unspaced, sample)) <= len(sample) / 2:
         return 1
     return max(2, pieces_per_word(sample))
 
