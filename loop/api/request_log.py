@@ -66,6 +66,8 @@ class Pruned(Result):
 class ExportedPile(Result):
     prompt: Path
     pile: Path
+    request: Path
+    """The body that was sent, with a placeholder for the input."""
     requests: int
     inputs: int
     models: list[str]
@@ -218,19 +220,25 @@ def prune() -> Pruned:
 
 
 def export(out: str | os.PathLike[str], *, column: str = "text") -> ExportedPiles:
-    """Writes each system prompt, and the distinct inputs sent with it, to a folder in `out`."""
-    if column in ("", "request_id"):
+    """Writes each system prompt, its request and its distinct inputs to a folder in `out`."""
+    if column in ("", "request_id") or set(column) & set("{}"):
         raise LoopError(f"the inputs' column cannot be named {column!r}")
     folder = load_settings().folder
-    groups, skipped = piles.group_by_prompt(store.entries(folder))
+    groups, skipped = piles.group_by_prompt(store.entries(folder), column)
     if not groups:
         raise LoopError(f"{folder} holds no request with an input for a model")
     files = piles.write_piles(groups, Path(out), column)
     exported = [
         ExportedPile(
-            *pair, group.requests, len(group.first_requests), sorted(group.models), group.opening
+            prompt,
+            pile,
+            request,
+            group.requests,
+            len(group.first_requests),
+            sorted(group.models),
+            group.opening,
         )
-        for pair, group in zip(files, groups, strict=True)
+        for (prompt, pile, request), group in zip(files, groups, strict=True)
     ]
     return ExportedPiles(exported, skipped)
 

@@ -186,7 +186,7 @@ def export(
     text: Annotated[str, typer.Option(metavar="COL", help="The inputs' column.")] = "text",
     as_json: AsJson = False,
 ) -> None:
-    """Write each system prompt, with a pile of the real inputs that it was sent."""
+    """Write each system prompt, with its whole request and a pile of its real inputs."""
     from loop.api import request_log
 
     exported = request_log.export(out, column=text)
@@ -195,11 +195,15 @@ def export(
         return
     for group in exported.groups:
         say(f"{group.prompt}: {group.opening or '(no system prompt)'}")
+        say(f"{group.request}: the request, with {{{{{text}}}}} for an input")
         say(f"{group.pile}: {group.inputs:,} distinct inputs of {group.requests:,}\n")
     if exported.skipped:
         say(f"Requests with no input for a model, left out: {exported.skipped:,}.")
     say("These are users' own words, so Git is told to ignore them. Read them before sharing.")
-    say(f"Next: loop label {exported.groups[0].pile} --with LOG --out labelled.csv")
+    first = exported.groups[0]
+    say("Next, label the pile, by hand or with an earlier run, and tune that very request:")
+    say(f"  loop label {first.pile} --with LOG --out labelled.csv")
+    say(f"  loop init labelled.csv --request {first.request}")
 
 
 def _warn_of(event: "Event") -> None:

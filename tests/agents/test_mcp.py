@@ -50,7 +50,7 @@ def test_from_a_spreadsheet_to_a_page_without_seeing_b_or_c(project):
                 agent("propose", run_id=run_id, **edit)
         seen_while_blind = "".join(agent.received[:-1])
         report = agent("get_report", log=log)
-        pages = agent("build_page", log=log)["pages"]
+        pages = agent("build_page", log=log, no_rows=False)["pages"]
         (project / "old.md").write_text((project / task / "prompt.md").read_text())
         compared = agent.finish(agent("versus", task=task, a="old.md", b=log))
         assert agent("get_report", log=compared["log"])["delta"] == compared["comparison"]["delta"]
@@ -61,7 +61,8 @@ def test_from_a_spreadsheet_to_a_page_without_seeing_b_or_c(project):
     assert words & markers["A"] and not words & (markers["B"] | markers["C"])
     assert report["verdict"] == compared["comparison"]["verdict"] == "improved"
     assert report["prompt"].startswith(BETTER)
-    assert "Name the cues" in (project / pages[0]).read_text()
+    page = (project / pages[0]).read_text()
+    assert "billing" in page and "Name the cues" not in page
 
 
 def test_the_command_serves_its_workspace_over_stdio(project):

@@ -45,7 +45,7 @@ def test_every_command_and_flag_that_a_skill_names_exists(skill, programs):
         program, *words = shlex.split(line.partition(" -- ")[0])
         command = programs[program]
         while hasattr(command, "commands") and words != ["--help"]:
-            command = command.commands[words.pop(0)]
+            command = command.get_command(None, words.pop(0))
         assert {word for word in words if word.startswith("--")} <= flags_of(command), line
         known |= flags_of(command)
     assert set(re.findall(r"`(--[a-z-]+)", text)) <= known

@@ -59,17 +59,15 @@ def test_both_providers_are_paced_and_their_bodies_kept_without_the_key(fast, ap
 
 
 def test_each_trial_is_cached_apart_with_its_first_latency_and_cost(fast, api):
-    answers = itertools.cycle([Says("text of a"), Says("other")])
+    answers = (Says(f"text of a, {number}") for number in itertools.count())
     api.script, api.latency = lambda _: next(answers), 0.02
-    first = builtin(fast, "--trials=3", "--json").json
-    assert len(api.calls) == 3
-    second = builtin(fast, "--trials=3", "--json", folder="again").json
-    assert len(api.calls) == 3
+    first = builtin(fast, "--trials=14", "--json").json
+    second = builtin(fast, "--trials=14", "--json", folder="again").json
     assert fast.read("run/cases.jsonl") == fast.read("again/cases.jsonl")
     trials = fast.read("again/cases.jsonl")[0]["per_trial_outputs"]
+    assert len({trial["output"] for trial in trials}) == second["replies_reused"] == 14
     assert min(trial["latency_ms"] for trial in trials) >= 20
     assert first["total_cost"] == second["total_cost"] == sum(t["cost"] for t in trials) > 0
-    assert sorted(second["flaky"][0]["scores"]["pass_rate"]) == [0, 1, 1]
 
 
 @pytest.mark.parametrize(

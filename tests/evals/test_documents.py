@@ -72,6 +72,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("a.yaml", "a: 1\na: 2", "a.yaml:2: a: duplicate key"),
         ("a.yaml", "a:\n  1: x", "a.yaml:2: a.1: a key must be text"),
         ("a.yaml", "a: 1\nb: 2026-01-01", "a.yaml:2: b: YAML reads this as a date"),
+        ("a.jsonl", "[\n{},\n{}\n]", "is a JSON array"),
+        ("a.yaml", "a:\n\tb: 1", "indent with spaces"),
         ("a.yaml", "a: .inf", "a: not a finite number"),
         ("a.yaml", "a: {{text}}", "put a {{placeholder}} in quotes"),
         ("a.yaml", "a: !!python/name:print", "YAML reads this as a python/name"),

@@ -242,6 +242,10 @@ def test_export_groups_every_api_by_system_prompt(opt_in):
     assert (sort.prompt.read_text(), judge.prompt.read_text()) == ("Sort", "Judge")
     rows = [json.loads(line)["ticket"] for line in sort.pile.read_text().splitlines()]
     assert (rows, sort.requests, exported.skipped) == (["één\n", "=two", "three"], 4, 2)
+    assert json.loads(sort.request.read_text()) == {
+        "system": blocks,
+        "messages": [user("{{ticket}}")],
+    }
     with pytest.raises(LoopError, match="not an empty folder"):
         request_log.export("out")
 
@@ -256,3 +260,5 @@ def test_export_drops_what_claude_code_adds_and_keeps_the_piles_out_of_git(opt_i
     (group,) = request_log.export("out").groups
     assert (group.prompt.read_text(), json.loads(group.pile.read_text())["text"]) == ("Sort", "hi")
     assert subprocess.check_output(["git", "status", "--porcelain", "out"]) == b""
+    sent = {"system": system[1:], "messages": [{"role": "user", "content": [{"text": "{{text}}"}]}]}
+    assert json.loads(group.request.read_text()) == sent

@@ -190,8 +190,8 @@ class LoopTools:
         log: str,
         out: str = "public",
         title: str | None = None,
-        no_rows: bool | None = None,
-        no_prompts: bool | None = None,
+        no_rows: bool = False,
+        no_prompts: bool = False,
     ) -> dict[str, Any]:
         """Builds a finished run's replay in the folder `out`.
 
@@ -202,8 +202,9 @@ class LoopTools:
         path, folder = self._readable(log), self.workspace.output(out)
         for inner in folder.rglob("*"):
             self.workspace.path(inner)
+        # To the builder, False would mean "show them", which an agent may send as a mere default.
         site = site_builder.build(
-            path, out=folder, title=title, no_rows=no_rows, no_prompts=no_prompts
+            path, out=folder, title=title, no_rows=no_rows or None, no_prompts=no_prompts or None
         )
         return site.to_dict() | {"pages": [*map(self.workspace.name, site.pages)]}
 

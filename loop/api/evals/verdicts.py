@@ -23,6 +23,9 @@ class EvalResult(Result):
     """Over all models. `scorecard` has each model's."""
     failed_criteria: list[str]
     total_cost: float | None
+    """Reused replies count at the price that was first paid."""
+    served_models: dict[str, list[str]]
+    replies_reused: int | None
     scorecard: list[MetricScore]
     flaky: list[FlakyCase]
     regression: Regression | None
@@ -37,6 +40,8 @@ class EvalResult(Result):
             metrics=run.evidence.pooled_means,
             failed_criteria=run.failed_criteria,
             total_cost=run.total_cost,
+            served_models=run.served_models,
+            replies_reused=run.replies_reused,
             scorecard=run.scorecard,
             flaky=run.flaky,
             regression=run.regression,
@@ -98,6 +103,8 @@ def _model_result(run: EvalRun) -> dict[str, Any]:
         "status": run.status,
         "metrics": run.evidence.pooled_means,
         "failed_criteria": run.failed_criteria,
+        "served_models": run.served_models,
+        "replies_reused": run.replies_reused,
     }
 
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -16,7 +17,7 @@ from loop.outputs import draft_folder, remove_stale_drafts
 
 _GENERATING = ("/messages", "/messages/batches", "/chat/completions", "/responses")
 _INSTRUCTING_ROLES = ("system", "developer")
-_PROMPT_FILE, _PILE_FILE = "prompt.md", "pile.jsonl"
+_PROMPT_FILE, _PILE_FILE, _REQUEST_FILE = _FILES = ("prompt.md", "pile.jsonl", "request.json")
 # What Claude Code adds to a request. It differs by conversation, and no user wrote it.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _REMINDER = re.compile(
@@ -28,6 +29,7 @@ class ModelCall(NamedTuple):
     system: str
     user: str
     model: str
+    body: dict[str, Any]
 
 
 @dataclass
@@ -35,6 +37,8 @@ class PromptGroup:
     system: str
     requests: int = 0
     models: set[str] = field(default_factory=set)
+    templates: Counter[str] = field(default_factory=Counter)
+    """The bodies as JSON, each with a placeholder for its input."""
     first_requests: dict[str, str] = field(default_factory=dict)
     """Each distinct input, and the request that first sent it. A retry adds nothing."""
 
@@ -42,8 +46,15 @@ class PromptGroup:
     def opening(self) -> str:
         return " ".join(self.system.split())[:60]
 
+    @property
+    def template(self) -> str:
+        """The commonest. Of conversations, which all differ, the one with the least history."""
+        return min(self.templates, key=lambda body: (-self.templates[body], len(body)))
 
-def group_by_prompt(entries: Iterable[Entry]) -> tuple[list[PromptGroup], int]:
+
+def group_by_prompt(
+    entries: Iterable[Entry], column: str = "text"
+) -> tuple[list[PromptGroup], int]:
     """The groups, largest first, and how many requests held no input for a model."""
     groups: dict[str, PromptGroup] = {}
     skipped = 0
@@ -53,13 +64,14 @@ def group_by_prompt(entries: Iterable[Entry]) -> tuple[list[PromptGroup], int]:
         for call in calls:
             group = groups.setdefault(call.system, PromptGroup(call.system))
             group.requests += 1
+            group.templates[json.dumps(_as_template(call.body, column))] += 1
             group.models.add(call.model)
             group.first_requests.setdefault(call.user, entry.metadata.request_id)
     return sorted(groups.values(), key=lambda group: -len(group.first_requests)), skipped
 
 
-def write_piles(groups: list[PromptGroup], out: Path, column: str) -> list[tuple[Path, Path]]:
-    """Into an empty folder, or one that a killed export left. Returns each prompt and pile."""
+def write_piles(groups: list[PromptGroup], out: Path, column: str) -> list[list[Path]]:
+    """Into an empty folder, or one that a killed export left. Returns each group's files."""
     folders = [out / str(number) for number in range(1, len(groups) + 1)]
     remove_stale_drafts(out)
     if out.exists() and not (out.is_dir() and set(out.iterdir()) < set(folders)):
@@ -75,7 +87,9 @@ def write_piles(groups: list[PromptGroup], out: Path, column: str) -> list[tuple
             (own := draft / folder.name).mkdir(0o700)
             (own / _PROMPT_FILE).write_bytes(group.system.encode(errors="replace"))
             (own / _PILE_FILE).write_bytes("".join(rows).encode(errors="replace"))
-    return [(folder / _PROMPT_FILE, folder / _PILE_FILE) for folder in folders]
+            request = json.dumps(json.loads(group.template), indent=2, ensure_ascii=False) + "\n"
+            (own / _REQUEST_FILE).write_bytes(request.encode(errors="replace"))
+    return [[folder / name for name in _FILES] for folder in folders]
 
 
 def _payloads(entry: Entry) -> Iterator[dict[str, Any]]:
@@ -108,7 +122,31 @@ def _read_call(payload: dict[str, Any]) -> ModelCall:
         # Earlier turns are examples, or inputs that an earlier request already gave.
         user=_text(said[-1]) if said else "",
         model=str(payload.get("model", "")),
+        body=payload,
     )
+
+
+def _as_template(payload: dict[str, Any], column: str) -> dict[str, Any]:
+    """The whole body, with `{{column}}` for the text of its last user message."""
+    placeholder, body = "{{" + column + "}}", dict(payload)
+    if isinstance(body.get("system"), list):
+        body["system"] = [block for block in body["system"] if _text([block])]
+    key = "messages" if body.get("messages") else "input"
+    if isinstance(body[key], str):
+        return body | {key: placeholder}
+    turns = _objects(body[key])
+    last = max(at for at, turn in enumerate(turns) if turn.get("role") == "user")
+    turns[last] = turns[last] | {"content": _with_text(turns[last]["content"], placeholder)}
+    return body | {key: turns}
+
+
+def _with_text(content: Any, text: str) -> Any:
+    if isinstance(content, str):
+        return text
+    blocks = _objects(content)
+    last_text = [block for block in blocks if "text" in block][-1]
+    kept = (block for block in blocks if "text" not in block or block is last_text)
+    return [block | {"text": text} if block is last_text else block for block in kept]
 
 
 def _text(content: Any) -> str:

@@ -29,6 +29,7 @@ from loop.placeholders import as_text
 Slot = tuple[Case, int]
 _LARGE_RUN = 1000
 _SIZE_SAMPLE = 50
+_REPEATED = 3
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Attempt:
 class Execution:
     def __init__(self, plan: EvalPlan, session: Session) -> None:
         self.bodies: list[dict[str, Any]] = []
+        self.served_models: dict[str, list[str]] = {}
+        self.replies_reused = 0
         self._plan = plan
         self._session = session
         self._costs: dict[object, float | None] = {}
@@ -82,6 +85,8 @@ class Execution:
             for case in plan.request.cases
             for trial in self._trials
         ]
+        if plan.judge:
+            self._forget_unless_repeatable(model, [request for _, request in calls])
         replies = self._answer(name, model, calls)
         attempts = []
         for (slot, _), reply in zip(calls, replies, strict=True):
@@ -91,15 +96,34 @@ class Execution:
             attempts.append(Attempt(*slot, sample, labels, reply.finish))
         return attempts
 
+    def _forget_unless_repeatable(self, model: LanguageModel, requests: list[Request]) -> None:
+        """Only a judge can grade these replies, so only their words can show the same model."""
+        client = self._session.client(model)
+        cached = [request for request in requests if client.is_cached(request)]
+        sample = cached[:: max(1, len(cached) // _REPEATED)][:_REPEATED]
+        before = [*map(output_of, client.complete(sample))]
+        with client.afresh():
+            now = [*map(output_of, client.complete(sample))]
+        if now != before:
+            client.forget(cached)
+
+    def _outcome(self, case: Case, reply: Reply) -> object:
+        """What must not change for a cached reply to stand: all that is scored of it."""
+        output = output_of(reply)
+        if self._plan.judge:
+            return output
+        labels = self._plan.reader.read(output, reply.finish, case)
+        return labels, self._plan.score(case, Sample(output, latency=0, cost=0))
+
     def _answer(
         self, name: str, model: LanguageModel, calls: list[tuple[Slot, Request]]
     ) -> list[Reply]:
         """A large run asks a sample first, to learn whether its replies will fit in its files."""
         advance, total = self._session.callbacks.advance, self._plan.request.trial_count
         if total < _LARGE_RUN:
-            return self._call(name, model, calls, advance)
+            return self._call(name, model, calls, self._outcome, advance)
         step = max(1, len(calls) // _SIZE_SAMPLE)
-        sampled = self._call(name, model, calls[::step], advance)
+        sampled = self._call(name, model, calls[::step], self._outcome, advance)
         mean_size = fmean(len(to_json(output_of(reply)).encode()) for reply in sampled)
         if mean_size * total > MAX_EVIDENCE_BYTES:
             raise LoopError(
@@ -108,7 +132,7 @@ class Execution:
                 f"{MAX_EVIDENCE_BYTES // 2**20:,} MiB; split the cases, or lower max_tokens"
             )
         others = [call for place, call in enumerate(calls) if place % step]
-        rest = iter(self._call(name, model, others, advance))
+        rest = iter(self._call(name, model, others, self._outcome, advance))
         return [next(rest) if at % step else sampled[at // step] for at in range(len(calls))]
 
     def _label(self, model: Model) -> list[Attempt]:
@@ -141,7 +165,7 @@ class Execution:
             for question in questions
         ]
         name = self._plan.sampling.judge or judge.name
-        replies = iter(self._call(name, judge, calls, usable=is_readable))
+        replies = iter(self._call(name, judge, calls, _judgement, usable=is_readable))
         for attempt, questions in zip(attempts, asked, strict=True):
             answered = [(question, next(replies)) for question in questions]
             scores = {question: judge_score(reply) for question, reply in answered}
@@ -153,11 +177,19 @@ class Execution:
         name: str,
         model: LanguageModel,
         calls: list[tuple[Slot, Request]],
+        outcome: Callable[[Case, Reply], object],
         progress: Progress = no_progress,
         usable: Callable[[Reply], bool] | None = None,
     ) -> list[Reply]:
-        client = self._session.client(model)
-        replies = client.complete([request for _, request in calls], progress, usable)
+        """The client checks by the `outcome` that the model still answers as it did."""
+        client, cases = self._session.client(model), [case for (case, _), _ in calls]
+        requests = [request for _, request in calls]
+        replies = client.complete(
+            requests, progress, usable, lambda at, reply: outcome(cases[at], reply)
+        )
+        provenance = self._session.take_provenance(model)
+        self.served_models[name] = provenance.served_models
+        self.replies_reused += provenance.replies_reused or 0
         for (case, trial), request in calls:
             place = {"model_id": name, "case_id": case.case_id, "trial_id": trial}
             self.bodies.append(place | {"body": client.body(request)})
@@ -167,3 +199,7 @@ class Execution:
             for (_, request), reply in zip(calls, replies, strict=True)
         }
         return replies
+
+
+def _judgement(_: Case, reply: Reply) -> object:
+    return judge_score(reply)

@@ -65,6 +65,9 @@ def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
 
 def _manifest(request: RunRequest, started: str, execution: Execution) -> dict[str, Any]:
     suite = request.suite
+    provenance = admission.ReplyProvenance(
+        served_models=execution.served_models, replies_reused=execution.replies_reused
+    )
     return admission.Manifest(
         execution_mode="measured",
         status="completed",
@@ -77,6 +80,7 @@ def _manifest(request: RunRequest, started: str, execution: Execution) -> dict[s
         sampling_config=suite.sampling_config,
         environment={"loop-replay": version("loop-replay"), "python": platform.python_version()},
         total_cost=execution.total_cost,
+        extensions={admission.PROVENANCE_KEY: provenance.model_dump()},
     ).model_dump(exclude_none=True)
 
 

@@ -29,6 +29,7 @@ MANIFEST_FILE = "run_manifest.json"
 CASES_FILE = "cases.jsonl"
 SCORECARD_FILE = "scorecard.json"
 ARTIFACTS_FILE = "artifact_refs.json"
+PROVENANCE_KEY = "loop_provenance"
 # For a stored mean against its recomputation, and for a value that stands on an inclusive limit.
 TOLERANCE = 1e-12
 
@@ -59,6 +60,14 @@ class Manifest(Closed):
     total_cost: Annotated[float, Field(ge=0)] | None = None
     provenance: dict[str, Any] | None = None
     extensions: dict[str, Any] | None = None
+
+
+class ReplyProvenance(Open):
+    """In a manifest's `extensions`, under `PROVENANCE_KEY`."""
+
+    served_models: dict[str, list[str]] = {}
+    """For each model and judge, the names that its server gave."""
+    replies_reused: Annotated[int, Field(ge=0)] | None = None
 
 
 class TrialRecord(Open):
@@ -97,6 +106,7 @@ class Evidence:
     folder: Path
     request: RunRequest
     manifest: Manifest
+    provenance: ReplyProvenance
     records: list[CaseRecord]
     """In the request's order of models and cases."""
     pooled_means: dict[str, float]
@@ -129,6 +139,7 @@ def admit_evidence(folder: Path) -> Evidence:
         folder=folder,
         request=request,
         manifest=manifest,
+        provenance=_provenance(documents[MANIFEST_FILE], manifest),
         records=records,
         pooled_means=_check_scorecard(documents[SCORECARD_FILE], request, records),
         artifacts=_check_artifacts(documents[ARTIFACTS_FILE], folder),
@@ -208,6 +219,12 @@ def _check_manifest(document: Document, request: RunRequest) -> Manifest:
     if request.suite.budgets.cost_budget is not None and manifest.total_cost is None:
         raise document.error("missing, and the suite has a cost budget", "total_cost")
     return manifest
+
+
+def _provenance(document: Document, manifest: Manifest) -> ReplyProvenance:
+    if PROVENANCE_KEY not in (manifest.extensions or {}):
+        return ReplyProvenance()
+    return document.part("extensions", PROVENANCE_KEY).parse(ReplyProvenance)
 
 
 def _check_scorecard(

@@ -57,6 +57,7 @@ class Regression:
     only_in_run: list[str]
     only_in_baseline: list[str]
     """The ids of the cases that were not compared. A case that was edited is in both lists."""
+    baseline_served_models: dict[str, list[str]]
     baseline_template: Any = field(repr=False)
     """`None` if the gate's record does not hold it."""
 

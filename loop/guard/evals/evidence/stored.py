@@ -57,6 +57,9 @@ class EvalRun:
     total_cost: float | None
     cost_budget: float | None
     digests: dict[str, str]
+    served_models: dict[str, list[str]]
+    replies_reused: int | None
+    """`None` if the adapter does not say."""
     evidence: Evidence = field(repr=False)
     adapter_digest: str = ""
     run_digest: str = ""
@@ -156,6 +159,8 @@ def _summarize(evidence: Evidence) -> EvalRun:
         total_cost=manifest.total_cost,
         cost_budget=request.suite.budgets.cost_budget,
         digests=request.digests,
+        served_models=evidence.provenance.served_models,
+        replies_reused=evidence.provenance.replies_reused,
         evidence=evidence,
     )
 

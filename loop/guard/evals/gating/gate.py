@@ -59,6 +59,7 @@ class Gate:
             baseline_ref=before.run_digest,
             policy=self.policy,
             baseline_cases=[case.model_dump() for case in kept],
+            baseline_served_models=before.served_models,
             baseline_template=before.template,
             only_in_run=_others(run, shared),
             only_in_baseline=_others(before, shared),

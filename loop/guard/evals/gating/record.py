@@ -29,6 +29,7 @@ class GateRecord(Open):
     policy: Policy
     baseline_cases: list[dict[str, Any]]
     baseline_template: Any = None
+    baseline_served_models: dict[str, list[str]] = Field(default={})
     only_in_run: list[str] = Field(default=[])
     only_in_baseline: list[str] = Field(default=[])
 
@@ -51,6 +52,7 @@ def apply_record(record: GateRecord, run: EvalRun, before: Sequence[CaseRecord])
         flips=find_flips(record.policy, run, pairs),
         only_in_run=record.only_in_run,
         only_in_baseline=record.only_in_baseline,
+        baseline_served_models=record.baseline_served_models,
         baseline_template=record.baseline_template,
     )
 

@@ -127,6 +127,8 @@ def read_rows(path: Path, limit: int = MAX_JSON_BYTES) -> list[Document]:
                 rows.append(Document(path, value, line=number, encoding=decoded.encoding))
         except syntax.BadSyntax as bad:
             problems.append(Problem(path, number, bad.keys, bad.cause))
+    if problems and decoded.text.lstrip().startswith("[") and problems[0].line == 1:
+        raise InvalidFile([Problem(path, 1, (), "is a JSON array; write one object on each line")])
     refuse(problems)
     return rows
 

@@ -55,13 +55,21 @@ def parse_yaml(text: str) -> Any:
         value = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadSyntax(f"not valid YAML: {error.problem}", line) from None
+        raise BadSyntax(f"not valid YAML: {error.problem}{_hint(text, line)}", line) from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise BadSyntax(f"not valid YAML: {str(error).splitlines()[0]}", 1) from None
     except RecursionError:
         raise BadSyntax(_TOO_DEEP, 1) from None
     _check_value(value, ())
     return value
+
+
+def _hint(text: str, line: int) -> str:
+    """For the characters that cannot be seen."""
+    near = "\n".join(text.split("\n")[max(0, line - 2) : line])
+    if re.search(r"^ *\t", near, re.MULTILINE):
+        return "; indent with spaces, not tabs"
+    return "; there is a no-break space here" if ":\xa0" in near else ""
 
 
 @lru_cache(maxsize=1)

@@ -3,6 +3,7 @@
 from loop.guard.evals.evidence.results import CaseResult, misses
 from loop.guard.evals.evidence.stored import EvalRun, is_run_folder
 from loop.guard.evals.gating.record import load_run
+from loop.guard.evals.reports.tables import provenance_sentences
 from loop.placeholders import as_text
 from loop.present.numbers import count
 
@@ -14,6 +15,7 @@ __all__ = [
     "is_run_folder",
     "is_weak",
     "load_run",
+    "provenance_sentences",
 ]
 
 _OPENINGS = {

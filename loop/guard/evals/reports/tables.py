@@ -1,6 +1,6 @@
 """What a reader is told about a run, a gate and a comparison."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from loop.guard.evals.gating.compare import ComparedModel
 from loop.guard.evals.inputs.problems import shown_path
 from loop.guard.evals.reports.layout import EvalSummary, SummaryTable
 from loop.placeholders import as_text
-from loop.present.numbers import NOT_MEASURED, count, dollars
+from loop.present.numbers import NOT_MEASURED, count, dollars, listing
 from loop.present.text_table import one_line
 
 ROWS_SHOWN = 20
@@ -107,9 +107,10 @@ def _facts(run: EvalRun) -> list[str]:
     budget = "" if run.cost_budget is None else f", budget {dollars(run.cost_budget)}"
     over = ", over budget" if "cost_budget" in run.failed_criteria else ""
     facts = [
-        f"Run: {shown_path(run.folder)}",
+        f"Run: {shown_path(run.folder)}, made on {run.started_at[:10]}",
         f"Adapter: {run.adapter_id} {run.adapter_version}",
         f"{cases}, {count(run.trials, 'trial')} each; cost {cost}{budget}{over}",
+        *provenance_sentences(run),
     ]
     if run.status == "not_evaluated":
         facts.append("The suite has no thresholds, so the run cannot pass.")
@@ -126,6 +127,27 @@ def _facts(run: EvalRun) -> list[str]:
                 f"{len(regression.only_in_baseline):,} of the baseline's"
             )
     return facts
+
+
+def provenance_sentences(run: EvalRun) -> Iterator[str]:
+    """Which model answered, and whether that is the one that answered the baseline."""
+    in_baseline = run.regression.baseline_served_models if run.regression else {}
+    for model, served in run.served_models.items():
+        before = in_baseline.get(model, [])
+        if served and before and not set(served) & set(before):
+            yield one_line(
+                f"{model} was served by {listing(served)}, but by {listing(before)} in the "
+                "baseline, so the change is not the prompt's alone"
+            )
+        elif served:
+            yield one_line(f"{model} was served by {listing(served)}")
+    if run.replies_reused:
+        yield (
+            f"{count(run.replies_reused, 'reply', 'replies')} came from the cache, after a check "
+            "found no change in the model. The cost includes what they first cost."
+        )
+    elif run.served_models:
+        yield "No reply came from the cache."
 
 
 def _score_row(score: MetricScore) -> list[str]:

@@ -45,14 +45,18 @@ def _model_judge(name: str, callbacks: Callbacks) -> Judge:
     from loop.guard.evals.builtin.judge import is_readable, judge_request, judge_score
     from loop.inference.session import Session
     from loop.models.language import LanguageModel
+    from loop.models.messages import Reply
     from loop.models.resolution import resolve_model
 
     if not isinstance(model := resolve_model(name), LanguageModel):
         raise LoopError(f"--judge needs a language model, which {name} is not")
 
+    def score_of(_: int, reply: Reply) -> object:
+        return judge_score(reply)
+
     def judge(question: JudgeQuestion) -> object:
         with Session(callbacks=callbacks) as session:
-            client = session.client(model)
-            return judge_score(*client.complete([judge_request(question)], usable=is_readable))
+            client, request = session.client(model), judge_request(question)
+            return judge_score(*client.complete([request], usable=is_readable, reading=score_of))
 
     return judge
