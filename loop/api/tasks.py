@@ -67,7 +67,7 @@ def init(
         multi=_listed(multi),
         ordinal=_listed(ordinal),
         names=_listed(names),
-        one_hot=_listed(one_hot.split(",") if isinstance(one_hot, str) else one_hot),
+        one_hot=[name for listed in _listed(one_hot) for name in listed.split(",") if name],
         objective=objective,
         notes=notes,
         group=group,

@@ -57,7 +57,7 @@ def init(
         _column("A label column that is a scale: of numbers, or COL=low,mid,high."),
     ] = None,
     one_hot: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(metavar="COL,COL,...", help="A 0/1 column for each label of one axis."),
     ] = None,
     names: Annotated[

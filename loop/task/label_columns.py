@@ -9,7 +9,7 @@ from loop.axes.cells import cell_key, list_items, split_cell
 from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.runlog.setup import SourceColumns
-from loop.tables import Table
+from loop.tables import Table, column_key
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x", "t"), True),
@@ -48,6 +48,8 @@ class LabelColumn:
         """A file that we wrote has one column with the axis's name, whatever the task's had."""
         names = source.labels.get(axis.name, [])
         if axis.name in source.one_hot:
+            if set(map(column_key, names)) == set(map(column_key, axis.labels)):
+                names = axis.labels  # The two lists may be in different orders.
             has_own = table.find(axis.name) is not None
             found = [table.find(name) is not None for name in names]
             if all(found) or (not has_own and (any(found) or required)):

@@ -163,6 +163,13 @@ def test_label_studio_gives_the_agreed_annotation(saved):
     ]
 
 
+def test_label_studios_other_forms(saved):
+    unlabelled = saved("tasks.json", json.dumps([{"data": {"text": "one"}, "predictions": []}]))
+    assert columns(unlabelled, "text") == [["one"]]
+    flat = [{"text": "one", "annotation_id": 1, "topic": {"choices": ["a", "b"]}}]
+    assert columns(saved("min.json", json.dumps(flat)), "topic") == [['["a", "b"]']]
+
+
 def test_a_chat_gives_its_last_question_and_answer(saved):
     called = chat("user", "two", "assistant", None)
     called["messages"][1]["tool_calls"] = [{"function": {"arguments": '{"topic": "y"}'}}]

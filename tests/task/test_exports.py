@@ -11,7 +11,7 @@ from loop.runlog.setup import ObjectiveSettings
 from loop.task.load import load_task
 from loop.task.spec import read_spec
 from tests.tables.test_formats import as_lines, chat, parquet_bytes, studio_task
-from tests.tickets import CUES, ticket_rows, write_csv
+from tests.tickets import CUES, make_task, ticket_rows, write_csv
 
 TICKETS = ticket_rows(36)
 TOPICS = list(CUES)
@@ -103,6 +103,16 @@ def test_a_column_for_each_tag_is_one_axis(task_of, flag):
     task = task_of(one_hot_rows(), **flag)
     assert len(task.spec.axes) == 1
     assert truth(task)[:4] == [[], ["billing"], ["login"], ["billing", "login"]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "second"),
+    [("", "billing"), ('labels = ["login", "billing"]', "billing"), ('labels = ["x", "y"]', "x")],
+)
+def test_one_hot_columns_meet_their_labels_by_name_or_else_in_order(tmp_path, labels, second):
+    axis = f'role = "primary"\nkind = "multi"\none_hot = true\ncolumns = {TOPICS[:2]}\n{labels}'
+    toml = f'name = "t"\ndata.train = "train.csv"\n[axes.tags]\n{axis}'
+    assert truth(load_task(make_task(tmp_path, one_hot_rows(), task=toml), 0))[1] == [second]
 
 
 def test_a_one_hot_cell_is_0_or_1(task_of):

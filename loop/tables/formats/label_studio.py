@@ -7,12 +7,17 @@ from typing import Any
 from loop.tables.source import TableSource
 from loop.tables.table import Record
 
+# All that a task has before it is imported, when it is a row of an unlabelled pool.
+_IMPORTED_KEYS = frozenset({"id", "data", "meta", "predictions"})
+
 
 def with_task_columns(source: TableSource, number: int, task: Record) -> Record:
     """Any other record is returned as it is."""
     if "annotation_id" in task:  # The JSON-MIN export is flat, but for several choices.
         return {name: _without_wrapper(value) for name, value in task.items()}
     data, annotations = task.get("data"), task.get("annotations", task.get("completions"))
+    if isinstance(data, dict) and _IMPORTED_KEYS.issuperset(task):
+        return task | {name: value for name, value in data.items() if name not in task}
     if not isinstance(data, dict) or not isinstance(annotations, list):
         return task
     labels = _agreed_labels(source, number, _objects(annotations))
