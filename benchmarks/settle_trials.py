@@ -1,4 +1,4 @@
-"""Simulated settlements: a pile, a sheet, and known labels standing in for the person."""
+"""Simulated settlements: a pool, a sheet, and known labels standing in for the person."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +9,12 @@ from loop.metrics.counts import Integers, Value
 from loop.metrics.influence import Answered, key_of
 from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import Objective
-from loop.metrics.stratified import AnsweredPool, Labelled, alpha_of_look
+from loop.metrics.stratified import AnsweredPool, Drawn, alpha_of_look
 
 
 @dataclass(frozen=True)
 class Population:
-    """Piles and samples are drawn from these rows, with replacement."""
+    """Pools and samples are drawn from these rows, with replacement."""
 
     truth: list[Value]
     a: list[Value | None]
@@ -34,7 +34,7 @@ class Population:
         a, b, judge = ([own[at] for at in rows] for own in (self.a, self.b, self.judge))
         return Population([self.truth[at] for at in rows], a, b, judge)
 
-    def pile(
+    def pool(
         self, objective: Objective, rows: Integers, usual: list[tuple[Value, int]]
     ) -> tuple[AnsweredPool, Integers]:
         """With each row's pattern."""
@@ -48,17 +48,17 @@ def settle(
     population: Population,
     objective: Objective,
     usual: list[tuple[Value, int]],
-    pile_rows: int,
+    pool_rows: int,
     sheets: list[int],
     random: np.random.Generator,
 ) -> list[PairedChange]:
-    """The interval after each sheet, of a new pile."""
-    rows = random.integers(len(population.truth), size=pile_rows)
-    pile, patterns = population.pile(objective, rows, usual)
-    strata, taken, looks = pile.strata[patterns], np.zeros(3, np.int64), []
+    """The interval after each sheet, of a new pool."""
+    rows = random.integers(len(population.truth), size=pool_rows)
+    pool, patterns = population.pool(objective, rows, usual)
+    strata, taken, looks = pool.strata[patterns], np.zeros(3, np.int64), []
     for number, size in enumerate(sheets, 1):
-        taken += pile.allocation(size, taken.tolist())
+        taken += pool.allocation(size, taken.tolist())
         drawn = [at for s, n in enumerate(taken) for at in np.flatnonzero(strata == s)[:n]]
-        labelled = [Labelled(patterns[at], population.truth[rows[at]]) for at in drawn]
-        looks.append(pile.estimate(labelled, alpha_of_look(number)).change)
+        labelled = [Drawn(patterns[at], population.truth[rows[at]]) for at in drawn]
+        looks.append(pool.estimate(labelled, alpha_of_look(number)).change)
     return looks

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import traffic
 from benchmarks.calibration import tolerated_rate
 from benchmarks.settle_trials import Population, settle
 from loop.axes import AXIS_KINDS, AxisKind
@@ -19,7 +20,7 @@ from loop.metrics.objective import Objective
 
 LEAST_COVERAGE = 0.93
 TRIALS = 1000
-_POPULATION, _PILE, _TEST_ROWS = 3000, 2000, 200
+_POPULATION, _POOL, _TEST_ROWS = 3000, 2000, 200
 
 
 class Case(NamedTuple):
@@ -46,6 +47,20 @@ CASES = [
     Case("recall", 4, "favours b", [100]),
     Case("weighted_kappa", 5, None, [100], "ordinal"),
     Case("micro_f1", 4, None, [100], "multi"),
+]
+# Rows that are not independent, by command.
+TRAFFIC: list[tuple[str, str, traffic.Maker]] = [
+    ("versus", "near-duplicates", traffic.near_duplicates),
+    ("versus", "50 very unequal groups", traffic.customers(50, 1.5)),
+    ("versus", "8 equal groups", traffic.customers(8, 0)),
+    ("versus", "20 equal groups", traffic.customers(20, 0)),
+    ("settle", "near-duplicates", traffic.near_duplicates),
+    ("settle", "repeated texts", traffic.repeated),
+    ("settle", "50 unequal groups", traffic.customers(50, 1)),
+    ("settle", "50 very unequal groups", traffic.customers(50, 1.5)),
+    ("settle", "8 equal groups", traffic.customers(8, 0)),
+    ("settle", "12 equal groups", traffic.customers(12, 0)),
+    ("settle", "20 equal groups", traffic.customers(20, 0)),
 ]
 
 
@@ -81,7 +96,7 @@ def _trials(
     usual = [(value, 1) for value in {str(value): value for value in rows.truth}.values()]
     for _ in range(trials):
         if case.sheets:
-            yield settle(rows, objective, usual, _PILE, case.sheets, random)
+            yield settle(rows, objective, usual, _POOL, case.sheets, random)
         else:
             drawn = rows.sample(random.integers(len(rows.truth), size=_TEST_ROWS))
             yield [compare(drawn.truth, drawn.a, drawn.b, objective)]
@@ -98,6 +113,29 @@ def misses(case: Case, gain: float, trials: int) -> float:
     return sum(any(not x.low <= true <= x.high for x in looks) for looks in every) / trials
 
 
+def traffic_misses(command: str, make: traffic.Maker, gain: float, trials: int) -> float:
+    random, missed = np.random.default_rng(0), 0
+    for _ in range(trials):
+        if command == "versus":
+            change = traffic.versus(make(_TEST_ROWS, gain, random), random)
+        else:
+            change = traffic.settle(make(_POOL, gain, random), _TEST_ROWS, random)
+        missed += not change.low <= gain <= change.high
+    return missed / trials
+
+
+def _rates(trials: int) -> Iterator[tuple[str, float, float]]:
+    """Each case's name, its false verdicts and its coverage."""
+    for case in CASES:
+        how = f"settle {'+'.join(map(str, case.sheets))}" if case.sheets else f"versus {_TEST_ROWS}"
+        judge = f", judge {case.judge}" if case.judge else ""
+        name = f"{how}, {case.objective}, {case.labels} labels{judge}"
+        yield name, misses(case, 0, trials), 1 - misses(case, 0.15, trials)
+    for command, kind, make in TRAFFIC:
+        false, missed = (traffic_misses(command, make, gain, trials) for gain in (0, 0.1))
+        yield f"{command} {_TEST_ROWS}, accuracy, {kind}", false, 1 - missed
+
+
 def main() -> int:
     trials, missed = int(sys.argv[1]) if sys.argv[1:] else TRIALS, False
     most_false = tolerated_rate(trials)
@@ -105,12 +143,8 @@ def main() -> int:
         f"{trials:,} trials a figure. Targets: 5% false ({most_false:.1%} with chance), "
         f"{LEAST_COVERAGE:.0%} covered"
     )
-    for case in CASES:
-        false, coverage = misses(case, 0, trials), 1 - misses(case, 0.15, trials)
+    for name, false, coverage in _rates(trials):
         missed |= false > most_false or coverage < LEAST_COVERAGE
-        how = f"settle {'+'.join(map(str, case.sheets))}" if case.sheets else f"versus {_TEST_ROWS}"
-        judge = f", judge {case.judge}" if case.judge else ""
-        name = f"{how}, {case.objective}, {case.labels} labels{judge}"
         print(f"{name:<62} false {false:5.1%}  coverage {coverage:5.1%}", flush=True)
     return int(missed)
 

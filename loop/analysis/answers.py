@@ -1,6 +1,7 @@
 """The primary axis's true labels and answers, as a log holds them."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 from loop.axes.axis import Axis
 from loop.metrics.comparison import compare
@@ -21,6 +22,13 @@ class AnswerSheet:
     objective: Objective
     truth: list[Value]
     answers: dict[int, Answers]
+    examples: Mapping[int, Collection[str]] = field(default_factory=dict)
+    """By iteration, the ids of the rows that its prompt shows with their labels."""
+
+    @property
+    def groups(self) -> list[str | int]:
+        """Of each row, what it is resampled with."""
+        return [row.group or at for at, row in enumerate(self.rows)]
 
     def counts(self, iteration: int) -> Counts:
         return Counts.of(self.axis, self.truth, self.answers[iteration])
@@ -39,10 +47,21 @@ class AnswerSheet:
         """Of the objective, with its 95% interval. Fewer `draws` give a rougher one sooner."""
         if before == after:
             return PairedChange(0.0, 0.0, 0.0, 0.0)
-        groups = [row.group or at for at, row in enumerate(self.rows)]
         return compare(
-            self.truth, self.answers[before], self.answers[after], self.objective, groups, draws
+            self.truth,
+            self.answers[before],
+            self.answers[after],
+            self.objective,
+            self.groups,
+            draws,
         )
+
+    def without_examples(self, *iterations: int) -> "AnswerSheet":
+        """The rows on which these iterations can be compared."""
+        shown = {name for at in iterations for name in self.examples.get(at, ())}
+        if not shown:
+            return self
+        return self.only([at for at, row in enumerate(self.rows) if row.id not in shown])
 
     def only(self, indexes: list[int]) -> "AnswerSheet":
         answers: dict[int, Answers] = {
@@ -68,6 +87,7 @@ def answer_sheets(log: RunLog) -> dict[Split, AnswerSheet]:
                 for step in log.iterations
                 if step.predictions and split in step.predictions
             },
+            {step.iteration: step.examples for step in log.iterations} if split == "A" else {},
         )
         for split, rows in log.metadata.scored_rows.items()
     }

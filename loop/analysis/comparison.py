@@ -45,6 +45,7 @@ class NoiseFloor:
 
 
 def compare_split(sheet: AnswerSheet, best: int, *, optimistic: bool) -> SplitComparison:
+    sheet = sheet.without_examples(0, best)
     fixed, broken = len(sheet.fixed(0, best)), len(sheet.fixed(best, 0))
     return SplitComparison(
         n=len(sheet.rows),

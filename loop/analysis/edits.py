@@ -43,11 +43,12 @@ def edit_of(step: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Edit:
         summary=step.edit_summary,
         splits=effects,
         failures_read=len(step.failures_read),
-        failures_fixed=len(read.intersection(effects["A"].fixed)) if effects else None,
+        failures_fixed=len(read.intersection(effects["A"].fixed)) if "A" in effects else None,
     )
 
 
 def _effect(sheet: AnswerSheet, before: int, after: int) -> Effect:
+    sheet = sheet.without_examples(before, after)
     change = Counter(sheet.confusions(after))
     change.subtract(sheet.confusions(before))
     ranked = sorted(change.items(), key=lambda item: (-abs(item[1]), item[0]))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from loop.metrics.counts import Value
@@ -13,6 +14,7 @@ from loop.runlog import derived
 from loop.runlog.assemble import build_held_out, build_iteration, build_summary, with_held_out
 from loop.runlog.decisions import done_signal, next_parent
 from loop.runlog.dialects import NATIVE
+from loop.runlog.parts import joined
 from loop.runlog.reader import RunLog
 from loop.runlog.records import (
     AxisAnswers,
@@ -94,8 +96,13 @@ def _of_iteration(
     if step.request and not metadata.prompt_is_message:
         is_sent = json.dumps(step.prompt)[1:-1] in json.dumps(step.request)
         yield holds("request", is_sent, "does not hold the prompt")
-    is_alike = bool(step.predictions) == bool(history[0].predictions)
+    is_alike = len({bool(each.predictions) for each in history if each.scores}) < 2
     yield holds("predictions", is_alike, "only some iterations have them")
+    if step.parts:
+        yield Expectation("prompt", step.prompt, joined(step.parts), "is not its parts, joined")
+    if step.optimizer_row_scores:
+        mean = fmean(step.optimizer_row_scores.values())
+        yield Expectation("optimizer_score", step.optimizer_score, mean)
     if metadata.held_out == "end" and step.iteration:
         yield holds("scores.C", "C" not in step.scores, "was to be scored only at the end")
     if step.predictions:
@@ -153,7 +160,7 @@ def _failures(
 ) -> dict[str, list[tuple[Row, Value | None]]]:
     """A's wrong rows with their answers, by id."""
     failures: dict[str, list[tuple[Row, Value | None]]] = {}
-    if step and step.predictions:
+    if step and step.predictions and "A" in step.predictions:
         axis = metadata.open_primary_axis()
         answers = step.predictions["A"][axis.name]
         for row, answer in zip(metadata.scored_rows["A"], answers, strict=True):
@@ -188,11 +195,15 @@ def _of_tokens(history: Sequence[Iteration]) -> Iterator[Expectation]:
 def _of_summary(
     log: RunLog, summary: RunSummary, history: Sequence[Iteration], budgets: Budgets
 ) -> Iterator[Expectation]:
-    metadata, rebuilt = log.metadata, build_summary(history, summary.done_signal)
+    metadata = log.metadata
+    may_declare = bool(metadata.optimizer) or not summary.winner_is_declared
+    yield holds("winner_is_declared", may_declare, "is only for a run that was imported")
+    declared = summary.best_iteration if summary.winner_is_declared else None
+    rebuilt = build_summary(history, summary.done_signal, declared_winner=declared)
     yield Expectation("best_iteration", summary.best_iteration, rebuilt.best_iteration)
-    yield holds(
-        "held_out", "C" in history[summary.best_iteration].scores, "the winner has no score on C"
-    )
+    if metadata.policy or metadata.optimizer:
+        is_scored = "C" in history[summary.best_iteration].scores
+        yield holds("held_out", is_scored, "the winner has no score on C")
     if summary.held_out:
         yield from _of_held_out(metadata, summary.held_out)
     fields = ["final_iteration", "delta_macro_f1"]

@@ -23,23 +23,25 @@ from loop.analysis.labels import (
 from loop.analysis.leaks import LeakAudit, audit_leaks
 from loop.analysis.spending import Movement, Spending, side_effects, spending_of
 from loop.analysis.suspects import Suspect, suspect_labels
+from loop.analysis.task_measures import flip_rate, mean_error
 from loop.analysis.unanswered import UnansweredRows, unanswered_rows
 from loop.analysis.verification import Verification, verify
 from loop.metrics.comparison import Verdict, verdict_of
+from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import round_score
 from loop.results import Result
 from loop.runlog.derived import score_changes
 from loop.runlog.reader import RunLog
-from loop.runlog.records import SPLITS, Iteration, Split
+from loop.runlog.records import SPLITS, Iteration, Split, Trial
 
 
 @dataclass(frozen=True)
 class Gaps:
     iteration: int
-    a_minus_b: float
+    a_minus_b: float | None
     """Memorizing."""
     b_minus_c: float | None
-    """Domain shift. `None` where C was not scored."""
+    """Domain shift. Each is `None` where one of its splits was not scored."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Findings(Result):
     labels: dict[str, LabelResult] = field(default_factory=dict)
     floors: list[FloorResult] = field(default_factory=list)
     majority: Majority | None = None
+    mean_error: tuple[float, float] | None = None
+    flip_rate: tuple[float, float] | None = None
     unanswered: UnansweredRows | None = None
     gaps: list[Gaps] = field(default_factory=list)
     noise_floor: NoiseFloor | None = None
@@ -83,12 +87,20 @@ class Findings(Result):
     suspects: list[Suspect] = field(default_factory=list)
     audit: LeakAudit | None = None
     verification: Verification
+    served_models: list[str] = field(default_factory=list)
+    replies_reused: int | None = None
+    model_changed: str | None = None
+    """The evidence that the model changed during the run, which then has no verdict."""
+    held_out_is_unseen: bool = True
+    """False where another optimizer may have seen rows of C."""
+    trials: int = 0
+    """Prompts that an agent tried on A alone."""
     ancestors: list[str] = field(default_factory=list)
     """The logs of the runs that this one continues, the oldest first."""
     held_out_reads: HeldOutReads
 
 
-def findings_of(log: RunLog) -> Findings:
+def findings_of(log: RunLog, verification: Verification | None = None) -> Findings:
     steps = log.iterations
     findings = Findings(
         objective=log.metadata.objective.name,
@@ -97,7 +109,12 @@ def findings_of(log: RunLog) -> Findings:
         finished=log.summary is not None,
         torn_line=log.torn_line,
         done_signal=log.summary.done_signal if log.summary else None,
-        verification=verify(log),
+        verification=verify(log) if verification is None else verification,
+        served_models=log.served_models,
+        replies_reused=log.replies_reused,
+        model_changed=log.summary.model_changed if log.summary else None,
+        held_out_is_unseen=log.metadata.tuned_on.is_complete,
+        trials=len(log.every(Trial)),
         ancestors=[run.log for run in log.metadata.ancestors],
         held_out_reads=_held_out_reads(log),
     )
@@ -107,10 +124,11 @@ def findings_of(log: RunLog) -> Findings:
     splits = {
         split: compare_split(sheet, best, optimistic=split != "C")
         for split, sheet in sheets.items()
-        if best in sheet.answers
+        if {0, best} <= sheet.answers.keys()
     }
     logged = score_changes(steps[0].scores, steps[best].scores)
     guardrails, tracked = side_effects(log, best)
+    has_all_answers = all({"A", "B"} <= step.scores.keys() for step in steps)
     findings = replace(
         findings,
         delta={s: splits[s].change.delta if s in splits else logged.get(s) for s in SPLITS},
@@ -122,7 +140,7 @@ def findings_of(log: RunLog) -> Findings:
         price=spending_of(log, best),
         guardrails=guardrails,
         tracked=tracked,
-        suspects=suspect_labels(steps, sheets),
+        suspects=suspect_labels(steps, sheets) if has_all_answers else [],
         audit=audit_leaks(log, best),
     )
     return _with_verdict(findings, log, sheets) if "C" in splits else findings
@@ -131,17 +149,21 @@ def findings_of(log: RunLog) -> Findings:
 def verdict_on(log: RunLog) -> tuple[Verdict, SplitComparison | None]:
     """The verdict alone, which is much quicker than all the findings."""
     on_c = answer_sheets(log).get("C")
-    if log.is_mock or on_c is None or log.best not in on_c.answers:
+    if log.is_mock or on_c is None or not {0, log.best} <= on_c.answers.keys():
         return "not_measurable", None
     comparison = compare_split(on_c, log.best, optimistic=False)
-    return verdict_of(comparison.change), comparison
+    return _verdict(log, comparison.change), comparison
 
 
 def gaps_of(step: Iteration) -> Gaps:
     a, b, c = map(step.scores.get, SPLITS)
-    assert a and b
-    shift = round_score(b.objective - c.objective) if c else None
-    return Gaps(step.iteration, round_score(a.objective - b.objective), shift)
+    memorizing = round_score(a.objective - b.objective) if a and b else None
+    shift = round_score(b.objective - c.objective) if b and c else None
+    return Gaps(step.iteration, memorizing, shift)
+
+
+def _verdict(log: RunLog, change: PairedChange) -> Verdict:
+    return "not_measurable" if log.summary and log.summary.model_changed else verdict_of(change)
 
 
 def _held_out_reads(log: RunLog) -> HeldOutReads:
@@ -157,13 +179,15 @@ def _held_out_reads(log: RunLog) -> HeldOutReads:
 
 def _with_verdict(findings: Findings, log: RunLog, sheets: Mapping[Split, AnswerSheet]) -> Findings:
     change = findings.splits["C"].change
-    verdict = verdict_of(change)
+    verdict = _verdict(log, change)
     return replace(
         findings,
         verdict=verdict,
         labels=label_results(sheets["C"], log.best),
         floors=floor_results(sheets, log.best),
         majority=majority(sheets),
-        unanswered=unanswered_rows(log, sheets["C"], log.best, verdict),
+        mean_error=mean_error(sheets["C"], log.best),
+        flip_rate=flip_rate(log, log.best),
+        unanswered=unanswered_rows(log, sheets["C"], log.best, verdict_of(change)),
         noise_floor=noise_floor(sheets["C"], change),
     )

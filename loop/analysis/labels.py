@@ -7,7 +7,7 @@ from typing import Literal
 
 from loop.analysis.answers import AnswerSheet
 from loop.axes.axis import shown
-from loop.metrics.objective import Objective, Rate, round_score
+from loop.metrics.objective import Floor, Objective, Rate, round_score
 from loop.runlog.records import Split
 
 # With fewer rows, a label's recall has an interval more than half of its range wide.
@@ -33,8 +33,14 @@ class FloorResult:
     label: str
     rate: Rate
     least: float
-    on_b: float
+    on_b: float | None
+    """`None` where B was not scored."""
     on_c: float
+    baseline_on_b: float | None
+
+    @property
+    def is_missed(self) -> bool:
+        return self.on_c < self.least or (self.on_b is not None and self.on_b < self.least)
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,16 @@ def label_results(on_c: AnswerSheet, best: int) -> dict[str, LabelResult]:
 
 
 def floor_results(sheets: Mapping[Split, AnswerSheet], best: int) -> list[FloorResult]:
-    on_b, on_c = (s.objective.reached(s.counts(best)) for s in (sheets["B"], sheets["C"]))
-    return [FloorResult(*floor, on_b[floor], on_c[floor]) for floor in on_b]
+    def reached(split: Split, iteration: int) -> dict[Floor, float]:
+        sheet = sheets[split]
+        is_scored = iteration in sheet.answers
+        return sheet.objective.reached(sheet.counts(iteration)) if is_scored else {}
+
+    on_b, baseline_on_b = reached("B", best), reached("B", 0)
+    return [
+        FloorResult(*floor, on_b.get(floor), on_c, baseline_on_b.get(floor))
+        for floor, on_c in reached("C", best).items()
+    ]
 
 
 def majority(sheets: Mapping[Split, AnswerSheet]) -> Majority:

@@ -9,7 +9,7 @@ from itertools import chain
 from loop.analysis.duplicates import Duplicate, cross_split_duplicates
 from loop.rules.copies import COPIED_RUN, CopyFinder
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Iteration, ProposalRequest, Rejection, Row, Split
+from loop.runlog.records import Iteration, ProposalRequest, Rejection, Row, Split, Trial
 from loop.words import text_key, words
 
 # This many runs of `COPIED_RUN` words make twelve words in a row: part of a row, leaked.
@@ -78,6 +78,8 @@ def _requests(log: RunLog) -> Iterator[tuple[int, str, str]]:
         # An answered request is logged again, with what came of it.
         if isinstance(record, ProposalRequest) and record.request not in answered:
             yield line, "request", record.request
+        if isinstance(record, Trial):
+            yield line, "feedback", record.feedback
         for index, rejection in enumerate(getattr(record, "rejected_proposals", [])):
             if request := rejection.proposer_request:
                 yield line, f"rejected_proposals.{index}.proposer_request", request
@@ -86,7 +88,9 @@ def _requests(log: RunLog) -> Iterator[tuple[int, str, str]]:
 def _sightings(
     log: RunLog, rows: Mapping[Split, Sequence[Row]], requests: Sequence[tuple[int, str, str]]
 ) -> tuple[list[Sighting], list[Sighting]]:
-    held_out = [(split, row) for split in _HELD_OUT for row in rows[split]]
+    # Another optimizer had splits of its own, and may rightly have read B.
+    splits = _HELD_OUT[1:] if log.metadata.optimizer else _HELD_OUT
+    held_out = [(split, row) for split in splits for row in rows[split]]
     index = _RunIndex(row.text for _, row in held_out)
     in_a = index.runs_in(chain.from_iterable([*words(row.text), ""] for row in rows["A"]))
     own_wording = _prompts(log)
@@ -123,6 +127,7 @@ def _prompts(log: RunLog) -> list[str]:
     texts = {step.prompt for step in log.iterations} | {
         r.prompt for r in _rejections(log) if r.prompt
     }
+    texts |= {trial.prompt for trial in log.every(Trial)}
     return sorted(texts, key=lambda text: (-len(text), text))
 
 

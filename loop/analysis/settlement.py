@@ -1,7 +1,7 @@
 """What the log of a settlement shows, and what each of its fields must be."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from loop.analysis.verification import Verification, first_mismatch
 from loop.analysis.versus import conclude
 from loop.metrics.counts import Value
 from loop.metrics.influence import Answered
-from loop.metrics.stratified import DIFFER, STRATA, AnsweredPool, Labelled, alpha_of_look
+from loop.metrics.stratified import DIFFER, STRATA, AnsweredPool, Drawn, alpha_of_look
 from loop.runlog.comparison_logs import SettlementLog
 from loop.runlog.comparisons import InterimAnalysis, SettlementMetadata, Sheet
 
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Stratum:
-    """The rows of the pile where the two sides differ, or where they agree."""
+    """The rows of the pool where the two variants differ, or where they agree."""
 
     rows: int
     drawn: int
@@ -29,6 +29,8 @@ class Stratum:
     b_right: int
     judge_agreed: int | None
     """With the person, on the labelled rows. `None` without a judge."""
+    rows_drawn: int
+    """`drawn`, with every repeat of those texts."""
 
 
 def answered_pool(metadata: SettlementMetadata) -> AnsweredPool:
@@ -42,32 +44,44 @@ class Settlement:
         self._metadata = log.metadata
 
     @cached_property
-    def pile(self) -> AnsweredPool:
+    def pool(self) -> AnsweredPool:
         return answered_pool(self._metadata)
 
-    def look(
-        self, labels: Mapping[str, Value], earlier_looks: int, timestamp: str
+    def interim_analysis(
+        self,
+        labels: Mapping[str, Value],
+        earlier_looks: int,
+        timestamp: str,
+        *,
+        drawn: Collection[str] | None = None,
+        flips_groups: bool = True,
     ) -> InterimAnalysis:
-        drawn, alpha = self._log.drawn, alpha_of_look(earlier_looks + 1)
-        rows = [Labelled(drawn[x].pattern, labels[x], drawn[x].group) for x in sorted(labels)]
-        estimate = self.pile.estimate(rows, alpha)
+        """`drawn` are the ids that had been drawn by then."""
+        rows = [
+            Drawn(row.pattern, labels.get(name), row.group, row.repeats, row.copies)
+            for name, row in sorted(self._log.drawn.items())
+            if drawn is None or name in drawn
+        ]
+        alpha = alpha_of_look(earlier_looks + 1)
+        estimate = self.pool.estimate(rows, alpha, flips_groups=flips_groups)
         return InterimAnalysis(
-            **dict(conclude(estimate.change, self._metadata.margin, len(rows))),
+            **dict(conclude(estimate.change, self._metadata.margin, len(labels))),
             timestamp=timestamp,
             labels=dict(labels),
             earlier_looks=earlier_looks,
             alpha=alpha,
+            flips_groups=flips_groups,
             judge_weight=estimate.judge_weight if self._metadata.judge else None,
         )
 
     def taken(self) -> list[int]:
         """The rows of each stratum that are in a sheet."""
-        strata = Counter(self.pile.strata[row.pattern] for row in self._log.drawn.values())
+        strata = Counter(self.pool.strata[row.pattern] for row in self._log.drawn.values())
         return [strata[stratum] for stratum in STRATA]
 
     def stratum(self, *, differ: bool) -> Stratum:
-        labels = self._log.looks[-1].labels if self._log.looks else {}
-        is_inside = (self.pile.strata == DIFFER) == differ
+        labels = self._log.labels
+        is_inside = (self.pool.strata == DIFFER) == differ
         patterns = self._metadata.patterns
         drawn = [row for row in self._log.drawn.values() if is_inside[row.pattern]]
         seen = [(labels[row.id], patterns[row.pattern]) for row in drawn if row.id in labels]
@@ -79,6 +93,7 @@ class Settlement:
             a_right=sum(truth == given.a for truth, given in seen),
             b_right=sum(truth == given.b for truth, given in seen),
             judge_agreed=judge_agreed if self._metadata.judge else None,
+            rows_drawn=sum(row.repeats for row in drawn),
         )
 
     def verify(self) -> Verification:
@@ -91,10 +106,12 @@ class Settlement:
         axis, patterns = self._metadata.open_primary_axis(), self._metadata.patterns
         given = (answer for p in patterns for answer in (p.a, p.b, p.judge) if answer is not None)
         yield 1, holds("patterns", all(map(axis.holds, given)), "hold an answer outside the labels")
-        drawn, looks = Counter[int](), 0
+        drawn, ids, looks = Counter[int](), set[str](), 0
         for line, record in self._log.records.items():
             if isinstance(record, Sheet):
-                drawn.update(row.pattern for row in record.rows)
+                for row in record.rows:
+                    drawn[row.pattern] += row.repeats
+                    ids.add(row.id)
                 fits = all(size <= patterns[at].rows for at, size in drawn.items())
                 yield line, holds("rows", fits, "are more than the pile has with these answers")
             elif isinstance(record, InterimAnalysis):
@@ -103,5 +120,6 @@ class Settlement:
                 is_counted = record.earlier_looks >= looks
                 yield line, holds("earlier_looks", is_counted, "leaves out a look of this log")
                 looks = record.earlier_looks + 1
-                for field, value in self.look(record.labels, looks - 1, record.timestamp):
+                expected = self.interim_analysis(record.labels, looks - 1, record.timestamp, drawn=ids, flips_groups=record.flips_groups)
+                for field, value in expected:
                     yield line, Expectation(field, getattr(record, field), value)

@@ -43,16 +43,14 @@ def spending_of(log: RunLog, best: int) -> Spending:
 def side_effects(log: RunLog, best: int) -> tuple[dict[str, Movement], dict[str, Movement]]:
     """The movement of the guardrail axes and of the tracked axes."""
     first, last = log.iterations[0], log.iterations[best]
+    on_c = [step.scores["C"].tracked if "C" in step.scores else {} for step in (first, last)]
     guardrails, tracked = (
         {
             axis: Movement(old.macro_f1, new.macro_f1, round(new.macro_f1 - old.macro_f1, 12))
             for axis, old in before.items()
             if (new := after.get(axis))
         }
-        for before, after in (
-            (first.guardrails, last.guardrails),
-            (first.scores["C"].tracked, last.scores["C"].tracked if "C" in last.scores else {}),
-        )
+        for before, after in ([first.guardrails, last.guardrails], on_c)
     )
     return guardrails, tracked
 

@@ -22,16 +22,25 @@ class UnansweredRows:
 
 def unanswered_rows(log: RunLog, on_c: AnswerSheet, best: int, verdict: Verdict) -> UnansweredRows:
     totals = sum(map(causes_of, log.iterations), Counter[str]())
-    before, after = on_c.answers[0], on_c.answers[best]
-    counts = before.count(None), after.count(None)
-    answered = [at for at, pair in enumerate(zip(before, after, strict=True)) if None not in pair]
+    # A pair whose two orders disagree was answered, twice, and is a finding of its own.
+    old, new = (_blanks(log.iterations[at], on_c) for at in (0, best))
+    counts = len(old), len(new)
+    answered = sorted(set(range(len(on_c.rows))) - old - new)
     explains = False
-    if best and len(answered) < len(before):
+    if best and len(answered) < len(on_c.rows):
         without = verdict_of(on_c.only(answered).change(0, best)) if answered else None
         net_fixed = abs(on_c.right(best) - on_c.right(0))
         is_most = verdict != "no_detectable_change" and 2 * abs(counts[0] - counts[1]) > net_fixed
         explains = without != verdict or is_most
     return UnansweredRows(dict(totals.most_common()), counts, explains)
+
+
+def _blanks(step: Iteration, on_c: AnswerSheet) -> set[int]:
+    flipped = {flip.id for flip in step.flips if flip.split == "C"}
+    given = zip(on_c.rows, on_c.answers[step.iteration], strict=True)
+    return {
+        at for at, (row, answer) in enumerate(given) if answer is None and row.id not in flipped
+    }
 
 
 def causes_of(step: Iteration) -> Counter[str]:

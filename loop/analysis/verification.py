@@ -75,14 +75,18 @@ def _coverage(log: RunLog) -> dict[str, bool]:
         "split hashes": log.metadata.rows is not None,
         "scores": log.has_predictions or not log.iterations,
         "diffs": log.dialect is NATIVE,
-        "parent choices": own_rules,
-        "the stop decision": own_rules,
     }
+    if not log.metadata.calibrates:  # A fit has no search.
+        coverage |= {"parent choices": own_rules, "the stop decision": own_rules}
+    if log.metadata.optimizer:
+        coverage[f"{log.metadata.optimizer}'s own scores"] = False
     if log.metadata.held_out == "end":
         coverage["that C was scored only for the baseline and the winner"] = True
     if log.metadata.sample:
         coverage["the sample of A and B"] = True
-    return coverage | ({"the best iteration": True, "the summary": True} if log.summary else {})
+    if summary := log.summary:
+        coverage |= {"the best iteration": not summary.winner_is_declared, "the summary": True}
+    return coverage
 
 
 def _problems(expectation: Expectation, tolerance: float) -> Iterator[tuple[str, str]]:

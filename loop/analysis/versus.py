@@ -1,13 +1,14 @@
 """What the log of a comparison shows, and what each of its fields must be."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loop.analysis.answers import AnswerSheet
 from loop.analysis.expectations import Expectation, holds
 from loop.analysis.verification import Verification, first_mismatch
-from loop.metrics.comparison import verdict_of
+from loop.metrics.comparison import Sample, compare_unpaired, verdict_of
 from loop.metrics.intervals import PairedChange
+from loop.metrics.objective import Objective
 from loop.runlog import derived
 from loop.runlog.comparison_logs import ComparisonLog
 from loop.runlog.comparisons import (
@@ -31,6 +32,8 @@ class VariantResult:
     cost_per_thousand: float | None = None
     """US dollars. `None` if the price is unknown."""
     tokens_per_row: float | None = None
+    served_models: list[str] = field(default_factory=list)
+    replies_reused: int | None = None
 
 
 def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
@@ -41,26 +44,45 @@ def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
 def both_sides(
     metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
 ) -> AnswerSheet:
-    """With a as iteration 0, and b as iteration 1."""
+    """With a as iteration 0, and b as iteration 1. A recheck on new rows has only b."""
     axis = metadata.open_primary_axis()
     return AnswerSheet(
         metadata.rows,
         axis,
         metadata.open_objective(),
         derived.truth_of(metadata.rows, axis),
-        {at: answers[side].predictions[axis.name] for at, side in enumerate(VARIANT_IDS)},
+        {
+            at: answers[side].predictions[axis.name]
+            for at, side in enumerate(VARIANT_IDS)
+            if side in answers
+        },
     )
 
 
 def summarize(
     metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
 ) -> ComparisonSummary:
-    change = both_sides(metadata, answers).change(0, 1)
+    sheet = both_sides(metadata, answers)
+    if promised := _promised(metadata):
+        now = Sample(sheet.truth, sheet.answers[1], sheet.groups)
+        change = compare_unpaired(promised, now, sheet.objective)
+    else:
+        change = sheet.change(0, 1)
     return ComparisonSummary(**dict(conclude(change, metadata.margin, len(metadata.rows))))
 
 
 def variant_result(log: ComparisonLog, side: VariantId) -> VariantResult:
     variant = log.metadata.sides[side]
+    if side == "a" and log.metadata.recheck and (promised := _promised(log.metadata)):
+        objective = log.metadata.open_objective()
+        return VariantResult(
+            variant.source,
+            variant.model,
+            objective.score(promised.truth, promised.answers),
+            Objective(objective.axis, "accuracy").score(promised.truth, promised.answers),
+            promised.answers.count(None),
+            served_models=log.metadata.recheck.logged_models,
+        )
     if (given := log.answers.get(side)) is None:
         return VariantResult(variant.source, variant.model)
     return VariantResult(
@@ -71,13 +93,24 @@ def variant_result(log: ComparisonLog, side: VariantId) -> VariantResult:
         given.score.unanswered,
         given.cost_per_thousand,
         given.tokens_per_row,
+        given.served_models,
+        given.replies_reused,
     )
 
 
 def verify_comparison(log: ComparisonLog) -> Verification:
-    checked = ["the rows' hash", "scores", *(["the interval", "the verdict"] * bool(log.summary))]
+    checked = ["the rows' hash", "scores"]
+    if log.summary:
+        checked += ["the interval", "the verdict"]
     by_line = ((line, each) for line in log.records for each in _expectations(log, line))
     return Verification(first_mismatch(by_line), checked, [])
+
+
+def _promised(metadata: ComparisonMetadata) -> Sample | None:
+    if not (metadata.recheck and (rows := metadata.recheck.promised)):
+        return None
+    groups = [at if row.group is None else (row.group,) for at, row in enumerate(rows)]
+    return Sample([row.truth for row in rows], [row.answer for row in rows], groups)
 
 
 def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
@@ -86,6 +119,10 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
     if isinstance(record, ComparisonMetadata):
         expected = derived.split_hash(record.rows)
         yield Expectation("rows_hash", record.rows_hash, expected, "is not the hash of the rows")
+        if promised := _promised(record):
+            values = [*promised.truth, *(x for x in promised.answers if x is not None)]
+            is_known = all(map(record.open_primary_axis().holds, values))
+            yield holds("recheck.promised", is_known, "holds a value outside the labels")
     elif isinstance(record, VariantAnswers):
         for name, answers in record.predictions.items():
             given = [answer for answer in answers if answer is not None]
@@ -94,5 +131,6 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
         rebuilt = derived.split_score(metadata, metadata.rows, record.predictions)
         yield Expectation("score", record.score, rebuilt)
     elif isinstance(record, ComparisonSummary):
-        for field, value in summarize(metadata, log.answers):
-            yield Expectation(field, getattr(record, field), value)
+        summary = summarize(metadata, log.answers)
+        for name in Conclusion.model_fields:
+            yield Expectation(name, getattr(record, name), getattr(summary, name))

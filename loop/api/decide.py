@@ -4,6 +4,8 @@ Each takes a run's limits as keywords: `token_budget`, `cost_budget`, `batch`, `
 `retries`.
 """
 
+from loop.decide.settle.history import SettlementHistory
+from loop.runlog.comparisons import SettlementMetadata
 import os
 import threading
 from collections.abc import Sequence
@@ -17,9 +19,9 @@ from loop.api.tasks import AnyPath
 from loop.decide.label import LabelledPile, label_pile
 from loop.decide.pool import PoolFile, UnlabelledPool
 from loop.decide.rerun import DEFAULT_ROWS, RerunResult, rerun_log
-from loop.decide.settle.interim_analysis import run_interim_analysis
-from loop.decide.settle.open_comparison import OpenComparison, settlements_beside
-from loop.decide.settle.sampling import Draw, draw_sheet
+from loop.decide.settle.interim_analysis import read_labels, settlement_of
+from loop.decide.settle.open_comparison import OpenComparison, objective_named
+from loop.decide.settle.sampling import SheetRequest, draw_sheet
 from loop.decide.settle.sheets import ID_COLUMN
 from loop.decide.versus.compare import start_comparison
 from loop.decide.versus.variants import VersusRequest, plan_comparison
@@ -34,7 +36,7 @@ from loop.present.versus import VersusResult, versus_result
 from loop.present.wording import altered_sentence
 from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
 from loop.runlog.reader import read_any_log, read_as, read_log
-from loop.tables import read_table
+from loop.tables import Table, read_table
 from loop.tables.writing import require_new
 from loop.task.spec import DEFAULT_TASK
 
@@ -63,7 +65,7 @@ def versus(
     spending = CallLimits.parse(**limits)
     if not (a or b or model_a or model_b):
         raise LoopError("there is nothing to compare; give --b, --model-b or both")
-    matchup = VersusRequest(
+    request = VersusRequest(
         Path(task),
         {"a": os.fspath(a) if a else None, "b": os.fspath(b) if b else None},
         {"a": model_a or model, "b": model_b or model},
@@ -71,7 +73,7 @@ def versus(
         _checked_margin(margin),
         seed,
     )
-    metadata, predictors = plan_comparison(matchup)
+    metadata, predictors = plan_comparison(request)
     path = Path(out) if out else unused_log_path(f"{metadata.task}-versus")
     start_comparison(path, metadata, predictors, spending, Callbacks(on_event, cancel))
     return versus_result(read_as(ComparisonLog, path))
@@ -102,60 +104,65 @@ def settle(
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     source = require_intact(read_any_log(Path(log)))
-    if isinstance(source, SettlementLog):
-        question, question_id = None, source.metadata.settles_id
-    else:
-        question = OpenComparison(source)
-        question_id = question.id
-    earlier = [*map(require_intact, settlements_beside(source.path, question_id))]
+    history = SettlementHistory.beside(source)
     if labels and not (pile or out):
-        if (
-            judge
-            or margin
-            or objective not in (None, *(e.metadata.objective.name for e in earlier))
-        ):
-            raise LoopError(
-                "the objective, margin and judge are fixed with --pile, before any label"
-            )
-        return _read_back(source.path, earlier, Path(labels), (encoding, sheet), callbacks)
+        table = _sheet_table(source.path, history, Path(labels), (encoding, sheet), callbacks)
+        settlement = settlement_of(history, table)
+        _require_as_drawn(settlement.metadata, objective, margin, judge)
+        read_labels(settlement, history, table, callbacks)
+        return settle_result(read_as(SettlementLog, settlement.path))
     if labels or not (pile and out):
         raise LoopError("give --pile FILE and --out SHEET to draw rows, and later --labels SHEET")
-    if question is None:
+    if isinstance(source, SettlementLog):
         raise LoopError(f"{log} is a settlement; draw more rows from the log that it settles")
     require_new(Path(out))
-    draw = Draw(
-        question,
-        question.predictors(model),
+    comparison = OpenComparison(source)
+    request = SheetRequest(
+        comparison,
+        comparison.predictors(model),
         resolve_model(judge) if judge else None,
-        question.objective(objective),
-        question.margin if margin is None else _checked_margin(margin),
-        UnlabelledPool(_pile_file(pile, text, encoding, sheet), source.metadata),
+        objective_named(objective, source.metadata),
+        comparison.margin if margin is None else _checked_margin(margin),
+        UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.metadata),
         _checked_rows(rows),
         Path(out),
     )
-    return settle_result(
-        read_as(SettlementLog, draw_sheet(draw, earlier, spending, callbacks)), Path(out)
-    )
+    settlement = draw_sheet(request, history, spending, callbacks)
+    return settle_result(settlement, Path(out) if settlement.sheets[-1].ids else None)
 
 
-def _read_back(
+def _sheet_table(
     log: Path,
-    settlements: list[SettlementLog],
-    labels: Path,
+    history: SettlementHistory,
+    path: Path,
     reading: tuple[str | None, str | None],
     callbacks: Callbacks,
-) -> SettleResult:
-    if not settlements:
+) -> Table:
+    if not history.logs:
         raise LoopError(
             f"no sheet was drawn for {log}: there is no {log.stem}.settle.jsonl beside it. "
             "Start with --pile FILE --out SHEET"
         )
-    table = read_table(labels, [ID_COLUMN, *settlements[-1].metadata.sheet_columns], *reading)
+    table = read_table(path, [ID_COLUMN, *history.logs[-1].metadata.sheet_columns], *reading)
     for notice in table.notices:
         callbacks.notice(notice)
-    return settle_result(
-        read_as(SettlementLog, run_interim_analysis(settlements, table, callbacks))
-    )
+    return table
+
+
+def _require_as_drawn(
+    drawn: SettlementMetadata, objective: str | None, margin: float | None, judge: ModelSpec | None
+) -> None:
+    """To choose any of them after the labels are in would be another, uncounted look."""
+    is_same = {
+        "objective": objective_named(objective, drawn) == drawn.objective,
+        "margin": margin is None or _checked_margin(margin) == drawn.margin,
+        "judge": not judge or bool(drawn.judge and drawn.judge.model == resolve_model(judge).name),
+    }
+    if changed := [name for name, same in is_same.items() if not same]:
+        raise LoopError(
+            f"this sheet was drawn with another {changed[0]}: the objective, margin and judge are "
+            f"fixed with --pile, before any label. Leave out --{changed[0]}"
+        )
 
 
 def label(
@@ -187,7 +194,7 @@ def label(
         logged.require_known_request(run, chosen)
     if run.fingerprint not in (None, chosen.fingerprint):
         callbacks.warn(f"{chosen.name} is not the classifier that {run.path.name} measured")
-    rows = UnlabelledPool(_pile_file(pile, text, encoding, sheet), run.metadata)
+    rows = UnlabelledPool(_pool_file(pile, text, encoding, sheet), run.metadata)
     return label_pile(
         rows, logged.of_iteration(run, run.best, chosen), Path(out), spending, callbacks
     )
@@ -216,7 +223,7 @@ def _checked_rows(rows: int) -> int:
     return rows
 
 
-def _pile_file(
+def _pool_file(
     pile: AnyPath, text: str | Sequence[str] | None, encoding: str | None, sheet: str | None
 ) -> PoolFile:
     return PoolFile(Path(pile), [text] if isinstance(text, str) else text or (), encoding, sheet)

@@ -12,6 +12,7 @@ from loop.errors import LoopError
 from loop.outputs import write_file
 from loop.present import report as reports
 from loop.present.decision import Decision as Decision
+from loop.present.follow_ups import follow_up_notes, follow_ups
 from loop.present.report import Report
 from loop.present.settlement import settle_result
 from loop.present.terminal import verification_lines
@@ -30,10 +31,10 @@ def report(
     """
     opened = read_log(Path(log)) if suspects else read_any_log(Path(log))
     if isinstance(opened, ComparisonLog):
-        return versus_result(opened)
+        return versus_result(opened, follow_up_notes(follow_ups(opened)))
     if isinstance(opened, SettlementLog):
         return settle_result(opened)
-    result = reports.report(opened)
+    result = reports.report(opened, verification.verify(opened), follow_ups(opened))
     if suspects:
         if not result.splits:
             raise LoopError(f"{log} has no real predictions, so it can name no suspect labels")

@@ -1,5 +1,6 @@
-"""A pile: a table of unlabelled rows, read one at a time as the task's own rows were read."""
+"""An unlabelled pool (`--pile`): a table that is read a row at a time, as the task's was."""
 
+from loop.tables.text_files import unix_lines
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ _ROWS_TO_GUESS_FROM = 2000
 class PoolFile:
     path: Path
     text: Sequence[str] = ()
-    """The pile's text columns, where they have other names than the task's."""
+    """The pool's text columns, where they have other names than the task's."""
     encoding: str | None = None
     sheet: str | None = None
 
@@ -46,7 +47,7 @@ class UnlabelledPool:
 
     def item(self, cells: Sequence[str]) -> Item | None:
         """`None` for a row without any text."""
-        texts = [tidied(cells[at]) for at in self.text_places]
+        texts = [unix_lines(cells[at]).strip() for at in self.text_places]
         if not any(texts):
             return None
         if not self._fields:
@@ -70,7 +71,3 @@ class UnlabelledPool:
             "--text COL names another"
         )
         return [guessed]
-
-
-def tidied(cell: str) -> str:
-    return cell.replace("\r\n", "\n").replace("\r", "\n").strip()

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from loop.metrics.counts import Answers, Counts, Floats, Integers, Tally, Value
-from loop.metrics.intervals import DRAWS, PairedChange, paired_change
+from loop.metrics.intervals import CELLS_AT_ONCE, DRAWS, PairedChange, paired_change, spanning
 from loop.metrics.objective import Objective, round_score
 
 Verdict = Literal["improved", "worse", "not_worse", "no_detectable_change", "not_measurable"]
@@ -20,6 +20,12 @@ UNSEEN_ROWS = 3
 
 # A row's truth and its two answers.
 _Triple = tuple[Value, Value | None, Value | None]
+
+
+class Sample(NamedTuple):
+    truth: Sequence[Value]
+    answers: Answers
+    groups: Sequence[Hashable] | None = None
 
 
 def compare(
@@ -41,13 +47,35 @@ def compare(
         return objective(after) - objective(before)
 
     change = paired_change(sizes, gain, SEED, a.size, draws)
-    unseen = UNSEEN_ROWS / max(1, min(sizes.sum(), rows_that_count(truth, objective)))
-    widest = 1.0 - objective.measure.lowest
-    return replace(
-        change,
-        low=max(-widest, min(change.low, round_score(change.delta - unseen))),
-        high=min(widest, max(change.high, round_score(change.delta + unseen))),
-    )
+    return _with_unseen_rows(change, min(sizes.sum(), rows_that_count(truth, objective)), objective)
+
+
+def compare_unpaired(before: Sample, after: Sample, objective: Objective) -> PairedChange:
+    """Between scores on two different sets of rows, each with luck of its own.
+
+    It spans the bootstrap interval and the reach of chance when the rows are dealt out anew.
+    """
+    kinds, sizes = zip(*(_kinds_of_sample(each) for each in (before, after)), strict=True)
+    units = ([(label, given) for label, given, _ in unit] for unit in (*kinds[0], *kinds[1]))
+    tally, random = Tally(objective.axis, units), np.random.default_rng(SEED)
+    pooled = np.concatenate(sizes)
+    old = np.concatenate([sizes[0], np.zeros_like(sizes[1])])
+    new = pooled - old
+
+    def gain(first: Integers, second: Integers) -> Floats:
+        scores = [objective(tally.counts(tally.sums(weights))) for weights in (first, second)]
+        return scores[1] - scores[0]
+
+    resampled, chance, step = [], [], max(1, CELLS_AT_ONCE // tally.size)
+    for size in (min(step, DRAWS - start) for start in range(0, DRAWS, step)):
+        drawn = [random.multinomial(own.sum(), own / own.sum(), size) for own in (old, new)]
+        resampled.append(gain(*drawn))
+        dealt = random.multivariate_hypergeometric(pooled, old.sum(), size)
+        chance.append(gain(dealt, pooled - dealt))
+    delta = float(gain(old[None], new[None])[0])
+    change = spanning(delta, np.concatenate(resampled), np.concatenate(chance))
+    counted = (rows_that_count(each.truth, objective) for each in (before, after))
+    return _with_unseen_rows(change, min(old.sum(), new.sum(), *counted), objective)
 
 
 def verdict_of(change: PairedChange, margin: float | None = None) -> Verdict:
@@ -65,6 +93,21 @@ def rows_that_count(truth: Sequence[Value], objective: Objective) -> int:
         return len(truth)
     support = Counts.of(objective.axis, truth, truth).support
     return int(support[0, objective.axis.labels.index(objective.label)])
+
+
+def _with_unseen_rows(change: PairedChange, units: int, objective: Objective) -> PairedChange:
+    unseen = UNSEEN_ROWS / max(1, units)
+    widest = 1.0 - objective.measure.lowest
+    return replace(
+        change,
+        low=max(-widest, min(change.low, round_score(change.delta - unseen))),
+        high=min(widest, max(change.high, round_score(change.delta + unseen))),
+    )
+
+
+def _kinds_of_sample(sample: Sample) -> tuple[list[list[_Triple]], Integers]:
+    rows = zip(sample.truth, sample.answers, strict=True)
+    return _kinds_of_unit([(label, given, None) for label, given in rows], sample.groups)
 
 
 def _kinds_of_unit(

@@ -1,4 +1,4 @@
-"""How much one row of a pile moves the change from a to b, for each truth that it might have."""
+"""How much one row of a pool moves the change from a to b, for each truth that it might have."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _STEP = 1e-5
 
 
 class Answered(NamedTuple):
-    """The rows of a pile that got the same answers."""
+    """The rows of a pool that got the same answers."""
 
     a: Value | None
     b: Value | None
@@ -57,8 +57,8 @@ class _Pairs(Tally):
         return sums.astype(np.float64)
 
 
-class _Side:
-    """One side's answers, against each truth that the model allows."""
+class _VariantModel:
+    """One variant's answers, against each truth that the model allows."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class PoolModel:
         self._has_answer = np.array([[answer is not None for answer in own] for own in given])
         # No answer is never the truth. What stands in for it here gets no weight.
         candidates = [[labels[0] if x is None else x for x in answers] for answers in given]
-        self._sides = [_Side(objective.axis, own, candidates, labels) for own in given[:2]]
+        self._variants = [_VariantModel(objective.axis, own, candidates, labels) for own in given[:2]]
 
     def influences(
         self, patterns: Sequence[int], truth: Sequence[Value], weights: Floats, strata: Integers
@@ -107,16 +107,16 @@ class PoolModel:
         change, observed = 0.0, np.zeros(len(truth))
         by_candidate = np.zeros((3, len(self.rows)))
         by_usual = np.zeros((len(self.rows), len(self._usual_shares)))
-        for sign, side in zip((-1, 1), self._sides, strict=True):
-            answers = [side.answers[at] for at in patterns]
+        for sign, variant in zip((-1, 1), self._variants, strict=True):
+            answers = [variant.answers[at] for at in patterns]
             seen = _Pairs(self._objective.axis, [*zip(truth, answers, strict=True)])
-            smooth = seen.total(trust * weights) + self._expected_sums(side, chances * modelled)
+            smooth = seen.total(trust * weights) + self._expected_sums(variant, chances * modelled)
             value, slope = self._linear(seen, smooth)
             slope *= sign * self.rows.sum()
             change += sign * value
             observed += seen.along(slope)
-            by_candidate += [pairs.along(slope) for pairs in side.candidates]
-            by_usual += side.usual.along(slope).reshape(-1, by_usual.shape[1])[side.place]
+            by_candidate += [pairs.along(slope) for pairs in variant.candidates]
+            by_usual += variant.usual.along(slope).reshape(-1, by_usual.shape[1])[variant.place]
         expected, squares = (
             (chances * [*by_candidate[:2] ** power, by_usual**power @ self._usual_shares]).sum(0)
             for power in (1, 2)
@@ -125,7 +125,7 @@ class PoolModel:
         return Influences(change, observed, expected, np.maximum(squares - expected**2, 0), judged)
 
     def _chances(self, patterns: Sequence[int], truth: Sequence[Value], strata: Integers) -> Floats:
-        """By pattern: that the truth is a's answer, b's, or neither. It favours neither side."""
+        """By pattern: that the truth is a's answer, b's, or neither. It favours neither variant."""
         own, length = strata[list(patterns)], int(strata.max()) + 1
         answers = (self._patterns[at][:2] for at in patterns)
         missed = [label not in pair for label, pair in zip(truth, answers, strict=True)]
@@ -139,11 +139,11 @@ class PoolModel:
         needed = _ROWS_PER_LABEL * len(self._objective.axis.labels)
         return float(1 - max(0, 1 - labelled / self.rows.sum()) * needed / (needed + labelled))
 
-    def _expected_sums(self, side: _Side, rows: Floats) -> Floats:
-        by_place = np.bincount(side.place, rows[2]).astype(np.float64)
+    def _expected_sums(self, variant: _VariantModel, rows: Floats) -> Floats:
+        by_place = np.bincount(variant.place, rows[2]).astype(np.float64)
         by_usual = np.outer(by_place, self._usual_shares)
-        as_a, as_b, _ = side.candidates
-        return as_a.total(rows[0]) + as_b.total(rows[1]) + side.usual.total(by_usual.ravel())
+        as_a, as_b, _ = variant.candidates
+        return as_a.total(rows[0]) + as_b.total(rows[1]) + variant.usual.total(by_usual.ravel())
 
     def _linear(self, tally: Tally, sums: Floats) -> tuple[float, Floats]:
         """The objective and its slope. A zero stays so, or an absent label would appear."""

@@ -13,7 +13,7 @@ from loop.metrics.objective import round_score
 Z_95 = NormalDist().inv_cdf(0.975)
 # One less than a multiple of 20, so that 5% of the draws plus the observation is a whole number.
 DRAWS = 3999
-_CELLS_AT_ONCE = 2_000_000
+CELLS_AT_ONCE = 2_000_000
 
 # Both arguments have a row per draw and a column per kind of pair: how many pairs of that kind
 # keep their sides, and how many have before and after swapped.
@@ -73,19 +73,24 @@ def paired_change(
     delta = float(statistic(counts[None], np.zeros_like(counts)[None])[0])
 
     def in_parts(kept: Integers, swapped: Integers) -> Floats:
-        step = max(1, _CELLS_AT_ONCE // max(cells, 1))
+        step = max(1, CELLS_AT_ONCE // max(cells, 1))
         parts = (slice(at, at + step) for at in range(0, len(kept), step))
         return np.concatenate([statistic(kept[part], swapped[part]) for part in parts])
 
     resampled, chance = np.empty(draws), np.empty(draws)
-    batch = max(1, _CELLS_AT_ONCE // len(counts))
+    batch = max(1, CELLS_AT_ONCE // len(counts))
     for start in range(0, draws, batch):
         size = min(batch, draws - start)
         drawn = random.multinomial(total, counts / total, size=size)
         resampled[start : start + size] = in_parts(drawn, np.zeros_like(drawn))
         swapped = random.binomial(counts, 0.5, size=(size, len(counts)))
         chance[start : start + size] = in_parts(counts - swapped, swapped)
-    reach = float(np.sort(np.abs(chance))[(draws + 1) * 19 // 20 - 1])
+    return spanning(delta, resampled, chance)
+
+
+def spanning(delta: float, resampled: Floats, chance: Floats) -> PairedChange:
+    """The interval that holds both the bootstrap's and what chance alone reaches."""
+    reach = float(np.sort(np.abs(chance))[(len(chance) + 1) * 19 // 20 - 1])
     low, high = np.quantile(resampled, [0.025, 0.975])
     return PairedChange(
         delta=round_score(delta),

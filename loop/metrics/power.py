@@ -12,13 +12,13 @@ CHANGED_SHARE = 0.15
 MEASURABLE_ROWS = 5
 # With fewer rows changed, all in one direction, an exact test cannot reach 5%.
 _FEWEST_CHANGED_ROWS = 6
-_Z_FOUR_IN_FIVE = Z_95 + NormalDist().inv_cdf(0.8)
+_Z_80_POWER = Z_95 + NormalDist().inv_cdf(0.8)
 
 
 def detectable_change(rows: int) -> float:
-    """The true change that a paired test at 5% would find four times in five."""
+    """The true change that a paired test at 5% would find with 80% power."""
     rows = max(1, rows)
-    spread = _Z_FOUR_IN_FIVE * sqrt(CHANGED_SHARE / rows)
+    spread = _Z_80_POWER * sqrt(CHANGED_SHARE / rows)
     return min(1.0, max(spread, _FEWEST_CHANGED_ROWS / rows))
 
 
@@ -28,10 +28,10 @@ def chance_change(rows: int) -> float:
 
 
 def rows_to_settle(change: PairedChange, n: int) -> int | None:
-    """About how many rows would show a true change of this size four times in five."""
+    """About how many rows would show a true change of this size with 80% power."""
     if change.delta == 0:
         return None
     size = abs(change.delta)
-    rows = max(n * (_Z_FOUR_IN_FIVE * change.standard_error / size) ** 2, UNSEEN_ROWS / size)
+    rows = max(n * (_Z_80_POWER * change.standard_error / size) ** 2, UNSEEN_ROWS / size)
     step: int = 10 ** max(0, floor(log10(rows)) - 1)
     return ceil(rows / step) * step

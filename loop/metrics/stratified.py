@@ -1,18 +1,21 @@
-"""The change in an objective on a pile that both sides answered, from labels for a few rows.
+"""The change in an objective on a pool that both variants answered, from labels for a few rows.
 
 The labelled rows are a random sample within strata. The objective is made linear around a smooth
-estimate of the pile's counts, which gives each row an influence, and the mean influence is
+estimate of the pool's counts, which gives each row an influence, and the mean influence is
 estimated with the help of all that is known of the unlabelled rows. docs/decide.md has the method.
 """
 
-from collections import Counter
+from functools import cached_property
+from loop.metrics.groups import reach_over_groups, shared_squares
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from math import sqrt
+from itertools import compress
+from math import ceil, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loop.metrics.comparison import UNSEEN_ROWS
 from loop.metrics.counts import Floats, Integers, Value, ratio
@@ -28,24 +31,57 @@ _DOUBTING_ROWS = 3
 _FEWEST_TO_WEIGH_A_JUDGE = 20
 # Of a sheet, for each stratum that agrees. Without any, nothing would check what both sides say.
 _LEAST_SHARE, _MOST_SHARE_AGREEING = 0.04, 0.45
+# Copies of a text may be one burst, which later traffic will not repeat. Past this many, they are
+# a standing part of the traffic, and count as several bursts.
+_LONGEST_BURST = 10
 
 
-class Labelled(NamedTuple):
+class Drawn(NamedTuple):
+    """A text in a sheet. Its chance of being drawn was in proportion to its count."""
+
     pattern: int
-    truth: Value
+    truth: Value | None
+    """`None` until it is labelled."""
     group: Hashable | None = None
+    repeats: int = 1
+    """The rows of the pool that have this text."""
+    copies: int = 1
+    """Those that have it or a near-duplicate."""
 
 
 @dataclass(frozen=True)
-class PileEstimate:
+class PoolEstimate:
     change: PairedChange
     judge_weight: float
-    """From 0 to 1: how far the judge was relied on, where the two sides differ."""
+    """From 0 to 1: how far the judge was relied on, where the two variants differ."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The labelled rows, and the part of the pool that they stand for."""
+
+    rows: list[Drawn]
+    patterns: Integers
+    weights: Floats
+    is_certain: NDArray[np.bool_]
+    """So common that it was sure to be drawn. It stands for its own copies and no others."""
+    waiting: list[Drawn]
+    """As common, and not labelled yet."""
+    sampled_rows: Floats
+    """By pattern: the rows of the pool that are neither."""
 
 
 def alpha_of_look(number: int) -> float:
     """Counted from 1. However many there are, together they spend 5%."""
     return _FIRST_LOOK if number == 1 else _LATER_LOOKS / (number * (number - 1))
+
+
+def draw_order(luck: Floats, repeats: Integers) -> Integers:
+    """Priority sampling: any leading part has each text with a chance in proportion to its count.
+
+    `luck` is uniform between 0 and 1.
+    """
+    return np.argsort(luck / repeats, kind="stable")
 
 
 def stratum_of(objective: Objective, a: Value | None, b: Value | None) -> int:
@@ -68,61 +104,112 @@ class AnsweredPool:
         self.strata: Integers = np.array([stratum_of(objective, p.a, p.b) for p in patterns])
         self.sizes = self._by_stratum(self._rows)
 
-    def allocation(self, rows: int, taken: Sequence[int] = (0, 0, 0)) -> list[int]:
-        """How many more rows to draw from each stratum: most where a label tells the most."""
+    @cached_property
+    def _shares(self) -> Floats:
+        """Of a sheet, by stratum."""
         influences = self._model.influences([], [], np.zeros(0), self.strata)
         worth = np.sqrt(self.sizes * self._by_stratum(self._rows * influences.variance))
         shares = np.maximum(ratio(worth, worth.sum(keepdims=True)), _LEAST_SHARE)
         shares[1:] *= min(1, _MOST_SHARE_AGREEING / shares[1:].sum())
         shares[DIFFER] = 1 - shares[1:] @ (self.sizes[1:] > 0)
+        return shares
+
+    def allocation(
+        self, rows: int, taken: Sequence[int] = (0, 0, 0), texts: Sequence[int] | None = None
+    ) -> list[int]:
+        """How many more texts to draw from each stratum: most where a label tells the most.
+
+        `texts` are the distinct ones in each stratum, where some are repeated.
+        """
+        available = self.sizes if texts is None else np.array(texts)
         drawn = np.array(taken)
-        for _ in range(min(rows, int(self.sizes.sum() - drawn.sum()))):
-            drawn[np.argmax(np.where(drawn < self.sizes, shares / (drawn + 0.5), -1))] += 1
+        for _ in range(min(rows, int(available.sum() - drawn.sum()))):
+            drawn[np.argmax(np.where(drawn < available, self._shares / (drawn + 0.5), -1))] += 1
         return [int(more) for more in drawn - taken]
 
-    def estimate(self, labelled: Sequence[Labelled], alpha: float) -> PileEstimate:
-        """Of the rows that the pile came from, so a pile that is all labelled has an interval."""
-        patterns = [row.pattern for row in labelled]
-        strata, total = self.strata[patterns], self.sizes.sum()
-        counts = np.bincount(strata, minlength=len(STRATA))
-        weights = ratio(self.sizes, counts)[strata]
-        found = self._model.influences(patterns, [r.truth for r in labelled], weights, self.strata)
-        parts = {
-            stratum: self._in_stratum(stratum, found, np.array(patterns, np.int64))
-            for stratum in STRATA
-            if self.sizes[stratum]
-        }
+    def estimate(
+        self, drawn: Sequence[Drawn], alpha: float, *, flips_groups: bool = True
+    ) -> PoolEstimate:
+        """Of the rows that the pool came from, so a pool that is all labelled has an interval.
+
+        Without `flips_groups`, it is the interval of format 2, too narrow for unequal groups.
+        """
+        sample, total = self._sample(drawn), self.sizes.sum()
+        strata = self.strata[sample.patterns]
+        filled = ratio(self.sizes, np.bincount(strata, sample.weights, len(STRATA)))[strata]
+        truth = [row.truth for row in sample.rows if row.truth is not None]
+        found = self._model.influences(
+            sample.patterns.tolist(), truth, sample.weights * filled, self.strata
+        )
+        parts = {at: self._in_stratum(at, found, sample) for at in STRATA if self.sizes[at]}
         mean = sum(self.sizes[at] / total * part.mean for at, part in parts.items())
         of_sample = sum((self.sizes[at] / total) ** 2 * part.variance for at, part in parts.items())
-        groups = [row.group for row in labelled]
-        of_pile = _squares_by_group(found.observed - mean, weights, groups) / total**2
-        error = sqrt(of_sample + of_pile)
-        units = len({at if group is None else (group,) for at, group in enumerate(groups)})
-        freedom = min(units, counts[DIFFER] or units) - 1
-        reach = max(_t_quantile(1 - alpha / 2, freedom) * error, UNSEEN_ROWS / total)
+        residuals = found.observed - mean
+        bursts = np.array([min(row.copies, _LONGEST_BURST) for row in sample.rows])
+        shared = shared_squares(residuals * sample.weights, [row.group for row in sample.rows])
+        error = sqrt(of_sample + ((sample.weights * bursts) @ residuals**2 + shared) / total**2)
+        reach = max(_t_quantile(1 - alpha / 2, self._freedom(sample)) * error, UNSEEN_ROWS / total)
+        below = above = reach
+        if flips_groups and any(row.group is not None for row in sample.rows):
+            ends = _reach_over_groups(sample, residuals, alpha)
+            below, above = (max(reach, end) for end in ends)
         widest = 1.0 - self._objective.measure.lowest
         delta = float(np.clip(found.change + mean, -widest, widest))
-        low, high = max(-widest, delta - reach), min(widest, delta + reach)
-        return PileEstimate(
-            PairedChange(
-                round_score(delta), round_score(low), round_score(high), round_score(error)
-            ),
+        low, high = max(-widest, delta - below), min(widest, delta + above)
+        return PoolEstimate(
+            PairedChange(*map(round_score, (delta, low, high, error))),
             round_score(parts[DIFFER].weight) if DIFFER in parts else 0,
         )
 
-    def _in_stratum(self, stratum: int, found: Influences, patterns: Integers) -> "PoweredMean":
-        rows = self._rows * (self.strata == stratum) / self.sizes[stratum]
-        inside = self.strata[patterns] == stratum
-        own, hunches = patterns[inside], found.judged - found.expected
-        mean = powered_mean(
-            found.observed[inside] - found.expected[own],
+    def _sample(self, drawn: Sequence[Drawn]) -> _Sample:
+        texts = np.bincount(self.strata[[row.pattern for row in drawn]], minlength=len(STRATA))
+        rest, sampled_rows, certain = self.sizes.copy(), self._rows.copy(), set()
+        for at, row in sorted(enumerate(drawn), key=lambda entry: -entry[1].repeats):
+            stratum = self.strata[row.pattern]
+            if row.repeats > 1 and row.repeats * texts[stratum] >= rest[stratum]:
+                certain.add(at)
+                texts[stratum] -= 1
+                rest[stratum] -= row.repeats
+                sampled_rows[row.pattern] -= row.repeats
+        places = [at for at, row in enumerate(drawn) if row.truth is not None]
+        rows = [drawn[at] for at in places]
+        patterns = np.array([row.pattern for row in rows], np.int64)
+        is_certain, strata = np.array([at in certain for at in places]), self.strata[patterns]
+        share = ratio(rest, np.bincount(strata[~is_certain], minlength=len(STRATA)))[strata]
+        weights = np.where(is_certain, [row.repeats for row in rows], share)
+        waiting = [drawn[at] for at in sorted(certain) if drawn[at].truth is None]
+        return _Sample(rows, patterns, weights, is_certain, waiting, sampled_rows)
+
+    def _in_stratum(self, stratum: int, found: Influences, sample: _Sample) -> "PoweredMean":
+        size, inside = self.sizes[stratum], self.strata[sample.patterns] == stratum
+        rows = sample.sampled_rows * (self.strata == stratum)
+        share, shares = rows.sum() / size, rows / max(1, rows.sum())
+        chosen, certain = inside & ~sample.is_certain, inside & sample.is_certain
+        own, hunches = sample.patterns[chosen], found.judged - found.expected
+        sampled = powered_mean(
+            found.observed[chosen] - found.expected[own],
             hunches[own] * self._has_judge,
-            rows @ hunches,
+            shares @ hunches,
         )
-        doubt = _DOUBTING_ROWS * (rows @ found.variance) / max(1, len(own) - 1) / max(1, len(own))
-        unlabelled = max(0, 1 - len(own) / self.sizes[stratum])
-        variance = (mean.variance + doubt) * unlabelled
-        return PoweredMean(mean.mean + rows @ found.expected, variance, mean.weight)
+        doubt = _DOUBTING_ROWS * (shares @ found.variance) / max(1, len(own) - 1) / max(1, len(own))
+        covered = sum(row.repeats for row in compress(sample.rows, chosen))
+        unlabelled = max(0, 1 - covered / max(1, rows.sum()))
+        mean = share * (sampled.mean + shares @ found.expected)
+        mean += sample.weights[certain] @ found.observed[certain] / size
+        variance = share**2 * (sampled.variance + doubt) * unlabelled
+        for row in sample.waiting:
+            if self.strata[row.pattern] == stratum:
+                mean += row.repeats / size * found.expected[row.pattern]
+                variance += (row.repeats / size) ** 2 * found.variance[row.pattern]
+        return PoweredMean(mean, variance, sampled.weight)
+
+    def _freedom(self, sample: _Sample) -> int:
+        """Few groups, or few rows where the variants differ, leave the error itself uncertain."""
+        bursts = np.array([ceil(row.repeats / _LONGEST_BURST) for row in sample.rows])
+        is_alone = [row.group is None for row in sample.rows]
+        units = len({row.group for row in sample.rows} - {None}) + int(bursts[is_alone].sum())
+        differing = int(bursts[self.strata[sample.patterns] == DIFFER].sum())
+        return min(units, differing or units) - 1
 
     def _by_stratum(self, values: Floats) -> Floats:
         return np.bincount(self.strata, values, len(STRATA)).astype(np.float64)
@@ -149,16 +236,18 @@ def powered_mean(observed: Floats, predicted: Floats, predicted_mean: float) -> 
     return PoweredMean(float(rest.mean() + weight * predicted_mean), float(variance), weight)
 
 
-def _squares_by_group(values: Floats, weights: Floats, groups: Sequence[Hashable | None]) -> float:
-    """Estimates the sum, over the pile's groups, of the square of each group's total."""
-    totals: Counter[Hashable] = Counter()
-    alone = 0.0
-    for group, weighted in zip(groups, values * weights, strict=True):
-        if group is not None:
-            totals[group] += weighted
-            alone += weighted**2
-    shared = sum(total**2 for total in totals.values()) - alone
-    return float(weights @ values**2 + max(0, shared))
+def _reach_over_groups(sample: _Sample, residuals: Floats, alpha: float) -> tuple[float, float]:
+    """A row without a group is one of its own, unless it is a text that many groups repeat."""
+    places: dict[Hashable, int] = {None: 0}
+    units = []
+    for at, row in enumerate(sample.rows):
+        is_alone = row.group is None and row.repeats == 1
+        units.append(places.setdefault((at,) if is_alone else row.group, len(places)))
+    totals, sizes = (
+        np.bincount(units, each, len(places)).astype(np.float64)
+        for each in (residuals * sample.weights, sample.weights)
+    )
+    return reach_over_groups(totals[1:], sizes[1:], alpha, (totals[0], sizes[0]))
 
 
 def _t_quantile(share: float, freedom: int) -> float:

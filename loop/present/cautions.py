@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from loop.analysis.findings import Findings
 from loop.analysis.labels import TELLING_ROWS, LabelResult, label_faults
+from loop.present.names import floor_name, objective_title
 from loop.present.numbers import listing
-from loop.present.wording import objective_title
 from loop.runlog.reader import RunLog
 
 
@@ -20,14 +20,15 @@ def cautions(log: RunLog, findings: Findings) -> list[str]:
 
 def _of_floors(findings: Findings) -> Iterator[str]:
     for floor in findings.floors:
-        name = f"the floor of {floor.least:g} for {floor.rate} on {floor.label}"
-        if floor.on_b < floor.least:
+        name = floor_name(floor.label, floor.rate, floor.least)
+        if floor.on_b is not None and floor.on_b < floor.least:
             yield (
                 f"No prompt met every floor on B. The winner misses {name}, with {floor.on_b:.2f} "
                 f"there and {floor.on_c:.2f} on C."
             )
         elif floor.on_c < floor.least:
-            yield f"The winner met {name} on B, but misses it on C, with {floor.on_c:.2f}."
+            outcome = f"misses {name}" if floor.on_b is None else f"met {name} on B, but misses it"
+            yield f"The winner {outcome} on C, with {floor.on_c:.2f}."
 
 
 def _of_labels(findings: Findings) -> Iterator[str]:
@@ -47,9 +48,8 @@ def _of_labels(findings: Findings) -> Iterator[str]:
 
 
 def _of_majority(log: RunLog, findings: Findings) -> Iterator[str]:
-    if (always := findings.majority) and log.iterations[log.best].scores[
-        "C"
-    ].objective <= always.objective:
+    always = findings.majority
+    if always and log.iterations[log.best].scores["C"].objective <= always.objective:
         yield (
             f"Always answering {always.label} does as well on C, with {objective_title(log)} "
             f"{always.objective:.3f}."

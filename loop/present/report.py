@@ -1,12 +1,16 @@
 """A run's findings with the words that go with them: what `loop report` gives."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loop.analysis.findings import Findings, findings_of
+from loop.analysis.verification import Verification
 from loop.present import wording
 from loop.present.cautions import cautions
-from loop.present.next_steps import next_command
+from loop.present.follow_ups import FollowUp, follow_up_notes, latest
+from loop.present.headlines import ALTERED, headline
+from loop.present.next_steps import labels_command, next_command
 from loop.present.terminal import report_lines
 from loop.runlog.reader import RunLog
 
@@ -17,6 +21,8 @@ class Report(Findings):
     notes: list[str]
     """Everything to read beside the headline: the log's state first, and the cautions last."""
     cautions: list[str]
+    follow_ups: list[FollowUp] = field(default_factory=list)
+    """Its later settlements and rechecks."""
     next_command: str | None = None
     """What to do about a run that has no verdict."""
     text: str = field(default="", repr=False)
@@ -26,33 +32,56 @@ class Report(Findings):
         return {"verdict": self.verdict, "headline": self.headline} | super().to_dict()
 
 
-def report(log: RunLog) -> Report:
-    findings = findings_of(log)
+def report(
+    log: RunLog, verification: Verification | None = None, follow_ups: Sequence[FollowUp] = ()
+) -> Report:
+    """`verification` is that of the original, where `log` is a copy with its texts taken out."""
+    findings = findings_of(log, verification)
     warnings = cautions(log, findings)
-    notes = [
-        *([wording.altered_sentence(log, m)] if (m := findings.verification.mismatch) else []),
-        *wording.state_notes(log),
-        *([wording.SHARED_FLAW] if _c_lags(findings) else []),
-        *filter(None, [wording.ancestry_sentence(findings)]),
-        *warnings,
-    ]
-    headline = wording.headline(log, findings.verdict, findings.splits.get("C"))
-    command = next_command(log, findings.verdict)
-    text = "\n".join(
-        report_lines(log, findings, headline, notes + [f"Next: {command}"] * bool(command))
-    )
+    notes = [*wording.state_notes(log), *follow_up_notes(follow_ups)]
+    if _c_lags(findings):
+        notes.append(wording.SHARED_FLAW)
+    notes += filter(None, [wording.ancestry_sentence(findings), wording.exposure_sentence(log)])
+    notes += [*(log.summary.notices if log.summary else ()), *warnings]
+    claim = headline(log, findings.verdict, findings.splits.get("C"))
+    command = _next_command(log, findings, follow_ups)
+    if mismatch := findings.verification.mismatch:
+        notes.insert(0, wording.altered_sentence(log, mismatch))
+    if mismatch and verification is not None:
+        findings, claim, command = replace(findings, verdict="not_measurable"), ALTERED, None
+    opening = [claim, _verdict_line(findings, follow_ups), *notes]
+    if command:
+        opening.append(f"Next: {command}")
     return Report(
         **vars(findings),
-        headline=headline,
+        headline=claim,
         notes=notes,
         cautions=warnings,
+        follow_ups=list(follow_ups),
         next_command=command,
-        text=text,
+        text="\n".join([*opening, "", *report_lines(log, findings)]),
     )
+
+
+def _verdict_line(findings: Findings, follow_ups: Sequence[FollowUp]) -> str:
+    settlement = latest(follow_ups, "settlement")
+    if settlement and settlement.verdict and settlement.objective == findings.objective:
+        return f"Verdict: {findings.verdict} on C, and {settlement.verdict} in its settlement"
+    return f"Verdict: {findings.verdict}"
+
+
+def _next_command(log: RunLog, findings: Findings, follow_ups: Sequence[FollowUp]) -> str | None:
+    settlement = latest(follow_ups, "settlement")
+    if settlement and settlement.verdict is None:
+        return labels_command(log.path)
+    if settlement and settlement.verdict != "no_detectable_change":
+        return None
+    return next_command(log, findings.verdict)
 
 
 def _c_lags(findings: Findings) -> bool:
-    a, b, c = findings.delta.values()
-    if a is None or b is None or c is None:
+    """A small C is no evidence against a gain: its interval has to leave that gain out."""
+    a, b, on_c = findings.delta["A"], findings.delta["B"], findings.interval["C"]
+    if a is None or b is None or on_c is None or findings.model_changed:
         return False
-    return min(a, b) > 0 and findings.verdict != "improved" and c < min(a, b) / 2
+    return findings.verdict != "improved" and min(a, b) > max(0, on_c[1])

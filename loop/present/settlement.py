@@ -6,10 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loop.analysis.settlement import Settlement, Stratum
+from loop.metrics.groups import fewest_groups
 from loop.metrics.stratified import alpha_of_look
-from loop.present.decision import Decision, headline, percent, shared_notes, source_lines
+from loop.present.decision import (
+    Decision,
+    distrusted,
+    headline,
+    percent,
+    shared_notes,
+    source_lines,
+)
+from loop.present.names import variant_names
 from loop.present.numbers import count
 from loop.present.text_table import text_table
+from loop.present.wording import provenance_sentence
 from loop.runlog.comparison_logs import SettlementLog
 
 
@@ -47,13 +57,15 @@ def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult
         agreed = (differ.judge_agreed or 0) + (agree.judge_agreed or 0)
         share, weight = (agreed / look.n, look.judge_weight) if look else (None, None)
         judge = JudgeResult(metadata.judge.model, agreed, share, weight)
+    asked = {name for each in log.sheets for name in each.ids}
     pile_rows = differ.rows + agree.rows
     result = SettleResult(
         objective=metadata.objective.name,
         margin=metadata.margin,
-        headline=f"No verdict yet: {count(len(log.drawn), 'row is', 'rows are')} waiting for a "
+        headline=f"No verdict yet: {count(len(asked), 'row is', 'rows are')} waiting for a "
         "person's labels.",
-        notes=list(shared_notes(log, metadata.margin, look, verification)),
+        notes=list(shared_notes(log, look, verification)),
+        variants=variant_names(metadata),
         log=log.path,
         verification=verification,
         pile_rows=pile_rows,
@@ -63,6 +75,8 @@ def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult
         sheet=sheet,
         tokens=metadata.usage.tokens,
         cost=metadata.cost,
+        served_models=metadata.served_models,
+        replies_reused=metadata.replies_reused,
     )
     if look:
         basis = f"on a pile of {count(pile_rows, 'row')}, from {count(look.n, 'label')}"
@@ -76,16 +90,19 @@ def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult
             looks=look.earlier_looks + 1,
             headline=headline(metadata, look, basis, 1 - look.alpha),
         )
-    result = replace(result, notes=[*result.notes, *_notes(result)])
+    result = distrusted(replace(result, notes=[*result.notes, *_notes(result), *_limits(log)]))
     return replace(result, text="\n".join(_lines(log, result)))
 
 
 def strata_table(result: SettleResult) -> list[list[str]]:
-    """A header, then the rows where A and B differ, and those where they agree."""
-    rows = [["A and B", "in the pile", "in sheets", "labelled", "A right", "B right"]]
-    rows[0] += ["judge agrees"] * bool(result.judge)
+    """A header, then the rows where the two variants differ, and those where they agree."""
+    right = [f"{name.removeprefix('the ')} right" for name in result.variants]
+    rows = [["The two", "in the pile", "in sheets", "labelled", *right]]
+    if result.judge:
+        rows[0].append("judge agrees")
     for name, stratum in (("differ", result.differ), ("agree", result.agree)):
-        rows.append([name, *(f"{n:,}" for n in vars(stratum).values() if n is not None)])
+        sizes = [stratum.rows, stratum.drawn, stratum.labelled, stratum.a_right, stratum.b_right]
+        rows.append([name, *(f"{n:,}" for n in [*sizes, stratum.judge_agreed] if n is not None)])
     return rows
 
 
@@ -93,13 +110,14 @@ def _notes(result: SettleResult) -> Iterator[str]:
     if judge := result.judge:
         yield f"The judge, {judge.model}, labelled the pile. " + (
             f"It agrees with the person on {judge.agreed:,} of {count(result.n, 'row')} "
-            f"({judge.agreement:.0%}), most of them hard ones. Its labels are model-labelled, and "
-            f"the person's correct them: they were given a weight of {judge.weight or 0:.2f}."
+            f"({judge.agreement:.0%}), on {result.differ.labelled:,} of which the two differ. Its "
+            "labels are model-labelled, and the person's correct them: they were given a weight "
+            f"of {judge.weight or 0:.2f}."
             if result.verdict
             else "Those labels are model-labelled, and give no verdict without a person's."
         )
     if not result.differ.rows:
-        yield "A and B differ on no row of the pile, so no label can tell them apart."
+        yield "The two differ on no row of the pile, so no label can tell them apart."
     if not result.verdict:
         return
     if blank := result.differ.drawn + result.agree.drawn - result.n:
@@ -113,13 +131,34 @@ def _notes(result: SettleResult) -> Iterator[str]:
     )
 
 
+def _limits(log: SettlementLog) -> Iterator[str]:
+    """What this pool cannot show, however many of its rows are labelled."""
+    metadata, rows = log.metadata, log.drawn.values()
+    if not metadata.counts_repeats and any("is repeated" in each for each in metadata.notices):
+        yield (
+            "This settlement counted a repeated text once, so it is not about the traffic. Draw "
+            "from the pile again: the labels given so far will be reused."
+        )
+    groups = {row.group for row in rows}
+    needed = fewest_groups(log.looks[-1].alpha if log.looks else alpha_of_look(1))
+    if None not in groups and 0 < len(groups) < needed:
+        yield (
+            f"The rows are from {count(len(groups), 'group')}, and it takes {needed} to tell a "
+            "change from chance. Give a pile with more."
+        )
+
+
 def _lines(log: SettlementLog, result: SettleResult) -> Iterator[str]:
     metadata = log.metadata
     source = shlex.quote(str(log.path.with_name(Path(metadata.settles).name or log.path.name)))
     if result.sheet:
         axis = metadata.open_primary_axis()
-        yield f"Wrote {count(len(log.sheets[-1].rows), 'row')} to {result.sheet}."
-        how = "labels, with ; between them, or none" if axis.takes_several else "label"
+        yield f"Wrote {count(len(log.sheets[-1].ids), 'row')} to {result.sheet}."
+        how = (
+            "labels, with ; between them, or none if none applies"
+            if axis.takes_several
+            else "label"
+        )
         yield f"Fill in the column {axis.name} with each row's {how}."
         yield f"The labels: {', '.join(axis.labels)}"
         yield f"Then: loop settle {source} --labels {shlex.quote(str(result.sheet))}"
@@ -129,9 +168,12 @@ def _lines(log: SettlementLog, result: SettleResult) -> Iterator[str]:
         yield f"Verdict: {result.verdict}"
     yield from result.notes
     if result.verdict == "no_detectable_change" and not result.sheet:
-        if result.differ.drawn < result.differ.rows:
+        if result.differ.rows_drawn < result.differ.rows:
             pile = shlex.quote(metadata.pile)
             yield f"For more rows: loop settle {source} --pile {pile} --rows N --out SHEET"
-        elif result.differ.labelled == result.differ.rows:
+        elif result.differ.labelled == result.differ.drawn:
             yield "Every row where they differ has its label. Only a larger pile could tell more."
-    yield from ("", *source_lines(metadata), "", *map(str.rstrip, text_table(strata_table(result))))
+    yield from ("", *source_lines(metadata))
+    if provenance := provenance_sentence(result.served_models, result.replies_reused):
+        yield provenance
+    yield from ("", *text_table(strata_table(result)))

@@ -1,6 +1,6 @@
 """A report and a verification as lines of text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from loop.analysis.comparison import Accuracy
 from loop.analysis.edits import Edit
@@ -10,29 +10,30 @@ from loop.analysis.leaks import LeakAudit
 from loop.analysis.verification import Verification
 from loop.axes.axis import shown
 from loop.present import wording
+from loop.present.loop_rules import why_it_stopped
+from loop.present.names import SIDE_MEASURE, objective_title
 from loop.present.numbers import NOT_MEASURED, count, p_value, score, signed, span
 from loop.present.text_table import one_line, text_table
 from loop.runlog.reader import AnyLog, RunLog
-from loop.runlog.records import SPLITS
+from loop.runlog.records import SPLITS, Iteration
 
 _LISTED = 5
 _ROLES = wording.SPLIT_ROLES | {"B": "optimistic: chose the winner"}
 
 
-def report_lines(
-    log: RunLog, report: Findings, headline: str, notes: Sequence[str]
-) -> Iterator[str]:
+def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
+    """The evidence, which follows the headline and the notes."""
     metadata = log.metadata
-    yield headline
-    yield f"Verdict: {report.verdict}"
-    yield from notes
-    yield ""
     called = " (named, never called)" if log.is_mock else ""
     yield " ".join(filter(None, [f"Model: {metadata.model}{called}.", metadata.model_note]))
+    if provenance := wording.provenance_sentence(report.served_models, report.replies_reused):
+        yield provenance
     if blindness := wording.blindness_sentence(metadata):
         yield " ".join(
             filter(None, [f"Proposer: {metadata.proposer}.", metadata.proposer_note, blindness])
         )
+    elif metadata.proposer not in (None, metadata.model):
+        yield f"Proposer: {metadata.proposer}."
     if metadata.test_note:
         yield f"Split C: {metadata.test_note}"
     if metadata.credit:
@@ -40,10 +41,12 @@ def report_lines(
     if report.best_iteration is None or report.price is None:
         return
     if report.done_signal:
-        reason = wording.why_it_stopped(log)
-        yield f"Stopped on {report.done_signal}. {reason}"
+        yield f"Stopped on {report.done_signal}. {why_it_stopped(log)}"
+    if report.trials:
+        yield f"The proposer also tried {count(report.trials, 'prompt')} on A alone."
+    choice = f"{metadata.optimizer}'s choice" if metadata.optimizer else "the best on B"
     yield from section(
-        f"Baseline against iteration {report.best_iteration}, the best on B",
+        f"Baseline against iteration {report.best_iteration}, {choice}",
         _comparison(log, report, report.best_iteration),
     )
     yield from section("Labels on C", _labels(log, report))
@@ -82,10 +85,10 @@ def section(title: str, lines: Iterator[str]) -> Iterator[str]:
 
 def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
     before, after = log.iterations[0].scores, log.iterations[best].scores
-    title = wording.objective_title(log)
+    title = objective_title(log)
     scores = [["", "n", title, "change", "95% interval", ""]]
     accuracy = [["", "accuracy before (95%)", "after (95%)", "fixed", "broken", "McNemar"]]
-    for split in (split for split in SPLITS if split in after):
+    for split in (split for split in SPLITS if split in before and split in after):
         paired, interval = report.splits.get(split), report.interval[split]
         scores.append(
             [
@@ -107,6 +110,10 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
     if len(accuracy) > 1:
         header = accuracy[0] if report.splits else ["", "accuracy before", "after"]
         yield from ("", *text_table([header, *accuracy[1:]]))
+    if report.mean_error:
+        yield from ("", wording.mean_error_sentence(log, report.mean_error))
+    if report.flip_rate:
+        yield from ("", wording.flip_sentence(report.flip_rate))
     if report.noise_floor:
         yield from ("", wording.noise_sentence(report.noise_floor, report.splits["C"]))
 
@@ -127,9 +134,11 @@ def _labels(log: RunLog, report: Findings) -> Iterator[str]:
     if not report.majority:
         return
     yield from label_table(report.labels)
-    yield wording.majority_sentence(report.majority, wording.objective_title(log))
+    yield wording.majority_sentence(report.majority, objective_title(log))
     for floor in report.floors:
-        reached = f"{floor.on_b:.2f} on B, {floor.on_c:.2f} on C"
+        reached = f"{floor.on_c:.2f} on C"
+        if floor.on_b is not None:
+            reached = f"{floor.on_b:.2f} on B, {reached}"
         yield f"Floor of {floor.least:g} for {floor.rate} on {floor.label}: {reached}."
 
 
@@ -147,26 +156,48 @@ def _accuracy(accuracy: Accuracy) -> str:
 
 
 def _iterations(log: RunLog, report: Findings) -> Iterator[str]:
+    if log.metadata.optimizer:
+        yield from _imported_iterations(log, report)
+        return
     rows = [["", "parent", *SPLITS, "A-B (memorizing)", "B-C (domain shift)"]]
     for step, gaps in zip(log.iterations, report.gaps, strict=True):
         rows.append(
             [
                 f"{step.iteration}{'*' if step.iteration == report.best_iteration else ''}",
-                "" if step.parent is None else str(step.parent),
+                _parents(step),
                 *(score(step.scores[s].objective) if s in step.scores else "-" for s in SPLITS),
-                signed(gaps.a_minus_b),
+                "-" if gaps.a_minus_b is None else signed(gaps.a_minus_b),
                 "-" if gaps.b_minus_c is None else signed(gaps.b_minus_c),
             ]
         )
     yield from text_table(rows)
 
 
+def _imported_iterations(log: RunLog, report: Findings) -> Iterator[str]:
+    rows = [["", "parent", f"{log.metadata.optimizer}'s own score", "C"]]
+    for step in log.iterations:
+        rows.append(
+            [
+                f"{step.iteration}{'*' if step.iteration == report.best_iteration else ''}",
+                _parents(step),
+                score(step.optimizer_score),
+                score(step.scores["C"].objective) if "C" in step.scores else "-",
+            ]
+        )
+    yield from text_table(rows)
+
+
+def _parents(step: Iteration) -> str:
+    return "" if step.parent is None else "+".join(map(str, [step.parent, *step.other_parents]))
+
+
 def _edit(edit: Edit) -> Iterator[str]:
     yield f"{edit.iteration}. {one_line(edit.summary or '(no summary)', 90)}"
     moved = ", ".join(f"{s} {len(e.fixed)}/{len(e.broken)}" for s, e in edit.splits.items())
     read = f"; fixed {edit.failures_fixed} of the {count(edit.failures_read, 'failure')} read"
-    yield f"   fixed/broken: {moved}{read if edit.failures_read else ''}"
-    if changes := list(edit.splits["A"].confusion_change.items())[:3]:
+    if moved:
+        yield f"   fixed/broken: {moved}{read if edit.failures_read else ''}"
+    if "A" in edit.splits and (changes := [*edit.splits["A"].confusion_change.items()][:3]):
         yield "   confusions on A: " + ", ".join(f"{pair} {n:+}" for pair, n in changes)
 
 
@@ -176,7 +207,7 @@ def _price(log: RunLog, report: Findings) -> Iterator[str]:
     for role, movements in (("Guardrail", report.guardrails), ("Tracked", report.tracked)):
         for axis, moved in movements.items():
             scores = f"{moved.baseline:.3f} to {moved.best:.3f} ({signed(moved.delta)})"
-            yield f"{role} {axis}, {wording.SIDE_MEASURE} on C: {scores}"
+            yield f"{role} {axis}, {SIDE_MEASURE} on C: {scores}"
 
 
 def _suspects(report: Findings) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The sentences about a run that the terminal and the page share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from loop.analysis.comparison import NoiseFloor, SplitComparison
 from loop.analysis.findings import Findings
@@ -9,19 +9,20 @@ from loop.analysis.leaks import LeakAudit
 from loop.analysis.spending import Spending
 from loop.analysis.unanswered import NOT_LOGGED, UnansweredRows
 from loop.analysis.verification import Mismatch
-from loop.metrics.comparison import Verdict
-from loop.metrics.measures import DEFAULT_MEASURE, MEASURES
-from loop.present.numbers import NOT_MEASURED, count, dollars, duration, signed, span
+from loop.present.headlines import headline as headline
+from loop.present.loop_rules import why_it_stopped as why_it_stopped
+from loop.present.names import SIDE_MEASURE as SIDE_MEASURE
+from loop.present.names import objective_title as objective_title
+from loop.present.numbers import NOT_MEASURED, count, dollars, duration, listing
+from loop.present.text_table import one_line
 from loop.runlog.lines import LogFile
-from loop.runlog.reader import RunLog
+from loop.runlog.reader import AnyLog, RunLog
 from loop.runlog.records import RunMetadata
 
 SPLIT_ROLES = {"A": "read by the proposer", "B": "picks the winner", "C": "held out"}
-# Tracked and guardrail axes are always scored by this, whatever the objective.
-SIDE_MEASURE = MEASURES[DEFAULT_MEASURE].title
 SHARED_FLAW = (
-    "A and B rose, and C did not clearly follow. A and B may share wrong labels, or a style that "
-    "C lacks, and the edits may have learned those."
+    "A and B rose by more than C's interval allows. A and B may share wrong labels, or a style "
+    "that C lacks, and the edits may have learned those."
 )
 CANNOT_PROVE = (
     "It cannot prove that the named model really gave these answers, that the labels are right, "
@@ -34,51 +35,10 @@ _CAUSES = {
     "too_long": "too long for the model",
     "rejected": "rejected by the server",
     "garbled": "not valid text",
+    "off_schema": "never matched the schema",
+    "flipped": "answered otherwise in the other order",
     NOT_LOGGED: "cause not logged",
 }
-
-
-def objective_title(log: RunLog) -> str:
-    """As it reads inside a sentence."""
-    return log.metadata.open_objective().title if log.metadata.primary_axis else SIDE_MEASURE
-
-
-def headline(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
-    if log.is_mock:
-        return "This is a mock run: its scores are made up and measure nothing."
-    if not log.iterations:
-        subject = log.dialect.subject
-        return f"This run is unfinished: the starting {subject} has not been scored yet."
-    result = _result(log, verdict, on_c)
-    return (
-        result
-        if log.summary
-        else f"This run is unfinished. So far, {result[0].lower()}{result[1:]}"
-    )
-
-
-def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
-    subject, title = log.dialect.subject, objective_title(log)
-    before, after = (log.iterations[at].scores.get("C") for at in (0, log.best))
-    if before is None or after is None:
-        return "The best prompt has no held-out score, which it gets when the run ends."
-    if log.best == 0:
-        cause = "no edit beat it on B" if len(log.iterations) > 1 else "no edit has been scored"
-        rows = count(on_c.n, "held-out row") if on_c else "the held-out rows"
-        standing = f"stands at {title} {before.objective:.3f} on {rows}"
-        return f"No change: the starting {subject} {standing}, as {cause}."
-    if on_c is None:
-        return (
-            f"Not measurable: held-out {title} went from {before.objective:.3f} to "
-            f"{after.objective:.3f}, but the log has no predictions, so that cannot be told from "
-            "noise."
-        )
-    opening = {
-        "improved": f"The {subject} got better: {title} rose by {on_c.change.delta:.3f}",
-        "worse": f"The {subject} got worse: {title} fell by {-on_c.change.delta:.3f}",
-    }.get(verdict, f"No detectable change: {title} moved by {signed(on_c.change.delta)}")
-    interval = span((on_c.change.low, on_c.change.high))
-    return f"{opening} on {count(on_c.n, 'held-out row')} (95% interval {interval})."
 
 
 def altered_sentence(log: LogFile, mismatch: Mismatch) -> str:
@@ -89,23 +49,58 @@ def state_notes(log: RunLog) -> list[str]:
     notes = []
     if log.summary is None:
         notes.append("The run is unfinished, so this is its result so far.")
+    elif log.summary.model_changed:
+        notes.append(f"The evidence of the change: {log.summary.model_changed}.")
     if log.torn_line:
         notes.append(f"Line {log.torn_line} of the log is torn and was left out.")
     return notes
+
+
+def provenance_sentence(served_models: Sequence[str], replies_reused: int | None) -> str | None:
+    sentences = []
+    if served_models:
+        sentences.append(f"The server named {listing([*map(one_line, served_models)])}.")
+    if replies_reused:
+        replies = count(replies_reused, "reply was", "replies were")
+        sentences.append(f"{replies} reused from the cache.")
+    return " ".join(sentences) or None
+
+
+def mean_error_sentence(log: RunLog, errors: tuple[float, float]) -> str:
+    has_values = log.metadata.axes[log.metadata.primary_axis or ""].values
+    unit = "in the labels' own numbers" if has_values else "in steps of the scale"
+    return f"The mean error on C went from {errors[0]:.2f} to {errors[1]:.2f}, {unit}."
+
+
+def flip_sentence(rates: tuple[float, float]) -> str:
+    return (
+        f"Swapping a pair changed the answer on {rates[0]:.0%} of C under the baseline, and on "
+        f"{rates[1]:.0%} under the winner."
+    )
 
 
 def ancestry_sentence(findings: Findings) -> str | None:
     if not findings.ancestors:
         return None
     reads = findings.held_out_reads
-    fresh = f" New to it in this run: {count(reads.unread_rows, 'row')}." * bool(reads.unread_rows)
-    mended = f" Corrected after a reading: {count(reads.corrected, 'label')} of C."
-    return (
+    sentences = [
         f"This run continues {findings.ancestors[-1]}, whose winner is its baseline. This C has "
         f"now been read {reads.runs:,} times, once a run, for {count(reads.prompts, 'prompt')} in "
-        f"all, and each reading is another chance of a false verdict.{fresh}"
-        + mended
-        * bool(reads.corrected)
+        "all, and each reading is another chance of a false verdict."
+    ]
+    if reads.unread_rows:
+        sentences.append(f"New to it in this run: {count(reads.unread_rows, 'row')}.")
+    if reads.corrected:
+        sentences.append(f"Corrected after a reading: {count(reads.corrected, 'label')} of C.")
+    return " ".join(sentences)
+
+
+def exposure_sentence(log: AnyLog) -> str | None:
+    if log.metadata.tuned_on.is_complete:
+        return None
+    return (
+        "Another optimizer tuned this prompt, and not all the rows that it saw are known. Any of "
+        "them among these would flatter it: name them with `loop import --seen FILE`."
     )
 
 
@@ -145,31 +140,6 @@ def majority_sentence(majority: Majority, title: str) -> str:
     )
 
 
-def why_it_stopped(log: RunLog) -> str:
-    summary, metadata, budgets = log.summary, log.metadata, log.budgets
-    if log.waiting_request:
-        return "The run is unfinished: it is waiting for an agent's next proposal."
-    if summary is None:
-        return "The run is unfinished: it is still going, was paused, or was cut short."
-    last, best = log.iterations[-1], log.best
-    reached = f"B reached {last.scores['B'].objective:.3f} at iteration {last.iteration}"
-    target = "" if metadata.target is None else f" of {metadata.target:g}"
-    tokens = "" if budgets.token_budget is None else f" of {budgets.token_budget:,}"
-    cost = "" if budgets.cost_budget is None else f" of {dollars(budgets.cost_budget)}"
-    since = count(last.iteration - best, "edit")
-    reason = {
-        "threshold": f"{reached}, which met the target{target}.",
-        "plateau": f"{since} in a row did not beat iteration {best} on B.",
-        "budget_iterations": f"It reached its limit of {count(last.iteration, 'edit')}.",
-        "budget_tokens": f"The token budget{tokens} had no room for more.",
-        "budget_cost": f"The cost budget{cost} had no room for more.",
-        "proposer_failed": "The proposer gave no usable edit.",
-    }
-    if not summary.rejected_proposals and any(s.scores["A"].accuracy == 1 for s in log.iterations):
-        reason["proposer_failed"] = "A had no failures left for the proposer to read."
-    return reason.get(summary.done_signal, f"The log gives the reason as {summary.done_signal}.")
-
-
 def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:
     worth = (
         f"One row of C is worth {floor.row_worth:.2g} of accuracy. In its rarest label, "
@@ -180,7 +150,7 @@ def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:
         return worth
     return (
         f"{worth} A true change of {abs(on_c.change.delta):.3f} takes about "
-        f"{floor.rows_to_settle:,} rows to detect four times in five; C has {on_c.n:,}."
+        f"{floor.rows_to_settle:,} rows to detect with 80% power; C has {on_c.n:,}."
     )
 
 

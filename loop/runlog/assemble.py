@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from loop.metrics.objective import round_score
-from loop.rules.selection import best_iteration
 from loop.runlog import derived
-from loop.runlog.decisions import total_cost, validation_scores
+from loop.runlog.decisions import best_of, total_cost
 from loop.runlog.records import AxisAnswers, HeldOutPass, Iteration, RunMetadata, RunSummary, Split
 
 
@@ -26,7 +25,7 @@ def build_iteration(
     rows, axis = metadata.scored_rows, metadata.open_primary_axis()
     guardrails = derived.role_scores("guardrail", metadata, rows["C"], predictions.get("C", {}))
     confusions = {}
-    if parent and parent.predictions:
+    if parent and parent.predictions and "A" in parent.predictions:
         read, given = derived.without_examples(rows["A"], parent.predictions["A"], parent.examples)
         confusions = axis.confusion_counts(derived.truth_of(read, axis), given[axis.name])
     examples = observed.get("examples", ())
@@ -79,9 +78,11 @@ def build_summary(
     iterations: Sequence[Iteration],
     done_signal: str,
     held_out: HeldOutPass | None = None,
+    *,
+    declared_winner: int | None = None,
     **observed: Any,
 ) -> RunSummary:
-    best = best_iteration(validation_scores(iterations))
+    best = best_of(iterations) if declared_winner is None else declared_winner
     before, after = iterations[0].scores, with_held_out(iterations[best], held_out).scores
     f1 = derived.score_changes(before, after, "macro_f1")
     spent = {
@@ -94,7 +95,8 @@ def build_summary(
         done_signal=done_signal,
         delta_macro_f1=f1,
         delta_objective=derived.score_changes(before, after),
-        overfitting_gap_a_vs_c=round_score(f1["A"] - f1["C"]) if "C" in f1 else None,
+        overfitting_gap_a_vs_c=round_score(f1["A"] - f1["C"]) if {"A", "C"} <= f1.keys() else None,
+        winner_is_declared=declared_winner is not None,
         held_out=held_out,
         **spent | observed,
     )

@@ -1,17 +1,20 @@
 """The logs of a comparison and of a settlement."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
 
+from loop.metrics.counts import Value
 from loop.runlog.comparisons import (
-    VARIANT_IDS,
+    AnswersVoided,
     Comparison,
     ComparisonMetadata,
     ComparisonRecord,
     ComparisonSummary,
     DrawnRow,
     InterimAnalysis,
+    Paid,
     SettlementMetadata,
     SettlementRecord,
     Sheet,
@@ -37,8 +40,13 @@ class ComparisonLog(Log):
 
     @property
     def answers(self) -> dict[VariantId, VariantAnswers]:
-        """Of the sides that have been asked."""
-        return {r.side: r for r in self.records.values() if isinstance(r, VariantAnswers)}
+        """Of the variants that have been asked."""
+        return _standing_answers(self.records.values())
+
+    @property
+    def payments(self) -> list[Paid]:
+        check = [self.summary.model_check] if self.summary else []
+        return [*self.every(Paid), *check]
 
     @property
     def summary(self) -> ComparisonSummary | None:
@@ -69,10 +77,25 @@ class SettlementLog(Log):
     def looks(self) -> list[InterimAnalysis]:
         return self.every(InterimAnalysis)
 
+    @property
+    def labels(self) -> dict[str, Value]:
+        """By id, as of the latest interim analysis."""
+        return self.looks[-1].labels if self.looks else {}
+
     @cached_property
     def drawn(self) -> dict[str, DrawnRow]:
         """By id."""
         return {row.id: row for sheet in self.sheets for row in sheet.rows}
+
+
+def _standing_answers(records: Iterable[Record]) -> dict[VariantId, VariantAnswers]:
+    answers: dict[VariantId, VariantAnswers] = {}
+    for record in records:
+        if isinstance(record, AnswersVoided):
+            answers.clear()
+        elif isinstance(record, VariantAnswers):
+            answers[record.side] = record
+    return answers
 
 
 def _check_setup(setup: Comparison) -> None:
@@ -82,7 +105,7 @@ def _check_setup(setup: Comparison) -> None:
 
 
 def _check_comparison(record: Record, earlier: list[Any]) -> None:
-    asked = [each.side for each in earlier if isinstance(each, VariantAnswers)]
+    asked = _standing_answers(earlier)
     if any(isinstance(each, ComparisonSummary) for each in earlier):
         raise ValueError("type: a record after the summary")
     if isinstance(record, ComparisonMetadata):
@@ -99,8 +122,8 @@ def _check_comparison(record: Record, earlier: list[Any]) -> None:
         for axis, answers in record.predictions.items():
             if len(answers) != rows:
                 raise ValueError(f"predictions.{axis}: {len(answers)} answers for {rows} rows")
-    elif isinstance(record, ComparisonSummary) and len(asked) < len(VARIANT_IDS):
-        raise ValueError("type: a summary before both sides have answered")
+    elif isinstance(record, ComparisonSummary) and set(asked) != set(earlier[0].answering):
+        raise ValueError("type: a summary before both variants have answered")
 
 
 def _check_settlement(record: Record, earlier: list[Any]) -> None:
@@ -113,6 +136,8 @@ def _check_settlement(record: Record, earlier: list[Any]) -> None:
                 raise ValueError(f"rows.{index}.pattern: there is no such pattern")
         if len({*drawn, *(row.id for row in record.rows)}) < len(drawn) + len(record.rows):
             raise ValueError("rows: an id is used twice")
+        if not set(record.ids) <= {*drawn, *(row.id for row in record.rows)}:
+            raise ValueError("asked: they are not rows that were drawn")
     elif isinstance(record, InterimAnalysis) and not (
         record.labels and record.labels.keys() <= set(drawn)
     ):

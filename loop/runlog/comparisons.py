@@ -10,13 +10,15 @@ from loop.runlog.records import (
     FORMAT_VERSION,
     AxisAnswers,
     Budgets,
+    Calibration,
     Price,
+    Provenance,
     Row,
     RunResumed,
     SplitScore,
     Usage,
 )
-from loop.runlog.setup import Record, ScoredSetup
+from loop.runlog.setup import Record, RequestBody, ScoredSetup, is_empty
 
 VariantId = Literal["a", "b"]
 VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")
@@ -29,6 +31,9 @@ class Variant(Record):
     """Where the prompt came from: a file's name, or a log's and an iteration."""
     prompt: str
     prompt_is_message: bool = False
+    examples: list[Row] = Field(default=[], exclude_if=is_empty)
+    calibration: Calibration | None = Field(default=None, exclude_if=is_empty)
+    request: RequestBody | None = Field(default=None, exclude_if=is_empty)
     edition: int | None = Field(default=None, exclude=True)
     """Only in format 2, where 1 marks the requests of version 0.1."""
     model: str
@@ -72,18 +77,50 @@ class Paid(Record):
     """In US dollars."""
 
 
+class PromisedRow(Record):
+    """A held-out row of the rechecked log, without its text."""
+
+    truth: Value
+    answer: Value | None
+    group: int | None = Field(default=None, ge=0)
+
+
+class Recheck(Record):
+    """Variant a was not asked: its answers are those of this log."""
+
+    log: str
+    """Its file's name."""
+    log_id: str
+    logged_at: str | None = None
+    logged_models: list[str] = []
+    """Those that the server named then."""
+    promised: list[PromisedRow] = []
+    """Where b answered new rows: the rows behind a's score. Then a has no record of answers."""
+
+
 class ComparisonMetadata(Comparison, Budgets):
-    """The first record of `loop versus`."""
+    """The first record of `loop versus` and of `loop recheck`."""
 
     type: Literal["comparison_metadata"] = "comparison_metadata"
     batch: bool = False
     test_note: str | None = None
     rows_hash: str
     rows: list[Row] = Field(min_length=1)
+    recheck: Recheck | None = None
+
+    @property
+    def is_paired(self) -> bool:
+        """Both variants answered the same rows."""
+        return not (self.recheck and self.recheck.promised)
+
+    @property
+    def answering(self) -> tuple[VariantId, ...]:
+        """The variants that have answers to `rows`."""
+        return VARIANT_IDS if self.is_paired else ("b",)
 
 
-class VariantAnswers(Paid):
-    """One side's pass over the rows."""
+class VariantAnswers(Paid, Provenance):
+    """One variant's pass over the rows."""
 
     type: Literal["side_answers"] = "side_answers"
     side: VariantId
@@ -97,8 +134,17 @@ class VariantAnswers(Paid):
     tokens_per_row: float | None = None
 
 
+class AnswersVoided(Paid):
+    """The model changed, so no answer before this record counts."""
+
+    type: Literal["answers_voided"] = "answers_voided"
+    reason: str
+
+
 class ComparisonSummary(Conclusion):
     type: Literal["comparison_summary"] = "comparison_summary"
+    model_check: Paid = Paid(cost=0)
+    """Spent on checking that the model did not change between the two variants."""
 
 
 class Pattern(Record):
@@ -110,8 +156,8 @@ class Pattern(Record):
     rows: int = Field(ge=1, le=10**9)
 
 
-class SettlementMetadata(Comparison, Paid):
-    """The first record of `loop settle`: the question, and the answers on the whole pile."""
+class SettlementMetadata(Comparison, Paid, Provenance):
+    """The first record of `loop settle`: the comparison, and the answers on the whole pile."""
 
     type: Literal["settlement_metadata"] = "settlement_metadata"
     settles: str
@@ -125,6 +171,8 @@ class SettlementMetadata(Comparison, Paid):
     """How often each label is the truth in the log that is settled, the most common first."""
     sheet_columns: list[str] = Field(min_length=1)
     """What the pile and the sheets call the text columns."""
+    counts_repeats: bool = False
+    """A text counts as often as the pile has it. Otherwise each distinct text counted once."""
 
 
 class DrawnRow(Record):
@@ -135,15 +183,28 @@ class DrawnRow(Record):
     """Its place in `patterns`."""
     group: int | None = Field(default=None, ge=0)
     """A number that the rows of one group share."""
+    repeats: int = Field(default=1, ge=1, le=10**9)
+    """The rows of the pile that have this text."""
+    copies: int = Field(default=1, ge=1, le=10**9)
+    """Those that have it or a near-duplicate."""
 
 
 class Sheet(Record):
-    """Rows that were drawn for a person to label. No row is in two sheets."""
+    """Rows that were drawn for a person to label. No row is drawn twice."""
 
     type: Literal["sheet"] = "sheet"
     timestamp: str
     name: str
-    rows: list[DrawnRow] = Field(min_length=1)
+    path: str | None = None
+    """Where its file was written, from the log's folder."""
+    rows: list[DrawnRow]
+    asked: list[str] | None = None
+    """The ids in the file, if not those of `rows`: less any that had a label, and with any of a
+    sheet that was lost."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [row.id for row in self.rows] if self.asked is None else self.asked
 
 
 class InterimAnalysis(Conclusion):
@@ -154,10 +215,14 @@ class InterimAnalysis(Conclusion):
     labels: dict[str, Value]
     """The person's, by row id: all that this look rests on."""
     earlier_looks: int = Field(ge=0, le=10**6)
-    """At this question, in this log or in another beside it."""
+    """At this comparison, in this log or in another beside it."""
     alpha: float
     judge_weight: float | None = None
+    flips_groups: bool = False
+    """The interval also holds every change that flipping the groups' signs does not reject."""
 
 
-ComparisonRecord = ComparisonMetadata | VariantAnswers | RunResumed | ComparisonSummary
+ComparisonRecord = (
+    ComparisonMetadata | VariantAnswers | AnswersVoided | RunResumed | ComparisonSummary
+)
 SettlementRecord = SettlementMetadata | Sheet | InterimAnalysis

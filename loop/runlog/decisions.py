@@ -6,19 +6,27 @@ from math import fsum
 
 from loop.metrics.objective import RankKey, round_score
 from loop.rules.policies import POLICIES
-from loop.rules.selection import ValidationScore
+from loop.rules.selection import ValidationScore, best_iteration
 from loop.rules.stop import DoneSignal, StopRules
 from loop.runlog.records import Budgets, Iteration, RunMetadata
 
 
 def validation_scores(iterations: Sequence[Iteration]) -> list[ValidationScore]:
-    on_b = ((step.iteration, step.scores["B"]) for step in iterations)
+    on_b = ((step.iteration, step.scores["B"]) for step in iterations if "B" in step.scores)
     return [
         ValidationScore(
             number, RankKey(-score.floor_shortfall, score.objective), score.per_class_f1
         )
         for number, score in on_b
     ]
+
+
+def best_of(iterations: Sequence[Iteration]) -> int:
+    """The best on B, or else by another optimizer's own score, or else the baseline."""
+    if on_b := validation_scores(iterations):
+        return best_iteration(on_b)
+    own = {s.iteration: s.optimizer_score for s in iterations if s.optimizer_score is not None}
+    return max(own, key=own.__getitem__, default=0)
 
 
 def next_parent(metadata: RunMetadata, iterations: Sequence[Iteration]) -> int:

@@ -59,13 +59,16 @@ def _from_settings_loop(fields: Fields) -> Fields:
     fields = fields | {"type": fields.get("record")}
     if fields["type"] == "run_metadata":
         return fields | {
+            # This log's `model` is the one that proposed the settings.
+            "model": "an unnamed classical model",
+            "proposer": fields["model"],
             "start_prompt": _settings_text(fields["start_experiment"]),
             "token_budget": fields.get("budget"),
             "target": fields.get("target_f1"),
             "plateau": fields.get("plateau_n"),
             "mock": fields.get("dry_run", False),
-            "model_note": "This run tuned a classical model's settings, not a prompt. The named "
-            "model proposed the settings, and each score is the mean over the log's axes.",
+            "model_note": "This run tuned a classical model's settings, not a prompt. Each score "
+            "is the mean over the log's axes.",
         }
     if fields["type"] == "iteration":
         return _settings_iteration(fields)

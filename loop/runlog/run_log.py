@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
 
-from loop.rules.selection import best_iteration
 from loop.runlog.assemble import with_held_out
-from loop.runlog.decisions import validation_scores
+from loop.runlog.decisions import best_of
 from loop.runlog.dialects import NATIVE
 from loop.runlog.log import Log
 from loop.runlog.records import (
@@ -14,6 +13,7 @@ from loop.runlog.records import (
     Budgets,
     Iteration,
     ProposalRequest,
+    Provenance,
     RunMetadata,
     RunResumed,
     RunSummary,
@@ -46,8 +46,26 @@ class RunLog(Log):
 
     @property
     def best(self) -> int:
-        """The iteration that is best on B so far. Needs one."""
-        return best_iteration(validation_scores(self.iterations))
+        """The iteration that is best on B so far, or that another optimizer chose. Needs one."""
+        if self.summary and self.summary.winner_is_declared:
+            return self.summary.best_iteration
+        return best_of(self.iterations)
+
+    @property
+    def served_models(self) -> list[str]:
+        """Those that the server named, in order."""
+        names = (name for step in self._provenances for name in step.served_models)
+        return list(dict.fromkeys(names))
+
+    @property
+    def replies_reused(self) -> int | None:
+        counts = [s.replies_reused for s in self._provenances if s.replies_reused is not None]
+        return sum(counts) if counts else None
+
+    @property
+    def _provenances(self) -> list[Provenance]:
+        held_out = (summary.held_out for summary in self.every(RunSummary))
+        return [*self.every(Iteration), *filter(None, held_out)]
 
     @property
     def fingerprint(self) -> str | None:
@@ -85,4 +103,6 @@ class RunLog(Log):
 
     @property
     def has_predictions(self) -> bool:
-        return bool(self.iterations) and all(step.predictions for step in self.iterations)
+        """For every split that an iteration was scored on."""
+        scored = [step for step in self.iterations if step.scores]
+        return bool(scored) and all(step.predictions for step in scored)

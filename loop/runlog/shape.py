@@ -47,11 +47,13 @@ def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> N
         raise ValueError(f"iteration: {step.iteration} where {expected} should come")
     if step.parent is not None and not 0 <= step.parent < step.iteration:
         raise ValueError(f"parent: {step.parent} is not an earlier iteration")
-    skips_c = metadata.held_out == "end" and step.iteration > 0
-    for split in SPLITS[:2] if skips_c else SPLITS:
+    if not all(0 <= other < step.iteration for other in step.other_parents):
+        raise ValueError("other_parents: one is not an earlier iteration")
+    for split in (*_needed_splits(step, metadata), *(step.predictions or ())):
         if split not in step.scores:
             raise ValueError(f"scores.{split}: missing")
-        if not 0 <= step.scores[split].macro_f1 <= 1:
+    for split, score in step.scores.items():
+        if not 0 <= score.macro_f1 <= 1:
             raise ValueError(f"scores.{split}.macro_f1: not between 0 and 1")
     for split, given in step.probabilities.items():
         _check_length(f"probabilities.{split}", given, split, metadata)
@@ -61,6 +63,13 @@ def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> N
     if step.predictions is not None:
         for split in {**step.scores, **step.predictions}:
             _check_answers(f"predictions.{split}", step.predictions.get(split, {}), split, metadata)
+
+
+def _needed_splits(step: Iteration, metadata: RunMetadata) -> tuple[Split, ...]:
+    """From format 3 on, another optimizer need not score every prompt on every split."""
+    if metadata.policy is None and metadata.rows and metadata.format_version >= 3:
+        return ()
+    return SPLITS[:2] if metadata.held_out == "end" and step.iteration > 0 else SPLITS
 
 
 def _check_summary(summary: RunSummary, iterations: int, metadata: RunMetadata) -> None:

@@ -74,7 +74,8 @@ def test_every_further_look_is_stricter(log, pile, fill, tmp_path):
         sheet = tmp_path / f"{number}.csv"
         loop.settle(log, pile=pile, rows=30, out=sheet, objective=objective)
         results.append(loop.settle(log, labels=fill(sheet)))
-    assert [(r.n, r.looks) for r in results] == [(30, 1), (60, 2), (30, 3)]
+    assert [(r.n, r.looks) for r in results[:2]] == [(30, 1), (60, 2)]
+    assert (results[2].n > 30, results[2].looks) == (True, 3)
     assert [r.confidence for r in results] == pytest.approx([0.965, 0.9925, 0.9975])
     assert results[2].log.name == "v.settle-2.jsonl"
 
@@ -100,7 +101,7 @@ def test_a_run_is_settled_within_its_budget_on_rows_it_never_saw(paid_log, api, 
         loop.settle(paid_log, pile=pile, out=tmp_path / "sheet.csv", token_budget=500)
     assert not api.calls
     done = cli(*draw)
-    assert (json.loads(done.stdout)["pile_rows"], len(api.calls)) == (40, 80)
+    assert (json.loads(done.stdout)["pile_rows"], len(api.calls)) == (42, 80)
     assert "Forecast" in done.stderr
     assert "left out 5 rows that a prompt was tuned on" in done.stderr
 

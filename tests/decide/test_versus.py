@@ -47,7 +47,8 @@ def test_a_cheaper_model_is_no_worse_and_the_cache_knows_its_cost(task, api, tmp
     assert first.a.cost_per_thousand == pytest.approx(3 * first.b.cost_per_thousand)
     assert first.cost == pytest.approx(0.048 * 4 * first.b.cost_per_thousand)
     again = compare("2.jsonl", margin=0.01)
-    assert (len(api.calls), again.tokens, again.b) == (calls, 0, first.b)
+    assert len(api.calls) - calls <= 2 * 12  # To check that each model is unchanged.
+    assert (again.b.cost_per_thousand, again.replies_reused) == (first.b.cost_per_thousand, 96)
     assert again.verdict == "no_detectable_change"
     assert "loop settle" in again.text
 
@@ -91,7 +92,7 @@ def test_the_same_call_takes_up_a_cancelled_comparison(task, better, tmp_path):
     given = {"b": better, "model": "local:words", "out": tmp_path / "v.jsonl"}
 
     def stop_at_b(event):
-        if event.message == "Asking B":
+        if event.message == "Scoring the new prompt":
             cancel.set()
 
     with pytest.raises(loop.Cancelled):

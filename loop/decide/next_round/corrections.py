@@ -1,5 +1,6 @@
 """Corrected labels for a log's rows, from the list of suspects or any table that names the rows."""
 
+from loop.task.label_columns import LabelColumn
 from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
@@ -20,38 +21,36 @@ def corrected(metadata: RunMetadata, path: Path, notices: list[str]) -> dict[Spl
     notices += table.notices
     before = metadata.rows or {}
     rows, finder = {s: list(part) for s, part in before.items()}, _Finder(metadata, table)
-    axes, columns = metadata.open_axes(), _label_columns(metadata, table)
+    columns = _label_columns(metadata, table)
     for number, cells in table.rows:
-        for name, at in columns.items():
-            separator = metadata.columns.separators.get(name)
-            label = written_label(table, number, cells[at], axes[name], separator)
+        for name, column in columns.items():
+            label = written_label(column, table, number, cells)
             for split, index in () if label is None else finder.places(number, cells):
                 row = rows[split][index]
                 if row.labels.get(name) not in (before[split][index].labels.get(name), label):
                     raise LoopError(f"{path}, row {number}: an earlier row gives it another label")
                 rows[split][index] = row.model_copy(update={"labels": row.labels | {name: label}})
     changed = sum(x != y for s in rows for x, y in zip(before[s], rows[s], strict=True))
-    column = table.header[next(iter(columns.values()))]
-    notices.append(
-        f"{path.name} corrected {count(changed, 'row')}"
-        + f": write each right label in its column {column!r}" * (not changed)
-    )
+    notice = f"{path.name} corrected {count(changed, 'row')}"
+    if not changed:
+        heading = table.header[next(iter(columns.values())).places[0]]
+        notice += f": write each right label in its column {heading!r}"
+    notices.append(notice)
     return rows
 
 
-def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, int]:
+def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, LabelColumn]:
     """By axis. The list of suspects calls the primary one `label`."""
-    columns = {}
-    for name in metadata.open_axes():
-        names = [name, *metadata.columns.labels.get(name, ())]
-        is_list = table.find("suggested_label") is not None
-        if name == metadata.primary_axis and (is_list or "label" not in metadata.axes):
-            names = ["label"] if is_list else [*names, "label"]
-        elif is_list:
-            continue
-        if (at := table.find(*names)) is not None:
-            columns[name] = at
-    return columns or {"": table.require(metadata.primary_axis or "", "label")}
+    source, primary = metadata.columns, metadata.open_primary_axis()
+    if table.find("suggested_label") is not None:
+        return {primary.name: LabelColumn(table, primary, [table.require("label")], source)}
+    found = {n: LabelColumn.find(table, axis, source) for n, axis in metadata.open_axes().items()}
+    columns = {name: column for name, column in found.items() if column}
+    is_plain = table.find("label") is not None and "label" not in metadata.axes
+    if primary.name not in columns and (is_plain or not columns):
+        place = table.require(primary.name, "label")
+        columns[primary.name] = LabelColumn(table, primary, [place], source)
+    return columns
 
 
 class _Finder:

@@ -1,226 +1,170 @@
-"""Runs both sides over a pile, and draws the rows whose labels would tell the most."""
+"""Stratified sampling: draws the rows of an answered pool whose labels would tell the most."""
 
-import hashlib
-import json
 import uuid
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from loop.analysis.settlement import Settlement, answered_pool
 from loop.decide.pool import UnlabelledPool
+from loop.decide.settle.answering import AnsweredTexts, answer_texts
+from loop.decide.settle.history import SettlementHistory, path_from
+from loop.decide.settle.interim_analysis import analyse, known_labels
 from loop.decide.settle.open_comparison import OpenComparison
-from loop.decide.settle.sheets import write_sheet
+from loop.decide.settle.sheets import TextKey, row_key, write_sheet
+from loop.decide.settle.traffic import PoolText, digest, usable_texts
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.inference.limits import CallLimits
 from loop.inference.logged import remember_variants
 from loop.inference.predictor import Predictor
-from loop.inference.session import Session
-from loop.metrics.counts import Value
-from loop.metrics.influence import key_of
 from loop.metrics.stratified import STRATA
 from loop.models.model import Model
-from loop.present.numbers import count, listing
+from loop.present.numbers import count
 from loop.runlog.assemble import now
 from loop.runlog.comparison_logs import SettlementLog
-from loop.runlog.comparisons import DrawnRow, Paid, Pattern, SettlementMetadata, Sheet, VariantId
-from loop.runlog.items import Item
+from loop.runlog.comparisons import DrawnRow, SettlementMetadata, Sheet, VariantId
 from loop.runlog.journal import Journal
-from loop.runlog.setup import ObjectiveSettings
-from loop.tables.limits import MAX_ROWS
-from loop.words import text_key
+from loop.runlog.reader import read_as
+from loop.runlog.setup import ObjectiveSettings, TunedOn
 
 
 @dataclass(frozen=True)
-class Draw:
+class SheetRequest:
     """As the user asked for it."""
 
-    question: OpenComparison
+    comparison: OpenComparison
     predictors: dict[VariantId, Predictor]
     judge: Model | None
     objective: ObjectiveSettings
     margin: float | None
-    pile: UnlabelledPool
+    pool: UnlabelledPool
     rows: int
     out: Path
 
 
-@dataclass(frozen=True)
-class _PoolRow:
-    item: Item
-    group: str | None
-
-
 def draw_sheet(
-    draw: Draw, earlier: Sequence[SettlementLog], limits: CallLimits, callbacks: Callbacks
-) -> Path:
-    """Returns the settlement's log. The same question on the same pile adds a sheet to its log."""
-    rows, notices = _usable_rows(draw)
-    predictors = list(draw.predictors.values())
-    if draw.judge:
-        predictors.append(replace(predictors[0], model=draw.judge))
-    answers, paid = _answers(predictors, [row.item for row in rows], notices, limits, callbacks)
-    patterns, places = _patterns(answers)
-    metadata = _metadata(draw, predictors, rows, patterns, notices, paid)
-    log = next((each for each in reversed(earlier) if _is_same(each.metadata, metadata)), None)
-    metadata, path = (log.metadata, log.path) if log else (metadata, draw.question.next_path())
-    sheet = _sheet(draw, metadata, rows, places, log)
-    if len(sheet.rows) < draw.rows:
-        callbacks.notice(f"the pile has only {count(len(sheet.rows), 'row')} left to draw")
+    request: SheetRequest, history: SettlementHistory, limits: CallLimits, callbacks: Callbacks
+) -> SettlementLog:
+    """The same comparison on the same pool adds a sheet to its log."""
+    comparison, exposure = request.comparison, request.comparison.exposure()
+    group_column = comparison.log.metadata.columns.group
+    texts, notices = usable_texts(request.pool, group_column, exposure, comparison.id)
+    answered = answer_texts(request.predictors, request.judge, texts, notices, limits, callbacks)
+    metadata = _metadata(request, answered, notices, TunedOn(is_complete=exposure.is_complete))
+    log = next((each for each in reversed(history.logs) if _is_same(each.metadata, metadata)), None)
+    metadata, path = (log.metadata, log.path) if log else (metadata, comparison.next_path())
+    new, asked = _choose_rows(request, metadata, answered, log, history, callbacks)
+    sheet = Sheet(
+        timestamp=now(),
+        name=request.out.name,
+        path=path_from(path, request.out),
+        rows=sorted(new, key=lambda row: row.id),
+        asked=None if asked == new else sorted(row.id for row in asked),
+    )
     with Journal(path) as journal:
         journal.begin(metadata, log, callbacks)
         # First, or a person could fill in a sheet that no log knows.
         journal.append(sheet)
-    write_sheet(draw.out, metadata, sheet)
-    remember_variants(metadata.run_id, draw.predictors)
-    return path
+    remember_variants(metadata.run_id, request.predictors)
+    if asked:
+        write_sheet(request.out, metadata, asked)
+    else:
+        log = read_as(SettlementLog, path)
+        analyse(log, known_labels(log, history), history, callbacks)
+    return read_as(SettlementLog, path)
 
 
-def _usable_rows(draw: Draw) -> tuple[list[_PoolRow], list[str]]:
-    """Each distinct text once, in an order that is random and does not depend on the file's."""
-    tuned, pile = draw.question.tuned_rows(), draw.pile
-    texts, groups = {text_key(row.text) for row in tuned}, {row.group for row in tuned} - {None}
-    rows: dict[str, _PoolRow] = {}
-    left_out = dict.fromkeys(
-        ("without text", "that a prompt was tuned on", "whose text is repeated"), 0
-    )
-    with pile.open() as table:
-        group_column = draw.question.log.metadata.columns.group
-        group_at = table.find(group_column) if group_column else None
-        for _, cells in table.rows:
-            item, group = pile.item(cells), None if group_at is None else text_key(cells[group_at])
-            if item is None:
-                left_out["without text"] += 1
-            elif (key := text_key(item.text)) in texts or group in groups:
-                left_out["that a prompt was tuned on"] += 1
-            elif key in rows:
-                left_out["whose text is repeated"] += 1
-            elif len(rows) == MAX_ROWS:
-                raise LoopError(f"{pile.path} is over the limit of {MAX_ROWS:,} rows to settle on")
-            else:
-                rows[key] = _PoolRow(item, group or None)
-    reasons = [f"left out {count(n, 'row')} {why}" for why, n in left_out.items() if n]
-    if not rows:
-        raise LoopError(f"{pile.path} has no row to settle on: {'; '.join(reasons)}")
-    notices = [*pile.notices, *table.notices, *(f"{pile.path.name}: {each}" for each in reasons)]
-    if group_column and group_at is None:
-        notices.append(f"{pile.path.name} has no {group_column}, so its rows count as independent")
-    salt = draw.question.id
-    order = sorted(rows, key=lambda key: digest(salt, key))
-    return [rows[key] for key in order], list(dict.fromkeys(notices))
-
-
-def _answers(
-    predictors: list[Predictor],
-    items: list[Item],
-    notices: list[str],
-    limits: CallLimits,
+def _choose_rows(
+    request: SheetRequest,
+    metadata: SettlementMetadata,
+    answered: AnsweredTexts,
+    log: SettlementLog | None,
+    history: SettlementHistory,
     callbacks: Callbacks,
-) -> tuple[list[list[Value | None]], Paid]:
-    """On the primary axis: a's, b's and any judge's."""
-    job = f"settle {digest([predictor.record for predictor in predictors])}"
-    names = ["A", "B", "the judge"][: len(predictors)]
-    with Session(limits, callbacks, job, checkpoints=True) as session:
-        session.open(*predictors)
-        expected = session.announce(
-            f"Asking {listing(names)} about {count(len(items), 'row')}",
-            (session.forecast(predictor, items) for predictor in predictors),
-            notices,
+) -> tuple[list[DrawnRow], list[DrawnRow]]:
+    """The rows that are newly drawn, and those that a person is asked about."""
+    labelled = set(history.labels())
+    covered = labelled | history.being_labelled([Path(), request.out.parent])
+    earlier = sorted(log.drawn.values(), key=lambda row: row.id) if log else []
+    lost = [row for row in earlier if row_key(row) not in covered][: request.rows]
+    taken = Settlement(log).taken() if log else [0] * len(STRATA)
+    new = _draw(metadata, answered, taken, request.rows - len(lost), covered)
+    asked = lost + [row for row in new if row_key(row) not in covered]
+    if not (new or asked):
+        raise LoopError(f"every row of {request.pool.path} is in a sheet; give a larger pile")
+    if lost:
+        callbacks.notice(f"writing {count(len(lost), 'row')} again, whose sheet is gone")
+    if reused := sum(row_key(row) in labelled for row in new):
+        callbacks.notice(f"reusing {count(reused, 'label')} from earlier sheets")
+    if len(asked) < request.rows:
+        callbacks.notice(f"the pile has only {count(len(asked), 'row')} left to label")
+    return new, asked
+
+
+def _draw(
+    metadata: SettlementMetadata,
+    answered: AnsweredTexts,
+    taken: list[int],
+    wanted: int,
+    covered: set[TextKey],
+) -> list[DrawnRow]:
+    """The texts are in random order, so the next few of each stratum are a random sample of it.
+
+    Those that are `covered` cost nobody any work, and do not count toward `wanted`.
+    """
+    pool, texts = answered_pool(metadata), answered.texts
+    queues = [np.flatnonzero(pool.strata[answered.places] == stratum) for stratum in STRATA]
+    chosen: list[int] = []
+    while any(more := pool.allocation(wanted, taken, [*map(len, queues)])):
+        batch = [at for s in STRATA for at in queues[s][taken[s] : taken[s] + more[s]]]
+        taken = [taken[stratum] + more[stratum] for stratum in STRATA]
+        wanted -= sum(texts[at].key not in covered for at in batch)
+        chosen += batch
+    groups = {name: at for at, name in enumerate(dict.fromkeys(row.group for row in texts))}
+
+    def drawn(row: PoolText, pattern: int) -> DrawnRow:
+        return DrawnRow(
+            # A spreadsheet takes this for neither a number nor a date.
+            id=f"r{digest(metadata.run_id, row.text)[:12]}",
+            text=row.text,
+            fields=dict(row.fields),
+            pattern=pattern,
+            group=None if row.group is None else groups[row.group],
+            repeats=row.repeats,
+            copies=row.copies,
         )
-        session.require_room(expected)
-        axis, answers = predictors[0].template.primary, []
-        for name, predictor in zip(names, predictors, strict=True):
-            predictions = session.predict(predictor, items, f"Asking {name}")
-            answers.append([each.labels.get(axis) for each in predictions])
-        return answers, session.paid()
 
-
-def _patterns(answers: list[list[Value | None]]) -> tuple[list[Pattern], list[int]]:
-    """The distinct sets of answers, and each row's place among them."""
-    places: dict[Hashable, int] = {}
-    found: list[list[Value | None]] = []
-    sizes: list[int] = []
-    of_rows = []
-    for given in zip(*answers, strict=True):
-        place = places.setdefault(tuple(map(key_of, given)), len(places))
-        if place == len(found):
-            found.append([*given, None])
-            sizes.append(0)
-        sizes[place] += 1
-        of_rows.append(place)
-    patterns = [
-        Pattern(a=x[0], b=x[1], judge=x[2], rows=n) for x, n in zip(found, sizes, strict=True)
-    ]
-    return patterns, of_rows
+    return [drawn(texts[at], answered.places[at]) for at in chosen]
 
 
 def _metadata(
-    draw: Draw,
-    predictors: list[Predictor],
-    rows: list[_PoolRow],
-    patterns: list[Pattern],
-    notices: list[str],
-    paid: Paid,
+    request: SheetRequest, answered: AnsweredTexts, notices: list[str], tuned_on: TunedOn
 ) -> SettlementMetadata:
-    source, pile = draw.question.log, draw.pile
+    source, pool = request.comparison.log, request.pool
     return SettlementMetadata(
-        **dict(source.metadata.without_rows()) | dict(paid),
+        **dict(source.metadata.without_rows()) | answered.variants,
+        **dict(answered.paid) | dict(answered.provenance),
         run_id=uuid.uuid4().hex,
         timestamp=now(),
         task=source.metadata.task,
         columns=source.metadata.columns,
-        objective=draw.objective,
+        objective=request.objective,
+        tuned_on=tuned_on,
         notices=notices,
-        a=predictors[0].record,
-        b=predictors[1].record,
-        judge=predictors[2].record if draw.judge else None,
-        margin=draw.margin,
+        margin=request.margin,
         settles=source.path.name,
-        settles_id=draw.question.id,
-        pile=pile.path.name,
-        pile_hash=digest([(row.item.text, row.group) for row in rows]),
-        sheet_columns=[pile.header[at] for at in pile.text_places],
-        usual_labels=draw.question.usual_labels(),
-        patterns=patterns,
+        settles_id=request.comparison.id,
+        pile=pool.path.name,
+        pile_hash=digest([(row.key, row.group, row.repeats) for row in answered.texts]),
+        counts_repeats=True,
+        sheet_columns=[pool.header[at] for at in pool.text_places],
+        usual_labels=request.comparison.usual_labels(),
+        patterns=answered.patterns,
     )
 
 
 def _is_same(earlier: SettlementMetadata, new: SettlementMetadata) -> bool:
     fields = ("pile_hash", "patterns", "objective", "margin", "sheet_columns")
     return all(getattr(earlier, field) == getattr(new, field) for field in fields)
-
-
-def _sheet(
-    draw: Draw,
-    metadata: SettlementMetadata,
-    rows: list[_PoolRow],
-    patterns: list[int],
-    log: SettlementLog | None,
-) -> Sheet:
-    """The rows are in random order, so the next few of each stratum are a random sample of it."""
-    pile = answered_pool(metadata)
-    taken = Settlement(log).taken() if log else [0] * len(STRATA)
-    wanted = pile.allocation(draw.rows, taken)
-    groups = {name: at for at, name in enumerate(dict.fromkeys(row.group for row in rows))}
-    strata, drawn = pile.strata[patterns], []
-    for stratum, start, more in zip(STRATA, taken, wanted, strict=True):
-        for at in (strata == stratum).nonzero()[0][start : start + more]:
-            item, group = rows[at].item, rows[at].group
-            drawn.append(
-                DrawnRow(
-                    # A spreadsheet takes this for neither a number nor a date.
-                    id=f"r{digest(metadata.run_id, item.text)[:12]}",
-                    text=item.text,
-                    fields=dict(item.fields),
-                    pattern=patterns[at],
-                    group=None if group is None else groups[group],
-                )
-            )
-    if not drawn:
-        raise LoopError(f"every row of {draw.pile.path} is in a sheet already; give a larger pile")
-    return Sheet(timestamp=now(), name=draw.out.name, rows=sorted(drawn, key=lambda row: row.id))
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]

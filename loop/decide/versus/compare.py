@@ -1,23 +1,34 @@
-"""Asks both sides of a comparison about its rows, and writes its log. New or taken up again."""
+"""Asks both variants of a comparison about its rows, and writes its log. New or taken up again."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from loop.analysis.versus import summarize
-from loop.errors import LoopError
+from loop.errors import LoopError, ModelChanged
 from loop.events import Callbacks
 from loop.inference.limits import CallLimits
 from loop.inference.logged import of_comparison, remember_variants
 from loop.inference.prediction import by_axis
 from loop.inference.predictor import Predictor
 from loop.inference.session import Session
+from loop.metrics.counts import Answers
 from loop.metrics.objective import round_score
 from loop.models.budget import Amount
 from loop.models.resolution import ModelSpec
+from loop.present.names import variant_names
 from loop.present.numbers import count
 from loop.runlog.assemble import now
 from loop.runlog.comparison_logs import ComparisonLog
-from loop.runlog.comparisons import VARIANT_IDS, ComparisonMetadata, VariantAnswers, VariantId
+from loop.runlog.comparisons import (
+    VARIANT_IDS,
+    AnswersVoided,
+    ComparisonMetadata,
+    Paid,
+    VariantAnswers,
+    VariantId,
+)
 from loop.runlog.derived import split_score
 from loop.runlog.items import Item
 from loop.runlog.journal import Journal
@@ -80,7 +91,9 @@ def resume_comparison(
 
 
 def _what_is_compared(metadata: ComparisonMetadata) -> dict[str, Any]:
-    return metadata.model_dump(exclude={"run_id", "timestamp", "batch", *_BUDGETS})
+    return metadata.model_dump(
+        exclude={"format_version", "run_id", "timestamp", "batch", *_BUDGETS}
+    )
 
 
 def _compare(
@@ -93,48 +106,86 @@ def _compare(
 ) -> None:
     """Nothing is written until the models have opened."""
     answers = earlier.answers if earlier else {}
+    payments = earlier.payments if earlier else []
     items = [Item.of(row) for row in metadata.rows]
     budgets = limits.model_dump(include=_BUDGETS)
-    with Session(limits, callbacks, metadata.run_id, checkpoints=True) as session:
+    # After a change of model, nothing that the earlier attempt kept may answer.
+    voided = len(earlier.every(AnswersVoided)) if earlier else 0
+    job = f"{metadata.run_id} {voided}" if voided else metadata.run_id
+    with Session(limits, callbacks, job, checkpoints=True) as session:
         session.open(*predictors.values())
-        waiting = [side for side in VARIANT_IDS if side not in answers]
+        for variant, given in answers.items():
+            session.expect(predictors[variant].model, given.served_models)
+        waiting = [variant for variant in VARIANT_IDS if variant not in answers]
+        old, new = variant_names(metadata)
         aim = f"{metadata.open_objective().title} of {metadata.primary_axis}"
         expected = session.announce(
-            f"{metadata.task}: B against A, {aim} on {count(len(items), 'row')}",
-            (session.forecast(predictors[side], set(items)) for side in waiting),
+            f"{metadata.task}: {new} against {old}, {aim} on {count(len(items), 'row')}",
+            (session.forecast(predictors[variant], set(items)) for variant in waiting),
             metadata.notices,
         )
-        with Journal(path) as journal:
+        with Journal(path) as journal, _voiding_on_change(journal, session):
             journal.begin(metadata, earlier, callbacks)
             if earlier and budgets != earlier.budgets.model_dump(include=_BUDGETS):
                 journal.append(RunResumed(**budgets, timestamp=now()))
             callbacks.tell("writing", log=path)
             remember_variants(metadata.run_id, predictors)
-            for side in waiting:
-                spent = (Amount(given.usage.tokens, given.cost or 0) for given in answers.values())
-                session.begin_step(side, sum(spent, Amount()))
-                if side == waiting[0]:
+            for variant in waiting:
+                session.begin_step(variant, _total(payments))
+                if variant == waiting[0]:
                     session.require_room(expected)
-                answers[side] = _ask_variant(metadata, side, predictors[side], session)
-                journal.append(answers[side])
-            journal.append(summarize(metadata, answers))
+                answers[variant] = ask_variant(metadata, variant, predictors[variant], session)
+                payments.append(answers[variant])
+                journal.append(answers[variant])
+            session.begin_step("model check", _total(payments))
+            a, b = (answers[each].predictions[metadata.primary_axis or ""] for each in VARIANT_IDS)
+            require_one_model(session, predictors, items, (a, b))
+            summary = summarize(metadata, answers)
+            journal.append(summary.model_copy(update={"model_check": session.paid()}))
 
 
-def _ask_variant(
-    metadata: ComparisonMetadata, side: VariantId, predictor: Predictor, session: Session
+def require_one_model(
+    session: Session,
+    predictors: dict[VariantId, Predictor],
+    items: Sequence[Item],
+    answers: tuple[Answers, Answers],
+) -> None:
+    if evidence := session.model_change(predictors["a"], predictors["b"], items, answers):
+        raise ModelChanged(
+            f"{predictors['a'].model.name} changed between the two prompts ({evidence}), so there "
+            "is no verdict. Give the same command again to ask about both afresh"
+        )
+
+
+@contextmanager
+def _voiding_on_change(journal: Journal, session: Session) -> Iterator[None]:
+    try:
+        yield
+    except ModelChanged as error:
+        journal.append(AnswersVoided(reason=str(error), **dict(session.paid())))
+        raise
+
+
+def _total(payments: Iterable[Paid]) -> Amount:
+    return sum((Amount(paid.usage.tokens, paid.cost or 0) for paid in payments), Amount())
+
+
+def ask_variant(
+    metadata: ComparisonMetadata, variant: VariantId, predictor: Predictor, session: Session
 ) -> VariantAnswers:
     rows, model = metadata.rows, predictor.model
     items = [Item.of(row) for row in rows]
-    predictions = session.predict(predictor, items, f"Asking {side.upper()}")
+    name = variant_names(metadata)[VARIANT_IDS.index(variant)]
+    predictions = session.predict(predictor, items, f"Scoring {name}")
     answers, bill, asked = by_axis(predictions), session.take_bill(model), len(set(items))
     dollars = bill.dollars if bill else 0 if model.price else None
     return VariantAnswers(
-        side=side,
+        side=variant,
         predictions=answers,
         score=split_score(metadata, rows, answers),
         unanswered={row.id: p.cause for row, p in zip(rows, predictions, strict=True) if p.cause},
         notices=session.take_notices(),
         cost_per_thousand=None if dollars is None else round_score(1000 * dollars / asked),
         tokens_per_row=round_score(bill.tokens / asked) if bill else None,
-        **dict(session.paid()),
+        **dict(session.paid()) | dict(session.take_provenance(model)),
     )

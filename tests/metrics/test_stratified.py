@@ -6,7 +6,7 @@ import pytest
 from benchmarks.settle_trials import Population
 from loop.axes import AXIS_KINDS
 from loop.metrics.objective import Objective
-from loop.metrics.stratified import DIFFER, Labelled, alpha_of_look, powered_mean
+from loop.metrics.stratified import DIFFER, Drawn, alpha_of_look, powered_mean
 
 ppi = pytest.importorskip("ppi_py")
 
@@ -37,18 +37,18 @@ def test_the_powered_mean_is_that_of_ppi_python(noise):
     assert ours.mean == pytest.approx(same_weight.item())
     low, high = (end.item() for end in ppi.ppi_mean_ci(*sample, predicted, alpha=0.05))
     assert ours.mean == pytest.approx((low + high) / 2, abs=0.002)
-    of_pile = np.var(ours.weight * predicted) / len(predicted)
-    assert 1.96 * (ours.variance + of_pile) ** 0.5 == pytest.approx((high - low) / 2, rel=0.02)
+    of_pool = np.var(ours.weight * predicted) / len(predicted)
+    assert 1.96 * (ours.variance + of_pool) ** 0.5 == pytest.approx((high - low) / 2, rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_biased_judge_is_corrected_as_ppi_python_corrects_it(seed):
     rows, objective = population(50_000, seed, differing=1), Objective(AXIS, "accuracy")
-    pile, patterns = rows.pile(objective, np.arange(50_000), USUAL)
-    assert set(pile.strata) == {DIFFER}
-    labelled = [Labelled(patterns[at], rows.truth[at]) for at in range(600)]
+    pool, patterns = rows.pool(objective, np.arange(50_000), USUAL)
+    assert set(pool.strata) == {DIFFER}
+    labelled = [Drawn(patterns[at], rows.truth[at]) for at in range(600)]
 
-    ours = pile.estimate(labelled, alpha=0.05).change
+    ours = pool.estimate(labelled, alpha=0.05).change
 
     a, b, truth, judge = map(np.array, (rows.a, rows.b, rows.truth, rows.judge))
     real, judged = (1.0 * (b == said) - (a == said) for said in (truth, judge))
@@ -58,11 +58,11 @@ def test_a_biased_judge_is_corrected_as_ppi_python_corrects_it(seed):
 
 
 @pytest.mark.parametrize("name", ["accuracy", "macro_f1", "kappa"])
-def test_a_pile_that_is_all_labelled_gives_the_counted_change(name):
+def test_a_pool_that_is_all_labelled_gives_the_counted_change(name):
     rows, objective = population(400, 0, differing=0.3), Objective(AXIS, name)
-    pile, patterns = rows.pile(objective, np.arange(400), USUAL)
+    pool, patterns = rows.pool(objective, np.arange(400), USUAL)
 
-    change = pile.estimate([*map(Labelled, patterns, rows.truth)], alpha=0.05).change
+    change = pool.estimate([*map(Drawn, patterns, rows.truth)], alpha=0.05).change
 
     assert change.delta == pytest.approx(rows.change(objective), abs=1e-4)
     assert change.low < change.delta < change.high
