@@ -8,7 +8,8 @@ from typing import Any
 
 
 def compress(content: bytes) -> bytes:
-    return gzip.compress(content, compresslevel=6, mtime=0)
+    # Past a megabyte, the last few percent are not worth the time.
+    return gzip.compress(content, compresslevel=6 if len(content) < 2**20 else 3, mtime=0)
 
 
 def pack(content: bytes) -> str:

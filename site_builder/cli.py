@@ -1,5 +1,6 @@
 """The `loop-site` command."""
 
+import gc
 import io
 import json
 import signal
@@ -222,6 +223,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    # A large build makes millions of objects and few cycles, so it is slow to look for them often.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="loop-site")
     except (LoopError, OSError) as error:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from loop.guard.evals.reports.page import is_run_folder
 from site_builder.paths import EMBED_ENDING
 
 
@@ -29,13 +28,18 @@ def find_sources(given: Sequence[Path]) -> dict[str, Path]:
     return named
 
 
+def is_eval_run(path: Path) -> bool:
+    """By the file that the eval protocol fixes, so that a site of logs never loads the evals."""
+    return (path / "run_request.json").is_file()
+
+
 def _expand(source: Path) -> Iterator[Path]:
-    if not source.is_dir() or is_run_folder(source):
+    if not source.is_dir() or is_eval_run(source):
         yield source
         return
     for path in sorted(source.iterdir()):
         is_log = path.suffix.lower() == ".jsonl" and not path.is_dir()
-        if not path.name.startswith(".") and (is_log or is_run_folder(path)):
+        if not path.name.startswith(".") and (is_log or is_eval_run(path)):
             yield path
 
 

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loop.errors import LoopError
-from loop.guard.evals.reports.page import is_run_folder
 from loop.runlog.reader import log_kind
 from site_builder.pages.comparison.settlement import settlement_page, settlement_texts
 from site_builder.pages.comparison.versus import versus_page, versus_texts
 from site_builder.pages.context import SiteContext
-from site_builder.pages.eval import eval_page, eval_texts
 from site_builder.pages.page import Page
 from site_builder.pages.run.page import run_page, run_texts
 from site_builder.privacy.levels import PrivacyPolicy
 from site_builder.privacy.scrubber import Scrubber, SourceText
+from site_builder.sources import is_eval_run
 
 
 class _PageKind(NamedTuple):
@@ -25,7 +24,6 @@ class _PageKind(NamedTuple):
 
 
 _KINDS = {
-    "eval": _PageKind(eval_page, eval_texts),
     "run": _PageKind(run_page, run_texts),
     "comparison": _PageKind(versus_page, versus_texts),
     "settlement": _PageKind(settlement_page, settlement_texts),
@@ -51,4 +49,8 @@ def site_context(sources: Mapping[str, Path], policy: PrivacyPolicy) -> SiteCont
 
 
 def _kind_of(path: Path) -> _PageKind:
-    return _KINDS["eval" if is_run_folder(path) else log_kind(path) or "run"]
+    if is_eval_run(path):
+        from site_builder.pages.eval import eval_page, eval_texts
+
+        return _PageKind(eval_page, eval_texts)
+    return _KINDS[log_kind(path) or "run"]

@@ -24,8 +24,10 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     records.RunMetadata: {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
-            objective held_out sample proposer_route text_columns ancestors public run_id""",
-        "note": "task model proposer proposer_note model_note test_note credit",
+            objective held_out sample proposer_route text_columns ancestors public run_id
+            target_is_default calibrate calibrates examples swap tuned_on""",
+        "alias": "start_examples",
+        "note": "optimizer task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
     },
     records.Ancestor: {
@@ -37,8 +39,12 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     records.Row: {"shown": "labels", "alias": "id group", "blank": "text"},
     records.Iteration: {
         "shown": """type iteration parent scores predictions unanswered failures_read guardrails
-            confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations""",
-        "prose": "prompt agent_rationale edit_summary",
+            confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations
+            other_parents calibration probabilities answers_are_sampled flips optimizer_score
+            replies_reused""",
+        "note": "served_models",
+        "alias": "examples",
+        "prose": "prompt parts agent_rationale edit_summary",
     },
     records.Score: {"shown": _SCORE},
     records.SplitScore: {"shown": f"{_SCORE} objective floor_shortfall tracked"},
@@ -48,11 +54,27 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     records.ProposalRequest: {"shown": "type iteration", "blank": "request"},
     records.OutsideProposal: {"shown": "type iteration"},
     records.RunResumed: {"shown": f"{_BUDGETS} type timestamp"},
-    records.HeldOutPass: {"shown": "predictions score guardrails unanswered row_evaluations"},
+    records.Trial: {
+        "shown": "type iteration predictions score",
+        "prose": "prompt",
+        "alias": "examples",
+        "blank": "feedback",
+    },
+    records.HeldOutPass: {
+        "shown": """predictions score guardrails unanswered row_evaluations probabilities
+            answers_are_sampled flips replies_reused""",
+        "note": "served_models",
+    },
+    records.Flip: {"shown": "split answers", "alias": "id"},
+    records.Calibration: {"shown": "method temperature bias min_confidence"},
+    records.CalibratedRun: {"shown": "run_id iteration start_score min_accuracy", "note": "log"},
+    setup.Swap: {"shown": "columns labels"},
+    setup.TunedOn: {"shown": "rows is_complete"},
+    setup.SeenRow: {"blank": "text"},
     records.RunSummary: {
         "shown": """type best_iteration final_iteration held_out total_tokens_spent total_cost
-            proposals_tried rejected_proposals""",
-        "note": "done_signal",
+            proposals_tried rejected_proposals winner_is_declared""",
+        "note": "done_signal model_changed",
     },
 }
 
@@ -63,8 +85,7 @@ class PrivateRun:
     def __init__(self, log: RunLog, words: PageWords) -> None:
         self._whole, self._words = log, words
         self._aliases: dict[str, str] = {}
-        self._treatments: dict[str, Callable[[Any], Any]] = {
-            "shown": self._copy,
+        self._treatments: dict[str, Callable[[str], str]] = {
             "note": words.note,
             "prose": words.prose,
             "alias": self._alias,
@@ -115,7 +136,11 @@ class PrivateRun:
         for treatment, names in ALLOWED.get(type(value), {}).items():
             for name in names.split():
                 logged = getattr(value, name)
-                fields[name] = None if logged is None else self._treatments[treatment](logged)
+                fields[name] = (
+                    self._copy(logged)
+                    if treatment == "shown"
+                    else _each(logged, self._treatments[treatment])
+                )
         return type(value).model_construct(**fields)
 
 
@@ -123,6 +148,7 @@ def source_text(log: RunLog) -> SourceText:
     metadata = log.metadata
     rejections = [x for r in log.records.values() for x in getattr(r, "rejected_proposals", [])]
     proposed = [rejection.edit_summary for rejection in rejections]
+    proposed += [trial.prompt for trial in log.every(records.Trial)]
     for step in log.iterations[1:]:
         proposed += [step.prompt, step.agent_rationale, step.edit_summary]
     labels = {label for axis in metadata.axes.values() for label in axis.labels}
@@ -130,14 +156,27 @@ def source_text(log: RunLog) -> SourceText:
         x for step in log.iterations for s in step.scores.values() for x in s.per_class_f1
     )
     return SourceText(
-        texts=list(_private_texts(log)),
+        texts=[*_private_texts(log), *(row.text for row in metadata.tuned_on.rows)],
         ids=list(_identifiers(log)),
         labels=[*labels, *metadata.axes],
         start_prompt=metadata.start_prompt,
-        is_start_tuned=bool(metadata.ancestors),
+        is_start_tuned=bool(
+            metadata.ancestors
+            or metadata.calibrates
+            or (metadata.tuned_on.rows and not metadata.optimizer)
+        ),
         proposed=list(filter(None, proposed)),
-        has_tuned_rows=bool(metadata.rows),
+        has_tuned_rows=bool(metadata.rows) and metadata.tuned_on.is_complete,
     )
+
+
+def _each(value: Any, treat: Callable[[str], str]) -> Any:
+    """Treats a text, or each text in a list or a mapping."""
+    if isinstance(value, dict):
+        return {name: treat(text) for name, text in value.items()}
+    if isinstance(value, list):
+        return [treat(text) for text in value]
+    return None if value is None else treat(value)
 
 
 def _blank(_: str) -> str:

@@ -73,7 +73,7 @@ def run_texts(path: Path) -> list[SourceText]:
     """With those of the earlier rounds beside it, which know what the user wrote."""
     log = read_log(path)
     texts = [source_text(log)]
-    for ancestor in log.metadata.ancestors:
+    for ancestor in filter(None, [*log.metadata.ancestors, log.metadata.calibrates]):
         with suppress(LoopError, ValueError):
             earlier = read_log(path.with_name(ancestor.log))
             if earlier.metadata.run_id == ancestor.run_id:
