@@ -6,6 +6,7 @@ from statistics import fmean
 from loop.axes.cells import list_items
 from loop.errors import LoopError
 from loop.tables import Table, column_key
+from loop.tables.formats.messages import HISTORY, SYSTEM
 from loop.tables.limits import MAX_LABELS
 from loop.task.advice import names_a_group
 from loop.task.label_columns import read_flag
@@ -32,14 +33,19 @@ def text_column(table: Table) -> int:
 
 def label_column(table: Table, taken: list[int]) -> int:
     flag = "--label COL (repeat it for several axes)"
-    if offered := [*map(table.require, table.hints.labels)]:
+    if table.hints.is_chat:
+        if answers_are_labels(table):
+            return table.require("label")
+        derived = map(table.find, ("messages", "text", "label", SYSTEM, HISTORY))
+        taken = [*taken, *(at for at in derived if at is not None)]
+    elif offered := [*map(table.require, table.hints.labels)]:
         return _only(table, offered, "label", flag)
-    if table.hints.texts:
+    elif table.hints.texts:
         raise LoopError(
             f"{table.path} is a Label Studio export in which no annotation gives a whole text a "
             "choice, a rating or a taxonomy. If the labels are elsewhere, give --label COL"
         )
-    if (named := table.find("label")) is not None:
+    elif (named := table.find("label")) is not None:
         return named
     candidates = [
         at
@@ -60,6 +66,14 @@ def id_column(table: Table, taken: list[int]) -> int | None:
             if len(set(values)) == len(table.rows):
                 return at
     return None
+
+
+def answers_are_labels(table: Table) -> bool:
+    """Whether the last answers of some chats are labels, or JSON that may hold one."""
+    answers = [] if (at := table.find("label")) is None else _values(table, at)
+    if answers and all(answer.startswith("{") for answer in answers):
+        return True
+    return _reads_as_labels(answers) or (bool(answers) and not _reads_as_prose(answers))
 
 
 def holds_flags(table: Table, at: int) -> bool:

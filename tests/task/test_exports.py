@@ -184,6 +184,17 @@ def test_a_chats_own_earlier_turns_are_part_of_its_row(task_of):
     assert (task.prompt, task.setup.text_columns) == ("Sort the ticket.\n", ["history", "text"])
 
 
+@pytest.mark.parametrize(("turns", "column"), [(2, "text"), (4, "messages")])
+def test_a_chat_may_have_its_label_beside_it(task_of, turns, column):
+    records = [
+        chat(*("user", row["text"], "assistant", f"We will see to {row['text']}")[:turns])
+        | {"queue": row["topic"]}
+        for row in TICKETS
+    ]
+    spec = task_of(as_lines(records)).spec
+    assert (spec.texts, spec.primary_axis) == ([column], "queue")
+
+
 def test_several_system_texts_need_a_flag(task_of):
     with pytest.raises(loop.LoopError, match=r"2 different system texts.*--prompt"):
         task_of(chats(system=lambda n: f"Version {n % 2}"))

@@ -117,6 +117,7 @@ def test_the_tagger_learns_and_a_row_may_have_no_tag(run):
     log = run("A tagger", [*map(row, range(160))], model="local:words")
     assert [] in [row.labels["tags"] for row in log.metadata.rows["C"]]
     assert loop.report(log.path).verdict == "improved"
+    assert "micro-F1" in page_of(log)
 
 
 def test_a_keyless_run_improves_micro_f1_on_public_tags(shared_data, tmp_path):
@@ -135,4 +136,3 @@ def test_a_keyless_run_improves_micro_f1_on_public_tags(shared_data, tmp_path):
         "improved",
         True,
     )
-    assert "micro-F1" in page_of(log)

@@ -59,10 +59,14 @@ def task_keys(tables: Sequence[Table], options: InitOptions, named: set[str]) ->
     }
 
 
-def is_labelled_by_chat(train: Table, options: InitOptions) -> bool:
-    """The label is the chat's last answer, and not a judgement of the whole chat."""
-    first = next(iter(options.label_columns), "" if options.one_hot else "label")
-    return train.hints.is_chat and text_key(first).partition(".")[0] == "label"
+def judges_whole_chats(train: Table, options: InitOptions) -> bool:
+    """The chats end in answers, and those are not the labels but part of what is labelled."""
+    if not train.hints.is_chat or train.find("label") is None:
+        return False
+    if options.label_columns or options.one_hot:
+        first = next(iter(options.label_columns), "")
+        return text_key(first).partition(".")[0] != "label"
+    return not columns.answers_are_labels(train)
 
 
 def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[int]:
@@ -70,7 +74,7 @@ def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[i
     placed = sorted(at for at in map(train.find, named) if at is not None)
     if given or placed:
         return list(dict.fromkeys(given or placed))
-    if train.hints.is_chat and not is_labelled_by_chat(train, options):
+    if judges_whole_chats(train, options):
         return [train.require("messages")]
     # Earlier turns that every row has are examples, and any others are part of the row.
     history = train.find(HISTORY) if train.hints.is_chat else None

@@ -15,7 +15,7 @@ from loop.tables.formats.messages import HISTORY, SYSTEM
 from loop.tables.text_files import read_bytes, read_prompt
 from loop.task import columns
 from loop.task.classifier_setup import make_setup
-from loop.task.init.keys import is_labelled_by_chat, task_keys
+from loop.task.init.keys import judges_whole_chats, task_keys
 from loop.task.init.options import InitFiles, InitOptions
 from loop.task.spec import TASK_FILE, parse_spec
 from loop.task.start_prompt import prompt_of_labels
@@ -54,7 +54,7 @@ def _own_files(
     ]
     prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
     keys = task_keys(tables, options, placeholders(template or prompt or ""))
-    if not prompt and is_labelled_by_chat(tables[0], options):
+    if not prompt and tables[0].hints.is_chat and not judges_whole_chats(tables[0], options):
         prompt = _prompt_of_chat(tables[0], options)
     data = {**names, "encoding": given.encoding, "sheet": given.sheet, "public": options.public}
     task_file = _task_file({"name": name, **keys, "template": template and TEMPLATE_FILE}, data)
