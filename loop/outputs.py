@@ -8,7 +8,6 @@ import errno
 import filecmp
 import os
 import shutil
-import socket
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -179,7 +178,9 @@ def _remove_drafts(hidden: Path) -> None:
 
 def _this_machine() -> str:
     """Starts a draft's name, since a process id means nothing to another host on a shared disk."""
-    return f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
+    from socket import gethostname
+
+    return f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(gethostname())):08x}-"
 
 
 def _require_replaceable(path: Path, kind: OutputKind | None, draft: Path | None = None) -> None:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.guard.pins import versions
+from loop.guard.pins.cache import recall, remember
 from loop.guard.pins.found import Found, Unreachable, without_secrets
 from loop.guard.pins.reading import read_bytes
 from loop.guard.pins.workspace import prompt_paths
@@ -40,6 +40,8 @@ def from_remote(url: str, ref: str, prompt_id: str, last: Found | None) -> Found
     """`last` is what the pin gave before. It is not fetched again if its commit still stands."""
     import tempfile
 
+    from loop.guard.pins.versions import is_exact
+
     _check_ref(ref)
     if not url or url.startswith("-"):
         raise LoopError("a git pin is written git+URL#REF")
@@ -52,7 +54,7 @@ def from_remote(url: str, ref: str, prompt_id: str, last: Found | None) -> Found
         _git(store, "init", "--bare", "-q", "--template=", f"--object-format={hashing}", bare=True)
         name = _remote_name(commits, ref, without_secrets(url))
         is_tag = name.startswith(_TAGS) and not ref.startswith(_RANGE)
-        fixed = is_tag or name not in commits or versions.is_exact(ref.removeprefix(_RANGE))
+        fixed = is_tag or name not in commits or is_exact(ref.removeprefix(_RANGE))
         provenance = {"ref": name.removeprefix(_TAGS).removeprefix("refs/heads/")}
         if last and last.provenance["commit"] == commits.get(name):
             return Found(last.prompt, last.provenance | provenance, fixed)
@@ -70,10 +72,14 @@ def _check_ref(ref: str) -> None:
 
 
 def _highest_tag(tags: list[str], ref: str, where: str) -> str:
-    tag = versions.highest(tags, ref.removeprefix(_RANGE))
-    if tag is None:
-        raise LoopError(f"no stable tag of {where} matches {ref}")
-    return tag
+    """The answer is cached, since an application's start cannot wait for the library to load."""
+    if not (tag := recall("range", ref, *tags)):
+        from loop.guard.pins.versions import highest
+
+        if (tag := highest(tags, ref.removeprefix(_RANGE))) is None:
+            raise LoopError(f"no stable tag of {where} matches {ref}")
+        remember(tag, "range", ref, *tags)
+    return str(tag)
 
 
 def _remote_refs(store: Path, url: str) -> dict[str, str]:

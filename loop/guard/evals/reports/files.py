@@ -34,19 +34,20 @@ class CiFiles:
         if self.markdown and not _is_job_summary(self.markdown):
             check_output(self.markdown, replaces=_MARKDOWN)
 
-    def write_verdict(self, run: EvalRun) -> None:
+    def write(self, junit_text: str, summary: layout.EvalSummary) -> None:
         if self.junit:
-            write_file(self.junit, junit.run_junit(run), replaces=_JUNIT)
+            write_file(self.junit, junit_text, replaces=_JUNIT)
         if self.markdown:
-            _write_summary(self.markdown, tables.run_summary(run))
+            _write_summary(self.markdown, summary)
+
+    def write_verdict(self, run: EvalRun) -> None:
+        if self.junit or self.markdown:
+            self.write(junit.run_junit(run), tables.run_summary(run))
 
     def write_error(self, status: str, reason: str) -> None:
         """So that no report of an earlier pass is left for CI to read."""
-        if self.junit:
-            write_file(self.junit, junit.error_junit(reason), replaces=_JUNIT)
-        if self.markdown:
-            summary = layout.EvalSummary(status, "no verdict", reason.splitlines())
-            _write_summary(self.markdown, summary)
+        summary = layout.EvalSummary(status, "no verdict", reason.splitlines())
+        self.write(junit.error_junit(reason), summary)
 
 
 def _write_summary(path: Path, summary: layout.EvalSummary) -> None:

@@ -12,7 +12,7 @@ _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]
 def run_junit(run: EvalRun) -> str:
     """A test for each criterion, so that it has a failure exactly when the command fails."""
     tests = [
-        _test(
+        junit_case(
             score.model,
             f"threshold: {score.metric}",
             None
@@ -23,16 +23,16 @@ def run_junit(run: EvalRun) -> str:
         if score.passed is not None
     ]
     if not tests:
-        tests.append(_test(run.suite_id, "thresholds", "the suite has no thresholds"))
+        tests.append(junit_case(run.suite_id, "thresholds", "the suite has no thresholds"))
     if run.cost_budget is not None:
         over = f"{run.total_cost} USD is over the budget of {run.cost_budget} USD"
         failure = over if "cost_budget" in run.failed_criteria else None
-        tests.append(_test(run.suite_id, "cost_budget", failure))
-    return _document(run.suite_id, tests + _rule_tests(run))
+        tests.append(junit_case(run.suite_id, "cost_budget", failure))
+    return junit_document(run.suite_id, tests + _rule_tests(run))
 
 
 def error_junit(reason: str) -> str:
-    return _document("loop", [_test("loop", "evidence", reason, tag="error")])
+    return junit_document("loop", [junit_case("loop", "evidence", reason, tag="error")])
 
 
 def _rule_tests(run: EvalRun) -> list[ElementTree.Element]:
@@ -52,12 +52,12 @@ def _rule_tests(run: EvalRun) -> list[ElementTree.Element]:
             if flip.worse and flip.model == rule.model and rule.metric in flip.scores
         )
         tests.append(
-            _test(rule.model, f"rule: {rule.metric}", None if rule.passed else failure, worse)
+            junit_case(rule.model, f"rule: {rule.metric}", None if rule.passed else failure, worse)
         )
     return tests
 
 
-def _test(
+def junit_case(
     group: str, name: str, failure: str | None, detail: str = "", tag: str = "failure"
 ) -> ElementTree.Element:
     test = ElementTree.Element("testcase", classname=group, name=name)
@@ -66,7 +66,7 @@ def _test(
     return test
 
 
-def _document(name: str, tests: list[ElementTree.Element]) -> str:
+def junit_document(name: str, tests: list[ElementTree.Element]) -> str:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(tests)))
     suite.extend(tests)

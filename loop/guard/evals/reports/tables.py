@@ -151,7 +151,9 @@ def provenance_sentences(run: EvalRun) -> Iterator[str]:
 
 
 def _score_row(score: MetricScore) -> list[str]:
-    span = " to ".join(f"{end:.2f}" for end in score.interval or ())
+    ends = score.interval or ()
+    places = 4 if len({f"{end:.2f}" for end in ends}) == 1 else 2
+    span = " to ".join(f"{end:.{places}f}" for end in ends)
     result = {True: "pass", False: "FAIL", None: ""}[score.passed]
     return [score.model, score.metric, number(score.mean), span, threshold(score), result]
 
