@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -92,7 +91,6 @@ class Tally:
     """The counts of some units of rows, kept sparse, to be summed under any weights."""
 
     _TOTALS = 6
-    _MOST_DENSE_CELLS = 2_000_000
 
     def __init__(
         self, axis: Countable, units: Iterable[Iterable[tuple[Value, Value | None]]]
@@ -113,21 +111,14 @@ class Tally:
 
     def sums(self, weights: Integers) -> Floats:
         """`weights` has a row for each sample and a column for each unit."""
-        sums = np.zeros((len(weights), 3 * self._labels + self._TOTALS))
+        sums = np.zeros((3 * self._labels + self._TOTALS, len(weights)))
         if len(self._units) and weights.any():
-            if weights.shape[1] * sums.shape[1] <= self._MOST_DENSE_CELLS:
+            by_unit = np.ascontiguousarray(weights.T, dtype=np.float64)
+            amounts, ends = self._values.astype(np.float64), [*self._starts[1:], len(self._units)]
+            for column, start, end in zip(self._columns, self._starts, ends, strict=True):
                 # Whole numbers, so the product is exact in whatever order it is summed.
-                return weights[:, : len(self._dense)] @ self._dense
-            weighted = weights[:, self._units] * self._values
-            sums[:, self._columns] = np.add.reduceat(weighted, self._starts, axis=1)
-        return sums
-
-    @cached_property
-    def _dense(self) -> Floats:
-        dense = np.zeros((self._units.max() + 1, 3 * self._labels + self._TOTALS))
-        entries_per_column = np.diff(self._starts, append=len(self._units))
-        dense[self._units, np.repeat(self._columns, entries_per_column)] = self._values
-        return dense
+                sums[column] = amounts[start:end] @ by_unit[self._units[start:end]]
+        return np.ascontiguousarray(sums.T)
 
     def counts(self, sums: Floats) -> Counts:
         by_label, totals = np.hsplit(sums, [3 * self._labels])
