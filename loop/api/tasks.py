@@ -5,9 +5,11 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loop.decide.exposure.held_out import with_start_prompt_recalled
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.predictor import Predictor
@@ -158,7 +160,11 @@ def planned(
             loaded.notices.append(f"{OTHER_SCRIPT}, so the default model is {fitting}")
         else:
             loaded.notices.append(f"{OTHER_SCRIPT}; --model {fitting} reads any script")
-    return loaded, plan_run(loaded, classifier, resolve_proposer(proposer, classifier), settings)
+    plan = plan_run(loaded, classifier, resolve_proposer(proposer, classifier), settings)
+    near = [folder for path in loaded.data_files for folder in (path.parent, path.parent.parent)]
+    metadata = with_start_prompt_recalled(plan.metadata, near)
+    loaded = replace(loaded, rows=metadata.rows or {}, notices=metadata.notices)
+    return loaded, replace(plan, metadata=metadata)
 
 
 def _listed(names: Names) -> list[str]:
