@@ -34,7 +34,7 @@ class RuleResult:
 
 
 @dataclass(frozen=True)
-class Flip:
+class FlippedCase:
     model: str
     case_id: str
     worse: bool
@@ -52,7 +52,7 @@ class Regression:
     baseline: str
     """Its name."""
     rules: list[RuleResult]
-    flips: list[Flip]
+    flips: list[FlippedCase]
     """Those that got worse come first."""
     only_in_run: list[str]
     only_in_baseline: list[str]
@@ -65,3 +65,6 @@ class Regression:
     def status(self) -> Status:
         broken = {rule.severity for rule in self.rules if not rule.passed}
         return "fail" if "blocker" in broken else "warning" if broken else "pass"
+
+
+Flip = FlippedCase

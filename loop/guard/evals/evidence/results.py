@@ -21,7 +21,7 @@ WITHOUT_REPLY = ("filtered", "too_long", "rejected", "garbled")
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialResult:
     number: int
     stored_output: str
     """An output that is not text is given as JSON."""
@@ -45,7 +45,7 @@ class CaseResult:
     case_id: str
     inputs: dict[str, Any]
     expected: dict[str, Any]
-    trials: list[Trial]
+    trials: list[TrialResult]
     means: dict[str, float]
     """Of its trials' `scores`."""
 
@@ -101,7 +101,7 @@ def case_results(evidence: Evidence, records: Sequence[CaseRecord]) -> list[Case
     return results
 
 
-def _trial(record: TrialRecord, case_id: str, label_metrics: dict[str, LabelMetric]) -> Trial:
+def _trial(record: TrialRecord, case_id: str, label_metrics: dict[str, LabelMetric]) -> TrialResult:
     scores = {**record.evaluator_outputs}
     given = record.extra("labels", dict) or {}
     axes = {metric.axis.name: metric.axis for metric in label_metrics.values()}
@@ -110,7 +110,7 @@ def _trial(record: TrialRecord, case_id: str, label_metrics: dict[str, LabelMetr
         mark = metric.mark(case_id, labels[metric.axis.name], scores.pop(name))
         if mark is not None:
             scores[name] = mark
-    return Trial(
+    return TrialResult(
         number=record.trial_id,
         stored_output=as_text(record.output),
         recorded=record.evaluator_outputs,

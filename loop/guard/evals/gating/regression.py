@@ -5,9 +5,9 @@ from itertools import product
 from statistics import fmean
 
 from loop.errors import LoopError
-from loop.guard.evals.evidence.changes import Change, Flip, RuleResult
+from loop.guard.evals.evidence.changes import Change, FlippedCase, RuleResult
 from loop.guard.evals.evidence.labels import LabelMetric
-from loop.guard.evals.evidence.results import CaseResult, Trial, graded_metrics, meets
+from loop.guard.evals.evidence.results import CaseResult, TrialResult, graded_metrics, meets
 from loop.guard.evals.evidence.stored import EvalRun
 from loop.guard.evals.inputs.request import RunRequest
 from loop.guard.evals.inputs.specs import Direction, Policy, Rule
@@ -86,7 +86,9 @@ def _objective_change(metric: LabelMetric, pairs: Pairs, direction: Direction) -
     return _change(old, new, change.delta, (change.low, change.high), direction)
 
 
-def _matched(before: list[Trial], after: list[Trial]) -> Iterable[tuple[Trial, Trial]]:
+def _matched(
+    before: list[TrialResult], after: list[TrialResult]
+) -> Iterable[tuple[TrialResult, TrialResult]]:
     """Runs that are only set side by side may differ in their number of trials."""
     return zip(before, after, strict=True) if len(before) == len(after) else product(before, after)
 
@@ -131,7 +133,7 @@ def _for_floor_alone(rule: Rule, run: EvalRun, model: str) -> Change | None:
     return _change(mean, mean, 0.0, None, rule.direction)
 
 
-def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[Flip]:
+def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[FlippedCase]:
     """Those that got worse come first."""
     graded = graded_metrics(run.evidence.request, [case for pair in pairs for case in pair])
     directions = {rule.metric: rule.direction for rule in policy.rules if rule.metric in graded}
@@ -156,7 +158,9 @@ def _apply_rule(rule: Rule, model: str, change: Change) -> RuleResult:
     return RuleResult(model=model, change=judged, passed=passed, **dict(rule))
 
 
-def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction]) -> Flip | None:
+def _flip(
+    before: CaseResult, after: CaseResult, directions: dict[str, Direction]
+) -> FlippedCase | None:
     scores = {
         metric: (before.means[metric], after.means[metric])
         for metric in directions
@@ -170,4 +174,4 @@ def _flip(before: CaseResult, after: CaseResult, directions: dict[str, Direction
         for old, new in zip(before.trials, after.trials, strict=True)
         if any(old.scores[metric] != new.scores[metric] for metric in scores)
     )
-    return Flip(after.model, after.case_id, worse, scores, *outputs, after.expected)
+    return FlippedCase(after.model, after.case_id, worse, scores, *outputs, after.expected)

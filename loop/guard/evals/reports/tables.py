@@ -5,7 +5,7 @@ from itertools import compress
 from typing import Any, TypeVar
 
 from loop.guard.evals.checks.assertions import Sample, apply_assertion
-from loop.guard.evals.evidence.changes import Change, Flip, Regression, RuleResult
+from loop.guard.evals.evidence.changes import Change, FlippedCase, Regression, RuleResult
 from loop.guard.evals.evidence.results import WITHOUT_REPLY, CaseResult, MetricScore, misses
 from loop.guard.evals.evidence.stored import EvalRun
 from loop.guard.evals.gating.compare import ComparedModel
@@ -90,7 +90,7 @@ def limits(rule: RuleResult) -> str:
     return ", ".join(floor + delta)
 
 
-def flip_scores(flip: Flip) -> str:
+def flip_scores(flip: FlippedCase) -> str:
     metrics_by_move: dict[str, list[str]] = {}
     for metric, (old, new) in flip.scores.items():
         metrics_by_move.setdefault(f"{number(old)} to {number(new)}", []).append(metric)
@@ -178,7 +178,7 @@ def _regression_tables(regression: Regression) -> list[SummaryTable]:
     )
     header = ("model", "case", "scores", "expected", "output before", "output now")
 
-    def row(flip: Flip) -> Sequence[str]:
+    def row(flip: FlippedCase) -> Sequence[str]:
         return (
             flip.model,
             flip.case_id,
