@@ -20,6 +20,7 @@ from site_builder.paths import paths_of
 from site_builder.privacy.levels import Privacy
 from site_builder.publishing import Publication
 from site_builder.settings import SiteSettings
+from site_builder.sources import comparison_logs
 
 RECORD = ".loop-site-pages.json"
 
@@ -71,15 +72,13 @@ def page_keys(sources: Mapping[str, Path], settings: SiteSettings, look: str) ->
         return {}
     runs = {name: path for name, path in sources.items() if log_kind(path) == "run"}
     # A run's page shows the later logs that settle or recheck it, and links to their pages.
-    others = {name: path for name, path in sources.items() if name not in runs and path.is_file()}
-    beside = {x for folder in {p.parent for p in runs.values()} for x in folder.glob("*.jsonl")}
-    later = [path for path in beside - set(runs.values()) if log_kind(path) not in ("run", None)]
+    later = comparison_logs(sources.values(), {path.parent for path in runs.values()})
+    names = {path: name for name, path in sources.items()}
     shared = [
         _program_digest(),
         [policy.public_tasks, policy.private_tasks, SHOWCASE in sources],
         [settings.title, settings.base_url, settings.home, _digest([look.encode()])],
-        sorted(_file_digest(path) + path.name for path in later),
-        {name: _file_digest(path) for name, path in others.items()},
+        sorted([_file_digest(path), path.name, names.get(path, "")] for path in later),
     ]
     return {
         name: _digest([json.dumps([shared, path.name, _file_digest(path)]).encode()])

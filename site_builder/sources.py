@@ -3,9 +3,10 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from loop.runlog.lines import log_kind
 from site_builder.paths import EMBED_ENDING
 
 
@@ -26,6 +27,13 @@ def find_sources(given: Sequence[Path]) -> dict[str, Path]:
             taken.add(_folded(name))
         named[name] = path
     return named
+
+
+def comparison_logs(sources: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
+    """The logs among these sources, and in these folders, that may settle or recheck a run."""
+    beside = (path for folder in folders for path in folder.glob("*.jsonl"))
+    unique = {path.resolve(): path for path in (*beside, *sources) if path.is_file()}
+    return [unique[real] for real in sorted(unique) if log_kind(real) not in ("run", None)]
 
 
 def is_eval_run(path: Path) -> bool:

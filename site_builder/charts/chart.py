@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import ceil, floor, inf, log10
 
 
@@ -25,6 +26,19 @@ class Timeline:
     merged: dict[int, list[int]] = field(default_factory=dict)
     """By iteration, any parents after the first."""
 
+    @cached_property
+    def ancestry(self) -> set[int]:
+        """The best iteration and all that it descends from, through merges too."""
+        found = {self.best}
+        for at in range(self.best, 0, -1):
+            if at in found:
+                found.update(self.parents_of(at))
+        return found
+
+    def heir_of(self, iteration: int) -> int:
+        """The first of the best one's ancestry that built on this."""
+        return min(at for at in self.ancestry if at and iteration in self.parents_of(at))
+
     def parents_of(self, iteration: int) -> list[int]:
         return [self.parents[iteration], *self.merged.get(iteration, [])]
 
@@ -33,7 +47,7 @@ class Timeline:
         """A parent, its child, and `merge`, `kept` or `discarded`."""
         merges = [(other, at, "merge") for at, others in self.merged.items() for other in others]
         return merges + [
-            (parent, at, "kept" if at in self.kept else "discarded")
+            (parent, at, "kept" if at in self.ancestry else "discarded")
             for at, parent in enumerate(self.parents[1:], start=1)
         ]
 
@@ -90,6 +104,7 @@ class Chart:
     target: float | None = None
     plateau: tuple[int, int] | None = None
     watermark: str | None = None
+    best_label: str = "best on B"
 
     @property
     def shows_target(self) -> bool:

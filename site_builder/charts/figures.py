@@ -140,7 +140,7 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
     timeline = chart.timeline
     side = "right" if timeline.percent(timeline.best) > 85 else "center"
     notes: list[dict[str, Any]] = [
-        {"text": "best on B", "x": timeline.best, "y": 1, "xanchor": side}
+        {"text": chart.best_label, "x": timeline.best, "y": 1, "xanchor": side}
     ]
     if chart.watermark:
         place = {"xref": "paper", "x": 0.5, "y": 0.15, "font": {"size": 18}}

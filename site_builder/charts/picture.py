@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any, NamedTuple
 
-RIGHT, WRONG, UNSCORED = "1", "0", "-"
-STATES = ("unscored", "right", "wrong", "fixed", "broken")
+RIGHT, WRONG, UNSCORED, EXAMPLE = "1", "0", "-", "e"
+STATES = ("unscored", "example", "right", "wrong", "fixed", "broken")
 # More labels than these have their names beside their bands, and then only when enlarged.
 _NAMED_ABOVE, _NAMED_BESIDE = 8, 32
 _MOST_BANDS = 150
 # In pixels, for the panel beside the cards.
+_LEAST_HEIGHTS = (1, 2, 3)
 _WIDTH, _NAME_WIDTH, _LARGEST_MARK, _SMALLEST_MARK = 340, 110, 12, 1.5
 
 
@@ -57,6 +58,10 @@ class Picture:
         """In the order in which the script numbers them."""
         return (mark for band in self.bands for block in band.blocks.values() for mark in block)
 
+    @property
+    def has_examples(self) -> bool:
+        return any(EXAMPLE in mark.history for mark in self.marks)
+
     def places(self, band: Band) -> dict[str, list[tuple[int, int]]]:
         """Of the band's marks by state, for the best iteration against the baseline."""
         places: dict[str, list[tuple[int, int]]] = {state: [] for state in STATES}
@@ -83,8 +88,8 @@ class Picture:
 
     def _state(self, mark: Mark) -> str:
         before, now = mark.history[0], mark.history[self.best]
-        if now == UNSCORED:
-            return "unscored"
+        if now in (UNSCORED, EXAMPLE):
+            return "unscored" if now == UNSCORED else "example"
         if now == RIGHT:
             return "fixed" if before == WRONG else "right"
         return "broken" if before == RIGHT else "wrong"
@@ -103,16 +108,27 @@ def picture_of(
     naming = _naming(len(grouped))
     width = _WIDTH - _NAME_WIDTH if naming == "beside" else _WIDTH
     room = height - len(grouped) * {"above": 24, "beside": 4, "hidden": 2}[naming]
-    for wanted in range(width // _LARGEST_MARK, int(width / _SMALLEST_MARK)):
-        widths = {split: max(1, round(wanted * sizes[split] / len(drawn))) for split in splits}
-        bands = [
-            Band(label, max(ceil(len(blocks[s]) / widths[s]) for s in splits), blocks)
-            for label, blocks in grouped.items()
-        ]
-        picture = Picture(bands, _columns(bands, splits), best, one_in)
-        if sum(band.height for band in bands) * min(width / picture.width, _LARGEST_MARK) <= room:
-            break
-    return picture
+
+    def layouts(least_height: int) -> Iterator[Picture]:
+        for wanted in range(width // _LARGEST_MARK, int(width / _SMALLEST_MARK), 2):
+            widths = {split: max(1, round(wanted * sizes[split] / len(drawn))) for split in splits}
+            bands = [
+                Band(label, _height(blocks, widths, least_height), blocks)
+                for label, blocks in grouped.items()
+            ]
+            yield Picture(bands, _columns(bands, splits), best, one_in)
+
+    def overflow(picture: Picture) -> float:
+        lines = sum(band.height for band in picture.bands)
+        return max(0, lines * min(width / picture.width, _LARGEST_MARK) - room)
+
+    tried = (picture for least in _LEAST_HEIGHTS for picture in layouts(least))
+    return min(tried, key=lambda x: (overflow(x), max(x.width, width // _LARGEST_MARK)))
+
+
+def _height(blocks: Mapping[str, list[Mark]], widths: Mapping[str, int], least: int) -> int:
+    """A band of one line may be so long that it narrows every mark, so `least` tries taller."""
+    return max(least, *(ceil(len(block) / widths[split]) for split, block in blocks.items()))
 
 
 def _badness(mark: Mark, best: int) -> tuple[bool, int, str]:

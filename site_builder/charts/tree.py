@@ -39,7 +39,7 @@ def tree_of(timeline: Timeline) -> Tree | None:
     children = defaultdict(list)
     for child, parent in enumerate(timeline.parents[1:], start=1):
         children[parent].append(child)
-    if all(len(siblings) == 1 for siblings in children.values()):
+    if not timeline.merged and all(len(siblings) == 1 for siblings in children.values()):
         return None
     depths, rows = {}, {}
     waiting, row = [(0, 0)], 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loop.guard.evals.evidence.changes import Flip, RuleResult
+from loop.guard.evals.evidence.changes import FlippedCase, RuleResult
 from loop.guard.evals.evidence.results import FlakyCase, MetricScore
 from loop.guard.evals.reports.page import (
     CaseResult,
@@ -16,6 +16,7 @@ from loop.guard.evals.reports.page import (
     eval_headline,
     is_weak,
     load_run,
+    provenance_sentences,
 )
 from loop.present import numbers
 from site_builder.diffs.layout import Diff, prompt_diff
@@ -57,6 +58,7 @@ class EvalView:
     prompt: str | None
     diff: Diff | None
     digests: dict[str, str]
+    provenance: list[str]
     left_out: list[str]
 
 
@@ -162,6 +164,7 @@ def _view(run: EvalRun, words: PageWords, facts: dict[str, str]) -> EvalView:
         prompt=None if words.privacy.hides_prompts else prompt,
         diff=None if earlier is None else prompt_diff(earlier, prompt, labels=_labels(run)),
         digests={"run": run.run_digest} | run.digests | revision,
+        provenance=[*map(words.note, provenance_sentences(run))],
         left_out=_left_out(run, len(flips), words.privacy),
     )
 
@@ -177,7 +180,7 @@ class _CaseViews:
         means = {metric: f"{mean:.4g}" for metric, mean in case.means.items()}
         return self._view(case, means, outputs, is_weak(self._run, case))
 
-    def flip(self, flip: Flip) -> CaseView:
+    def flip(self, flip: FlippedCase) -> CaseView:
         scores = {metric: f"{old:g} → {new:g}" for metric, (old, new) in flip.scores.items()}
         return self._view(
             flip, scores, {"baseline": flip.before, "this run": flip.after}, flip.worse
@@ -191,7 +194,7 @@ class _CaseViews:
 
     def _view(
         self,
-        case: CaseResult | Flip | FlakyCase,
+        case: CaseResult | FlippedCase | FlakyCase,
         scores: dict[str, str],
         outputs: dict[str, Any],
         is_bad: bool,

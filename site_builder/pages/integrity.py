@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from loop.analysis.verification import Verification
+from loop.present import headlines
 from loop.present.numbers import NOT_MEASURED
 from loop.runlog.lines import LogFile
 from site_builder.pages.page import Listing
 
-ALTERED = "This log fails loop verify, so it gives no verdict."
+# A page has no use for the marks that set a command apart in a terminal.
+ALTERED = headlines.ALTERED.replace("`", "")
 
 
 def quotable(listing: Listing, measured: Mapping[str, str | None]) -> dict[str, str]:

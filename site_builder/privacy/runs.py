@@ -96,14 +96,13 @@ class PrivateRun:
 
     def report(self, verification: Verification) -> Report:
         """Of the copy, but for the parts that need the whole log. Those are made private here."""
-        result = report(self.log)
+        result = report(self.log, self._words.verification(verification))
         best = result.best_iteration or 0
         audit = result.audit and audit_leaks(self._whole, best)
         return replace(
             result,
             audit=audit and self._audit(audit),
             price=result.price and spending_of(self._whole, best),
-            verification=self._words.verification(verification),
         )
 
     def _audit(self, audit: LeakAudit) -> LeakAudit:

@@ -20,7 +20,9 @@ _MARGIN = 64
 # Pillow draws lines without smoothing, so the card is drawn larger and then reduced.
 _ZOOM = 2
 _PLOT = (590, 325, WIDTH - _MARGIN - 40, 555)
-_TONES = {"improved": "up", "pass": "up", "worse": "down", "fail": "down", "fails_verify": "down"}
+_TONES = dict.fromkeys(("improved", "pass", "held"), "up") | dict.fromkeys(
+    ("worse", "fail", "fails_verify", "did_not_hold"), "down"
+)
 _PLAIN = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "–": "-", "−": "-", "·": "|"})
 Point = tuple[float, float]
 
@@ -93,7 +95,7 @@ def _draw_chart(canvas: "_Canvas", chart: Chart) -> None:
     lowest = 0.0
     for y, series in sorted(names, key=lambda name: name[0]):
         lowest = max(y, lowest + 26)
-        canvas.text(series.name, (right + 14, lowest), 24, series.style, "lm", is_bold=True)
+        canvas.text(series.name[:5], (right + 14, lowest), 24, series.style, "lm", is_bold=True)
     roles = "   ".join(f"{series.name}: {series.note}" for series in chart.series)
     canvas.text(chart.watermark or roles, (right + 30, top - 30), 18, "soft", anchor="ra")
 

@@ -7,14 +7,20 @@ if (picture) {
   const nameOf = (iteration) => (iteration ? `edit ${iteration}` : "the baseline");
   const current = () => player?.current ?? 0;
   let chosen = null;
+  let shown = 0;
 
+  // An edit that was scored on no row has no marks, so the best one stands in for it.
   async function follow() {
     const iteration = current();
-    const earlier = sinceBaseline?.checked ? 0 : picture.parents[iteration];
-    picture.show(iteration, earlier);
-    const unmatched = await picture.unmatched(iteration, earlier);
-    const exception = unmatched.length ? `; ${unmatched.join(" and ")} against the baseline` : "";
-    byId("picture-step").textContent = iteration ? `${nameOf(iteration)} against ${nameOf(earlier)}${exception}` : nameOf(0);
+    const isScored = await picture.isScored(iteration);
+    shown = isScored ? iteration : Number(picture.root.dataset.best);
+    const earlier = sinceBaseline?.checked || !isScored ? 0 : picture.parents[shown];
+    picture.show(shown, earlier);
+    const unmatched = await picture.unmatched(shown, earlier);
+    const isAllUnmatched = unmatched.length === all("[data-split]", picture.root).length;
+    const exception = unmatched.length && !isAllUnmatched ? `; ${unmatched.join(" and ")} against the baseline` : "";
+    const against = shown ? `${nameOf(shown)} against ${nameOf(isAllUnmatched ? 0 : earlier)}${exception}` : nameOf(0);
+    byId("picture-step").textContent = isScored ? against : `${against}, as ${nameOf(iteration)} was not scored`;
     byId("picture-summary").textContent = byId(`iteration-${iteration}`).querySelector("h3").textContent;
     if (chosen) choose(chosen);
   }
@@ -27,8 +33,8 @@ if (picture) {
     const row = (await allRows()).find(({ spot }) => spot === mark.spot);
     if (chosen !== mark) return;
     const close = element("button", { type: "button", className: "quiet", onclick: closeRow }, "Close");
-    const heading = element("p", { className: "meta" }, ...rowHeading(row, current()));
-    opened.replaceChildren(element("div", {}, heading, close), usersText(row.text), historyOf(row, current()), turnsOf(row));
+    const heading = element("p", { className: "meta" }, ...rowHeading(row, shown));
+    opened.replaceChildren(element("div", {}, heading, close), usersText(row.text), historyOf(row, shown), turnsOf(row));
     // The panel covers a part of the picture, and must not cover the mark.
     const [own, whole] = [ring, picture.root].map((node) => node.getBoundingClientRect());
     const middle = (Math.max(whole.top, 0) + Math.min(whole.bottom, innerHeight)) / 2;

@@ -2,7 +2,7 @@
 const picture = (() => {
   const root = byId("picture");
   if (!root) return null;
-  const [RIGHT, WRONG, UNSCORED] = "10-";
+  const [RIGHT, WRONG, UNSCORED, EXAMPLE] = "10-e";
   const parents = root.dataset.parents.split(" ").map(Number);
   const drawings = all(".band svg", root);
   const isCalm = matchMedia("(prefers-reduced-motion: reduce)");
@@ -23,13 +23,14 @@ const picture = (() => {
   function stateOf({ history }, iteration, earlier) {
     const before = history[earlier] === UNSCORED ? history[0] : history[earlier];
     if (history[iteration] === UNSCORED) return "unscored";
+    if (history[iteration] === EXAMPLE) return "example";
     if (history[iteration] === RIGHT) return before === WRONG ? "fixed" : "right";
     return before === RIGHT ? "broken" : "wrong";
   }
 
-  function redraw(drawing, { unscored, right, wrong, fixed, broken }) {
-    const cross = broken.replaceAll("h0", "m-.22-.22l.44.44m0-.44l-.44.44");
-    for (const [name, d] of Object.entries({ unscored, right, wrong, fixed, broken, hole: fixed, cross })) {
+  function redraw(drawing, paths) {
+    const cross = paths.broken.replaceAll("h0", "m-.22-.22l.44.44m0-.44l-.44.44");
+    for (const [name, d] of Object.entries({ ...paths, hole: paths.fixed, cross })) {
       drawing.querySelector(`.${name}`).setAttribute("d", d);
     }
   }
@@ -54,7 +55,7 @@ const picture = (() => {
     wanted = key;
     const everyMark = await marks;
     if (wanted !== key) return;
-    const blank = (value) => ({ unscored: value, right: value, wrong: value, fixed: value, broken: value });
+    const blank = (value) => ({ unscored: value, example: value, right: value, wrong: value, fixed: value, broken: value });
     const [paths, tallies] = [drawings.map(() => blank("")), {}];
     for (const mark of everyMark) {
       const state = stateOf(mark, iteration, earlier);
@@ -74,5 +75,7 @@ const picture = (() => {
     return [...new Set(lacking.map(({ split }) => split))];
   }
 
-  return { unmatched, root, drawings, marks, parents, show };
+  const isScored = async (iteration) => (await marks).some(({ history }) => history[iteration] !== UNSCORED);
+
+  return { isScored, unmatched, root, drawings, marks, parents, show };
 })();

@@ -20,8 +20,8 @@ const player = (() => {
     byId("position").value = `${current} of ${last}`;
     byId("previous").setAttribute("aria-disabled", current === 0);
     byId("next").setAttribute("aria-disabled", current === last);
-    byId("selected").textContent = current ? `Read edit ${current}` : "Read the baseline";
-    byId("selected").href = `#iteration-${current}`;
+    const toCard = { textContent: current ? `Read edit ${current}` : "Read the baseline", href: `#iteration-${current}` };
+    Object.assign(byId("selected") ?? {}, toCard);
     document.dispatchEvent(new CustomEvent("iteration"));
   }
 

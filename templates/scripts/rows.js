@@ -20,7 +20,7 @@ function rowHeading(row, iteration) {
 
 // A mark for each iteration, of which one is underlined.
 function historyOf(row, underlined) {
-  const looks = { 1: ["right", "•"], 0: ["wrong", "×"], "-": ["unscored", ""] };
+  const looks = { 1: ["right", "•"], 0: ["wrong", "×"], "-": ["unscored", ""], e: ["example", "e"] };
   const marks = [...row.marks].map((mark, at) => {
     const [kind, sign] = looks[mark];
     return element("i", { className: at === underlined ? `${kind} best` : kind, title: `${at}: ${answerOf(row, at)}` }, sign);

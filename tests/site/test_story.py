@@ -53,7 +53,7 @@ def test_the_goodhart_story_stands_open_in_the_runs_own_numbers(story):
 def test_the_goodhart_story_of_a_run_whose_c_falls(tmp_path, build):
     steps = {"A": range(20), "B": range(16)}, {"B": [0], "C": range(20)}
     told = text_of(build(write_run(tmp_path / "run.jsonl", *steps)).pages[0], "#goodhart")
-    assert "came at the cost of C" in told and "short of B, which is beyond C’s noise" in told
+    assert "picked at the cost of C" in told and "short of B, which is beyond C’s noise" in told
     assert "0.125 short of A, which is within B’s noise" in told
 
 

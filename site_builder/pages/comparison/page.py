@@ -1,7 +1,7 @@
 """What the pages of a comparison and of a settlement share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from loop.analysis.verification import Verification
@@ -10,12 +10,21 @@ from loop.metrics.counts import Value
 from loop.metrics.intervals import PairedChange
 from loop.present import numbers
 from loop.present.decision import Decision
+from loop.present.wording import provenance_sentence
 from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
 from site_builder.charts.chart import Scale, scale_around_zero
+from site_builder.diffs.examples import ExampleChange
 from site_builder.diffs.layout import Diff, prompt_diff
-from site_builder.pages.comparison.variants import LinkedRun, VariantView, linked_runs, variants_of
+from site_builder.pages.comparison.variants import (
+    LinkedRun,
+    VariantView,
+    examples_of,
+    linked_runs,
+    variants_of,
+)
 from site_builder.pages.context import SiteContext
 from site_builder.pages.integrity import ALTERED, log_warnings, quotable
+from site_builder.pages.later import LaterResult, later_facts
 from site_builder.pages.page import Claim, Listing, Page, PageSummary, shortened
 from site_builder.pages.payloads import Payloads
 from site_builder.pages.task import every_label, task_sentence
@@ -50,6 +59,9 @@ class ComparisonDetails:
     """Users' descriptions, by title."""
     figure: tuple[float | None, float | None] | None = None
     """Each variant's score."""
+    status: str | None = None
+    """Where that is not the verdict."""
+    later: list[LaterResult] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,8 @@ class ComparisonView:
     runs: list[LinkedRun]
     provenance: dict[str, str]
     diff: Diff | None
+    examples: list[ExampleChange]
+    later: list[LaterResult]
     rows: list[RowView]
     """Those that the two answer differently, the worst for the second first."""
     notices: list[str]
@@ -97,6 +111,8 @@ def comparison_page(
     view = _view(log, result, own, words, site)
     view.left_out.extend(payloads.left_out)
     listing = _listing(name, log, result, view, words)
+    if own.status and result.verification.ok:
+        listing = replace(listing, status=own.status)
     claim = Claim(
         is_real=True,
         is_run=False,
@@ -141,7 +157,7 @@ def _listing(
         listing,
         status=result.verdict or "unfinished",
         headline=result.headline,
-        facts=facts | {"Cost": view.cost},
+        facts=later_facts(view.later) | facts | {"Cost": view.cost},
     )
 
 
@@ -159,6 +175,7 @@ def _view(
     rows = words.if_public(_differing(own.rows)) or []
     model_notes = dict.fromkeys(filter(None, (metadata.a.model_note, metadata.b.model_note)))
     notes = own.notes | {"Data": metadata.credit, "Model": " ".join(model_notes)}
+    notes["Answers"] = provenance_sentence(result.served_models, result.replies_reused)
     left_out = []
     if rows[_MOST_ROWS:]:
         left_out.append(f"In the list of rows, all but the worst {_MOST_ROWS:,}.")
@@ -179,6 +196,8 @@ def _view(
         runs=linked_runs(log, site, words),
         provenance={title: words.note(note) for title, note in notes.items() if note},
         diff=None if words.privacy.hides_prompts else diff,
+        examples=examples_of(metadata, words),
+        later=own.later,
         rows=rows[:_MOST_ROWS],
         notices=words.if_public(metadata.notices) or [],
         verification=words.verification(result.verification),

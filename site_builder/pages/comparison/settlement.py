@@ -9,6 +9,7 @@ from loop.present.settlement import settle_result, strata_table
 from loop.runlog.comparison_logs import SettlementLog
 from loop.runlog.reader import read_as
 from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, comparison_page
+from site_builder.pages.comparison.variants import rows_elsewhere
 from site_builder.pages.context import SiteContext
 from site_builder.pages.page import Page
 from site_builder.pages.task import every_label
@@ -54,7 +55,7 @@ def settlement_texts(path: Path) -> list[SourceText]:
 
 
 def _source_text(log: SettlementLog) -> SourceText:
-    texts = [row.text for row in log.drawn.values()]
+    texts = [row.text for row in log.drawn.values()] + rows_elsewhere(log.metadata)
     return SourceText(texts, list(log.drawn), every_label(log.metadata))
 
 

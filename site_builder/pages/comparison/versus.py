@@ -8,9 +8,12 @@ from loop.analysis.versus import both_sides
 from loop.present.numbers import count
 from loop.present.versus import flips_sentence, side_table, versus_result
 from loop.runlog.comparison_logs import ComparisonLog
+from loop.runlog.comparisons import ComparisonMetadata
 from loop.runlog.reader import read_as
 from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, comparison_page
+from site_builder.pages.comparison.variants import rows_elsewhere
 from site_builder.pages.context import SiteContext
+from site_builder.pages.later import later_results
 from site_builder.pages.page import Page
 from site_builder.pages.task import every_label
 from site_builder.privacy.public import is_public
@@ -28,24 +31,37 @@ class VersusView:
 def versus_page(name: str, path: Path, site: SiteContext) -> Page:
     log = read_as(ComparisonLog, path)
     metadata, result = log.metadata, versus_result(log)
+    is_paired = result.fixed is not None and result.broken is not None
     view = VersusView(
         scores=(result.a.score, result.b.score),
         table=side_table(result, metadata.open_objective().title),
-        flips=flips_sentence(result.fixed or 0, result.broken or 0) if result.verdict else None,
+        flips=flips_sentence(result.fixed or 0, result.broken or 0) if is_paired else None,
         labels=result.labels,
     )
-    compared = "prompts" if metadata.a.model == metadata.b.model else "models"
     details = ComparisonDetails(
         template="comparison/versus.html",
-        about=f"Two {compared} answered the same {count(len(metadata.rows), 'row')}.",
+        about=_about(metadata),
         view=view,
         text=_source_text(log),
         is_public=is_public(metadata, metadata.rows),
-        figure=view.scores,
-        rows=_judged_rows(log) if result.verdict else [],
+        rows=_judged_rows(log) if is_paired else [],
         notes={"Labels": metadata.test_note or "labeller not stated"},
+        figure=view.scores,
+        status={True: "held", False: "did_not_hold", None: None}[result.held],
+        later=later_results(log, site),
     )
     return comparison_page(name, log, result, details, site)
+
+
+def _about(metadata: ComparisonMetadata) -> str:
+    rows = count(len(metadata.rows), "row")
+    if not metadata.recheck:
+        compared = "prompts" if metadata.a.model == metadata.b.model else "models"
+        return f"Two {compared} answered the same {rows}."
+    asked = f"On {metadata.timestamp[:10]}, the model was asked"
+    if metadata.is_paired:
+        return f"{asked} afresh about {rows}, against its logged answers."
+    return f"{asked} about {count(len(metadata.rows), 'new row')}, against its logged score."
 
 
 def versus_texts(path: Path) -> list[SourceText]:
@@ -54,7 +70,11 @@ def versus_texts(path: Path) -> list[SourceText]:
 
 def _source_text(log: ComparisonLog) -> SourceText:
     rows = log.metadata.rows
-    return SourceText([x.text for x in rows], [x.id for x in rows], every_label(log.metadata))
+    return SourceText(
+        [*(x.text for x in rows), *rows_elsewhere(log.metadata)],
+        [x.id for x in rows],
+        every_label(log.metadata),
+    )
 
 
 def _judged_rows(log: ComparisonLog) -> list[JudgedRow]:

@@ -1,15 +1,17 @@
 """A card of the timeline: what the proposer saw, what it changed, why, and what became of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from loop.analysis.edits import Edit, edit_of
 from loop.analysis.unanswered import causes_of
 from loop.metrics.intervals import PairedChange
 from loop.runlog.decisions import lineage
-from loop.runlog.records import Failure, Iteration
+from loop.runlog.reader import RunLog
+from loop.runlog.records import Failure, Iteration, Row, Trial
 from site_builder.charts.chart import Timeline
+from site_builder.diffs.examples import ExampleChange, example_changes
 from site_builder.diffs.history import Revert, reverts
 from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.run.label_tables import LabelTables, label_tables
@@ -18,6 +20,9 @@ from site_builder.pages.task import every_label
 
 # Bytes in the page, for all of the cards' diffs together.
 _DIFFS_SHARE = 1_600_000
+# A change of no more lines than this leaves room for a row beneath it.
+_BRIEF_LINES = 12
+Fate = Literal["winner", "kept", "discarded"]
 
 
 @dataclass(frozen=True)
@@ -25,21 +30,39 @@ class Card:
     """The baseline has one too, with no parent and nothing that needs one."""
 
     record: Iteration
-    fate: Literal["winner", "kept", "discarded"]
+    fate: Fate
     tables: LabelTables
     tokens: int | None
+    examples: list[ExampleChange]
     parent: int | None = None
     edit: Edit | None = None
     wrong_before: int | None = None
     """The rows of A that the parent got wrong."""
     on_b: PairedChange | None = None
-    diff: Diff | None = None
+    replies: dict[str, str] = field(default_factory=dict)
+    """By row id, what the model wrote under the parent for the rows that were read."""
+    trials: Sequence[Trial] = ()
+    diffs: dict[str, Diff] = field(default_factory=dict)
+    """By the name of the prompt's part, which is empty for a prompt of one part."""
     reverts: Sequence[Revert] = ()
     same_prompt_as: int | None = None
 
     @property
     def number(self) -> int:
         return self.record.iteration
+
+    @property
+    def changes_examples(self) -> bool:
+        return any(example.kind != "kept" for example in self.examples)
+
+    @property
+    def unchanged_parts(self) -> list[str]:
+        return [name for name, diff in self.diffs.items() if name and diff.is_empty]
+
+    @property
+    def is_brief(self) -> bool:
+        lines = sum(block.height for diff in self.diffs.values() for block in diff.blocks)
+        return lines <= _BRIEF_LINES and not self.changes_examples
 
     @property
     def confusions(self) -> list[tuple[str, int]]:
@@ -52,15 +75,15 @@ class Card:
         return dict(causes_of(self.record).most_common())
 
     @property
-    def fixed(self) -> set[str]:
-        """The ids of the rows of A that the edit put right."""
+    def fixed(self) -> set[str] | None:
+        """The ids of the rows of A that the edit put right, where that is known."""
         effect = self.edit.splits.get("A") if self.edit else None
-        return set(effect.fixed) if effect else set()
+        return set(effect.fixed) if effect else None
 
     @property
     def failures(self) -> list[Failure]:
         """Those that it read. The ones that are still wrong come first."""
-        fixed = self.fixed
+        fixed = self.fixed or set()
         return sorted(self.record.failures_read, key=lambda failure: failure.id in fixed)
 
     @property
@@ -77,47 +100,77 @@ def cards_of(
     steps = scores.log.iterations
     cards = [_card(scores, timeline, step, known.get(step.iteration)) for step in steps]
     if has_prompts:
-        cards[1:] = _within_share([_with_diff(card, scores, timeline) for card in cards[1:]])
+        cards[1:] = _within_share([_with_diffs(card, scores.log, timeline) for card in cards[1:]])
     return cards
 
 
+def examples_between(log: RunLog, before: int, after: int) -> list[ExampleChange]:
+    old, new = (_examples(log, log.iterations[at]) for at in (before, after))
+    return example_changes(old, new, log.metadata.primary_axis or "")
+
+
+def _examples(log: RunLog, step: Iteration) -> list[Row]:
+    if not step.examples:
+        return []
+    by_id = {row.id: row for row in (log.metadata.rows or {})["A"]}
+    return [by_id[name] for name in step.examples]
+
+
 def _card(scores: Scores, timeline: Timeline, record: Iteration, edit: Edit | None) -> Card:
-    number, spent = record.iteration, record.tokens_spent
-    fate: Literal["winner", "kept", "discarded"] = (
-        "winner" if number == timeline.best else "kept" if number in timeline.kept else "discarded"
-    )
+    log, number, spent = scores.log, record.iteration, record.tokens_spent
+    fate: Fate = "kept" if number in timeline.ancestry else "discarded"
+    fate = "winner" if number == timeline.best else fate
     if not number:
-        return Card(record, fate, label_tables(scores, 0, None), spent)
-    parent, before = timeline.parents[number], scores.log.iterations[number - 1].tokens_spent
+        return Card(record, fate, label_tables(scores, 0, None), spent, examples_between(log, 0, 0))
+    parent, before = timeline.parents[number], log.iterations[number - 1].tokens_spent
+    rights = scores.rights(parent, "A")
     return Card(
         record,
         fate,
         tables=label_tables(scores, number, parent),
         tokens=None if spent is None or before is None else spent - before,
+        examples=examples_between(log, parent, number),
         parent=parent,
         edit=edit or edit_of(record, scores.sheets),
-        wrong_before=(scores.rights(parent, "A") or []).count(False) if scores.sheets else None,
+        wrong_before=rights.count(False) if rights else None,
         on_b=scores.change(parent, number, "B"),
+        replies=_replies(log, log.iterations[parent], record),
+        trials=[trial for trial in log.every(Trial) if trial.iteration == number],
     )
 
 
-def _with_diff(card: Card, scores: Scores, timeline: Timeline) -> Card:
-    log, prompt = scores.log, card.record.prompt
-    prompts = [step.prompt for step in log.iterations]
+def _replies(log: RunLog, parent: Iteration, record: Iteration) -> dict[str, str]:
+    read = {failure.id for failure in record.failures_read}
+    by_row = zip(log.metadata.scored_rows.get("A", ()), parent.replies, strict=False)
+    return {row.id: reply for row, reply in by_row if reply and row.id in read}
+
+
+def _with_diffs(card: Card, log: RunLog, timeline: Timeline) -> Card:
+    steps, labels = log.iterations, every_label(log.metadata)
+    parent, record = steps[timeline.parents[card.number]], card.record
+    old, new = {"": parent.prompt}, {"": record.prompt}
+    if parent.parts and record.parts:
+        old, new = parent.parts, record.parts
     frozen = [axis.frozen_block for axis in log.metadata.axes.values() if axis.frozen_block]
-    first_with_it = prompts.index(prompt)
+    variants = [(step.prompt, step.examples) for step in steps]
+    first_with_it = variants.index(variants[card.number])
     return replace(
         card,
-        diff=prompt_diff(
-            prompts[timeline.parents[card.number]], prompt, frozen, every_label(log.metadata)
-        ),
-        reverts=reverts({at: prompts[at] for at in lineage(log.iterations, card.number)}),
+        diffs={
+            name: prompt_diff(old.get(name, ""), new.get(name, ""), frozen, labels)
+            for name in new | old
+        },
+        reverts=reverts({at: steps[at].prompt for at in lineage(steps, card.number)}),
         same_prompt_as=first_with_it if first_with_it not in (card.number, card.parent) else None,
     )
 
 
 def _within_share(cards: list[Card]) -> list[Card]:
-    if sum(card.diff.size for card in cards if card.diff) <= _DIFFS_SHARE:
+    sizes = [diff.size for card in cards for diff in card.diffs.values()]
+    if sum(sizes) <= _DIFFS_SHARE:
         return cards
-    share = _DIFFS_SHARE // len(cards)
-    return [replace(card, diff=card.diff and card.diff.within(share)) for card in cards]
+    share = _DIFFS_SHARE // len(sizes)
+    return [
+        replace(card, diffs={name: diff.within(share) for name, diff in card.diffs.items()})
+        for card in cards
+    ]

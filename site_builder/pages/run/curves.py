@@ -1,11 +1,13 @@
 """A run's charts."""
 
 from collections.abc import Sequence
+from math import ceil, floor
 
 from loop.analysis.comparison import SplitComparison
 from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import round_score
-from loop.present.wording import SIDE_MEASURE, SPLIT_ROLES
+from loop.present.names import SIDE_MEASURE, capitalized
+from loop.present.wording import SPLIT_ROLES
 from loop.runlog.decisions import compared_with, lineage
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS
@@ -21,14 +23,16 @@ def timeline_of(log: RunLog, best: int) -> Timeline:
         parents=[compared_with(step) for step in log.iterations],
         kept=lineage(log.iterations, best),
         summaries=[step.edit_summary or "" for step in log.iterations],
+        merged={x.iteration: x.other_parents for x in log.iterations if x.other_parents},
     )
 
 
-def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None) -> Chart:
+def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None) -> Chart | None:
+    """`None` until something has a score."""
     log, target = scores.log, scores.log.metadata.target
-    series = [
-        Series(split, split.lower(), scores.series(split), SPLIT_ROLES[split]) for split in SPLITS
-    ]
+    series = _main_series(scores)
+    if not series:
+        return None
     band = _band(scores, timeline, on_c)
     values = [*_measured(series), *(end for ends in band.values() for end in ends)]
     # A distant target would flatten the curves.
@@ -38,17 +42,29 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None
     is_plateau = log.summary is not None and log.summary.done_signal == "plateau"
     return Chart(
         id="scores",
-        title=f"{_capital(scores.name)} after each edit",
+        title=f"{capitalized(scores.name) if scores.is_picked_on_b else 'Scores'} after each edit",
         timeline=timeline,
         series=series,
-        scale=fitted_scale(values, 5, 0.04, limits=(-1 if min(values) < 0 else 0, 1)),
+        scale=fitted_scale(
+            values, 5, 0.04, limits=(min(0, floor(min(values))), max(1, ceil(max(values))))
+        ),
         is_main=True,
         band=band,
         reference=scores.at(0, "C") if band else None,
         target=target,
         plateau=(timeline.best, timeline.last) if is_plateau else None,
         watermark="MOCK: NOT MEASURED" if log.is_mock else None,
+        best_label="best on B" if scores.is_picked_on_b else "winner",
     )
+
+
+def _main_series(scores: Scores) -> list[Series]:
+    series = [Series(x, x.lower(), scores.series(x), SPLIT_ROLES[x]) for x in scores.splits]
+    if scores.is_picked_on_b:
+        return series
+    own = [step.optimizer_score for step in scores.log.iterations]
+    picking = Series(scores.log.metadata.optimizer or "Own", "b", own, "by its own score")
+    return [picking, *series] if _measured([picking]) else series
 
 
 def _band(
@@ -73,13 +89,10 @@ def _band(
 
 
 def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> list[Chart]:
-    a, b, c = (scores.series(split) for split in SPLITS)
-    gaps = [
-        Series("A − B", "a", _gaps(a, b), "memorizing"),
-        Series("B − C", "b", _gaps(b, c), "domain shift"),
-    ]
-    scale = fitted_scale([0, *_measured(gaps)], 3, 0.04, _SCORE_LIMITS)
-    charts = [Chart("gaps", "The two gaps", timeline, gaps, scale, "+.3f", reference=0)]
+    charts = []
+    if gaps := gap_series(scores):
+        scale = fitted_scale([0, *_measured(gaps)], 3, 0.04, _SCORE_LIMITS)
+        charts.append(Chart("gaps", "The gaps", timeline, gaps, scale, "+.3f", reference=0))
     guardrails = [
         Series(axis, style, values)
         for (axis, values), style in zip(scores.guardrails().items(), "cba", strict=False)
@@ -96,6 +109,15 @@ def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> 
     return [*charts, Chart("length", title, timeline, [length], fitted_scale(lengths, 3, 20), ",")]
 
 
+def gap_series(scores: Scores) -> list[Series]:
+    a, b, c = (scores.series(split) for split in SPLITS)
+    gaps = [
+        Series("A − B", "a", _gaps(a, b), "memorizing"),
+        Series("B − C", "b", _gaps(b, c), "domain shift"),
+    ]
+    return [gap for gap in gaps if _measured([gap])]
+
+
 def _gaps(upper: Sequence[float | None], lower: Sequence[float | None]) -> list[float | None]:
     return [
         None if one is None or other is None else round_score(one - other)
@@ -105,7 +127,3 @@ def _gaps(upper: Sequence[float | None], lower: Sequence[float | None]) -> list[
 
 def _measured(series: Sequence[Series]) -> list[float]:
     return [value for line in series for value in line.values if value is not None]
-
-
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]

@@ -12,6 +12,7 @@ from loop.runlog.reader import RunLog, read_log
 from site_builder.blobs import pack_json
 from site_builder.pages.context import SiteContext
 from site_builder.pages.integrity import ALTERED, log_warnings
+from site_builder.pages.later import later_facts, later_results
 from site_builder.pages.page import Claim, Listing, Page, PageSummary
 from site_builder.pages.run.rows import compact_picture
 from site_builder.pages.run.scores import Scores
@@ -41,12 +42,13 @@ def run_page(name: str, path: Path, site: SiteContext) -> Page:
     public = is_public(log.metadata, rows)
     words = site.words(source_text(log), public)
     privacy, lengths = words.privacy, [len(step.prompt) for step in log.iterations]
+    verification, later = verify(log), later_results(log, site)
     if privacy.hides_rows:
-        private, verification = PrivateRun(log, words), verify(log)
-        view = RunView(Scores(private.log), private.report(verification), privacy, lengths)
+        private = PrivateRun(log, words)
+        shown, result = private.log, private.report(verification)
     else:
-        view = RunView(Scores(log), report(log), privacy, lengths)
-        verification = view.verification
+        shown, result = log, report(log, verification)
+    view = RunView(Scores(shown), result, privacy, lengths, later)
     listing = _listing(name, view)
     summary = PageSummary(
         listing,
@@ -95,13 +97,17 @@ def _listing(name: str, view: RunView) -> Listing:
     if not view.verification.ok:
         return listing
     changes = [f"{signed(d)} on {s}" for s in ("A", "B") if (d := result.delta[s]) is not None]
-    facts = view.story.models | {
-        "Edits": f"{max(0, len(view.log.iterations) - 1):,}",
-        "Change": ", ".join(changes),
-        "Cost": view.story.cost,
-        "Verify": "passes in part" if view.verification.unchecked else "passes",
-        "Stop": view.story.stop if result.finished else "",
-    }
+    facts = (
+        later_facts(view.later)
+        | view.story.models
+        | {
+            "Edits": f"{max(0, len(view.log.iterations) - 1):,}",
+            "Change": ", ".join(changes),
+            "Cost": view.story.cost,
+            "Verify": "passes in part" if view.verification.unchecked else "passes",
+            "Stop": view.story.stop if result.finished else "",
+        }
+    )
     return replace(
         listing,
         status="mock" if result.mock else result.verdict if result.finished else "unfinished",
@@ -112,15 +118,17 @@ def _listing(name: str, view: RunView) -> Listing:
 
 def _share(listing: Listing, view: RunView) -> Share:
     share = Share(listing.task or listing.name, listing.headline, listing.status)
-    if not (view.verification.ok and view.log.iterations):
+    if not (view.is_trusted and view.main_chart):
         return share
     picture = compact_picture(view.rows, view.timeline.best) if view.rows else None
     return replace(
         share,
         about=view.story.task or "",
         figure=view.on_c and (score(view.on_c[0]), score(view.on_c[1])),
-        facts=view.story.models | {"Edits tried": f"{view.timeline.last:,}"},
-        chart=view.charts[0],
+        facts=later_facts(view.later)
+        | view.story.models
+        | {"Edits tried": f"{view.timeline.last:,}"},
+        chart=view.main_chart,
         picture=picture,
         blobs={"picture": pack_json(picture.for_script())} if picture else {},
     )

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from loop.axes.axis import labels_in, shown
 from loop.present.report import Report
 from loop.runlog.records import Row, Split
-from site_builder.charts.picture import RIGHT, UNSCORED, WRONG, Mark, Picture, picture_of
+from site_builder.charts.picture import EXAMPLE, RIGHT, UNSCORED, WRONG, Mark, Picture, picture_of
 from site_builder.pages.run.scores import Scores
 
 _NOT_SCORED = "not scored"
+_SIGNS = {True: RIGHT, False: WRONG, None: EXAMPLE}
 
 
 class ListedRow(NamedTuple):
@@ -47,7 +48,7 @@ def rows_worst_first(scores: Scores, report: Report) -> list[ListedRow]:
 
 def whole_picture(rows: Sequence[ListedRow], labels: Sequence[str], best: int) -> Picture:
     marks = [Mark(row.split, row.band, row.marks, at) for at, row in enumerate(rows)]
-    return picture_of(marks, labels, best, height=540, most_marks=20_000)
+    return picture_of(marks, labels, best, height=560, most_marks=20_000)
 
 
 def compact_picture(rows: Sequence[ListedRow], best: int) -> Picture:
@@ -91,5 +92,5 @@ def _remarks(row: Row) -> str:
     return " ".join(filter(None, [row.group and f"Group: {row.group}.", row.notes]))
 
 
-def _marks(rights: list[bool] | None, size: int) -> str:
-    return "".join([RIGHT if right else WRONG for right in rights]) if rights else UNSCORED * size
+def _marks(rights: list[bool | None] | None, size: int) -> str:
+    return "".join(map(_SIGNS.__getitem__, rights)) if rights else UNSCORED * size

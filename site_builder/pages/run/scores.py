@@ -8,9 +8,9 @@ from loop.axes.axis import shown
 from loop.metrics.intervals import DRAWS, PairedChange
 from loop.metrics.measures import DEFAULT_MEASURE
 from loop.metrics.objective import round_score
-from loop.present.wording import objective_title
+from loop.present.names import objective_title
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Split
+from loop.runlog.records import SPLITS, Split
 
 # Past this many rows over all iterations, each edit's interval, which is a guide, is drawn roughly.
 _MOST_ROWS_RESAMPLED_IN_FULL, _ROUGH_DRAWS = 5000, 399
@@ -24,8 +24,36 @@ class Scores:
 
     @cached_property
     def sheets(self) -> dict[Split, AnswerSheet]:
-        """Empty for a log without answers by row."""
-        return answer_sheets(self.log)
+        """Of the splits that have answers by row."""
+        return {split: sheet for split, sheet in answer_sheets(self.log).items() if sheet.answers}
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        """Those on which anything was scored."""
+        return [split for split in SPLITS if any(split in x.scores for x in self.log.iterations)]
+
+    @property
+    def unscored_splits(self) -> list[Split]:
+        return [split for split in SPLITS if split not in self.splits]
+
+    @property
+    def is_picked_on_b(self) -> bool:
+        """Otherwise another optimizer picks the winner, by a score of its own."""
+        return "B" in self.splits or (not self.log.iterations and not self.log.metadata.optimizer)
+
+    @property
+    def picked_by(self) -> str:
+        optimizer = self.log.metadata.optimizer or "the optimizer"
+        return "on B" if self.is_picked_on_b else f"by {optimizer}’s own score"
+
+    def picking(self, iteration: int) -> float | None:
+        """The score that picks the winner."""
+        own = self.log.iterations[iteration].optimizer_score
+        return self.at(iteration, "B") if self.is_picked_on_b else own
+
+    def picking_delta(self, before: int, after: int) -> float | None:
+        old, new = self.picking(before), self.picking(after)
+        return None if old is None or new is None else round_score(new - old)
 
     @cached_property
     def name(self) -> str:
@@ -44,7 +72,7 @@ class Scores:
 
     def change(self, before: int, after: int, split: Split) -> PairedChange | None:
         """With its interval, which a mock or a log without answers cannot support."""
-        if not self.sheets or self.log.is_mock or self.delta(before, after, split) is None:
+        if split not in self.sheets or self.log.is_mock or self.delta(before, after, split) is None:
             return None
         sheet = self.sheets[split]
         is_large = len(sheet.rows) * len(self.log.iterations) > _MOST_ROWS_RESAMPLED_IN_FULL
@@ -52,7 +80,8 @@ class Scores:
         return sheet.change(before, after, _ROUGH_DRAWS if is_large and not is_in_report else DRAWS)
 
     def misses_a_floor(self, iteration: int) -> bool:
-        return self.log.iterations[iteration].scores["B"].floor_shortfall > 0
+        on_b = self.log.iterations[iteration].scores.get("B")
+        return on_b is not None and on_b.floor_shortfall > 0
 
     def guardrails(self) -> dict[str, list[float | None]]:
         """Each guardrail axis's score on C, by iteration. The objective does not apply to them."""
@@ -62,11 +91,17 @@ class Scores:
             for axis in dict.fromkeys(axis for scored in by_step for axis in scored)
         }
 
-    def rights(self, iteration: int, split: Split) -> list[bool] | None:
-        """For each row, whether its answer is right."""
-        sheet = self.sheets[split]
-        answers = sheet.answers.get(iteration)
-        return None if answers is None else list(map(sheet.axis.is_right, sheet.truth, answers))
+    def rights(self, iteration: int, split: Split) -> list[bool | None] | None:
+        """For each row, whether its answer is right, or `None` where it is an example."""
+        sheet = self.sheets.get(split)
+        if sheet is None or (answers := sheet.answers.get(iteration)) is None:
+            return None
+        rights: list[bool | None] = list(map(sheet.axis.is_right, sheet.truth, answers))
+        if examples := sheet.examples.get(iteration):
+            return [
+                None if x.id in examples else r for x, r in zip(sheet.rows, rights, strict=True)
+            ]
+        return rights
 
     def labels(self, split: Split) -> list[str]:
         """Each row's label, in words."""

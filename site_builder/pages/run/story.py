@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from loop.present import numbers, wording
-from loop.present.numbers import count, score
+from loop.present import loop_rules, numbers
+from loop.present.names import classifier_name
+from loop.present.numbers import count, listing, score
 from loop.present.report import Report
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Split
@@ -18,11 +19,14 @@ class Story:
     task: str | None
     """What is being classified."""
     models: dict[str, str]
-    """The classifier, or the proposer of a log that names no classifier."""
+    """The classifier or, of a log that names none, the proposer."""
     cost: str
     stop: str
     elements: dict[str, str]
     """The feedback signal, the done-condition and the guard."""
+    read_the_request: bool
+    """The keyless proposers work from all of A, and not from the request that is logged."""
+    not_measured: str | None
     ending: list[str]
     """Why this prompt won."""
 
@@ -33,22 +37,24 @@ def story_of(scores: Scores, report: Report) -> Story:
         task=_task(log),
         models=_models(log),
         cost=_cost(log, report),
-        stop=wording.why_it_stopped(log),
+        stop=loop_rules.why_it_stopped(log),
         elements={
-            "Feedback signal": _feedback(log),
-            "Done-condition": _done_condition(log),
-            "Overfitting guard": _guard(log),
+            "Feedback signal": loop_rules.feedback_sentence(log),
+            "Done-condition": loop_rules.done_condition(log),
+            "Overfitting guard": _guard(scores),
         },
+        read_the_request=loop_rules.read_the_request(log),
+        not_measured=_not_measured(scores),
         ending=_ending(scores, report.best_iteration or 0) if log.iterations[1:] else [],
     )
 
 
-def placeholders(scores: Scores, report: Report, listing: Listing) -> dict[str, str]:
+def placeholders(scores: Scores, report: Report, page: Listing) -> dict[str, str]:
     log, best, price = scores.log, report.best_iteration, report.price
     known = {
         "best_iteration": None if best is None else str(best),
         "edits": str(max(0, len(log.iterations) - 1)),
-        "why_it_stopped": wording.why_it_stopped(log),
+        "why_it_stopped": loop_rules.why_it_stopped(log),
         "tokens": f"{price.tokens:,}" if price and price.tokens is not None else None,
         "cost": numbers.dollars(price.cost if price else None),
     }
@@ -58,8 +64,8 @@ def placeholders(scores: Scores, report: Report, listing: Listing) -> dict[str, 
         known[f"delta_{name}"] = None if delta is None else numbers.signed(delta)
         known[f"interval_{name}"] = numbers.span(interval) if interval else None
         known[f"rows_{name}"] = f"{len(rows[split]):,}" if rows else None
-    model = _models(log).get("Classifier", numbers.NOT_MEASURED)
-    return quotable(listing, known) | {"objective": scores.name, "model": model}
+    model = log.metadata.model if classifier_name(log) else numbers.NOT_MEASURED
+    return quotable(page, known) | {"objective": scores.name, "model": model}
 
 
 def _task(log: RunLog) -> str | None:
@@ -70,9 +76,11 @@ def _task(log: RunLog) -> str | None:
 
 
 def _models(log: RunLog) -> dict[str, str]:
-    if log.dialect.subject != "prompt":
-        return {"Proposer": log.metadata.model}
-    return {"Classifier": "none called" if log.is_mock else log.metadata.model}
+    if log.is_mock:
+        return {"Classifier": "none called"}
+    if classifier_name(log):
+        return {"Classifier": log.metadata.model}
+    return {"Proposer": log.metadata.proposer} if log.metadata.proposer else {}
 
 
 def _cost(log: RunLog, report: Report) -> str:
@@ -86,6 +94,8 @@ def _cost(log: RunLog, report: Report) -> str:
     ]
     if not (spent := " · ".join(filter(None, parts))):
         return numbers.NOT_MEASURED
+    if log.metadata.optimizer:
+        return f"{spent}, not counting the search"
     return f"{spent}, not counting the proposer" if log.metadata.blindness_is_declared else spent
 
 
@@ -94,41 +104,35 @@ def _split(log: RunLog, split: Split) -> str:
     return f"{split} ({count(len(rows[split]), 'row')})" if rows else split
 
 
-def _feedback(log: RunLog) -> str:
-    most = max((len(step.failures_read) for step in log.iterations), default=0)
-    if not most:
-        return f"Mistakes on split {_split(log, 'A')}. The log records none as read."
-    mistakes = count(most, "mistake")
-    return f"Before each edit, the proposer reads up to {mistakes} on split {_split(log, 'A')}."
-
-
-def _done_condition(log: RunLog) -> str:
-    metadata, budgets, rules = log.metadata, log.budgets, []
-    if metadata.target is not None:
-        rules.append(f"when B reaches {metadata.target:g}")
-    elif log.summary and log.summary.done_signal == "threshold":
-        rules.append("when B reaches a target that the log omits")
-    if metadata.plateau is not None:
-        rules.append(f"after {count(metadata.plateau, 'edit')} with no gain on B")
-    limits = [
-        count(limit, unit)
-        for limit, unit in ((budgets.iteration_cap, "edit"), (budgets.token_budget, "token"))
-        if limit is not None
-    ] + ([] if budgets.cost_budget is None else [numbers.dollars(budgets.cost_budget)])
-    if limits:
-        rules.append(f"at {' or '.join(limits)}")
-    if not rules:
-        return "The log does not state the optimizer's stop rules."
-    return f"Stop {', '.join(rules[:-1])}{', or ' if rules[:-1] else ''}{rules[-1]}."
-
-
-def _guard(log: RunLog) -> str:
-    roles = f"{_split(log, 'B')} picks the winner. {_split(log, 'C')} is held out, and only judges."
+def _guard(scores: Scores) -> str:
+    log = scores.log
+    picker = (
+        _split(log, "B") if scores.is_picked_on_b else log.metadata.optimizer or "The optimizer"
+    )
+    roles = f"{picker} picks the winner. {_split(log, 'C')} is held out, and only judges."
+    if not log.metadata.tuned_on.is_complete:
+        return f"{picker} picks the winner. {_split(log, 'C')} judges, but it may have seen those."
     return roles if log.metadata.rows else f"{roles} This log cannot show that."
 
 
+def _not_measured(scores: Scores) -> str | None:
+    """For another optimizer's run. Our own score every prompt, or say that C waits."""
+    log = scores.log
+    if log.metadata.policy or not log.iterations:
+        return None
+    gaps = [f"anything on {listing(never)}"] if (never := scores.unscored_splits) else []
+    for split in scores.splits:
+        if missing := scores.series(split).count(None):
+            gaps.append(f"{count(missing, 'prompt')} on {split}")
+    if log.metadata.optimizer:
+        gaps.append("what the search cost")
+    return "; ".join(gaps) or None
+
+
 def _ending(scores: Scores, best: int) -> list[str]:
-    sentences = [_why_it_won(scores, best), _why_not_the_last(scores, best)]
+    if scores.log.metadata.calibrates:
+        return []
+    sentences = [_why_it_won(scores, best), *filter(None, [_why_not_the_last(scores, best)])]
     on_c = {at: value for at, value in enumerate(scores.series("C")) if value is not None}
     rival = max(on_c, key=on_c.__getitem__, default=best)
     if best in on_c and round(on_c[rival], 3) > round(on_c[best], 3):
@@ -140,24 +144,32 @@ def _ending(scores: Scores, best: int) -> list[str]:
 
 
 def _why_it_won(scores: Scores, best: int) -> str:
-    won = f"{_name(best)} {'won' if scores.log.summary else 'leads so far'}"
+    summary, reached = scores.log.summary, scores.picking(best)
+    if summary and summary.winner_is_declared:
+        return f"{_name(best)} is the winner by the optimizer’s word: no score in the log picks it."
+    won = f"{_name(best)} {'won' if summary else 'leads so far'}"
+    if reached is None:
+        return f"{won}, as no prompt has a score to pick by."
+    if not scores.is_picked_on_b:
+        return f"{won} {scores.picked_by}, with {score(reached)}."
     if scores.misses_a_floor(best):
         return f"{won} by coming nearest to the floors on B, which none met."
-    highest = f"the highest {scores.name} on B, {score(scores.at(best, 'B'))}"
     among = ", among those that met every floor" if scores.log.metadata.objective.floors else ""
-    return f"{won} with {highest}{among}."
+    return f"{won} with the highest {scores.name} on B, {score(reached)}{among}."
 
 
-def _why_not_the_last(scores: Scores, best: int) -> str:
+def _why_not_the_last(scores: Scores, best: int) -> str | None:
     last = len(scores.log.iterations) - 1
     if best == last:
         return "It is also the last edit."
-    scored = f"The last, edit {last}, scored {score(scores.at(last, 'B'))}"
+    if (behind := scores.picking_delta(last, best)) is None:
+        return None
+    scored = f"The last, edit {last}, scored {score(scores.picking(last))}"
     if scores.misses_a_floor(last):
         return f"{scored} and missed a floor."
-    if not scores.delta(best, last, "B"):
+    if not behind:
         return f"{scored} too, and a tie goes to the earlier."
-    if score(scores.at(last, "B")) == score(scores.at(best, "B")):
+    if score(scores.picking(last)) == score(scores.picking(best)):
         return f"The last, edit {last}, fell short by less than 0.001."
     change = scores.change(best, last, "B")
     return f"{scored}{', a gap within noise' if change and change.low <= 0 <= change.high else ''}."

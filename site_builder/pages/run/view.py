@@ -6,16 +6,19 @@ from typing import Any
 
 from loop.analysis.verification import Verification
 from loop.present.report import Report
-from loop.present.wording import SHARED_FLAW, ancestry_sentence
+from loop.present.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
 from loop.runlog.reader import RunLog
-from site_builder.charts.chart import Chart, Scale, Timeline, scale_around_zero
+from loop.runlog.records import Trial
+from site_builder.charts.chart import Chart, Scale, Series, Timeline, scale_around_zero
 from site_builder.charts.figures import figure_json
 from site_builder.charts.picture import Picture
 from site_builder.charts.tree import Tree, tree_of
+from site_builder.diffs.examples import ExampleChange
 from site_builder.diffs.history import Passage, credited_lines
+from site_builder.pages.later import LaterResult
 from site_builder.pages.payloads import Payloads
 from site_builder.pages.run import curves
-from site_builder.pages.run.cards import Card, cards_of
+from site_builder.pages.run.cards import Card, cards_of, examples_between
 from site_builder.pages.run.goodhart import Goodhart, goodhart_of
 from site_builder.pages.run.label_tables import CLASS_ROWS, MATRIX_LABELS
 from site_builder.pages.run.payloads import payloads_of
@@ -34,6 +37,7 @@ class RunView:
     privacy: Privacy
     prompt_lengths: list[int]
     """As logged, before anything was hidden."""
+    later: list[LaterResult]
 
     @property
     def log(self) -> RunLog:
@@ -43,13 +47,19 @@ class RunView:
     def verification(self) -> Verification:
         return self.report.verification
 
+    @property
+    def is_trusted(self) -> bool:
+        """Its scores can be set against each other."""
+        return self.verification.ok and not self.report.model_changed
+
     @cached_property
     def story(self) -> Story:
         return story_of(self.scores, self.report)
 
     @property
     def cautions(self) -> list[str]:
-        others = (SHARED_FLAW, ancestry_sentence(self.report))
+        others = [SHARED_FLAW, ancestry_sentence(self.report), exposure_sentence(self.log)]
+        others += self.log.summary.notices if self.log.summary else []
         return [*self.report.cautions, *(note for note in self.report.notes if note in others)]
 
     @cached_property
@@ -59,7 +69,7 @@ class RunView:
     @property
     def on_c(self) -> tuple[float, float] | None:
         """The baseline's score and the best one's, where both can be trusted."""
-        if not self.log.iterations or self.report.mock or not self.verification.ok:
+        if not self.log.iterations or self.report.mock or not self.is_trusted:
             return None
         before, after = (self.scores.at(at, "C") for at in (0, self.timeline.best))
         return None if before is None or after is None else (before, after)
@@ -92,17 +102,38 @@ class RunView:
         return cards_of(self.scores, self.timeline, self.report.edits, has_prompts)
 
     @cached_property
-    def charts(self) -> list[Chart]:
-        """The scores first."""
+    def main_chart(self) -> Chart | None:
+        if not self.log.iterations:
+            return None
+        return curves.score_chart(self.scores, self.timeline, self.report.splits.get("C"))
+
+    @cached_property
+    def small_charts(self) -> list[Chart]:
         if not self.log.iterations:
             return []
-        small = curves.small_charts(self.scores, self.timeline, self.prompt_lengths)
-        on_c = self.report.splits.get("C")
-        return [curves.score_chart(self.scores, self.timeline, on_c), *small]
+        return curves.small_charts(self.scores, self.timeline, self.prompt_lengths)
+
+    @cached_property
+    def gaps(self) -> list[Series]:
+        return curves.gap_series(self.scores)
 
     @cached_property
     def figures(self) -> dict[str, Any]:
-        return {chart.id: figure_json(chart) for chart in self.charts}
+        charts = filter(None, [self.main_chart, *self.small_charts])
+        return {chart.id: figure_json(chart) for chart in charts}
+
+    @property
+    def winner_was_edited(self) -> bool:
+        return self.log.iterations[self.timeline.best].prompt != self.log.iterations[0].prompt
+
+    @property
+    def winning_examples(self) -> list[ExampleChange]:
+        return examples_between(self.log, self.timeline.best, self.timeline.best)
+
+    @property
+    def last_trials(self) -> list[Trial]:
+        """Those of a round that gave no iteration."""
+        return [x for x in self.log.every(Trial) if x.iteration >= len(self.log.iterations)]
 
     @cached_property
     def tree(self) -> Tree | None:
@@ -130,7 +161,7 @@ class RunView:
             notes.append("Every row's text and id, the requests, the notices and the log: private.")
         if self.privacy.hides_prompts:
             notes.append("The prompts, and the proposer's summaries and rationales: private.")
-        diffs = [card.diff for card in self.cards if card.diff]
+        diffs = [diff for card in self.cards for diff in card.diffs.values()]
         if not all(diff.has_unchanged_text for diff in diffs):
             notes.append("The unchanged text in long diffs.")
         if any(diff.cut_short for diff in diffs):
