@@ -41,10 +41,13 @@ def compare(
     a = Tally(objective.axis, ([(label, old) for label, old, _ in unit] for unit in kinds))
     b = Tally(objective.axis, ([(label, new) for label, _, new in unit] for unit in kinds))
 
+    both = a.sums(sizes[None]) + b.sums(sizes[None])
+
     def gain(kept: Integers, swapped: Integers) -> Floats:
-        before = a.counts(a.sums(kept) + b.sums(swapped))
-        after = b.counts(b.sums(kept) + a.sums(swapped))
-        return objective(after) - objective(before)
+        before = a.sums(kept) + b.sums(swapped)
+        # Swaps only move units from one side to the other.
+        after = both - before if swapped.any() else b.sums(kept)
+        return objective(b.counts(after)) - objective(a.counts(before))
 
     change = paired_change(sizes, gain, SEED, a.size, draws)
     return _with_unseen_rows(change, min(sizes.sum(), rows_that_count(truth, objective)), objective)
