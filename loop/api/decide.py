@@ -4,8 +4,6 @@ Each takes a run's limits as keywords: `token_budget`, `cost_budget`, `batch`, `
 `retries`.
 """
 
-from loop.decide.settle.history import SettlementHistory
-from loop.runlog.comparisons import SettlementMetadata
 import os
 import threading
 from collections.abc import Sequence
@@ -19,6 +17,7 @@ from loop.api.tasks import AnyPath
 from loop.decide.label import LabelledPile, label_pile
 from loop.decide.pool import PoolFile, UnlabelledPool
 from loop.decide.rerun import DEFAULT_ROWS, RerunResult, rerun_log
+from loop.decide.settle.history import SettlementHistory
 from loop.decide.settle.interim_analysis import read_labels, settlement_of
 from loop.decide.settle.open_comparison import OpenComparison, objective_named
 from loop.decide.settle.sampling import SheetRequest, draw_sheet
@@ -35,6 +34,7 @@ from loop.present.settlement import SettleResult, settle_result
 from loop.present.versus import VersusResult, versus_result
 from loop.present.wording import altered_sentence
 from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
+from loop.runlog.comparisons import SettlementMetadata
 from loop.runlog.reader import read_any_log, read_as, read_log
 from loop.tables import Table, read_table
 from loop.tables.writing import require_new
@@ -70,7 +70,7 @@ def versus(
         {"a": os.fspath(a) if a else None, "b": os.fspath(b) if b else None},
         {"a": model_a or model, "b": model_b or model},
         Path(test) if test else None,
-        _checked_margin(margin),
+        checked_margin(margin),
         seed,
     )
     metadata, predictors = plan_comparison(request)
@@ -122,7 +122,7 @@ def settle(
         comparison.predictors(model),
         resolve_model(judge) if judge else None,
         objective_named(objective, source.metadata),
-        comparison.margin if margin is None else _checked_margin(margin),
+        comparison.margin if margin is None else checked_margin(margin),
         UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.metadata),
         _checked_rows(rows),
         Path(out),
@@ -155,7 +155,7 @@ def _require_as_drawn(
     """To choose any of them after the labels are in would be another, uncounted look."""
     is_same = {
         "objective": objective_named(objective, drawn) == drawn.objective,
-        "margin": margin is None or _checked_margin(margin) == drawn.margin,
+        "margin": margin is None or checked_margin(margin) == drawn.margin,
         "judge": not judge or bool(drawn.judge and drawn.judge.model == resolve_model(judge).name),
     }
     if changed := [name for name, same in is_same.items() if not same]:
@@ -209,7 +209,10 @@ def rerun(
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> RerunResult:
-    """Asks again about some of a log's rows, under both prompts of its verdict, past the cache."""
+    """Asks again about some of a log's rows, under both prompts of its verdict, past the cache.
+
+    The result's `ok` is false if more answers differ than the model's own sampling explains.
+    """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     opened = read_any_log(Path(log))
     if mismatch := verify_any(opened).mismatch:
@@ -229,7 +232,7 @@ def _pool_file(
     return PoolFile(Path(pile), [text] if isinstance(text, str) else text or (), encoding, sheet)
 
 
-def _checked_margin(margin: float | None) -> float | None:
+def checked_margin(margin: float | None) -> float | None:
     if margin is not None and not 0 <= margin < 1:
         raise LoopError(f"the margin is in the objective's units, such as 0.02, and not {margin}")
     return margin or None

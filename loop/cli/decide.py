@@ -1,4 +1,4 @@
-"""`loop versus`, `loop settle`, `loop label` and `loop rerun`."""
+"""`loop versus`, `loop settle`, `loop recheck`, `loop rerun` and `loop label`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from loop.cli.report import print_decision
 commands = typer.Typer()
 _pays = options.with_settings(*CallLimits.model_fields)
 
+_DID_NOT_HOLD = 2
 _X = "a prompt file, a log (its winner) or LOG:N"
 _Text = Annotated[
     list[str] | None,
@@ -35,10 +36,12 @@ def versus(
     a: Annotated[str | None, _named("X", f"What you have: {_X}. Default: the task's.")] = None,
     b: Annotated[str | None, _named("X", "What might replace it. Default: --a.")] = None,
     model: Annotated[str | None, _named("M", "For both. Default: a log's own, or local.")] = None,
-    model_a: Annotated[str | None, _named("M", "For A.")] = None,
-    model_b: Annotated[str | None, _named("M", "For B. Default: its log's, or A's.")] = None,
+    model_a: Annotated[str | None, _named("M", "For --a.")] = None,
+    model_b: Annotated[str | None, _named("M", "For --b. Default: its log's, or --a's.")] = None,
     test: Annotated[Path | None, _named("FILE", "Labelled rows, in place of C.")] = None,
-    margin: Annotated[float | None, _named("F", "Ask if B is within this much of A.")] = None,
+    margin: Annotated[
+        float | None, _named("F", "Ask if the new one is at most this much worse.")
+    ] = None,
     seed: Annotated[int | None, _named("N", "Fixes C. Default: a log's own, or 42.")] = None,
     out: Annotated[Path | None, _named("LOG", "A new file. Default: one in runs/.")] = None,
     as_json: options.AsJson = False,
@@ -62,7 +65,9 @@ def settle(
     out: Annotated[Path | None, _named("SHEET", "A new .csv or .xlsx, to fill in.")] = None,
     labels: Annotated[Path | None, _named("SHEET", "The sheet, filled in.")] = None,
     objective: Annotated[str | None, _named("NAME", "Or NAME:LABEL. Default: the log's.")] = None,
-    margin: Annotated[float | None, _named("F", "Ask if B is within this much of A.")] = None,
+    margin: Annotated[
+        float | None, _named("F", "Ask if the new one is at most this much worse.")
+    ] = None,
     judge: Annotated[str | None, _named("M", "A model that labels the whole pile.")] = None,
     model: options.OwnModel = None,
     text: _Text = None,
@@ -90,10 +95,45 @@ def rerun(
     as_json: options.AsJson = False,
     **limits: Any,
 ) -> None:
-    """Ask the model again about a sample of a log's rows, past the cache."""
+    """Ask the model again about a sample of a log's rows, past the cache.
+
+    It exits 2 if more answers differ than the model's own sampling explains.
+    """
     with watched(aside=True) as display:
         result = decide.rerun(log, rows=rows, model=model, on_event=display, **limits)
     print_result(result, as_json)
+    if not result.ok:
+        raise typer.Exit(_DID_NOT_HOLD)
+
+
+@commands.command()
+@_pays
+def recheck(
+    log: options.Log,
+    prompt: Annotated[str | None, _named("FILE", "An edited prompt. Default: the winner.")] = None,
+    model: Annotated[str | None, _named("M", "A replacement. Default: the run's.")] = None,
+    test: Annotated[Path | None, _named("FILE", "New labelled rows, in place of C.")] = None,
+    margin: Annotated[float | None, _named("F", "A drop surely within this passes.")] = None,
+    out: Annotated[Path | None, _named("LOG", "A new file. Default: one beside LOG.")] = None,
+    junit: Annotated[Path | None, _named("FILE", "Write JUnit XML here.")] = None,
+    markdown: Annotated[Path | None, _named("FILE", "Write a Markdown summary here.")] = None,
+    as_json: options.AsJson = False,
+    **limits: Any,
+) -> None:
+    """Ask the model afresh whether a run's winner is still as good as its log says.
+
+    It exits 0 if the result held, 2 after a drop or a missed floor, and 1 on an error.
+    """
+    from loop.api import recheck as api
+
+    limits |= {"prompt": prompt, "model": model, "test": test, "margin": margin}
+    with watched(aside=True) as display:
+        result = api.recheck(
+            log, out=out, junit=junit, markdown=markdown, on_event=display, **limits
+        )
+    print_decision(result, as_json)
+    if not result.held:
+        raise typer.Exit(_DID_NOT_HOLD)
 
 
 @commands.command()

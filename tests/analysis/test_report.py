@@ -25,7 +25,7 @@ def test_the_verdict_is_decided_on_c(reported, before, after, verdict):
     low, high = result.interval["C"]
     assert result.verdict == verdict and low < result.delta["C"] < high
     assert "40 held-out rows" in result.headline and f"{low:+.3f}" in result.headline
-    assert (SHARED_FLAW in result.notes) == (verdict != "improved")
+    assert (SHARED_FLAW in result.notes) == (verdict != "improved" and high < result.delta["A"])
     assert result.splits["B"].optimistic and not result.splits["C"].optimistic
 
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import loop
+from loop.inference.identity import PROBED_ROWS
 from loop.tables import read_table
 from tests.fake_api import Fails
 from tests.tickets import ticket_rows, write_csv
@@ -51,7 +52,8 @@ def test_a_cut_leaves_no_file_and_nothing_is_paid_twice(paid_log, api, tmp_path,
     assert not list(tmp_path.glob("*out*"))
     api.script, api.calls, events = lambda call: None, [], []
     loop.label(pile, paid_log, out, on_event=events.append)
-    assert len(api.calls) == 15 == events[0].data["estimate"].calls
+    planned = next(event for event in events if event.kind == "planned")
+    assert len(api.calls) - PROBED_ROWS == 15 == planned.data["estimate"].calls
     assert {call.system for call in api.calls} == {loop.export(paid_log)}
     assert sum(event.data.get("steps", 0) for event in events) == len(read_csv(out)) == 40
 
@@ -74,7 +76,7 @@ def test_a_function_that_broke_off_is_not_asked_again(run_log, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         loop.label(*given, model=own, on_event=lambda _: None)
     assert loop.label(*given, model=own, on_event=lambda _: None).counts == {"login": 700}
-    assert len(asked) == 701
+    assert len(asked) == 701 + PROBED_ROWS
 
 
 def test_a_fault_late_in_the_pile_costs_nothing(paid_log, api, tmp_path):

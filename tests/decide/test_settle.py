@@ -113,8 +113,18 @@ def test_a_run_without_a_verdict_names_the_next_command(tickets, tmp_path):
         loop.settle(log, pile=tickets / "test.csv", out=tmp_path / "sheet.csv")
 
 
-def test_an_open_verdict_names_settle(tickets, api, tmp_path):
+def test_an_open_verdict_names_settle_and_then_shows_it(tickets, api, fill, tmp_path):
     log = loop.run(tickets, model="anthropic", max_iterations=2, out=tmp_path / "r.jsonl")
     assert loop.ask(log).verdict == "no_detectable_change"
     assert f"Next: {loop.ask(log).next_command}" in loop.report(log).text
     assert loop.ask(log).next_command.startswith(f"loop settle {log} --pile")
+    pile = write_csv(tmp_path / "pile.csv", ROWS[:96])
+    loop.settle(log, pile=pile, rows=60, out=tmp_path / "sheet.csv")
+    assert "--labels" in loop.ask(log).next_command
+    settled = loop.settle(log, labels=fill(tmp_path / "sheet.csv"))
+    assert "the winner is better than the baseline" in settled.headline
+    for shown in (loop.ask(log), loop.report(log)):
+        assert (shown.next_command, shown.follow_ups[0].verdict) == (None, "improved")
+        assert settled.headline in shown.notes[0]
+    settled.log.write_text(settled.log.read_text().replace('"alpha":0.035', '"alpha":0.05'))
+    assert loop.report(log).follow_ups == []

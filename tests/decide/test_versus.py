@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 
 import pytest
@@ -31,7 +32,8 @@ def test_an_altered_log_fails_verify(task, better, tmp_path, line, old, new):
     lines[line] = lines[line].replace(old, new, 1)
     log.write_text("".join(lines))
     assert loop.verify(log).mismatch.line == line + 1
-    assert loop.report(log).notes[0].startswith("Do not trust")
+    report = loop.report(log)
+    assert report.notes[0].startswith("Do not trust") and report.verdict is None
 
 
 def test_a_cheaper_model_is_no_worse_and_the_cache_knows_its_cost(task, api, tmp_path, monkeypatch):
@@ -113,3 +115,29 @@ def test_the_command_takes_functions_and_a_log_alone_starts_none(task, cli, tmp_
     log.write_text(json.dumps(first | {"run_id": "from elsewhere"}) + "\n")
     with pytest.raises(loop.LoopError, match="a log alone starts no program"):
         loop.resume(log)
+
+
+def test_a_model_that_changes_between_the_prompts_gives_no_verdict(task, tmp_path):
+    (thanks := tmp_path / "thanks.md").write_text((task / "prompt.md").read_text() + "Thanks.")
+    truth, calls = {row["text"]: row["topic"] for row in ticket_rows(48, "h")}, []
+
+    def improves(prompt, text):
+        calls.append(text)
+        return truth[text] if len(calls) > 48 else "login"
+
+    given = {"b": thanks, "model": improves, "out": tmp_path / "v.jsonl"}
+    with pytest.raises(loop.LoopError, match="changed between the two prompts"):
+        loop.versus(task, **given)
+    assert loop.report(given["out"]).verdict is None
+    assert loop.versus(task, **given).delta == 0
+    assert loop.verify(given["out"])
+
+
+def test_a_headline_names_what_is_compared(task, better, tmp_path):
+    prompts = loop.versus(task, b=better, model="local:words", out=tmp_path / "1.jsonl")
+    assert prompts.headline.startswith(
+        "On the embedding model local:words, the new prompt is better than the current prompt: "
+    )
+    models = loop.versus(task, model_a="local:words", model_b=lambda *_: None, out=tmp_path / "2")
+    assert models.headline.startswith("The new model (python:<lambda>) is worse than the current")
+    assert not re.search(r"\b[AB]\b(?! thousand)", prompts.text + models.text)

@@ -60,3 +60,22 @@ def test_bad_rows_write_no_file(tmp_path):
     with pytest.raises(LoopError, match=r"rows\.C: no rows"):
         LogWriter(tmp_path / "run.jsonl", model="m", start_prompt="p", rows=rows() | {"C": []})
     assert not list(tmp_path.iterdir())
+
+
+def test_an_objective_tags_a_merge_and_splits_that_were_not_scored(tmp_path):
+    tags = [["b", "a"], [], ["a"]] * 10
+    table = {s: [{"text": f"{s}{at}", "label": x} for at, x in enumerate(tags)] for s in "ABC"}
+    parts, path = {"rules": "Tag it.", "format": "A list."}, tmp_path / "run.jsonl"
+    with LogWriter(path, model="m", start_prompt=parts, rows=table, objective="micro_f1") as log:
+        log.add_iteration(parts, dict.fromkeys("BC", [["b"]] * 30))
+        log.add_iteration(parts | {"rules": "Tag well."}, {})
+        log.add_iteration(parts | {"format": "JSON."}, {"A": [["c"]] * 30}, parent=0)
+        log.add_iteration(
+            {"rules": "Tag well.", "format": "JSON."}, dict.fromkeys("BC", tags), parents=[1, 2]
+        )
+        log.finish("done")
+    opened = read_log(path)
+    result, merge = report(opened), opened.iterations[3]
+    assert (merge.parent, merge.other_parents, merge.parts["format"]) == (1, [2], "JSON.")
+    assert (result.verdict, result.objective, result.delta["A"]) == ("improved", "micro_f1", None)
+    assert result.verification and opened.iterations[2].scores["A"].unanswered == 30

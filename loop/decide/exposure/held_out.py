@@ -12,6 +12,8 @@ from loop.runlog.derived import split_hash
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Row, RunMetadata
 
+_FROM = "to keep its held-out rows, continue its log with --from, and add any with --add"
+
 
 def exposure_of_iteration(log: RunLog, iteration: int) -> Exposure:
     """An older log does not say that its start prompt was another run's winner."""
@@ -41,13 +43,14 @@ def untuned(
     return kept
 
 
-def with_exposure(metadata: RunMetadata, exposure: Exposure) -> RunMetadata:
-    """A run whose start prompt has seen these rows."""
+def with_exposure(
+    metadata: RunMetadata, exposure: Exposure, prompt: str = "the start prompt", remedy: str = _FROM
+) -> RunMetadata:
+    """A run whose prompts have seen these rows before it began."""
     if exposure == Exposure():
         return metadata
     rows, notices = dict(metadata.rows or {}), list(metadata.notices)
-    remedy = "to keep its held-out rows, continue its log with --from, and add any with --add"
-    rows["C"] = untuned(rows["C"], exposure, "the start prompt", remedy, notices)
+    rows["C"] = untuned(rows["C"], exposure, prompt, remedy, notices)
     changes = {
         "rows": rows,
         "split_hashes": {split: split_hash(part) for split, part in rows.items()},

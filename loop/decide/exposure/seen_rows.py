@@ -7,10 +7,14 @@ from typing import TypeVar
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Row
 from loop.runlog.setup import SeenRow, TunedOn
-from loop.tables.same_row import same_as
+from loop.tables.same_row import cluster, group_names, same_as
 from loop.tables.same_row.clusters import AnyRow
+from loop.task.units import COPIES
+from loop.words import text_key
 
 R = TypeVar("R", bound=AnyRow)
+# Rows that are this few wordings, each filled in this often, are all near-duplicates.
+_FEW_WORDINGS, _FILLINGS = 20, 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,23 @@ class Exposure:
     def unseen(self, rows: Sequence[R]) -> list[R]:
         """Those that repeat none of its rows, nearly or exactly, and share no group with one."""
         twins = same_as(rows, self.rows)
-        return [row for row, twin in zip(rows, twins, strict=True) if twin is None]
+        kept = [row for row, twin in zip(rows, twins, strict=True) if twin is None]
+        if kept or not self._is_few_wordings():
+            return kept
+        # No split can keep such wordings apart, so the task's own splits go by the exact text.
+        texts = {text_key(row.text) for row in self.rows}
+        groups = {name for row in self.rows for name in _own_groups(row)}
+        unrelated = (row for row in rows if groups.isdisjoint(_own_groups(row)))
+        return [row for row in unrelated if text_key(row.text) not in texts]
+
+    def _is_few_wordings(self) -> bool:
+        wordings = len(set(cluster(self.rows)))
+        texts = len({text_key(row.text) for row in self.rows})
+        return wordings <= _FEW_WORDINGS and texts >= _FILLINGS * wordings
+
+
+def _own_groups(row: AnyRow) -> list[str]:
+    return [name for name in group_names(row.group) if not name.startswith(COPIES)]
 
 
 def seen_rows(rows: Iterable[Row]) -> list[SeenRow]:

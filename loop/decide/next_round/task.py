@@ -74,7 +74,7 @@ def plan_next(
     logged = log.metadata
     name = trusted(logged.run_id, "model", logged.model) if model is None else model
     classifier = resolve_model(name, settings.cache_name)
-    if proposer is None and logged.proposer not in (None, logged.model):
+    if proposer is None and logged.proposer not in (None, logged.model, logged.optimizer):
         proposer = trusted(logged.run_id, "proposer", logged.proposer or "")
     plan = plan_run(following.task, classifier, resolve_proposer(proposer, classifier), settings)
     inherited = {"ancestors": following.ancestors, "start_examples": following.examples}

@@ -1,15 +1,13 @@
 """From what `loop versus` is given to its two variants, and rows that neither was tuned on."""
 
-from typing import Any
-from loop.decide.exposure.held_out import exposure_of_iteration, untuned
-from loop.decide.exposure.index import recall
-from loop.decide.exposure.seen_rows import Exposure
-from loop.task.default_model import default_model
-import re
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from loop.decide.exposure.held_out import untuned
+from loop.decide.exposure.index import recall
+from loop.decide.inputs import GivenPrompt, given_prompt, rows_of_test_file
 from loop.errors import LoopError
 from loop.inference.logged import of_iteration, run_model
 from loop.inference.predictor import Predictor
@@ -17,24 +15,17 @@ from loop.inference.template import RequestTemplate
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.optimize.settings import SearchSettings
-from loop.present.numbers import count
 from loop.runlog.assemble import now
 from loop.runlog.comparisons import VARIANT_IDS, ComparisonMetadata, VariantId
 from loop.runlog.derived import split_hash
-from loop.runlog.reader import RunLog, log_kind, read_log
+from loop.runlog.reader import RunLog
 from loop.runlog.records import Row
 from loop.runlog.setup import ClassifierSetup, ObjectiveSettings
-from loop.tables import read_table
-from loop.tables.text_files import read_prompt
 from loop.task.classifier_setup import read_setup
+from loop.task.default_model import default_model
 from loop.task.load import split_task
-from loop.task.rows import labelled_rows
 from loop.task.spec import TaskSpec, find_task, read_spec
-from loop.task.splits import shuffled
 from loop.task.start_prompt import read_start_prompt
-from loop.words import text_key
-
-_WITH_ITERATION = re.compile(r"(.+):([0-9]{1,9})", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -49,20 +40,12 @@ class VersusRequest:
     seed: int | None = None
 
 
-@dataclass(frozen=True)
-class _Prompt:
-    source: str
-    text: str
-    exposure: Exposure
-    log: RunLog | None = None
-    iteration: int = 0
-
-
 def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[VariantId, Predictor]]:
     folder = find_task(given.task)
     spec, notices = read_spec(folder), list[str]()
-    a = _prompt(given.prompts["a"], folder, notices) or _task_prompt(folder, spec, notices)
-    b = _prompt(given.prompts["b"], folder, notices) or a
+    near = [folder, folder.parent]
+    a = given_prompt(given.prompts["a"], near, notices) or _task_prompt(folder, spec, notices)
+    b = given_prompt(given.prompts["b"], near, notices) or a
     rows = _test_rows(given, folder, spec, [a, b], notices)
     for prompt in (a, b):
         rows = untuned(rows, prompt.exposure, prompt.source, _remedy(given, prompt), notices)
@@ -96,31 +79,9 @@ def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[Vari
     return metadata, predictors
 
 
-def _task_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> _Prompt:
+def _task_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> GivenPrompt:
     text = read_start_prompt(folder, spec, notices)
-    return _Prompt(Path(spec.prompt).name, text, recall(text, [folder, folder.parent]))
-
-
-def _prompt(name: str | None, folder: Path, notices: list[str]) -> _Prompt | None:
-    if name is None:
-        return None
-    path, iteration = Path(name), None
-    if not path.exists() and (numbered := _WITH_ITERATION.fullmatch(name)):
-        path, iteration = Path(numbered[1]), int(numbered[2])
-    if iteration is None and log_kind(path) is None:
-        text = read_prompt(path, notices)
-        return _Prompt(path.name, text, recall(text, [path.parent, folder, folder.parent]))
-    log = read_log(path)
-    if not log.iterations:
-        raise LoopError(f"{path} has no scored prompt yet")
-    if iteration is None:
-        iteration = log.best
-    if iteration >= len(log.iterations):
-        raise LoopError(
-            f"{path} has no iteration {iteration}; its last is {len(log.iterations) - 1}"
-        )
-    text, exposure = log.iterations[iteration].prompt, exposure_of_iteration(log, iteration)
-    return _Prompt(f"{path.name}:{iteration}", text, exposure, log, iteration)
+    return GivenPrompt(Path(spec.prompt).name, text, recall(text, [folder, folder.parent]))
 
 
 def _model(given: ModelSpec | None, log: RunLog | None, variant: VariantId) -> Model | None:
@@ -130,7 +91,9 @@ def _model(given: ModelSpec | None, log: RunLog | None, variant: VariantId) -> M
         return run_model(log) if log else None
     except LoopError as error:
         cause = str(error).partition(": name it again")[0]
-        raise LoopError(f"{cause}; name the model with --model-{variant} (model_{variant}=)") from None
+        raise LoopError(
+            f"{cause}; name the model with --model-{variant} (model_{variant}=)"
+        ) from None
 
 
 def _default_model(rows: list[Row]) -> Model:
@@ -139,7 +102,7 @@ def _default_model(rows: list[Row]) -> Model:
 
 
 def _predictor(
-    prompt: _Prompt, model: Model, folder: Path, spec: TaskSpec, notices: list[str]
+    prompt: GivenPrompt, model: Model, folder: Path, spec: TaskSpec, notices: list[str]
 ) -> Predictor:
     """Both variants are asked as the task says, so only their prompts and models differ."""
     setup = read_setup(folder, spec, prompt.text)
@@ -162,7 +125,11 @@ def _requests(setup: ClassifierSetup) -> dict[str, Any]:
 
 
 def _test_rows(
-    given: VersusRequest, folder: Path, spec: TaskSpec, prompts: list[_Prompt], notices: list[str]
+    given: VersusRequest,
+    folder: Path,
+    spec: TaskSpec,
+    prompts: list[GivenPrompt],
+    notices: list[str],
 ) -> list[Row]:
     if given.test is None:
         logged = (prompt.log.metadata.seed for prompt in prompts if prompt.log)
@@ -171,17 +138,7 @@ def _test_rows(
     return rows_of_test_file(given.test, spec, read_setup(folder, spec, prompts[0].text), notices)
 
 
-def rows_of_test_file(
-    path: Path, spec: TaskSpec, setup: ClassifierSetup, notices: list[str]
-) -> list[Row]:
-    table = read_table(path, spec.texts)
-    notices += table.notices
-    if spec.id_column and table.find(spec.id_column) is None:
-        spec = spec.model_copy(update={"id_column": None})
-    return shuffled(labelled_rows(table, spec, setup, notices, is_test=True), "")
-
-
-def _remedy(given: VersusRequest, prompt: _Prompt) -> str:
+def _remedy(given: VersusRequest, prompt: GivenPrompt) -> str:
     remedy = "--test FILE gives new rows"
     if given.test or prompt.exposure.seed is None:
         return remedy

@@ -1,0 +1,1 @@
+"""Asks whether a run's winner is still as good as its log says."""

@@ -1,0 +1,1 @@
+"""Private: another optimizer's run as a log of ours. It imports no optimizer, and no pickle."""

@@ -1,0 +1,109 @@
+"""Which of a task's rows another optimizer saw, from its examples in whatever form they have."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from loop.decide.exposure.seen_rows import Exposure, seen_rows
+from loop.importing.search import ImportedSearch
+from loop.present.numbers import count
+from loop.runlog.records import Row
+from loop.runlog.setup import SeenRow
+from loop.tables import column_key, read_table
+from loop.tables.same_row import same_as
+from loop.task.classifier_setup import row_text
+from loop.task.load import Task
+from loop.words import text_key, words
+
+# A shorter text may stand inside another by chance.
+_FEWEST_QUOTED_WORDS = 4
+
+# A table, a list of tables, or the examples themselves.
+Seen = str | os.PathLike[str] | Iterable[Any]
+
+
+def examples_in(seen: Seen, task: Task) -> list[Any]:
+    given = [seen] if isinstance(seen, str | os.PathLike) else list(seen)
+    examples: list[Any] = []
+    for each in given:
+        if isinstance(each, os.PathLike) or each is seen or _names_a_file(each):
+            table = read_table(Path(each), task.spec.texts)
+            for name in filter(None, [*task.spec.texts, task.spec.group_column]):
+                table.find(name)  # A dotted path becomes a column.
+            examples += [dict(zip(table.header, cells, strict=False)) for _, cells in table.rows]
+        else:
+            examples.append(each)
+    return examples
+
+
+def exposure_of_search(search: ImportedSearch, task: Task, notices: list[str]) -> Exposure:
+    shown = [row for example in search.examples for row in _as_rows(example, task)]
+    own = [row for split in task.rows.values() for row in split]
+    # Through the task's own rows, since only those say which group a text belongs to.
+    matched = [row for row, at in zip(own, same_as(own, shown), strict=True) if at is not None]
+    texts = [row.text for row in shown] + [each.prompt for each in search.candidates[1:]]
+    matched += _quoted(task.rows["C"], texts)
+    is_complete = search.knows_examples
+    if is_complete and len(search.examples) < search.fewest_examples:
+        is_complete = False
+        notices.append(
+            f"{search.optimizer} saw at least {count(search.fewest_examples, 'row')}, and only "
+            f"{len(search.examples):,} are named: give its training and its validation rows"
+        )
+    known = {text_key(row.text) for row in own}
+    foreign = [row for row in shown if text_key(row.text) not in known]
+    is_public = is_complete and task.spec.data.public and not foreign
+    return Exposure(seen_rows(matched), is_complete, is_public) | Exposure(foreign)
+
+
+def _names_a_file(given: object) -> bool:
+    """A list may hold the rows' texts, of any length."""
+    return isinstance(given, str) and os.path.isfile(given)  # noqa: PTH113
+
+
+def _as_rows(example: Any, task: Task) -> list[SeenRow]:
+    """Where its keys are not the task's columns, any text in it may be the row's."""
+    if isinstance(example, SeenRow):
+        return [example]
+    example, spec = _plain(example), task.spec
+    named = {column_key(str(k)): v for k, v in example.items()} if isinstance(example, dict) else {}
+    given = named.get(column_key(spec.group_column or ""))
+    group = None if given is None else text_key(str(given)) or None
+    if all(isinstance(named.get(column_key(name)), str) for name in spec.texts):
+        fields = {name: named[column_key(name)] for name in spec.texts}
+        kept = fields if task.setup.text_columns else {}
+        return [SeenRow(text=row_text(fields), fields=kept, group=group)]
+    labels = {text_key(label) for axis in task.setup.axes.values() for label in axis.labels}
+    texts = (text for text in _strings(example) if text_key(text) not in {*labels, ""})
+    return [SeenRow(text=text, group=group) for text in dict.fromkeys(texts)]
+
+
+def _plain(example: Any) -> Any:
+    """`dspy.Example` is no mapping, but has items."""
+    if callable(getattr(example, "items", None)):
+        return dict(example.items())
+    if is_dataclass(example) and not isinstance(example, type):
+        return asdict(example)
+    return getattr(example, "__dict__", example)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
+
+
+def _quoted(rows: Sequence[Row], texts: Sequence[str]) -> list[Row]:
+    """An example may wrap a row in a template, and a prompt may quote one."""
+    haystack = "|".join(f" {' '.join(words(text))} " for text in texts)
+    quoted = []
+    for row in rows:
+        columns = [words(text) for text in row.fields.values() or [row.text]]
+        is_telling = sum(map(len, columns)) >= _FEWEST_QUOTED_WORDS
+        if is_telling and all(f" {' '.join(own)} " in haystack for own in columns if own):
+            quoted.append(row)
+    return quoted
