@@ -21,7 +21,7 @@ from site_builder.pages.task import every_label
 # Bytes in the page, for all of the cards' diffs together.
 _DIFFS_SHARE = 1_600_000
 # A change of no more lines than this leaves room for a row beneath it.
-_BRIEF_LINES = 12
+_BRIEF_LINES = 10
 Fate = Literal["winner", "kept", "discarded"]
 
 
@@ -61,7 +61,8 @@ class Card:
 
     @property
     def is_brief(self) -> bool:
-        lines = sum(block.height for diff in self.diffs.values() for block in diff.blocks)
+        blocks = (block for diff in self.diffs.values() for block in diff.blocks)
+        lines = sum(block.height for block in blocks if not block.is_folded)
         return lines <= _BRIEF_LINES and not self.changes_examples
 
     @property
