@@ -17,6 +17,8 @@ _NAMES = {
         RerunResult""",
     "loop.api.exporting": "export",
     "loop.inference.exported": "ExportedClassifier",
+    "loop.inference.prediction": "Prediction",
+    "loop.api.calibrating": "calibrate CalibrationResult",
     "loop.runlog.writer": "LogWriter",
     "loop.api.evals": """evaluate quick_eval score baseline gate ci_gate compare compare_models
         validate scaffold digest EvalResult ModelComparison AssertionScores SavedBaseline

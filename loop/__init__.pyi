@@ -4,6 +4,7 @@ from loop.analysis.verification import Verification
 from loop.api.agents import AgentSetup
 from loop.api.agents import install as agent_install
 from loop.api.agents import uninstall as agent_uninstall
+from loop.api.calibrating import CalibrationResult, calibrate
 from loop.api.code_audit import AuditResult, audit
 from loop.api.decide import label, rerun, settle, versus
 from loop.api.evals.files import Digest, Scaffolded, Validation, digest, scaffold, validate
@@ -35,6 +36,7 @@ from loop.decide.rerun import RerunResult
 from loop.errors import LoopError
 from loop.events import Cancelled, Event
 from loop.inference.exported import ExportedClassifier
+from loop.inference.prediction import Prediction
 from loop.optimize.preview import Preview
 from loop.present.report import Report
 from loop.present.settlement import SettleResult
@@ -46,6 +48,7 @@ __all__ = [
     "AgentSetup",
     "AssertionScores",
     "AuditResult",
+    "CalibrationResult",
     "Cancelled",
     "Digest",
     "EvalResult",
@@ -59,6 +62,7 @@ __all__ = [
     "LoopError",
     "ModelComparison",
     "PackageResult",
+    "Prediction",
     "Preview",
     "Pruned",
     "Report",
@@ -78,6 +82,7 @@ __all__ = [
     "ask",
     "audit",
     "baseline",
+    "calibrate",
     "check",
     "ci_gate",
     "classify",

@@ -23,13 +23,18 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def made_up_credentials(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for provider in ("ANTHROPIC", "OPENAI"):
+        for provider in ("ANTHROPIC", "OPENAI", "SYSTEMONE"):
             patch.setenv(f"{provider}_API_KEY", "made-up-key-0123456789")
             patch.setenv(f"{provider}_BASE_URL", NOWHERE)
         for name in ("ANTHROPIC_AUTH_TOKEN", "LOOP_DATA_DIR", "LOOP_PRICES"):
             patch.delenv(name, raising=False)
         patch.setenv("LOOP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture(autouse=True)

@@ -88,6 +88,11 @@ class FakeApi(ThreadingHTTPServer):
         self.on_poll = lambda: None
         self.before_reply = lambda call: None
         self.models = None
+        self.routes = {
+            "/v1/messages": self.message,
+            "/v1/messages/batches": self.create_batch,
+            "/v1/chat/completions": self.completion,
+        }
         self.served_model = None
         self.latency = 0
         self.polls_until_done = 1
@@ -105,6 +110,7 @@ class FakeApi(ThreadingHTTPServer):
         return {
             "ANTHROPIC_BASE_URL": self.url,
             "OPENAI_BASE_URL": f"{self.url}/v1",
+            "SYSTEMONE_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": "made-up-key-0123456789",
             "OPENAI_API_KEY": "made-up-key-0123456789",
         }
@@ -242,11 +248,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        route = {
-            "/v1/messages": self.server.message,
-            "/v1/messages/batches": self.server.create_batch,
-            "/v1/chat/completions": self.server.completion,
-        }.get(self.path)
+        route = self.server.routes.get(self.path)
         self._send(route(body) if route else Fails(404, "not_found_error"))
 
     def do_GET(self):

@@ -10,7 +10,7 @@ from gepa.core.adapter import EvaluationBatch
 from benchmarks.search.trial import Point, Trace, Trial, score
 from loop.inference.session import Session
 from loop.optimize.feedback import Feedback
-from loop.optimize.guards import Guards
+from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposal
 from loop.optimize.proposers.sources import ProposerContext
@@ -67,7 +67,9 @@ class Adapter:
             (outcome,) = self._proposer.propose([asked])
             if not isinstance(outcome, Proposal):
                 reasons = [outcome.reason]
-            elif violation := self._guards.violation(parent, outcome.prompt, ()):
+            elif violation := self._guards.violation(
+                PromptVersion(parent), PromptVersion(outcome.prompt), ()
+            ):
                 reasons = [violation]
             else:
                 return {"prompt": outcome.prompt}

@@ -120,6 +120,12 @@ class Settlement:
                 is_counted = record.earlier_looks >= looks
                 yield line, holds("earlier_looks", is_counted, "leaves out a look of this log")
                 looks = record.earlier_looks + 1
-                expected = self.interim_analysis(record.labels, looks - 1, record.timestamp, drawn=ids, flips_groups=record.flips_groups)
+                expected = self.interim_analysis(
+                    record.labels,
+                    looks - 1,
+                    record.timestamp,
+                    drawn=ids,
+                    flips_groups=record.flips_groups,
+                )
                 for field, value in expected:
                     yield line, Expectation(field, getattr(record, field), value)

@@ -9,16 +9,34 @@ from loop.analysis.findings import verdict_on
 from loop.analysis.verification import verify
 from loop.decide.export.python_module import python_text
 from loop.decide.export.request import request_text
+from loop.decide.exposure.index import remember
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
+from loop.inference import logged
+from loop.inference.predictor import Predictor
+from loop.inference.template import RequestTemplate
+from loop.models.registry import split_name
+from loop.models.resolution import ModelSpec, resolve_model
 from loop.outputs import write_file
 from loop.present import wording
+from loop.present.headlines import headline, won_by_a_floor
+from loop.present.numbers import listing
 from loop.runlog.reader import RunLog, read_log
 
 ExportFormat = Literal["text", "request", "python", "promptops"]
 
+
+def _prompt_text(log: RunLog) -> str:
+    """A text has no turns, so any examples follow the instructions."""
+    winner = log.iterations[log.best]
+    if not winner.examples:
+        return winner.prompt
+    examples = log.metadata.rows_of_a(winner.examples)
+    return RequestTemplate(log.metadata).with_examples_as_text(winner.prompt, examples)
+
+
 _TEXTS: dict[str, Callable[[RunLog], str]] = {
-    "text": lambda log: log.iterations[log.best].prompt,
+    "text": _prompt_text,
     "request": request_text,
     "python": python_text,
 }
@@ -40,7 +58,10 @@ def export(
     run_log = read_log(Path(log))
     if not run_log.iterations:
         raise LoopError(f"{log} has no scored prompt yet")
+    remember(run_log)
     warn_of(run_log, Callbacks(on_event))
+    if lost := _lost_in(run_log, format):
+        Callbacks(on_event).warn(lost)
     if format == "promptops":
         from loop.guard.evals.scaffold.export import export_promptops
 
@@ -55,6 +76,34 @@ def export(
     return text
 
 
+def winner_to_ship(log: RunLog, model: ModelSpec | None, callbacks: Callbacks) -> Predictor:
+    """On the run's own model, unless another is given."""
+    logged.require_classifier(log)
+    warn_of(log, callbacks)
+    chosen = resolve_model(model) if model else logged.run_model(log)
+    if not model:
+        logged.require_known_request(log, chosen)
+    if log.fingerprint not in (None, chosen.fingerprint):
+        callbacks.warn(f"{chosen.name} is not the classifier that {log.path.name} measured")
+    return logged.to_ship(log, chosen)
+
+
+def _lost_in(log: RunLog, format: str) -> str | None:
+    """What was measured, and this format cannot carry."""
+    winner, metadata = log.iterations[log.best], log.metadata
+    has_rule = winner.calibration and (winner.calibration.bias or winner.calibration.min_confidence)
+    has_turns = format == "text" and winner.examples and split_name(metadata.model)
+    lost = {
+        "its calibration": has_rule,
+        "asking in both orders": metadata.swap,
+        "the turns that its examples were sent in": has_turns,
+    }
+    parts = [name for name, is_lost in lost.items() if is_lost]
+    if format not in ("text", "request") or not parts:
+        return None
+    return f"--format {format} leaves out {listing(parts)}; --format python keeps all of it"
+
+
 def warn_of(log: RunLog, callbacks: Callbacks) -> None:
     """Before a winner is put to use."""
     for text in _warnings(log):
@@ -65,8 +114,8 @@ def _warnings(log: RunLog) -> list[str]:
     if mismatch := verify(log).mismatch:
         return [wording.altered_sentence(log, mismatch)]
     verdict, on_c = verdict_on(log)
-    if verdict != "worse" or not log.summary:
+    if log.summary and log.summary.model_changed:
+        return [headline(log, verdict, on_c)]
+    if verdict != "worse" or not log.summary or won_by_a_floor(log):
         return []
-    return [
-        f"{wording.headline(log, verdict, on_c)} Its verdict is `worse`: keep the start prompt."
-    ]
+    return [f"{headline(log, verdict, on_c)} Its verdict is `worse`: keep the start prompt."]

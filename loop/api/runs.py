@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import Any, TypeVar
 
 from loop.api.logs import verify_any
 from loop.api.tasks import AnyPath, Rows, planned
+from loop.decide.exposure.index import remember
 from loop.decide.next_round.task import next_round, plan_next
 from loop.decide.versus.compare import resume_comparison
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.models.resolution import ModelSpec
+from loop.optimize.inspection import page_of_a
 from loop.optimize.proposers import NoProposal
 from loop.optimize.proposers.answers import FIELDS, proposal_in, proposal_of
 from loop.optimize.proposers.outside import record_of
@@ -23,11 +26,13 @@ from loop.optimize.proposers.sources import ProposerSpec
 from loop.optimize.resume import Resumption, resume_run
 from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Settings
+from loop.present.calibration import calibrate_command
 from loop.present.status import RunStatus as RunStatus
 from loop.present.status import status_of
 from loop.present.versus import VersusResult, versus_result
 from loop.runlog.comparison_logs import ComparisonLog
 from loop.runlog.reader import AnyLog, RunLog, log_kind, read_as, read_log
+from loop.runlog.records import Trial
 from loop.tables.text_files import decode, read_text
 from loop.task.spec import DEFAULT_TASK
 
@@ -65,6 +70,7 @@ def run(
         raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")
     path = Path(out) if out else unused_log_path(loaded.spec.name)
     open_run(path, plan, settings, Callbacks(on_event, cancel), Start(data_files=loaded.data_files))
+    remember(read_log(path))
     return path
 
 
@@ -88,7 +94,12 @@ def resume(
     else:
         given = Resumption(model, proposer, same_classifier, limits)
         resume_run(intact_log(Path(log)), given, callbacks)
+        remember(read_log(Path(log)))
     return Path(log)
+
+
+def calibrate_hint(log: Path) -> str | None:
+    return calibrate_command(read_log(log))
 
 
 def outcome(log: Path) -> RunStatus | VersusResult:
@@ -96,15 +107,21 @@ def outcome(log: Path) -> RunStatus | VersusResult:
     return versus_result(read_as(ComparisonLog, log)) if log_kind(log) == "comparison" else ask(log)
 
 
-def ask(log: AnyPath) -> RunStatus:
-    """Where a run stands: the request that it is waiting on, or how it ended."""
-    return status_of(read_log(Path(log)))
+def ask(log: AnyPath, *, page: int | None = None) -> RunStatus:
+    """Where a run stands: the request that it is waiting on, or how it ended.
+
+    With `page`, counted from 1, `request` is more of A with the current prompt's answers.
+    """
+    opened = read_log(Path(log))
+    status = status_of(opened)
+    return status if page is None else replace(status, request=page_of_a(opened, page))
 
 
 def tell(
     log: AnyPath,
     proposal: Mapping[str, Any] | str | bytes | os.PathLike[str],
     *,
+    trial: bool = False,
     model: ModelSpec | None = None,
     same_classifier: bool = False,
     on_event: OnEvent | None = None,
@@ -113,7 +130,8 @@ def tell(
 ) -> RunStatus:
     """Scores a proposal for a waiting run: the three fields, a text that holds them, or a file.
 
-    One that is malformed is an error, and uses no attempt.
+    One that is malformed is an error, and uses no attempt. A `trial` is scored on A alone and uses
+    no iteration; its result is the status's `trial`.
     """
     earlier = intact_log(Path(log))
     if (waiting := earlier.waiting_request) is None:
@@ -129,11 +147,19 @@ def tell(
             f"{answer.reason.replace('the reply', 'the proposal')}. It must be a JSON object of "
             f"{', '.join(FIELDS)}. No attempt was used"
         )
-    told = [record_of(answer, waiting.iteration)]
-    resume_run(
-        earlier, Resumption(model, None, same_classifier, limits, told), Callbacks(on_event, cancel)
-    )
-    return ask(log)
+    told, tried = ([], answer) if trial else ([record_of(answer, waiting.iteration)], None)
+    given = Resumption(model, None, same_classifier, limits, told, tried)
+    resume_run(earlier, given, Callbacks(on_event, cancel))
+    remember(after := read_log(Path(log)))
+    if not trial:
+        return status_of(after)
+    record = after.every(Trial)[-1]
+    result = {
+        "score": record.score.objective,
+        "tokens": record.usage.tokens,
+        "text": record.feedback,
+    }
+    return replace(status_of(after), trial=result)
 
 
 def _is_name(text: str) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loop.api.exporting import winner_to_ship
 from loop.decide.exposure.held_out import with_start_prompt_recalled
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
@@ -24,13 +25,16 @@ from loop.optimize.preview_text import columns_sentence as columns_sentence
 from loop.optimize.preview_text import preview_text as preview_text
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
-from loop.tables.text_files import read_prompt as read_prompt
+from loop.runlog.reader import log_kind, read_log
+from loop.runlog.setup import ClassifierSetup
+from loop.tables.text_files import read_prompt
 from loop.task.classifier_setup import read_setup
 from loop.task.default_model import OTHER_SCRIPT, default_model
 from loop.task.in_memory import as_json_lines, item_of
 from loop.task.init.options import InitFiles, InitOptions
 from loop.task.init.scaffold import create_task
 from loop.task.load import Task, load_task
+from loop.task.request_file import read_request
 from loop.task.spec import DEFAULT_TASK, find_task, read_spec
 from loop.task.start_prompt import read_start_prompt
 
@@ -61,6 +65,9 @@ def init(
     names: Names = None,
     one_hot: Names = None,
     public: bool = False,
+    request: AnyPath | None = None,
+    reply_format: str | None = None,
+    reply_field: str | None = None,
 ) -> Path:
     """Makes a task folder from a table, and returns it. The first label is the primary axis."""
     options = InitOptions(
@@ -76,6 +83,8 @@ def init(
         time=time,
         split=split,
         public=public,
+        reply_format=reply_format,
+        reply_field=reply_field,
     )
     with _as_file(data, "train") as train, _as_file(test, "test") as held_out:
         if train is None:
@@ -85,6 +94,7 @@ def init(
             test=held_out,
             prompt=Path(prompt) if prompt else None,
             template=Path(template) if template else None,
+            request=Path(request) if request else None,
             encoding=encoding,
             sheet=sheet,
         )
@@ -110,49 +120,82 @@ def classify(
     *,
     task: AnyPath = DEFAULT_TASK,
     model: ModelSpec | None = None,
+    log: AnyPath | None = None,
 ) -> dict[str, Value | None]:
     """The text's label on each axis of the task, under `prompt` or the task's start prompt.
 
-    For a task with several text columns, `text` maps each to its text.
+    For a task with several text columns, `text` maps each to its text. With `log`, that run's
+    winner classifies in place of the task, with its model, its examples and any calibration.
     """
-    return classify_all([text], prompt, task=task, model=model)[0]
+    return classify_all([text], prompt, task=task, model=model, log=log)[0]
 
 
 def classify_all(
     texts: Sequence[str | Mapping[str, str]],
-    prompt: str | None = None,
+    prompt: str | os.PathLike[str] | None = None,
     *,
     task: AnyPath = DEFAULT_TASK,
     model: ModelSpec | None = None,
+    log: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> list[dict[str, Value | None]]:
-    """As `classify`, with the calls made at once."""
-    folder = find_task(Path(task))
+    """As `classify`, with the calls made at once. A `prompt` that is a path may be a log's."""
+    callbacks = Callbacks(on_event, cancel)
+    if log and prompt:
+        raise LoopError("a log brings its own prompt, so give one of the two")
+    if isinstance(prompt, os.PathLike):
+        path = Path(prompt)
+        log, prompt = (path, None) if log_kind(path) else (None, read_prompt(path))
+    if log:
+        predictor = winner_to_ship(read_log(Path(log)), model, callbacks)
+    else:
+        predictor = _task_predictor(find_task(Path(task)), prompt, model, texts)
+    template = predictor.template
+    with Session(callbacks=callbacks) as session:
+        items = [item_of(text, template.setup.text_columns) for text in texts]
+        return [dict.fromkeys(template.axes) | x.labels for x in session.predict(predictor, items)]
+
+
+def _task_predictor(
+    folder: Path, prompt: str | None, model: ModelSpec | None, texts: Sequence[Any]
+) -> Predictor:
     spec = read_spec(folder)
     prompt = prompt or read_start_prompt(folder, spec, [])
     setup = read_setup(folder, spec, prompt)
-    items = [item_of(text, setup.text_columns) for text in texts]
     if model is None:
-        model = default_model(
-            t for item in items for t in dict(item.fields).values() or [item.text]
-        )
-    with Session(callbacks=Callbacks(on_event, cancel)) as session:
-        predictor = Predictor(resolve_model(model), RequestTemplate(setup), prompt)
-        answers = session.predict(predictor, items)
-    return [dict.fromkeys(setup.open_axes()) | answer.labels for answer in answers]
+        items = [item_of(text, setup.text_columns) for text in texts]
+        model = default_model(t for x in items for t in dict(x.fields).values() or [x.text])
+    return Predictor(resolve_model(_as_requested(model, setup)), RequestTemplate(setup), prompt)
+
+
+def _as_requested(model: ModelSpec, setup: ClassifierSetup) -> ModelSpec:
+    """A provider's bare name stands for the model that the task's own request names."""
+    named = setup.request and setup.request.body.get("model")
+    return f"{model}:{named}" if named and model in ("anthropic", "openai") else model
+
+
+def request_model(task: AnyPath) -> str | None:
+    """The `--model` that the task's own request is meant for, if it has one."""
+    folder = find_task(task if isinstance(task, str) else Path(task))
+    if (name := read_spec(folder).request) is None:
+        return None
+    request = read_request(folder / name).record
+    provider = "anthropic" if request.form == "messages" else "openai"
+    return f"{provider}:{request.body.get('model') or 'ID'}"
 
 
 def planned(
     task: AnyPath | Rows, model: ModelSpec | None, proposer: ProposerSpec | None, settings: Settings
 ) -> tuple[Task, RunPlan]:
     """Rows in place of a task's folder become the task that `init` would make of them."""
-    classifier = resolve_model("local" if model is None else model, settings.cache_name)
     if isinstance(task, str | os.PathLike):
         loaded = load_task(Path(task), settings.seed)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             loaded = load_task(init(task, Path(scratch, "task")), settings.seed)
+    named = "local" if model is None else _as_requested(model, loaded.setup)
+    classifier = resolve_model(named, settings.cache_name)
     texts = (text for row in loaded.rows["A"] for text in row.fields.values() or [row.text])
     if classifier.name == "local" and (fitting := default_model(texts)) != "local":
         if model is None:
@@ -160,7 +203,8 @@ def planned(
             loaded.notices.append(f"{OTHER_SCRIPT}, so the default model is {fitting}")
         else:
             loaded.notices.append(f"{OTHER_SCRIPT}; --model {fitting} reads any script")
-    plan = plan_run(loaded, classifier, resolve_proposer(proposer, classifier), settings)
+    source = resolve_proposer(proposer, classifier, examples=settings.examples)
+    plan = plan_run(loaded, classifier, source, settings)
     near = [folder for path in loaded.data_files for folder in (path.parent, path.parent.parent)]
     metadata = with_start_prompt_recalled(plan.metadata, near)
     loaded = replace(loaded, rows=metadata.rows or {}, notices=metadata.notices)

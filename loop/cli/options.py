@@ -21,8 +21,8 @@ Proposer = Annotated[
     str | None,
     typer.Option(
         metavar="M",
-        help="What edits the prompt: a model, `agent` (see `loop ask`) or `command:CMD`. "
-        "Default: --model.",
+        help="What edits the prompt: a model, `examples`, `agent` (see `loop ask`) or "
+        "`command:CMD`. Default: a hosted model itself, and a keyless proposer for any other.",
     ),
 ]
 OwnModel = Annotated[
@@ -38,7 +38,7 @@ SameClassifier = Annotated[
 def with_settings(*names: str, defaults: bool = True) -> Callable[[Command], Command]:
     """Gives a command that takes `**settings` a flag for each of these.
 
-    Without `defaults`, a flag that is not given is `None`.
+    A flag that is not given is `None`. Without `defaults`, its help shows none.
     """
 
     def add_flags(command: Command) -> Command:
@@ -54,12 +54,13 @@ def with_settings(*names: str, defaults: bool = True) -> Callable[[Command], Com
 def _flag(name: str, has_default: bool) -> inspect.Parameter:
     field = Settings.model_fields[name]
     kind: Any = field.annotation
-    option = typer.Option(
-        f"--{name.replace('_', '-')}", metavar=field.title, help=field.description
-    )
+    text = " ".join((field.description or "").split())
+    if has_default and field.default not in (None, False):
+        text += f" Default: {field.default:,}."
+    option = typer.Option(f"--{name.replace('_', '-')}", metavar=field.title, help=text)
     return inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=field.default if has_default else None,
-        annotation=Annotated[kind if has_default else kind | None, option],
+        default=None,
+        annotation=Annotated[kind | None, option],
     )

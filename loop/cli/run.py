@@ -53,7 +53,7 @@ def run(
     as_json: options.AsJson = False,
     **settings: Any,
 ) -> None:
-    """Revise the task's prompt until a done-signal fires, and log every step."""
+    """Revise the task's prompt until it stops improving, and log every step."""
     settings |= {"from_log": from_log, "corrections": corrections, "add": add}
     with watched(as_json) as display:
         log = runs.run(task, model=model, proposer=proposer, out=out, on_event=display, **settings)
@@ -89,9 +89,16 @@ def resume(
 
 
 @commands.command()
-def ask(log: options.Log, as_json: options.AsJson = False) -> None:
+def ask(
+    log: options.Log,
+    page: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Print more of A, with the current prompt's answers."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
     """Print the request that a run with `--proposer agent` is waiting on."""
-    _print_status(runs.ask(log), as_json, with_request=True)
+    _print_status(runs.ask(log, page=page), as_json, with_request=True)
 
 
 @commands.command()
@@ -102,9 +109,12 @@ def tell(
         Path,
         typer.Argument(
             metavar="FILE",
-            help="JSON of revised_prompt, rationale and edit_summary, or - for stdin.",
+            help="JSON of revised_prompt, rationale, edit_summary and any examples; - for stdin.",
         ),
     ],
+    trial: Annotated[
+        bool, typer.Option("--trial", help="Score it on A only, and use no iteration.")
+    ] = False,
     model: options.OwnModel = None,
     same_classifier: options.SameClassifier = False,
     as_json: options.AsJson = False,
@@ -116,6 +126,7 @@ def tell(
         status = runs.tell(
             log,
             proposal,
+            trial=trial,
             model=model,
             same_classifier=same_classifier,
             on_event=display,
@@ -128,6 +139,8 @@ def _print_status(status: RunStatus, as_json: bool, *, with_request: bool = Fals
     log = quoted(status.log)
     if as_json:
         print_json(status.to_dict())
+    elif status.trial:
+        say_verbatim(f"{status.trial['text']}\n")
     elif status.status == "finished":
         _print_ending(status)
     elif status.request is None:
@@ -159,5 +172,7 @@ def _print_ending(status: RunStatus) -> None:
     say(f"      {program('loop-site')} build{'' if in_runs else ' ' + log}")
     if status.next_command:
         say(f"      {program()}{status.next_command.removeprefix('loop')}")
+    if command := runs.calibrate_hint(status.log):
+        say(f"      {program()}{command.removeprefix('loop')}")
     if flag := _RAISE.get(status.done_signal or ""):
         say(f"      {program()} resume {log} {flag}")

@@ -13,6 +13,7 @@ STAGES: dict[str, list[tuple[str, str | None, str]]] = {
         ("report", "report", "Say whether the prompt got better on held-out rows."),
         ("verify", "report", "Recompute a log from its own rows and answers."),
         ("rerun", "decide", "Ask the model again about a sample of a log's rows."),
+        ("calibrate", "calibrate", "Fit a better decision rule to a run's probabilities."),
         ("versus", "decide", "Compare two prompts, or two models, on the same labelled rows."),
         ("settle", "decide", "Settle an open verdict with as few new labels as possible."),
         ("export", "report", "Print the winning prompt, its request, or a module that sends it."),

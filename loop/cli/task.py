@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -71,6 +72,16 @@ def init(
     test: Annotated[Path | None, _file("Held-out rows, for C.")] = None,
     prompt: Annotated[Path | None, _file("Your start prompt.")] = None,
     template: Annotated[Path | None, _file("Your user message, with {{column}} in it.")] = None,
+    request: Annotated[
+        Path | None, _file("The JSON body that your application sends, with {{column}} in it.")
+    ] = None,
+    reply_field: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where the reply's JSON holds the label.")
+    ] = None,
+    reply_format: Annotated[
+        Literal["tool", "json", "text"] | None,
+        typer.Option(help="What holds the label, where the request does not say."),
+    ] = None,
     objective: Annotated[
         str | None,
         typer.Option(metavar="NAME", help=f"{', '.join(MEASURES)}. For one label, NAME:LABEL."),
@@ -92,11 +103,14 @@ def init(
 ) -> None:
     """Make a task from a table of labelled texts. Overwrites nothing."""
     tasks.init(**context.params)
-    say(f"Wrote {out / 'task.toml'}, with the prompt and the data beside it.")
+    say(f"Wrote {out / 'task.toml'}, with its other files beside it.")
     preview = tasks.check(out)
     say(tasks.columns_sentence(preview))
     _print_preview(preview)
-    say(f"Next: {program()} run {quoted(out)}")
+    model = tasks.request_model(out)
+    say(
+        f"Next: {program()} run {quoted(out)}" + (f" --model {shlex.quote(model)}" if model else "")
+    )
 
 
 @commands.command()
@@ -110,6 +124,7 @@ def init(
     "max_prompt_chars",
     "held_out",
     "sample",
+    "examples",
 )
 def check(
     task: options.Task = DEFAULT_TASK,
@@ -142,6 +157,10 @@ def classify(
         str, typer.Option("--task", metavar="TASK", help="The task that gives the labels.")
     ] = DEFAULT_TASK,
     prompt: Annotated[Path | None, _file("Default: the task's start prompt.")] = None,
+    log: Annotated[
+        Path | None,
+        typer.Option("--with", metavar="LOG", help="Use this run's winner, in place of a task."),
+    ] = None,
     model: _Model = None,
 ) -> None:
     """Label texts on every axis of a task. Prints a line of JSON for each."""
@@ -150,8 +169,9 @@ def classify(
             f"{text} is a file's name, and classify takes texts. For its rows: "
             f"{program()} label {quoted(Path(text))} --with LOG --out FILE"
         )
-    own_prompt = tasks.read_prompt(prompt) if prompt else None
-    for answer in tasks.classify_all(texts, own_prompt, task=task, model=model, on_event=Display()):
+    for answer in tasks.classify_all(
+        texts, prompt, task=task, log=log, model=model, on_event=Display()
+    ):
         say(json.dumps(answer, ensure_ascii=False))
 
 

@@ -10,14 +10,14 @@ from loop.axes.axis import labels_in
 from loop.decide.pool import UnlabelledPool
 from loop.events import Callbacks
 from loop.inference.limits import CallLimits
+from loop.inference.prediction import Prediction
 from loop.inference.predictor import Predictor
 from loop.inference.session import Session
-from loop.metrics.counts import Value
 from loop.models.local.model import LocalModel
 from loop.present.numbers import count, dollars, listing
 from loop.present.wording import causes_in_words
 from loop.results import Result
-from loop.tables import column_key
+from loop.tables import JsonCell, column_key
 from loop.tables.writing import require_new, write_table
 
 _ROWS_AT_ONCE = 500
@@ -40,6 +40,7 @@ class LabelledPile(Result):
     """Rows that got no label, by cause."""
     tokens: int
     cost: float | None
+    replies_reused: int
 
     @property
     def text(self) -> str:
@@ -49,6 +50,7 @@ class LabelledPile(Result):
             labels and f"Labels: {labels}.",
             self.blank and f"No text, and so no label: {count(self.blank, 'row')}.",
             self.unanswered and f"Left without a label: {causes_in_words(self.unanswered)}.",
+            self.replies_reused and f"Taken from the reply cache: {self.replies_reused:,} replies.",
             self.tokens and f"Paid: {self.tokens:,} tokens, {dollars(self.cost)}.",
         ]
         return "\n".join(str(line) for line in lines if line)
@@ -62,7 +64,8 @@ def label_pile(
     with pile.open() as table:
         rows = sum(1 for _ in table.rows)
     require_new(out, rows)
-    columns = _axis_columns(pile.header, list(predictor.template.axes), callbacks)
+    axes = list(predictor.template.axes)
+    columns = _axis_columns(pile.header, axes, callbacks)
     variant = f"{predictor.source} on {predictor.model.name}"
     with Session(limits, callbacks, f"label {pile.path.resolve()}", checkpoints=True) as session:
         session.open(predictor)
@@ -74,7 +77,20 @@ def label_pile(
         session.require_room(expected)
         callbacks.working("Labelling", rows)
         labeller = _Labeller(pile, predictor, session)
-        write_table(out, [*pile.header, *columns.values()], labeller.rows())
+        labelled = labeller.rows()
+        # Only the answers show whether a function, or a server, gives probabilities.
+        opening = list(itertools.islice(labelled, _ROWS_AT_ONCE))
+        sure = [axis for axis in axes if any(axis in each.probabilities for _, each in opening)]
+        header = [*pile.header, *columns.values()]
+        header += _axis_columns(
+            header, [f"{columns[x]}_confidence" for x in sure], callbacks
+        ).values()
+        lines = (
+            [*cells, *map(each.labels.get, axes), *(_rounded(each.confidence(x)) for x in sure)]
+            for cells, each in itertools.chain(opening, labelled)
+        )
+        write_table(out, header, lines)
+        reused = session.take_provenance(predictor.model).replies_reused or 0
         paid = session.paid()
     return LabelledPile(
         out,
@@ -85,6 +101,7 @@ def label_pile(
         dict(labeller.unanswered.most_common()),
         paid.usage.tokens,
         paid.cost,
+        reused,
     )
 
 
@@ -113,7 +130,7 @@ class _Labeller:
         self._predictor = predictor
         self._session = session
 
-    def rows(self) -> Iterator[list[Value | None]]:
+    def rows(self) -> Iterator[tuple[list[str], Prediction]]:
         model, parts = self._predictor.model, itertools.count(1)
         at_once = _ROWS_IN_A_BATCH if self._session.limits.batch else _ROWS_AT_ONCE
         with self._pile.open() as table:
@@ -122,17 +139,18 @@ class _Labeller:
                 if isinstance(model, LocalModel) and next(parts) % _PARTS_REMEMBERED == 0:
                     model.embedder().forget()
 
-    def _labelled(self, part: list[list[str]]) -> Iterator[list[Value | None]]:
-        template = self._predictor.template
+    def _labelled(self, part: list[list[str]]) -> Iterator[tuple[list[str], Prediction]]:
         items = [*map(self._pile.item, part)]
         answers = iter(self._session.predict(self._predictor, [item for item in items if item]))
         self.blank += items.count(None)
         self._session.callbacks.advance(items.count(None))
         for cells, item in zip(part, items, strict=True):
-            labels = {}
-            if item:
-                answer = next(answers)
-                labels = answer.labels
-                self.counts.update(labels_in(labels.get(template.primary)))
-                self.unanswered.update(filter(None, [answer.cause]))
-            yield [*cells, *map(labels.get, template.axes)]
+            prediction = next(answers) if item else Prediction()
+            self.counts.update(labels_in(prediction.label))
+            self.unanswered.update(filter(None, [prediction.cause]))
+            yield cells, prediction
+
+
+def _rounded(confidence: float | None) -> JsonCell | None:
+    """A number, in the formats that have numbers."""
+    return None if confidence is None else JsonCell.of(f"{confidence:.4f}")

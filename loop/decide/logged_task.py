@@ -34,5 +34,3 @@ def logged_spec(metadata: RunMetadata) -> TaskSpec:
         objective=ObjectiveSpec(**dict(metadata.objective)),
         axes=axes,
     )
-
-

@@ -1,6 +1,5 @@
 """An unlabelled pool (`--pile`): a table that is read a row at a time, as the task's was."""
 
-from loop.tables.text_files import unix_lines
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from loop.errors import LoopError
 from loop.runlog.items import Item
 from loop.runlog.setup import ScoredSetup
 from loop.tables import Table, TableStream, stream_table
+from loop.tables.text_files import unix_lines
 from loop.task.classifier_setup import row_text
 from loop.task.columns import TEXT_NAMES, text_column
 

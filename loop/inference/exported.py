@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,8 +14,10 @@ from loop.inference.session import Session
 from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Value
 from loop.models import function
+from loop.models.model import Model
 from loop.models.resolution import resolve_model
 from loop.runlog.reader import RunLog
+from loop.runlog.records import Calibration, Row
 from loop.runlog.setup import ClassifierSetup
 from loop.task.in_memory import item_of
 
@@ -22,34 +25,53 @@ from loop.task.in_memory import item_of
 class _Settings(ClassifierSetup):
     model: str
     prompt: str
+    examples: list[Row] = []
+    calibration: Calibration | None = None
 
 
 def exported_settings(log: RunLog) -> dict[str, Any]:
+    """The winner with all that shapes its requests and its answers. It opens no model."""
     logged.require_classifier(log)
-    if log.metadata.model.startswith(function.PREFIX):
-        raise LoopError(
-            f"this run's classifier is your own function, {log.metadata.model}. "
-            "`loop export` gives the prompt to pass to it"
-        )
-    model = logged.run_model(log)
-    logged.require_known_request(log, model)
-    predictor = logged.of_iteration(log, log.best, model)
-    setup = dict(predictor.template.setup.without_rows())
-    settings = _Settings(**setup, model=model.name, prompt=predictor.prompt)
+    metadata, winner = log.metadata, log.iterations[log.best]
+    settings = _Settings(
+        **dict(metadata.without_rows()),
+        model=metadata.model,
+        prompt=winner.prompt,
+        examples=[
+            Row(id=row.id, text=row.text, labels=row.labels, fields=row.fields)
+            for row in metadata.rows_of_a(winner.examples)
+        ],
+        calibration=winner.calibration,
+    )
     return settings.model_dump(mode="json", exclude_defaults=True)
+
+
+def predictor_of(
+    settings: Mapping[str, Any], model: Model | None = None, prompt: str | None = None
+) -> Predictor:
+    """From `exported_settings`, perhaps with another model or prompt. It does not abstain."""
+    try:
+        given = _Settings.model_validate(settings)
+    except ValidationError as error:
+        raise LoopError(f"the exported classifier's settings: {explain(error)}") from None
+    if model is None and given.model.startswith(function.PREFIX):
+        raise LoopError(f"exported settings do not get to name code, such as {given.model}")
+    model = model or resolve_model(given.model)
+    is_own = all(name.startswith(function.PREFIX) for name in (model.name, given.model))
+    return Predictor(
+        model,
+        RequestTemplate(given),
+        prompt or given.prompt,
+        examples=given.examples,
+        calibration=given.calibration if is_own or model.name == given.model else None,
+    )
 
 
 class ExportedClassifier:
     """Runs the settings in a module that `loop export --format python` wrote."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        try:
-            given = _Settings.model_validate(settings)
-        except ValidationError as error:
-            raise LoopError(f"the exported classifier's settings: {explain(error)}") from None
-        self._predictor = Predictor(
-            resolve_model(given.model), RequestTemplate(given), given.prompt
-        )
+        self._predictor = replace(predictor_of(settings), abstains=True)
         self._session = Session()
         self._lock = threading.Lock()
 

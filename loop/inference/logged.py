@@ -33,6 +33,11 @@ def remember(run_id: str | None, programs: dict[str, str | None]) -> None:
         write_file(_note(run_id), json.dumps(programs), replaces=ANYTHING, private=True)
 
 
+def remember_like(run_id: str | None, earlier_run_id: str | None) -> None:
+    if (note := _note(earlier_run_id)).is_file():
+        remember(run_id, json.loads(note.read_bytes()))
+
+
 def remember_variants(run_id: str, variants: dict[VariantId, Predictor]) -> None:
     remember(run_id, {f"model_{side}": program_of(each.model) for side, each in variants.items()})
 
@@ -91,8 +96,22 @@ def require_known_request(log: RunLog, model: Model) -> None:
 
 def of_iteration(log: RunLog, iteration: int, model: Model) -> Predictor:
     """Asked just as the run asked it, so that the run's replies in the cache answer."""
-    prompt, source = log.iterations[iteration].prompt, f"{log.path.name}:{iteration}"
-    return Predictor(model, RequestTemplate(log.metadata), prompt, source)
+    step, logged_name = log.iterations[iteration], log.metadata.model
+    is_own = all(name.startswith(function.PREFIX) for name in (model.name, logged_name))
+    return Predictor(
+        model,
+        RequestTemplate(log.metadata),
+        step.prompt,
+        f"{log.path.name}:{iteration}",
+        examples=log.metadata.rows_of_a(step.examples),
+        # A rule corrects one model's bias, and would only add to another's.
+        calibration=step.calibration if is_own or model.name == logged_name else None,
+    )
+
+
+def to_ship(log: RunLog, model: Model) -> Predictor:
+    """The winner, which abstains where it was calibrated to."""
+    return replace(of_iteration(log, log.best, model), abstains=True)
 
 
 def baseline_and_winner(log: RunLog, given: ModelSpec | None) -> dict[VariantId, Predictor]:
@@ -109,9 +128,16 @@ def of_comparison(comparison: Comparison, given: ModelSpec | None) -> dict[Varia
         spec = own or trusted(comparison.run_id, f"model_{side}", logged.model, "model")
         model = replace(_same_model(spec, logged.model, logged.cache_name), price=logged.price)
         setup = comparison.without_rows().model_copy(
-            update={"prompt_is_message": logged.prompt_is_message}
+            update={"prompt_is_message": logged.prompt_is_message, "request": logged.request}
         )
-        predictors[side] = Predictor(model, RequestTemplate(setup), logged.prompt, logged.source)
+        predictors[side] = Predictor(
+            model,
+            RequestTemplate(setup),
+            logged.prompt,
+            logged.source,
+            examples=logged.examples,
+            calibration=logged.calibration,
+        )
     return predictors
 
 

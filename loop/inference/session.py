@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 from loop.errors import LoopError
 from loop.events import Callbacks, Event
@@ -19,19 +19,20 @@ from loop.inference.identity import changed_between
 from loop.inference.limits import UNLIMITED, CallLimits
 from loop.inference.prediction import Prediction
 from loop.inference.predictor import Predictor
+from loop.inference.swap import combined, mirrored
 from loop.metrics.counts import Answers
 from loop.metrics.objective import round_score
 from loop.models.account import Bill
 from loop.models.budget import Amount, BudgetReached, Meter
 from loop.models.cache import ReplyCache
-from loop.models.calls import no_progress
+from loop.models.calls import Progress, no_progress
 from loop.models.client import DEFAULT_CONCURRENCY, require_price
 from loop.models.function import FunctionModel
 from loop.models.language import LanguageModel
 from loop.models.local.model import LocalModel
 from loop.models.model import Model
-from loop.models.prices import prices_date
-from loop.models.providers.protocol import Body
+from loop.models.prices import FREE, prices_date
+from loop.models.providers.protocol import Body, InProcessProvider
 from loop.models.user_code import UserCode
 from loop.runlog.comparisons import Paid
 from loop.runlog.items import Item
@@ -65,8 +66,9 @@ class Session:
         self._notices: list[str] = []
         self._classifiers: dict[Model, Classifier] = {}
         self._clients: dict[tuple[str, bool], CheckedClient] = {}
-        self._reused_prompts: set[str] = set()
-        self._fresh_prompts: set[str] = set()
+        self._reused_prompts: set[object] = set()
+        self._fresh_prompts: set[object] = set()
+        self._paces: dict[str, float] = {}
         self._reported_reuse = 0
         self._has_checkpoints = checkpoints
         self._opened = ExitStack()
@@ -92,6 +94,9 @@ class Session:
         """A missing key, or a setting that a model cannot take, is an error before any call."""
         if self.limits.batch and not any(each.model.has_batches for each in predictors):
             raise LoopError("--batch uses Message Batches, so it needs an anthropic model")
+        is_free = all(each.model.price == FREE for each in predictors)
+        if is_free and "token_budget" not in self.limits.model_fields_set:
+            self.meter.token_budget = None  # The default protects a bill, and there is none.
         for predictor in predictors:
             if self.limits.cost_budget is not None:
                 require_price(predictor.model.name, predictor.model.price)
@@ -105,16 +110,20 @@ class Session:
         if purpose:
             self.callbacks.working(purpose, len(items))
         self.callbacks.check()
-        distinct = list(dict.fromkeys(items))
-        if repeats := len(items) - len(distinct):
-            self.callbacks.advance(repeats)
-        classifier = self._classifier(predictor.model)
-        reused_before = self._reused()
-        predictions = classifier.predict(predictor, distinct, self.callbacks.advance)
-        is_reused = self._reused() - reused_before > len(distinct) / 2
-        (self._reused_prompts if is_reused else self._fresh_prompts).add(predictor.prompt)
-        known = dict(zip(distinct, predictions, strict=True))
-        return [known[item] for item in items]
+        reused_before, calls_per_item = self._reused(), 2 if predictor.template.setup.swap else 1
+        done = reported = 0
+
+        def progress(calls: int) -> None:
+            nonlocal done, reported
+            done += calls
+            if rows := done // calls_per_item - reported:
+                reported += rows
+                self.callbacks.advance(rows)
+
+        predictions = self._predict(predictor, items, progress)
+        is_reused = self._reused() - reused_before > len(set(items)) * calls_per_item / 2
+        (self._reused_prompts if is_reused else self._fresh_prompts).add(predictor.wording)
+        return predictions
 
     def expect(self, model: Model, served_models: Iterable[str]) -> None:
         """For work that is taken up again: the models that gave the answers in its log."""
@@ -129,9 +138,10 @@ class Session:
         `answers` are on the primary axis, and a's were given first.
         """
         reused = self._reused_prompts - self._fresh_prompts
-        if a.model != b.model or a.model.is_pinned or {a.prompt, b.prompt} <= reused:
+        is_alike = a.wording == b.wording  # Then both rest on the same replies.
+        if a.model != b.model or a.model.is_pinned or is_alike or {a.wording, b.wording} <= reused:
             return None
-        if b.prompt in reused:
+        if b.wording in reused:
             a, b, answers = b, a, (answers[1], answers[0])
         rows = {item: (item, x, y) for item, x, y in zip(items, *answers, strict=True) if x != y}
         discordant = random.Random(0).sample([*rows.values()], len(rows))
@@ -184,7 +194,18 @@ class Session:
             return Estimate()
         client = self.client(model)
         unpaid = (item for item in items if not client.is_cached(predictor.request(item)))
-        return Estimate.of(likely_usage(predictor, unpaid), model.price, batched=client.batched)
+        usage = likely_usage(predictor, unpaid)
+        estimate = Estimate.of(usage, model.price, batched=client.batched)
+        return replace(estimate, seconds=self.seconds_for(model, usage.tokens))
+
+    def seconds_for(self, model: Model, tokens: int) -> float | None:
+        """For a model that runs here, whose cost is time."""
+        if not (isinstance(model, LanguageModel) and model.runs_here):
+            return None
+        if model.name not in self._paces:
+            provider = cast(InProcessProvider, self.client(model).provider)
+            self._paces[model.name] = provider.seconds_for(1)
+        return self._paces[model.name] * tokens
 
     def announce(
         self, work: str, estimates: Iterable[Estimate], notices: Iterable[str] = ()
@@ -230,6 +251,19 @@ class Session:
         notices, self._notices = self._notices, []
         return list(dict.fromkeys(notices))
 
+    def _predict(
+        self, predictor: Predictor, items: Sequence[Item], progress: Progress
+    ) -> list[Prediction]:
+        asked = predictor.asked_about(items)
+        distinct = list(dict.fromkeys(asked))
+        given = self._classifier(predictor.model).predict(predictor, distinct, progress)
+        progress(len(asked) - len(distinct))
+        known = dict(zip(distinct, given, strict=True))
+        if (swap := predictor.template.setup.swap) is None:
+            return predictor.decided([known[item] for item in items])
+        pairs = ((known[item], known[mirrored(item, swap)]) for item in items)
+        return predictor.decided([combined(*pair, predictor.template) for pair in pairs])
+
     def _reused(self) -> int:
         functions = [c for c in self._classifiers.values() if isinstance(c, FunctionClassifier)]
         return sum(c.reused for c in self._clients.values()) + sum(c.reused for c in functions)
@@ -239,9 +273,7 @@ class Session:
 
         def ask(items: Sequence[Item]) -> Answers:
             with classifier.afresh():
-                given = classifier.predict(
-                    replace(predictor, is_candidate=True), items, no_progress
-                )
+                given = self._predict(replace(predictor, is_candidate=True), items, no_progress)
             return [prediction.labels.get(axis) for prediction in given]
 
         return ask

@@ -2,28 +2,36 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import regex
 
+from loop.axes.axis import labels_in, shown
 from loop.axes.reply_parser import (
     AxisParser,
     ReplyParser,
+    json_object,
 )
 from loop.errors import LoopError
+from loop.inference.own_request import OwnRequest, conversation
 from loop.inference.prediction import Prediction
 from loop.metrics.counts import Value
-from loop.models.messages import Finish, Request
-from loop.placeholders import fill
+from loop.models.messages import AskedAxis, Finish, Reply, Request, Turn
+from loop.models.scored_reply import json_reply
+from loop.placeholders import as_text, fill, placeholders
+from loop.request_forms import Body, TextPath, output_limit_of, texts_in
 from loop.runlog.items import Item
+from loop.runlog.records import Row
 from loop.runlog.setup import ClassifierSetup
 from loop.task.classifier_setup import row_text
 
 # Where a reply may hold more than the labels, such as its reasons.
 _FREE_REPLY_TOKENS = 1024
 _PATTERN_SECONDS = 2
+# What a budget reserves for a reply where the application's request sets no limit.
+_UNSTATED_OUTPUT_LIMIT = 4096
 
 
 class RequestTemplate:
@@ -33,6 +41,7 @@ class RequestTemplate:
         self.primary = next(iter(self.axes))
         parsers = [AxisParser(**arguments) for arguments in self.parser_arguments()]
         self.parser = ReplyParser(parsers, setup.reply.format == "text", _matches_in_time)
+        self._own = setup.request and OwnRequest(setup.request, setup.text_columns)
         self._blank = self._blank_request()
 
     def parser_arguments(self) -> list[dict[str, Any]]:
@@ -53,21 +62,50 @@ class RequestTemplate:
         fields = {name: f"{{{{{name}}}}}" for name in self.setup.text_columns}
         return Item(row_text(fields) if fields else "{{text}}", tuple(fields.items()))
 
-    @property
-    def slots(self) -> list[tuple[str | int, ...]]:
-        """The paths to the texts of a request's body that hold a row's placeholders."""
-        return [("messages", -1, "content")]
+    def slots(self, body: Body) -> list[TextPath]:
+        """The paths to the texts that a row is filled into, in a body with placeholders."""
+        if not self._own:
+            return [("messages", -1, "content")]
+        columns = set(self.setup.text_columns)
+        return [path for path, text in texts_in(body) if placeholders(text) & columns]
 
-    def messages(self, prompt: str, item: Item) -> tuple[str, str]:
-        """The system text, which may be empty, and the user's message."""
+    def messages(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> tuple[str, str]:
+        """The instructions, which may be empty, and the user's message. Examples become text."""
+        prompt = self.with_examples_as_text(prompt, examples)
         if self.setup.prompt_is_message:
             return "", fill(prompt, dict(item.fields))
+        if self._own:
+            return prompt, conversation(self._own.body(prompt, dict(item.fields)))[1][-1].text
         template = self.setup.template
         return prompt, fill(template, dict(item.fields)) if template else item.text
 
-    def request(self, prompt: str, item: Item) -> Request:
+    def with_examples_as_text(self, prompt: str, examples: Sequence[Row]) -> str:
+        """For a model or a request that takes no earlier turns."""
+        if not examples:
+            return prompt
+        lines = [
+            f"{json.dumps(_inert(row.text), ensure_ascii=False)} -> "
+            + "; ".join(shown(row.labels[name]) for name in self.axes if name in row.labels)
+            for row in examples
+        ]
+        block = "\n".join(["Examples:", *lines])
+        return f"{block}\n\n{prompt}" if self.setup.prompt_is_message else f"{prompt}\n\n{block}\n"
+
+    def request(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> Request:
+        if not self.takes_example_turns:
+            prompt, examples = self.with_examples_as_text(prompt, examples), ()
+        if self._own:
+            return self._own_request(self._own, prompt, item, examples)
         system, user = self.messages(prompt, item)
-        request = replace(self._blank, system=system, user=user)
+        history = [
+            turn
+            for row in examples
+            for turn in (
+                Turn("user", self.messages("", Item.of(row))[1]),
+                Turn("assistant", self._example_reply(row), row.labels),
+            )
+        ]
+        request = replace(self._blank, system=system, user=user, history=tuple(history))
         if self.setup.reply.format == "schema":
             return request
         # A prompt that already asks for JSON does so in its own words.
@@ -76,14 +114,75 @@ class RequestTemplate:
             request = request.with_schema_in_words()
         return replace(request, schema=None)
 
+    @property
+    def takes_example_turns(self) -> bool:
+        """Not where a turn would repeat the prompt, or teach a reply that fits no pattern."""
+        has_pattern = any(axis.pattern for axis in self.parser.axes)
+        fits = not self._own or self._own.takes_example_turns
+        return fits and not self.setup.prompt_is_message and not has_pattern
+
     def read(self, text: str, finish: Finish = "complete", row: str = "") -> Prediction:
         labels = self.parser.parse(text, finish, row)
         return self.prediction(labels, "outside_labels" if finish == "complete" else finish)
 
+    def read_reply(self, reply: Reply, item: Item) -> Prediction:
+        text, row = reply.text, item.text
+        if self.setup.reply.format == "tool" and reply.tool_calls:
+            text, row = "\n".join(as_text(call.arguments) for call in reply.tool_calls), ""
+        prediction = self.read(text, reply.finish, row)
+        if (
+            prediction.cause
+            and reply.probabilities.keys() >= {self.primary}
+            and not self._blank.logprobs
+        ):
+            # A decision model names its answers by axis, wherever a reply would hold them.
+            given = json_object(text) or {}
+            prediction = self.prediction(
+                {name: x.read(given.get(name)) for name, x in self.axes.items()}
+            )
+        return replace(
+            prediction,
+            probabilities={} if prediction.cause else reply.probabilities,
+            reply="\n".join(dict.fromkeys(filter(None, [reply.reasoning, reply.text, text]))),
+            served_model=reply.served_model,
+            seconds=reply.seconds,
+            cost=reply.cost,
+        )
+
     def prediction(
         self, labels: dict[str, Value | None], cause: str = "outside_labels"
     ) -> Prediction:
-        return Prediction(labels, cause if labels.get(self.primary) is None else None)
+        label = labels.get(self.primary)
+        return Prediction(label, labels=labels, cause=cause if label is None else None)
+
+    def _own_request(
+        self, own: OwnRequest, prompt: str, item: Item, examples: Sequence[Row]
+    ) -> Request:
+        fields = dict(item.fields)
+        shown_rows = [
+            ({name: _inert(text) for name, text in row.fields.items()}, self._example_reply(row))
+            for row in examples
+        ]
+        filled = fill(prompt, fields) if self.setup.prompt_is_message else prompt
+        body = own.body(filled, fields, shown_rows)
+        system, (*history, last) = conversation(body)
+        return replace(
+            self._blank,
+            system=system,
+            user=last.text,
+            history=tuple(history),
+            own_body=body,
+            max_tokens=output_limit_of(body) or _UNSTATED_OUTPUT_LIMIT,
+            exact_max_tokens=True,
+            # Only a model that is not sent the body reads this, to be told the reply's form.
+            schema=None if self.setup.reply.format == "text" else self._blank.schema,
+        )
+
+    def _example_reply(self, row: Row) -> str:
+        if self.setup.reply.format == "text":
+            return ", ".join(labels_in(row.labels[self.primary])) or "none"
+        given = (axis for axis in self._blank.axes if axis.name in row.labels)
+        return json_reply({axis.path: row.labels[axis.name] for axis in given})
 
     def _blank_request(self) -> Request:
         reply = self.setup.reply
@@ -100,18 +199,32 @@ class RequestTemplate:
             effort=reply.effort,
             exact_max_tokens=reply.max_tokens is not None,
             exact_temperature=reply.temperature is not None,
+            axes=tuple(
+                AskedAxis(axis.name, self._path(axis.name), tuple(axis.labels), axis.several)
+                for axis in self.parser.axes
+            ),
+            is_free_text=reply.format == "text",
+            logprobs=reply.logprobs,
         )
+
+    def _path(self, axis: str) -> tuple[str, ...]:
+        field = self.setup.axes[axis].reply_field
+        return tuple(field.split(".")) if field else (axis,)
 
     def _generated_schema(self) -> dict[str, Any]:
         root = _empty_object()
         for name, axis in self.axes.items():
-            field = self.setup.axes[name].reply_field
-            *outer, last = field.split(".") if field else [name]
+            *outer, last = self._path(name)
             holder = root
             for key in outer:
                 holder = _require(holder, key, _empty_object())
             _require(holder, last, axis.schema())
         return root
+
+
+def _inert(text: str) -> str:
+    """An example's braces must not become a placeholder in an exported request."""
+    return text.replace("{{", "{ {")
 
 
 def _empty_object() -> dict[str, Any]:

@@ -94,7 +94,9 @@ class PoolModel:
         self._has_answer = np.array([[answer is not None for answer in own] for own in given])
         # No answer is never the truth. What stands in for it here gets no weight.
         candidates = [[labels[0] if x is None else x for x in answers] for answers in given]
-        self._variants = [_VariantModel(objective.axis, own, candidates, labels) for own in given[:2]]
+        self._variants = [
+            _VariantModel(objective.axis, own, candidates, labels) for own in given[:2]
+        ]
 
     def influences(
         self, patterns: Sequence[int], truth: Sequence[Value], weights: Floats, strata: Integers

@@ -5,10 +5,9 @@ estimate of the pool's counts, which gives each row an influence, and the mean i
 estimated with the help of all that is known of the unlabelled rows. docs/decide.md has the method.
 """
 
-from functools import cached_property
-from loop.metrics.groups import reach_over_groups, shared_squares
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from math import ceil, sqrt
 from statistics import NormalDist
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 
 from loop.metrics.comparison import UNSEEN_ROWS
 from loop.metrics.counts import Floats, Integers, Value, ratio
+from loop.metrics.groups import reach_over_groups, shared_squares
 from loop.metrics.influence import Answered, Influences, PoolModel
 from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import Objective, round_score

@@ -82,8 +82,8 @@ class ReplyCache:
     def get(self, key: str, payer: str, model: str = "") -> CachedReply | None:
         """Where two runs paid for one request at once, each gets its own reply back."""
         found = self._run(
-            "SELECT rowid, payer, text, finish, usage, seconds, cost, tool_calls, served_model "
-            "FROM calls WHERE key = ? "
+            "SELECT rowid, payer, text, finish, usage, seconds, cost, tool_calls, served_model, "
+            "probabilities, reasoning FROM calls WHERE key = ? "
             "AND rowid > coalesce((SELECT last_call FROM model_changes WHERE model = ?), 0) "
             "ORDER BY payer = ? DESC, rowid LIMIT 1",
             *(key, model, payer),
@@ -155,10 +155,10 @@ class ReplyCache:
         for call in calls:
             reply = call.reply
             self._run(
-                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 *(call.key, call.payer, reply.text, reply.finish, reply.usage.model_dump_json()),
                 *(reply.seconds, reply.cost, json.dumps([vars(each) for each in reply.tool_calls])),
-                reply.served_model,
+                *(reply.served_model, json.dumps(reply.probabilities), reply.reasoning),
             )
 
     @contextmanager
@@ -195,6 +195,8 @@ def _reply(
     cost: float | None,
     tool_calls: str,
     served_model: str | None,
+    probabilities: str | None,
+    reasoning: str,
 ) -> Reply:
     calls = tuple(ToolCall(**call) for call in json.loads(tool_calls))
     return Reply(
@@ -205,4 +207,6 @@ def _reply(
         cost,
         calls,
         served_model=served_model,
+        probabilities=json.loads(probabilities or "{}"),
+        reasoning=reasoning,
     )

@@ -35,6 +35,7 @@ _TO_VERSION_2 = (
     "DROP TABLE batch_payers",
     "ALTER TABLE calls ADD COLUMN served_model TEXT",
     "ALTER TABLE calls ADD COLUMN probabilities TEXT",
+    "ALTER TABLE calls ADD COLUMN reasoning TEXT NOT NULL DEFAULT ''",
     # A model's calls up to this one were answered before it changed.
     "CREATE TABLE model_changes (model TEXT PRIMARY KEY, last_call INTEGER NOT NULL)",
 )

@@ -17,10 +17,11 @@ from loop.models.cache import CachedReply, reply_key
 from loop.models.calls import Call, Progress, Sender, no_progress
 from loop.models.cut_prompts import CutPromptDetector
 from loop.models.failures import RequestRejected
+from loop.models.in_process import InProcessSender
 from loop.models.live import LiveSender
 from loop.models.messages import Reply, Request
 from loop.models.prices import price_of
-from loop.models.providers.protocol import BatchProvider, Body
+from loop.models.providers.protocol import BatchProvider, Body, InProcessProvider
 from loop.models.registry import full_name, open_provider
 from loop.models.rejections import Delivery
 from loop.models.retry import DEFAULT_RETRIES
@@ -52,7 +53,13 @@ class Client:
         self._sample = sample
         self.callbacks = callbacks or Callbacks()
         self._account = Account(meter, price, batched)
-        self._live = LiveSender(provider, self._account, self.callbacks, concurrency, retries)
+        self._live: Sender = LiveSender(
+            provider, self._account, self.callbacks, concurrency, retries
+        )
+        self._is_in_process = hasattr(provider, "send_all")
+        if self._is_in_process:
+            local = cast(InProcessProvider, provider)
+            self._live = InProcessSender(local, self._account, self.callbacks)
         self._sender: Sender = self._live
         if batched:
             batches = cast(BatchProvider, provider)
@@ -129,6 +136,8 @@ class Client:
         try:
             attempt()
         except RequestRejected as rejection:
+            if any(request.own_body for request in requests):
+                raise
             if change := self.provider.adapt(rejection):
                 self.callbacks.notice(f"the server said {rejection.reason}. From now on, {change}")
                 return self._with_fallbacks(attempt, requests)
@@ -178,7 +187,8 @@ class Client:
             deliver_to_all(call, cached.reply)
         answered = {call.key for call, _ in hits}
         if unanswered := [call for call in calls.values() if call.key not in answered]:
-            self._account.refuse_if_hopeless(call.request for call in unanswered)
+            if not self._is_in_process:  # Which reads what the requests share only once.
+                self._account.refuse_if_hopeless(call.request for call in unanswered)
             self._send(unanswered, deliver_to_all, some_answered=bool(hits))
 
     def _hits(self, calls: Iterable[Call]) -> list[Hit]:
@@ -199,7 +209,7 @@ class Client:
         self._last_answered = call
         if call.request.schema:
             self._takes_schema[_schema_key(call.request)] = True
-        if warning := self._cut_prompts.warning(call.request, reply):
+        if not self._is_in_process and (warning := self._cut_prompts.warning(call.request, reply)):
             self.callbacks.notice(warning)
 
     def _as_sent(self, request: Request) -> Request:

@@ -63,9 +63,11 @@ class UnknownModel(LoopError):
 class RequestRejected(LoopError):
     """The server will not take this request. Whether it takes others remains to be seen."""
 
-    def __init__(self, status: int, reason: str, cause: RejectionCause) -> None:
-        super().__init__(_describe(status, reason, explained=cause != "rejected"))
-        self.reason = f"HTTP {status}: {reason}"
+    def __init__(self, status: int | None, reason: str, cause: RejectionCause) -> None:
+        """A model that runs in this process has no `status`."""
+        is_explained = cause != "rejected"
+        super().__init__(_describe(status, reason, is_explained) if status else reason)
+        self.reason = f"HTTP {status}: {reason}" if status else reason
         self.cause = cause
 
     @property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from loop.models.messages import Request
 from loop.models.model import Model
-from loop.models.prices import price_of
+from loop.models.prices import FREE, price_of
 from loop.models.registry import split_name
 
 _DESCRIPTION = (
@@ -16,6 +16,8 @@ _DESCRIPTION = (
 @dataclass(frozen=True)
 class LanguageModel(Model):
     repeats_schema: bool = False
+    runs_here: bool = False
+    scores_labels: bool = False
 
     def as_counted(self, request: Request) -> Request:
         """With all that its provider is likely to add. It needs no key and no SDK."""
@@ -29,10 +31,13 @@ def resolve(spec: str) -> LanguageModel | None:
     name = f"{prefix}:{model_id}"
     return LanguageModel(
         name,
-        price_of(name),
+        FREE if provider.runs_here else price_of(name),
         fingerprint=name,
         description=_DESCRIPTION.format(name=name),
         is_metered=True,
         has_batches=provider.has_batches,
+        is_pinned=provider.runs_here,
         repeats_schema=provider.repeats_schema,
+        runs_here=provider.runs_here,
+        scores_labels=provider.scores_labels,
     )

@@ -1,9 +1,10 @@
 """What goes to a language model and what comes back, whoever provides it."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from loop.metrics.counts import Value
 from loop.runlog.records import Usage
 
 # The server would not take this one request, though it takes others.
@@ -13,10 +14,27 @@ RejectionCause = Literal["filtered", "too_long", "rejected"]
 Finish = Literal["complete", "truncated", "refused", "garbled", "off_schema", RejectionCause]
 
 
+# By axis and label. They sum to 1, but on a multi-label axis each is that label's own chance.
+LabelProbabilities = dict[str, dict[str, float]]
+
+
 @dataclass(frozen=True)
 class Turn:
     role: Literal["user", "assistant"]
     text: str
+    labels: dict[str, Value] | None = field(default=None, compare=False)
+    """By axis, where this turn is an example's answer."""
+
+
+@dataclass(frozen=True)
+class AskedAxis:
+    """For a model that gives the labels' probabilities."""
+
+    name: str
+    path: tuple[str, ...]
+    """Where a JSON reply holds it."""
+    labels: tuple[str, ...]
+    several: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,12 @@ class Request:
     """`max_tokens` is the user's own, and is sent as it is."""
     exact_temperature: bool = False
     """`temperature` is the user's own: it is sent, or the request is an error."""
+    axes: tuple[AskedAxis, ...] = ()
+    """What a classifier is asked for. The primary one is first."""
+    is_free_text: bool = False
+    logprobs: bool = False
+    own_body: dict[str, Any] | None = None
+    """The application's request, which a provider of its form sends as it is."""
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -67,6 +91,8 @@ class Request:
     @property
     def input_text(self) -> str:
         """All that a provider may count as input."""
+        if self.own_body:
+            return json.dumps(self.own_body, ensure_ascii=False)
         definitions = filter(None, [self.schema, *map(asdict, self.tools)])
         return self.prose + "".join(json.dumps(each, ensure_ascii=False) for each in definitions)
 
@@ -95,3 +121,6 @@ class Reply:
     """The server's reason, where it rejected the request."""
     served_model: str | None = None
     """The model that the server named."""
+    probabilities: LabelProbabilities = field(default_factory=dict)
+    reasoning: str = ""
+    """The model's thinking, where the server sends it apart from the text."""

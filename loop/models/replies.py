@@ -5,23 +5,28 @@ A provider only takes its server's format apart. What the parts amount to is set
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from loop.errors import LoopError
 from loop.models.failures import ServiceFault, failure_of, quotable, read_error
-from loop.models.messages import Finish, Reply, Request, ToolCall
+from loop.models.logprobs import Token, label_probabilities
+from loop.models.messages import Finish, LabelProbabilities, Reply, Request, ToolCall
 from loop.redaction import redact
 from loop.runlog.records import Usage
 
 FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "complete"),
+    **dict.fromkeys(
+        ("stop", "end_turn", "stop_sequence", "eos", "eos_token", "completed"), "complete"
+    ),
     **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "complete"),
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "max_output_tokens"), "truncated"),
     **dict.fromkeys(("refusal", "content_filter", "safety", "recitation"), "refused"),
     "model_context_window_exceeded": "too_long",
     "schema_enforcement_failed": "off_schema",
 }
+_KEPT_THINKING = 2000
 _HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
 
@@ -39,6 +44,9 @@ class Received:
     cost: float | None = None
     """Dollars, where the server says what it charged."""
     model: Any = None
+    probabilities: LabelProbabilities = field(default_factory=dict)
+    tokens: Sequence[Token] = ()
+    """With their log-probabilities, where the server sent those."""
 
 
 def reply_of(received: Received, request: Request | None = None) -> Reply:
@@ -57,6 +65,7 @@ def reply_of(received: Received, request: Request | None = None) -> Reply:
     if calls is None or _HALF_A_PAIR.search(text):
         finish, text = "garbled", _HALF_A_PAIR.sub("\ufffd", text)
     text = redact(text, public=public)
+    from_tokens = label_probabilities(received.tokens, request.axes if request else ())
     served = quotable(received.model) if isinstance(received.model, str) else None
     return Reply(
         text,
@@ -65,6 +74,10 @@ def reply_of(received: Received, request: Request | None = None) -> Reply:
         cost=received.cost,
         tool_calls=calls or (),
         served_model=served or None,
+        reasoning=_HALF_A_PAIR.sub(
+            "\ufffd", redact(received.thinking[-_KEPT_THINKING:], public=public)
+        ),
+        probabilities=received.probabilities or from_tokens,
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from loop.events import Callbacks
+from loop.inference.swap import FLIPPED
 from loop.optimize.forecast import Forecast
 from loop.optimize.plan import RunPlan
 from loop.present.numbers import count, listing
@@ -19,7 +20,11 @@ class RunCallbacks:
         plan, metadata = self.plan, self.plan.metadata
         if plan.is_blind and not is_new:
             return  # The agent was told at the start, and takes the run up at every proposal.
-        sizes = ", ".join(f"{split} {len(rows):,}" for split, rows in plan.rows.items())
+        whole = {split: len(rows) for split, rows in (metadata.rows or {}).items()}
+        sizes = ", ".join(
+            f"{split} {len(rows):,}" + (f" of {whole[split]:,}" if len(rows) < whole[split] else "")
+            for split, rows in plan.rows.items()
+        )
         aim = f"{plan.objective.title} of {plan.axis.name}"
         self.caller.tell(
             "planned",
@@ -50,6 +55,6 @@ class RunCallbacks:
             tokens=step.tokens_spent,
             replies_reused=step.replies_reused,
         )
-        if unanswered:
+        if unanswered := [row for row in unanswered if row.cause != FLIPPED]:
             named = [f"{row.split} {row.id} ({cause_in_words(row.cause)})" for row in unanswered]
             self.caller.notice(f"no answer for {count(len(named), 'row')}: {listing(named)}")

@@ -9,13 +9,13 @@ from typing import Any
 from loop.inference.session import Session
 from loop.models.budget import BudgetReached
 from loop.optimize.callbacks import RunCallbacks
-from loop.optimize.guards import Guards
+from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.ledger import Ledger
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers import Proposer
 from loop.optimize.proposers.outside import AwaitingProposal
 from loop.optimize.request_form import require_same_form
-from loop.optimize.rounds import search_from
+from loop.optimize.rounds import briefing_on, search_from
 from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
 from loop.rules.selection import best_iteration
@@ -30,7 +30,9 @@ from loop.runlog.records import (
     Iteration,
     ProposalRequest,
     Rejection,
+    Row,
     RunSummary,
+    Split,
 )
 
 
@@ -50,12 +52,13 @@ class Engine:
         metadata, steps = self.plan.metadata, self.iterations
         if not steps:
             self._begin_round()
-            self._score(None, metadata.start_prompt)
+            self._score(None, self.plan.baseline)
         while not (signal := done_signal(metadata, steps, self.budgets)):
             self._begin_round()
             parent = steps[next_parent(metadata, steps)]
+            briefing = briefing_on(parent, steps, self.plan, self.budgets.iteration_cap)
             search = search_from(
-                parent, steps, self.plan, self.proposer, self._guards, self._scorer
+                briefing, parent, steps, self.plan, self.proposer, self._guards, self._scorer
             )
             if not search.briefing.wrong:
                 return self._finish("proposer_failed", "A has no failures left to read")
@@ -84,13 +87,13 @@ class Engine:
     def _revise(self, parent: Iteration, search: Search) -> bool:
         metadata = self.plan.metadata
         self.session.callbacks.working("proposing")
-        self.ledger.keep_room_for_c(self.iterations, parent.prompt)
+        self.ledger.keep_room_for_c(self.iterations, PromptVersion.of(parent))
         salt = f"{metadata.seed}:{len(self.iterations)}"
         if winner := search.run(self.plan.candidates, metadata.proposal_attempts or 1, salt):
-            self.ledger.keep_room_for_c(self.iterations, winner.proposal.prompt)
+            self.ledger.keep_room_for_c(self.iterations, winner.version)
             self._score(
                 parent,
-                winner.proposal.prompt,
+                winner.version,
                 failures_read=winner.failures_read,
                 proposer_request=winner.request,
                 agent_rationale=winner.proposal.rationale,
@@ -99,19 +102,20 @@ class Engine:
             )
         return winner is not None
 
-    def _score(self, parent: Iteration | None, prompt: str, **story: Any) -> None:
+    def _score(self, parent: Iteration | None, version: PromptVersion, **story: Any) -> None:
         plan, number = self.plan, len(self.iterations)
         rows = {split: plan.rows[split] for split in plan.splits_of(number)}
-        scored = self._scorer.score(prompt, rows, f"scoring {number}")
+        scored = self._scorer.score(version, rows, f"scoring {number}")
         require_same_form(plan, self.session, self.iterations)
         record = build_iteration(
             plan.metadata,
             number,
             parent,
-            prompt,
+            version.prompt,
             scored.answers,
-            request=self.session.request_body(plan.predictor(prompt)),
-            unanswered=scored.unanswered,
+            examples=list(version.examples),
+            request=self.session.request_body(plan.predictor(*version)),
+            **scored.fields("probabilities", "calibration", "replies"),
             notices=self.session.take_notices(),
             seconds=round(time.monotonic() - self._started, 3),
             row_evaluations=self._scorer.row_evaluations,
@@ -161,11 +165,14 @@ class Engine:
         if "C" in winner.scores:
             return None
         scorer = RoundScorer(self.plan, self.session)
-        on_c = scorer.score(winner.prompt, {"C": self.plan.rows["C"]}, "scoring the winner on C")
+        rows: dict[Split, list[Row]] = {"C": self.plan.rows["C"]}
+        version = PromptVersion.of(winner)
+        on_c = scorer.score(version, rows, "scoring the winner on C", winner.calibration)
         return build_held_out(
             self.plan.metadata,
             on_c.answers["C"],
-            unanswered=on_c.unanswered,
+            probabilities=on_c.probabilities.get("C", []),
+            **on_c.fields(),
             row_evaluations=scorer.row_evaluations,
             **dict(self.session.take_provenance(self.plan.model)),
         )
@@ -174,8 +181,8 @@ class Engine:
         plan, baseline = self.plan, self.iterations[0]
         before, after = ((s.predictions or {})["C"][plan.axis.name] for s in (baseline, winner))
         return self.session.model_change(
-            plan.predictor(baseline.prompt),
-            plan.predictor(winner.prompt),
+            plan.predictor(baseline.prompt, baseline.examples, baseline.calibration),
+            plan.predictor(winner.prompt, winner.examples, winner.calibration),
             [*map(Item.of, plan.rows["C"])],
             (before, after),
         )

@@ -8,7 +8,8 @@ from itertools import chain, zip_longest
 from loop.axes.axis import Axis, labels_in, shown
 from loop.metrics.counts import Answers, Counts, Value
 from loop.metrics.objective import Objective
-from loop.optimize.guards import Constraints
+from loop.optimize.guards import Constraints, PromptVersion
+from loop.runlog.probabilities import confidence
 from loop.runlog.records import Failure, Row
 from loop.runlog.setup import ClassifierSetup
 
@@ -30,6 +31,10 @@ class Brief:
     constraints: Constraints
     a_rows: Sequence[Row]
     failures_shown: int
+    examples: int | None = None
+    """How many the loop chooses."""
+    may_name_examples: bool = False
+    is_calibrated: bool = False
 
     @property
     def axis(self) -> Axis:
@@ -37,12 +42,20 @@ class Brief:
 
 
 @dataclass(frozen=True)
-class Example:
+class AnsweredRow:
     """A row of A, with the current prompt's answer."""
 
     row: Row
     truth: Value
     answer: Value | None
+    probabilities: Mapping[str, float] | None = None
+    reply: str | None = None
+    """The classifier's own words, where it said more than the labels."""
+    flip: tuple[Value | None, Value | None] | None = None
+
+    @property
+    def confidence(self) -> float | None:
+        return confidence(self.probabilities, self.answer)
 
     def as_failure(self) -> Failure:
         return Failure(
@@ -60,21 +73,27 @@ class EarlierEdit:
     fixed: int
     broken: int
     in_current_prompt: bool
+    broken_rows: Sequence[AnsweredRow] = ()
+    """With the edit's answers. Only the last edit has them."""
 
 
 @dataclass(frozen=True)
 class Feedback:
     brief: Brief
     prompt: str
-    wrong: Sequence[Example]
+    wrong: Sequence[AnsweredRow]
     """Every scored row of A is here or in `right`."""
-    right: Sequence[Example]
+    right: Sequence[AnsweredRow]
     counts: Counts
     confusions: dict[str, int]
     earlier_edits: Sequence[EarlierEdit] = ()
-    failures: Sequence[Example] = ()
+    examples: Sequence[Row] = ()
+    """Those of the current prompt. They are in neither `wrong` nor `right`."""
+    rounds_left: int | None = None
+    """At most, with this one. B may end the run sooner."""
+    failures: Sequence[AnsweredRow] = ()
     """The sample of `wrong` that a request quotes."""
-    keepers: Sequence[Example] = ()
+    keepers: Sequence[AnsweredRow] = ()
     """The sample of `right` that it quotes."""
     rejections: Sequence[str] = ()
     """Why this round's earlier proposals were turned down."""
@@ -82,25 +101,28 @@ class Feedback:
     """Differs between the proposals of a run, and between seeds."""
 
     @classmethod
-    def of(
-        cls, brief: Brief, prompt: str, answers: Answers, edits: Sequence[EarlierEdit] = ()
-    ) -> "Feedback":
+    def of(cls, brief: Brief, prompt: str, answers: Answers) -> "Feedback":
         """`answers` are to the leading rows of A."""
+        rows = zip(brief.a_rows, answers, strict=False)
+        answered = [AnsweredRow(row, row.labels[brief.axis.name], given) for row, given in rows]
+        return cls.of_rows(brief, prompt, answered)
+
+    @classmethod
+    def of_rows(cls, brief: Brief, prompt: str, rows: Sequence[AnsweredRow]) -> "Feedback":
         axis = brief.axis
-        examples = [
-            Example(row, row.labels[axis.name], answer)
-            for row, answer in zip(brief.a_rows, answers, strict=False)
-        ]
-        truth = [example.truth for example in examples]
+        truth, answers = [each.truth for each in rows], [each.answer for each in rows]
         return cls(
             brief,
             prompt,
-            wrong=[each for each in examples if not axis.is_right(each.truth, each.answer)],
-            right=[each for each in examples if axis.is_right(each.truth, each.answer)],
+            wrong=[each for each in rows if not axis.is_right(each.truth, each.answer)],
+            right=[each for each in rows if axis.is_right(each.truth, each.answer)],
             counts=Counts.of(axis, truth, answers),
             confusions=axis.confusion_counts(truth, answers),
-            earlier_edits=edits,
         )
+
+    @property
+    def version(self) -> PromptVersion:
+        return PromptVersion(self.prompt, tuple(row.id for row in self.examples))
 
     def sampled(self, failures: int, draw: int) -> "Feedback":
         shown_wrong = sample_failures(self.wrong, self.brief.axis, failures, draw)
@@ -109,11 +131,13 @@ class Feedback:
         return replace(self, failures=shown_wrong, keepers=keepers, draw=draw)
 
 
-def sample_failures(wrong: Sequence[Example], axis: Axis, limit: int, draw: int) -> list[Example]:
+def sample_failures(
+    wrong: Sequence[AnsweredRow], axis: Axis, limit: int, draw: int
+) -> list[AnsweredRow]:
     """Seats go to confusions in proportion to their size, the largest first."""
     shuffled = list(wrong)
     random.Random(draw).shuffle(shuffled)
-    by_confusion: dict[tuple[str, str], list[Example]] = {}
+    by_confusion: dict[tuple[str, str], list[AnsweredRow]] = {}
     for example in shuffled:
         confusion = axis.confusions(example.truth, example.answer)[0]
         by_confusion.setdefault(confusion, []).append(example)
@@ -127,11 +151,11 @@ def sample_failures(wrong: Sequence[Example], axis: Axis, limit: int, draw: int)
 
 
 def _sample_keepers(
-    right: Sequence[Example], failures: Sequence[Example], count: int, draw: int
-) -> list[Example]:
+    right: Sequence[AnsweredRow], failures: Sequence[AnsweredRow], count: int, draw: int
+) -> list[AnsweredRow]:
     """One of each label in turn. First come the wrong answers, from which an edit will pull."""
     at_risk = (label for each in failures for label in labels_in(each.answer))
-    by_label: dict[str, list[Example]] = {label: [] for label in at_risk}
+    by_label: dict[str, list[AnsweredRow]] = {label: [] for label in at_risk}
     for example in random.Random(draw).sample(right, len(right)):
         by_label.setdefault(shown(example.truth), []).append(example)
     return list(filter(None, chain.from_iterable(zip_longest(*by_label.values()))))[:count]

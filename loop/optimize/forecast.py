@@ -1,18 +1,21 @@
 """What a run will spend, estimated before any call."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, repeat
 from typing import Literal
 
 from loop.errors import LoopError
 from loop.inference.forecast import Estimate, likely_usage
+from loop.inference.session import Session
 from loop.models.budget import CHARS_PER_TOKEN, Amount, likely_input_tokens, worst_case
 from loop.models.messages import Request
 from loop.models.prices import prices_date
 from loop.optimize.feedback import Feedback
 from loop.optimize.plan import RunPlan
+from loop.optimize.proposers.examples import first_examples
 from loop.optimize.proposers.language_model import proposal_request
+from loop.optimize.proposers.sources import EXAMPLES
 from loop.optimize.rungs import rungs
 from loop.runlog.items import Item
 from loop.runlog.records import Budgets, Usage
@@ -64,20 +67,24 @@ class _Round:
 
 
 def forecast(plan: RunPlan) -> Forecast | None:
-    """`None` if the run makes no paid call."""
+    """`None` if no call of the run is counted."""
     if not (plan.model.is_metered or plan.proposer.is_metered):
         return None
     start, limits = plan.metadata.start_prompt, plan.metadata
     baseline = _estimate(plan, _scoring(plan, start, 0, 0), Usage())
-    shortest, longest = (
-        _round(plan, start.ljust(n)) for n in (0, plan.brief.constraints.max_chars)
-    )
-    room = plan.brief.constraints.max_chars - len(start)
+    cap = len(start) if plan.proposer.name == EXAMPLES else plan.brief.constraints.max_chars
+    shortest, longest = (_round(plan, start.ljust(length)) for length in (0, cap))
+    room = cap - len(start)
     growing = (_between(shortest, longest, share) for share in _shares_of_room_used(room))
     fit, binding_limit, total = _fit(limits, baseline, growing)
+    with Session() as session:
+        first, each, total = (
+            replace(part, seconds=session.seconds_for(plan.model, part.tokens))
+            for part in (baseline, shortest.estimate, total)
+        )
     return Forecast(
-        baseline,
-        shortest.estimate,
+        first,
+        each,
         iterations_fit=fit,
         iterations_fit_at_length_cap=_fit(limits, baseline, repeat(longest))[0],
         iterations_fit_without_growth=_fit(limits, baseline, repeat(shortest))[0],
@@ -147,7 +154,10 @@ def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
 
 def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usage:
     items = {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
-    usage = likely_usage(plan.predictor(prompt), items)
+    examples = plan.baseline.examples
+    if iteration and plan.brief.examples:
+        examples = first_examples(plan.brief, 0)
+    usage = likely_usage(plan.predictor(prompt, examples), items)
     share = 1 + extra_rows / len(items)
     return Usage(**{name: round(count * share) for name, count in usage})
 

@@ -3,14 +3,28 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from loop.placeholders import placeholders
 from loop.rules.copies import CopyFinder
 from loop.rules.frozen import keeps_block
-from loop.runlog.records import RunMetadata
+from loop.runlog.records import Iteration, RunMetadata
 
 # A revision shorter than this share of its parent has lost its content.
 COLLAPSE_SHARE = 0.25
+# That a proposer may name, unless the run sets their number.
+MOST_EXAMPLES = 32
+
+
+class PromptVersion(NamedTuple):
+    """All that the loop edits."""
+
+    prompt: str
+    examples: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, step: Iteration) -> "PromptVersion":
+        return cls(step.prompt, tuple(step.examples))
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,7 @@ class Constraints:
     max_chars: int
     frozen_headings: Sequence[str] = ()
     guarded_labels: Sequence[str] = ()
+    most_examples: int = 0
 
     @classmethod
     def of(cls, metadata: RunMetadata) -> "Constraints":
@@ -27,6 +42,7 @@ class Constraints:
             metadata.max_prompt_chars or 0,
             [axis.frozen_block for axis in axes.values() if axis.frozen_block],
             [label for axis in guardrails for label in axis.labels],
+            metadata.examples or min(MOST_EXAMPLES, len(metadata.scored_rows["A"]) // 2),
         )
 
 
@@ -34,19 +50,41 @@ class Constraints:
 class Guards:
     constraints: Constraints
     copies: CopyFinder
+    a_ids: Collection[str] = ()
 
     @classmethod
     def of(cls, metadata: RunMetadata) -> "Guards":
-        a_texts = [row.text for row in (metadata.rows or {})["A"]]
+        a_rows = (metadata.rows or {})["A"]
+        a_texts = [row.text for row in a_rows]
         labels = [label for axis in metadata.axes.values() for label in axis.labels]
         own_wording = "\n".join([metadata.start_prompt, *labels])
-        return cls(Constraints.of(metadata), CopyFinder(a_texts, own_wording))
+        return cls(
+            Constraints.of(metadata), CopyFinder(a_texts, own_wording), {row.id for row in a_rows}
+        )
 
-    def violation(self, parent: str, revised: str, tried: Collection[str]) -> str | None:
+    def violation(
+        self, parent: PromptVersion, revised: PromptVersion, tried: Collection[PromptVersion]
+    ) -> str | None:
         """Why the revision may not be scored, in words that the proposer can act on."""
+        if revised.prompt.split() == parent.prompt.split() and revised.examples == parent.examples:
+            return "it changes nothing"
+        if revised in tried:
+            return "this exact prompt has already been tried"
+        return self._bad_examples(revised.examples) or self._bad_text(parent.prompt, revised.prompt)
+
+    def _bad_examples(self, ids: Sequence[str]) -> str | None:
+        # An id of B or C is turned down in the same words as a made-up one, and so tells nothing.
+        if unknown := [name for name in ids if name not in self.a_ids]:
+            return f"its example {unknown[0][:40]!r} is not the id of a training row"
+        if len(set(ids)) < len(ids):
+            return "it names an example twice"
+        if len(ids) > (most := self.constraints.most_examples):
+            return f"it has {len(ids):,} examples, over the cap of {most:,}"
+        return None
+
+    def _bad_text(self, parent: str, revised: str) -> str | None:
         return (
             _unusable(parent, revised, self.constraints.max_chars)
-            or ("this exact prompt has already been tried" if revised in tried else None)
             or _frozen_block_changed(parent, revised, self.constraints.frozen_headings)
             or _guarded_label_dropped(parent, revised, self.constraints.guarded_labels)
             or _placeholders_changed(parent, revised)
@@ -62,8 +100,6 @@ class Guards:
 def _unusable(parent: str, revised: str, max_chars: int) -> str | None:
     if not revised.strip():
         return "the revised prompt is empty"
-    if revised.split() == parent.split():
-        return "it changes nothing"
     if len(revised) > max_chars:
         return f"it has {len(revised):,} characters, over the cap of {max_chars:,}"
     if len(revised) < COLLAPSE_SHARE * len(parent):

@@ -9,27 +9,39 @@ from loop.metrics.objective import round_score
 from loop.models.budget import Amount, BudgetReached, worst_case
 from loop.models.prices import cost_of
 from loop.models.providers.protocol import THINKING_ROOM
+from loop.optimize.guards import PromptVersion
 from loop.optimize.plan import RunPlan
 from loop.runlog.decisions import total_cost
 from loop.runlog.items import Item
-from loop.runlog.records import Iteration, RunSummary, Usage
+from loop.runlog.records import Iteration, RunSummary, Trial, Usage
 
 # Four characters a token is too few tokens for newer tokenizers.
 _MARGIN = 1.5
 
 
 class Ledger:
-    def __init__(self, plan: RunPlan, session: Session, last_stop: RunSummary | None) -> None:
+    def __init__(
+        self,
+        plan: RunPlan,
+        session: Session,
+        last_stop: RunSummary | None,
+        trials: Sequence[Trial] = (),
+    ) -> None:
         self._plan = plan
         self._session = session
         self._meter = session.meter
         self._last_stop = last_stop
+        self._trials = trials
         self._room = Amount()
 
     def begin_round(self, logged: Sequence[Iteration]) -> None:
         """Replies that an interrupted round paid for are in the cache, and still count."""
         earlier = Amount((logged[-1].tokens_spent or 0) if logged else 0, total_cost(logged) or 0)
         self._session.begin_step(len(logged), earlier)
+        tried = sum((each.usage for each in self._trials if each.iteration == len(logged)), Usage())
+        if tried.tokens > self._meter.usage.tokens:  # They were paid for with another cache.
+            self._meter.usage = tried
+            self._meter.dollars = cost_of(tried, self._plan.model.price) or 0
         stop = self._last_stop
         # A log that is resumed with another cache has only its summary's word for that round.
         if stop and stop.final_iteration == len(logged) - 1:
@@ -38,19 +50,20 @@ class Ledger:
                 self._meter.usage = unlogged
                 self._meter.dollars = max(0, (stop.total_cost or 0) - earlier.dollars)
 
-    def keep_room_for_c(self, logged: Sequence[Iteration], prompt: str) -> None:
+    def keep_room_for_c(self, logged: Sequence[Iteration], version: PromptVersion) -> None:
         """Where C is scored at the end, the search may not spend what that will take."""
         plan = self._plan
         if plan.metadata.held_out != "end" or not plan.model.is_metered:
             return
-        longest = max(prompt, *(step.prompt for step in logged), key=len)
-        predictor, items = plan.predictor(longest), [*map(Item.of, plan.rows["C"])]
+        items = [*map(Item.of, plan.rows["C"])]
+        predictors = (plan.predictor(*each) for each in (version, *map(PromptVersion.of, logged)))
+        predictor = max(predictors, key=lambda each: len(each.request(items[0]).input_text))
         largest = predictor.request(max(items, key=lambda item: len(item.text)))
         baseline = logged[0].usage or Usage()
         answer = baseline.output_tokens / baseline.calls if baseline.calls else largest.max_tokens
         usage = Usage(
             input_tokens=round(_MARGIN * likely_usage(predictor, items).input_tokens),
-            output_tokens=round(_MARGIN * answer * len(items)),
+            output_tokens=round(_MARGIN * answer * len(predictor.asked_about(items))),
         )
         last_call = worst_case(largest, largest.max_tokens + THINKING_ROOM, plan.model.price, False)
         self._hold(Amount(usage.tokens, cost_of(usage, plan.model.price) or 0) + last_call)

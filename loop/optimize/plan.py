@@ -1,6 +1,7 @@
 """A run's plan: its first record, made from a task or read from a log, and who takes part."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,20 +11,22 @@ from loop.inference.predictor import Predictor
 from loop.inference.template import RequestTemplate
 from loop.metrics.objective import Objective
 from loop.models.client import require_price
+from loop.models.language import LanguageModel
 from loop.models.local.model import LocalModel
 from loop.models.model import Model
+from loop.models.prices import FREE
 from loop.optimize import settings as defaults
 from loop.optimize.feedback import Brief
-from loop.optimize.guards import Constraints
-from loop.optimize.proposers.sources import ProposerSource
+from loop.optimize.guards import Constraints, PromptVersion
+from loop.optimize.proposers.sources import EXAMPLES, ProposerSource
 from loop.optimize.settings import SearchSettings, Settings
+from loop.present.calibration import no_probabilities
 from loop.rules.policies import POLICIES
 from loop.runlog.assemble import now
 from loop.runlog.derived import split_hash
-from loop.runlog.records import Row, RunMetadata, Split
-from loop.runlog.setup import ObjectiveSettings, SourceColumns
+from loop.runlog.records import Calibration, Row, RunMetadata, Split
+from loop.runlog.setup import ObjectiveSettings
 from loop.task.load import Task
-from loop.task.spec import TaskSpec
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,9 @@ class RunPlan:
             constraints=Constraints.of(metadata),
             a_rows=(metadata.rows or {})["A"],
             failures_shown=metadata.feedback_rows or 0,
+            examples=metadata.examples,
+            may_name_examples=bool(metadata.examples) or metadata.blindness_is_declared,
+            is_calibrated=metadata.calibrate,
         )
 
     @property
@@ -73,9 +79,21 @@ class RunPlan:
         """Whoever reads this run's output is its proposer, and may learn nothing of B or C."""
         return self.metadata.proposer_route == "agent"
 
-    def predictor(self, prompt: str) -> Predictor:
-        is_edit = prompt != self.metadata.start_prompt
-        return Predictor(self.model, self.template, prompt, is_candidate=is_edit)
+    @property
+    def baseline(self) -> PromptVersion:
+        return PromptVersion(self.metadata.start_prompt, tuple(self.metadata.start_examples))
+
+    def predictor(
+        self, prompt: str, examples: Sequence[str] = (), calibration: Calibration | None = None
+    ) -> Predictor:
+        return Predictor(
+            self.model,
+            self.template,
+            prompt,
+            is_candidate=(prompt, tuple(examples)) != self.baseline,
+            examples=self.metadata.rows_of_a(examples),
+            calibration=calibration,
+        )
 
     def splits_of(self, iteration: int) -> list[Split]:
         """Those that this iteration is scored on at once."""
@@ -97,8 +115,32 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         "max_prompt_chars": defaults.default_prompt_cap(task.prompt, labels),
         "target": defaults.DEFAULT_TARGET,
         "target_is_default": settings.target is None,
+        "examples": defaults.default_examples(labels, task.rows)
+        if proposer.name == EXAMPLES
+        else None,
+        **defaults.sampling_of_large_task(
+            task.rows, task.setup.open_primary_axis(), spec.objective
+        ),
     }
-    given = settings.model_dump(include=set(SearchSettings.model_fields), exclude_none=True)
+    if (settings.examples or 0) > len(task.rows["A"][: settings.sample]) / 2:
+        raise LoopError(
+            "--examples takes at most half of A, since examples are left out of its score"
+        )
+    setup = task.setup
+    if settings.logprobs:
+        setup = setup.model_copy(
+            update={"reply": setup.reply.model_copy(update={"logprobs": True})}
+        )
+    budgets = settings.budgets
+    if (
+        model.is_metered
+        and model.price == proposer.price == FREE
+        and "token_budget" not in settings.model_fields_set
+    ):
+        budgets = budgets.model_copy(update={"token_budget": None})  # The default protects a bill.
+    given = settings.model_dump(
+        include=set(SearchSettings.model_fields) - {"logprobs"}, exclude_none=True
+    )
     metadata = RunMetadata(
         run_id=uuid.uuid4().hex,
         timestamp=now(),
@@ -122,13 +164,14 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         split_hashes={split: split_hash(rows) for split, rows in task.rows.items()},
         start_prompt=task.prompt,
         rows=task.rows,
-        **dict(task.setup) | dict(settings.budgets) | unless_given | given,
+        **dict(setup) | dict(budgets) | unless_given | given,
     )
+    gives_none = isinstance(model, LanguageModel) and not (
+        model.scores_labels or setup.reply.logprobs
+    )
+    if metadata.calibrate and gives_none:
+        raise LoopError(no_probabilities(metadata))
     return RunPlan(metadata, model, proposer)
-
-
-def source_columns(spec: TaskSpec) -> SourceColumns:
-    return spec.source_columns
 
 
 def require_own_log(metadata: RunMetadata) -> None:

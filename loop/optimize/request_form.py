@@ -16,7 +16,7 @@ def require_same_form(plan: RunPlan, session: Session, steps: Sequence[Iteration
     """A server that needs a fallback now, or no longer does, is sent another request."""
     if not (steps and steps[0].request):
         return
-    today = session.request_body(plan.predictor(steps[0].prompt))
+    today = session.request_body(plan.predictor(*plan.baseline))
     if _without_hints(today) != _without_hints(steps[0].request):
         raise LoopError(
             f"{plan.model.name} is now sent another form of request than the baseline was, so "

@@ -12,6 +12,7 @@ from loop.inference.session import Session
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec
 from loop.optimize.plan import RunPlan, require_own_log
+from loop.optimize.proposers import Proposal
 from loop.optimize.proposers.sources import ProposerSource, ProposerSpec, resolve_proposer
 from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Changeable
@@ -37,6 +38,7 @@ class Resumption:
     """The user's word that a function that has changed still classifies as it did."""
     changes: dict[str, Any] = field(default_factory=dict)
     told: Sequence[AnyRecord] = ()
+    trial: Proposal | None = None
 
 
 def resume_run(log: RunLog, given: Resumption, callbacks: Callbacks) -> None:
@@ -65,7 +67,9 @@ def resume_run(log: RunLog, given: Resumption, callbacks: Callbacks) -> None:
         additions.append(RunResumed(**dict(settings.budgets), timestamp=now(), fingerprint=vouched))
     is_probed = callable(given.model) and not given.same_classifier
     check = partial(_require_same_answers, plan, log) if is_probed else None
-    return open_run(log.path, plan, settings, callbacks, Start(log, additions, check))
+    return open_run(
+        log.path, plan, settings, callbacks, Start(log, additions, check, trial=given.trial)
+    )
 
 
 def _nothing_to_do(log: RunLog, given: Resumption, changed: bool) -> str | None:
@@ -73,7 +77,7 @@ def _nothing_to_do(log: RunLog, given: Resumption, changed: bool) -> str | None:
         return "the model changed during this run; `loop run --from` goes on from its best prompt"
     if log.summary and not (changed and log.summary.done_signal.startswith("budget_")):
         return "this run has finished; only a larger budget continues a budget stop"
-    if log.waiting_request and not (changed or given.told):
+    if log.waiting_request and not (changed or given.told or given.trial):
         return "this run is waiting for a proposal"
     return None
 
@@ -89,6 +93,8 @@ def _settings(log: RunLog, changes: dict[str, Any]) -> Changeable:
         "concurrency": log.metadata.concurrency,
     }
     settings = Changeable.parse(**logged | {k: v for k, v in changes.items() if v is not None})
+    if "token_budget" not in settings.model_fields_set:  # A run that pays nothing has none.
+        settings = settings.model_copy(update={"token_budget": None})
     if settings.cost_budget is not None and None in log.metadata.prices.values():
         raise LoopError("this run began with an unknown price, so a cost budget cannot be kept")
     steps = log.iterations
@@ -121,7 +127,9 @@ def _require_same_answers(plan: RunPlan, log: RunLog, session: Session) -> None:
     axis, rows = plan.axis.name, plan.rows["A"][:_PROBED_ROWS]
     differing = dict(zip(map(Item.of, rows), predictions["A"][axis], strict=False))
     for _ in range(2):
-        answers = session.predict(plan.predictor(plan.metadata.start_prompt), list(differing))
+        answers = session.predict(
+            plan.predictor(*plan.baseline, log.iterations[0].calibration), list(differing)
+        )
         pairs = zip(differing.items(), answers, strict=True)
         differing = {item: then for (item, then), answer in pairs if answer.labels[axis] != then}
     if len(differing) >= len(rows) * _CHANGED_SHARE:

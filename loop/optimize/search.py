@@ -8,9 +8,10 @@ from math import ceil
 from typing import Literal
 
 from loop.optimize.feedback import Feedback
-from loop.optimize.guards import Guards
+from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.merge import merge_edits
 from loop.optimize.proposers import NoProposal, Proposal, Proposer
+from loop.optimize.proposers.examples import first_examples
 from loop.optimize.proposers.instructions import render_request
 from loop.optimize.rungs import first_sample
 from loop.optimize.successive_halving import SuccessiveHalving
@@ -23,6 +24,10 @@ class Candidate:
     failures_read: list[Failure]
     request: str
 
+    @property
+    def version(self) -> PromptVersion:
+        return PromptVersion(self.proposal.prompt, self.proposal.examples or ())
+
 
 @dataclass
 class Search:
@@ -31,9 +36,9 @@ class Search:
     halving: SuccessiveHalving
     briefing: Feedback
     """What every proposal of the round is told. Each gets its own sample of failures."""
-    tried: set[str]
+    tried: set[PromptVersion]
     rejections: list[Rejection] = field(default_factory=list)
-    _pending: dict[str, Candidate] = field(default_factory=dict)
+    _pending: dict[PromptVersion, Candidate] = field(default_factory=dict)
 
     def run(self, candidates: int, attempts: int, salt: str) -> Candidate | None:
         for attempt in range(attempts):
@@ -44,9 +49,9 @@ class Search:
         if len(self._pending) > 1:
             self._try_merge()
         winner, losers = self.halving.run(list(self._pending))
-        for prompt, candidate in self._pending.items():
-            if prompt != winner:
-                self._reject(candidate, "race", losers[prompt])
+        for version, candidate in self._pending.items():
+            if version != winner:
+                self._reject(candidate, "race", losers[version])
         return self._pending[winner]
 
     def _propose(self, salts: Sequence[str]) -> None:
@@ -60,7 +65,7 @@ class Search:
                 self.rejections.append(rejection)
             else:
                 read = [example.as_failure() for example in feedback.failures]
-                self._admit(Candidate(outcome, read, request))
+                self._admit(Candidate(with_examples(outcome, self.briefing), read, request))
 
     def _feedback(self, salt: str) -> Feedback:
         draw = int.from_bytes(hashlib.sha256(salt.encode()).digest()[:6])
@@ -72,20 +77,20 @@ class Search:
         return replace(self.briefing.sampled(limit, draw), rejections=reasons)
 
     def _admit(self, candidate: Candidate) -> None:
-        prompt = candidate.proposal.prompt
         tried = self.tried | self._pending.keys()
-        if reason := self.guards.violation(self.briefing.prompt, prompt, tried):
+        if reason := self.guards.violation(self.briefing.version, candidate.version, tried):
             self._reject(candidate, "guard", reason)
         else:
-            self._pending[prompt] = candidate
+            self._pending[candidate.version] = candidate
 
     def _try_merge(self) -> None:
         """Enters the best pair of edits that help different labels and do not collide."""
         ranked = self.halving.ranked(list(self._pending), first_sample(len(self.halving.a_rows)))
-        helped = {prompt: self.halving.labels_helped(prompt) for prompt in ranked}
+        helped = {version: self.halving.labels_helped(version) for version in ranked}
         for first, second in combinations(ranked, 2):
-            if helped[first] - helped[second] and helped[second] - helped[first]:
-                merged = merge_edits(self.briefing.prompt, first, second)
+            complement = helped[first] - helped[second] and helped[second] - helped[first]
+            if complement and first.examples == second.examples:
+                merged = merge_edits(self.briefing.prompt, first.prompt, second.prompt)
                 if merged and len(merged) <= self.guards.constraints.max_chars:
                     self._admit(_merged(merged, self._pending[first], self._pending[second]))
                     return
@@ -96,10 +101,21 @@ class Search:
                 reason=reason,
                 stage=stage,
                 prompt=candidate.proposal.prompt,
+                examples=list(candidate.version.examples),
                 edit_summary=candidate.proposal.summary,
                 proposer_request=candidate.request,
             )
         )
+
+
+def with_examples(proposal: Proposal, briefing: Feedback) -> Proposal:
+    """A proposal that names none keeps the parent's or, if the run wants some, gets the loop's."""
+    if proposal.examples is not None:
+        return proposal
+    examples = briefing.version.examples
+    if briefing.brief.examples and not examples:
+        examples = first_examples(briefing.brief, len(briefing.earlier_edits))
+    return replace(proposal, examples=examples)
 
 
 def _merged(prompt: str, first: Candidate, second: Candidate) -> Candidate:
@@ -109,5 +125,8 @@ def _merged(prompt: str, first: Candidate, second: Candidate) -> Candidate:
         f"sample of A ({other.summary}). That one's request is with the rejected proposals."
     )
     return replace(
-        first, proposal=Proposal(prompt, rationale, f"{one.summary}, and merged in a second edit")
+        first,
+        proposal=Proposal(
+            prompt, rationale, f"{one.summary}, and merged in a second edit", one.examples
+        ),
     )

@@ -1,14 +1,23 @@
 """What a user may set for a run. Each setting is declared here once, for Python and the flags."""
 
-from typing import Literal, NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from loop.axes.axis import Axis, labels_in
 from loop.inference.limits import CallLimits, SettingsGroup
-from loop.runlog.records import Budgets
+from loop.runlog.records import Budgets, Row, Split
+from loop.runlog.setup import ObjectiveSettings
 
 PROPOSAL_ATTEMPTS = 3
 DEFAULT_TARGET = 0.9
+# With more rows than this in A and B, a run samples them and scores C only at its end.
+LARGE_TASK = 3000
+_SAMPLE = 750
+# What a sample of B should hold of each label, and of one that the objective or a floor names.
+_ROWS_PER_LABEL, _ROWS_PER_NAMED_LABEL = 5, 50
 
 
 class SearchDefaults(NamedTuple):
@@ -36,10 +45,18 @@ class SearchSettings(SettingsGroup):
     """Proposals raced in each iteration. The default depends on the models."""
     max_prompt_chars: int | None = Field(default=None, ge=1, title="N")
     """The length cap. Its default grows with the number of labels."""
-    held_out: Literal["each", "end"] = "each"
-    """Score C at each iteration, or only for the baseline and, at the end, the winner."""
+    held_out: Literal["each", "end"] | None = None
+    """Score C at each iteration, or only for the baseline and the winner. Default: each, but end
+    on a large task."""
     sample: int | None = Field(default=None, ge=1, title="N")
-    """Score only this many rows of A, and of B. C stays whole."""
+    """Score only this many rows of A, and of B. C stays whole. Default: all, but about 750 on a
+    large task."""
+    examples: int | None = Field(default=None, ge=1, le=500, title="N")
+    """Tune which N rows of A the model is shown as examples. The default for hf: is 10 or more."""
+    calibrate: bool = False
+    """Score each prompt with a temperature and a bias per label, fitted on A."""
+    logprobs: bool = False
+    """Ask an openai: server for the labels' probabilities."""
     cache_name: str | None = Field(default=None, min_length=1, title="NAME")
     """Cache your own function's answers under this name. Change it when the function changes."""
     proposer_note: str | None = Field(default=None, title="TEXT")
@@ -73,3 +90,20 @@ def default_feedback_rows(labels: int) -> int:
 
 def default_prompt_cap(start_prompt: str, labels: int) -> int:
     return len(start_prompt) + max(4000, len(start_prompt) // 2, 400 * labels)
+
+
+def default_examples(labels: int, rows: Mapping[Split, Sequence[Row]]) -> int:
+    return max(1, min(max(10, min(labels, 40)), len(rows["A"]) // 3))
+
+
+def sampling_of_large_task(
+    rows: Mapping[Split, Sequence[Row]], axis: Axis, objective: ObjectiveSettings
+) -> dict[str, Any]:
+    """The defaults of `sample` and `held_out`."""
+    if len(rows["A"]) + len(rows["B"]) <= LARGE_TASK:
+        return {"held_out": "each"}
+    sizes = Counter(label for row in rows["B"] for label in labels_in(row.labels[axis.name]))
+    named = filter(None, [objective.label, *objective.floors])
+    for_named = (_ROWS_PER_NAMED_LABEL * len(rows["B"]) // max(1, sizes[x]) for x in named)
+    sample = max(_SAMPLE, _ROWS_PER_LABEL * len(axis.labels), *for_named)
+    return {"held_out": "end", "sample": sample if sample < len(rows["A"]) else None}

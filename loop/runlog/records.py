@@ -3,6 +3,7 @@
 A format only adds to the one before, and an added field's default is what that one meant.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -261,6 +262,10 @@ class RunMetadata(ScoredSetup, Budgets):
         """The rows that predictions answer, in their order."""
         rows = self.rows or {}
         return {split: rows[split][: None if split == "C" else self.sample] for split in rows}
+
+    def rows_of_a(self, ids: Sequence[str]) -> list[Row]:
+        by_id = {row.id: row for row in (self.rows or {}).get("A", ())} if ids else {}
+        return [by_id[name] for name in ids]
 
     @property
     def blindness_is_declared(self) -> bool:

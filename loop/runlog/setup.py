@@ -1,6 +1,7 @@
 """What a task says about its classifier. The task file sets it, and the log keeps it."""
 
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -130,6 +131,14 @@ class SourceColumns(Record):
     """The axes whose `labels` are a 0/1 column for each label, in order."""
 
 
+@lru_cache(maxsize=64)
+def _open_axis(
+    kind: AxisKind, name: str, labels: tuple[str, ...], values: tuple[float, ...]
+) -> Axis:
+    """Every score opens the axes, and indexing many labels takes a while."""
+    return AXIS_KINDS[kind](name, labels, values)
+
+
 class ClassifierSetup(Record):
     """With a prompt and a model, this fixes each request and how its reply is read."""
 
@@ -158,7 +167,8 @@ class ClassifierSetup(Record):
         """The primary axis first: a bare label answers it, and a schema asks for it first."""
         ordered = sorted(self.axes.items(), key=lambda item: item[1].role != "primary")
         return {
-            name: AXIS_KINDS[axis.kind](name, axis.labels, axis.values) for name, axis in ordered
+            name: _open_axis(axis.kind, name, tuple(axis.labels), tuple(axis.values or ()))
+            for name, axis in ordered
         }
 
     def open_primary_axis(self) -> Axis:

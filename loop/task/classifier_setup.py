@@ -9,8 +9,9 @@ import regex
 
 from loop.errors import LoopError
 from loop.placeholders import placeholders
-from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
+from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings, Swap
 from loop.tables.text_files import read_prompt, read_text
+from loop.task.request_file import RequestFile, read_request
 from loop.task.spec import TASK_FILE, TaskSpec
 
 
@@ -24,25 +25,32 @@ def row_text(fields: Mapping[str, str]) -> str:
 def read_setup(folder: Path, spec: TaskSpec, prompt: str) -> ClassifierSetup:
     template = read_prompt(folder / spec.template) if spec.template else None
     schema = _read_schema(folder / spec.reply.schema_file) if spec.reply.schema_file else None
+    request = read_request(folder / spec.request) if spec.request else None
     try:
-        return make_setup(spec, prompt, template, schema)
+        return make_setup(spec, prompt, template, schema, request)
     except ValueError as error:
         raise LoopError(f"{folder / TASK_FILE}: {error}") from None
 
 
 def make_setup(
-    spec: TaskSpec, prompt: str, template: str | None, schema: dict[str, Any] | None
+    spec: TaskSpec,
+    prompt: str,
+    template: str | None,
+    schema: dict[str, Any] | None,
+    request: RequestFile | None = None,
 ) -> ClassifierSetup:
     """Raises `ValueError`, naming the key that is wrong."""
     # A task that uses neither key sends its prompt as it is, as such tasks always have.
-    has_fields = bool(spec.text_columns or template)
+    has_fields = bool(spec.text_columns or template or request)
     in_prompt = placeholders(prompt) if has_fields else set()
     if template and in_prompt:
         raise ValueError(
             f"{spec.prompt} has the placeholder {{{{{min(in_prompt)}}}}}, and there is a template "
             "too; keep the placeholders in one of them"
         )
-    if template or in_prompt:
+    if request:
+        _check_placeholders(request.name, in_prompt | placeholders(request.record.body), spec)
+    elif template or in_prompt:
         _check_placeholders(spec.template or spec.prompt, placeholders(template or prompt), spec)
     setup = ClassifierSetup(
         axes={
@@ -53,7 +61,10 @@ def make_setup(
         template=template,
         prompt_is_message=bool(in_prompt),
         reply=ReplySettings(**dict(spec.reply) | {"own_schema": schema}),
+        swap=spec.swap and Swap.model_validate(dict(spec.swap)),
     )
+    if request:
+        setup = _with_request(setup, request, spec)
     if schema is not None and setup.reply.format == "text":
         raise ValueError('reply.schema is for a reply in JSON, and reply.format is "text"')
     for name, axis in setup.axes.items():
@@ -63,9 +74,25 @@ def make_setup(
     return setup
 
 
+def _with_request(setup: ClassifierSetup, request: RequestFile, spec: TaskSpec) -> ClassifierSetup:
+    """What the task does not say about the reply is taken from the request."""
+    has_pattern = any(axis.reply_pattern for axis in setup.axes.values())
+    form: str = spec.reply.format
+    if "format" not in spec.reply.model_fields_set:
+        form = "text" if has_pattern else request.reply_format()
+    axes = dict(setup.axes)
+    for name, axis in setup.open_axes().items():
+        if form != "text" and not axes[name].reply_field:
+            field = request.label_field(axis, is_primary=name == setup.primary_axis)
+            axes[name] = axes[name].model_copy(update={"reply_field": field})
+    schema = None if form == "text" else request.schema
+    reply = setup.reply.model_copy(update={"format": form, "own_schema": schema})
+    return setup.model_copy(update={"axes": axes, "reply": reply, "request": request.record})
+
+
 def unfilled_notices(spec: TaskSpec, prompt: str, setup: ClassifierSetup) -> list[str]:
-    named = placeholders(setup.template or prompt)
-    if setup.template or setup.prompt_is_message:
+    named = placeholders([setup.template or prompt, setup.request and setup.request.body])
+    if setup.template or setup.request or setup.prompt_is_message:
         unused = [name for name in spec.texts if name not in named]
         return [f"no placeholder names the column {name!r}, so it is not sent" for name in unused]
     if spec.text_column in named:
@@ -95,7 +122,8 @@ def _reading_problem(name: str, axis: AxisSettings, setup: ClassifierSetup) -> s
     others = [other.reply_field or key for key, other in setup.axes.items() if key != name]
     if axis.reply_field and any(f"{other}.".startswith(f"{path}.") for other in others):
         return f"reply_field: another axis is read from {path!r} too"
-    return _schema_problem(name, path, setup) if setup.reply.own_schema else None
+    is_asked = axis.role == "primary" or not setup.request  # A request may ask for one axis alone.
+    return _schema_problem(name, path, setup) if setup.reply.own_schema and is_asked else None
 
 
 def _pattern_problem(name: str, pattern: str, setup: ClassifierSetup) -> str | None:
@@ -121,14 +149,14 @@ def _schema_problem(name: str, path: str, setup: ClassifierSetup) -> str | None:
         if not isinstance(part, dict) or not isinstance(part.get("properties"), dict):
             return None
         if step not in part["properties"]:
-            return f"reply_field: reply.schema has no {path!r}; set it to where the label is"
+            return f"reply_field: the reply's schema has no {path!r}; set it to where the label is"
         part = part["properties"][step]
     choices = part.get("enum") if isinstance(part, dict) else None
     if isinstance(choices, list):
         axis = setup.open_axes()[name]
         allowed = set(map(axis.find_label, choices))
         if missing := [label for label in axis.labels if label not in allowed]:
-            return f"labels: reply.schema does not allow {missing[0]!r} in {path}"
+            return f"labels: the reply's schema does not allow {missing[0]!r} in {path}"
     return None
 
 

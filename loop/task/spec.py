@@ -164,6 +164,8 @@ class TaskSpec(_Section):
     text_column: str = "text"
     text_columns: list[str] = []
     template: str | None = None
+    request: str | None = None
+    """The body that the application sends. Its instructions are the start prompt."""
     id_column: str | None = None
     notes_column: str | None = None
     group_column: str | None = None
@@ -185,6 +187,13 @@ class TaskSpec(_Section):
     @property
     def primary_axis(self) -> str:
         return next(name for name, axis in self.axes.items() if axis.role == "primary")
+
+    @property
+    def prompt_file(self) -> str:
+        """A task with a request starts from the instructions in it, unless it names a prompt."""
+        return (
+            self.request if self.request and "prompt" not in self.model_fields_set else self.prompt
+        )
 
     @property
     def texts(self) -> list[str]:
@@ -221,6 +230,20 @@ class TaskSpec(_Section):
         for name in filter(None, [*primary, self.notes_column]):
             if column_key(name) in texts:
                 raise ValueError(f"the column {name!r} holds answers, so it cannot be a text too")
+        return self
+
+    @model_validator(mode="after")
+    def _request_is_whole(self) -> Self:
+        reply = self.reply
+        keys = {"template": self.template, "reply.schema": reply.schema_file} | {
+            f"reply.{key}": getattr(reply, key) for key in ("max_tokens", "temperature", "effort")
+        }
+        if self.request and (given := [key for key, value in keys.items() if value is not None]):
+            raise ValueError(
+                f"{given[0]}: the request is sent as it is, so set that in {self.request}"
+            )
+        if reply.format == "tool" and not self.request:
+            raise ValueError('reply.format = "tool" needs `request`, the body that holds the tool')
         return self
 
     @model_validator(mode="after")

@@ -7,16 +7,19 @@ from loop.axes.axis import Axis
 from loop.errors import LoopError
 from loop.rules.frozen import frozen_span
 from loop.tables.text_files import read_prompt
+from loop.task.request_file import read_request
 from loop.task.spec import TaskSpec
 from loop.words import words
 
 
 def read_start_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> str:
-    prompt = read_prompt(folder / spec.prompt, notices)
+    path = folder / spec.prompt_file
+    is_request = spec.prompt_file == spec.request
+    prompt = read_request(path).prompt if is_request else read_prompt(path, notices)
     for name, axis in spec.axes.items():
         if axis.frozen_block and not frozen_span(prompt, axis.frozen_block):
             raise LoopError(
-                f"no line of {folder / spec.prompt} starts with {axis.frozen_block!r}, "
+                f"no line of {path} starts with {axis.frozen_block!r}, "
                 f"which axes.{name}.frozen_block names"
             )
     return prompt

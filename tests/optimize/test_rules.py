@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from loop.axes.single import SingleAxis
 from loop.metrics.objective import RankKey
-from loop.optimize.feedback import Example, sample_failures
-from loop.optimize.guards import Constraints, Guards
+from loop.optimize.feedback import AnsweredRow, sample_failures
+from loop.optimize.guards import Constraints, Guards, PromptVersion
 from loop.optimize.merge import merge_edits
 from loop.optimize.settings import default_feedback_rows
 from loop.rules.copies import CopyFinder
@@ -25,7 +25,9 @@ def history(*scores):
 
 def violation(revised, parent=PROMPT, start=PROMPT):
     constraints = Constraints(1200, ["Tone rules:"], ["calm", "angry"])
-    return Guards(constraints, CopyFinder([ROW], start)).violation(parent, revised, ())
+    return Guards(constraints, CopyFinder([ROW], start)).violation(
+        PromptVersion(parent), PromptVersion(revised), ()
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_pareto_draws_only_prompts_that_lead_on_a_label():
 def test_feedback_covers_the_largest_confusion_first_and_varies():
     answers = ["big"] * 30 + ["middle"] * 10 + ["small", None]
     rows = [Row(id=str(at), text="t", labels={"x": "true"}) for at in range(len(answers))]
-    wrong = [Example(row, "true", answer) for row, answer in zip(rows, answers, strict=True)]
+    wrong = [AnsweredRow(row, "true", answer) for row, answer in zip(rows, answers, strict=True)]
     axis = SingleAxis("x", ["true", "big", "middle", "small"])
     first, second = (sample_failures(wrong, axis, 8, draw) for draw in (1, 2))
     assert [failure.answer for failure in first].count("big") == 6

@@ -7,8 +7,11 @@ from importlib.resources.abc import Traversable
 from pprint import pformat
 
 from loop.decide.export.request import measured_request
+from loop.errors import LoopError
+from loop.inference import logged
 from loop.inference.exported import exported_settings
 from loop.inference.template import RequestTemplate
+from loop.models import function
 from loop.models.replies import FINISHES
 from loop.runlog.reader import RunLog
 
@@ -18,11 +21,24 @@ classify(row) takes a text, or a dict with the keys in COLUMNS, and returns a la
 None is no answer, which the run counted as wrong.
 """'''
 _STANDALONE = r"""def classify(row):
-    text, reason = send(request(row))
+    answers = _ask(texts := _texts(row))
+    if SWAP:  # An answer stands only if it holds with the two texts in each other's place.
+        first, second = SWAP["columns"]
+        axis, opposite = AXES[0]["name"], dict(zip(SWAP["labels"], SWAP["labels"][::-1]))
+        other = _ask(texts | {first: texts[second], second: texts[first]})[axis]
+        if answers[axis] != opposite.get(other, other):
+            answers[axis] = None
+    return answers
+
+
+def _ask(texts):
+    text, tool_calls, reason = send(request(texts))
     finish = FINISHES.get(reason.partition(":")[0].lower())
     if finish is None:
         raise RuntimeError(f"the server ended its reply with {reason!r}")
-    return parse(text, finish, "\n\n".join(_texts(row).values()))
+    if IS_TOOL_CALL and tool_calls:
+        return parse("\n".join(map(as_text, tool_calls)), finish)
+    return parse(text, finish, "\n\n".join(texts.values()))
 
 
 def request(row):
@@ -59,17 +75,29 @@ def python_text(log: RunLog) -> str:
     metadata = log.metadata
     provider, columns = metadata.model.partition(":")[0], metadata.text_columns or ["text"]
     sender = files("loop.decide.export.standalone") / f"{provider}.py"
-    if not (provider.isidentifier() and sender.is_file()):
+    if metadata.model.startswith(function.PREFIX):
+        raise LoopError(
+            f"this run's classifier is your own function, {metadata.model}. `loop export` gives "
+            "the prompt to pass to it"
+        )
+    needs_probabilities = metadata.reply.logprobs and (
+        metadata.swap or log.iterations[log.best].calibration
+    )
+    if needs_probabilities or not (provider.isidentifier() and sender.is_file()):
+        logged.require_classifier(log)
+        logged.require_known_request(log, logged.run_model(log))
         constants = _constants(COLUMNS=columns, CLASSIFIER=exported_settings(log))
         needed = "import functools\n\nimport loop"
         return _joined(_OPENING.format(needs="loop-replay"), needed, constants, _THROUGH_LOOP)
     request, template = measured_request(log), RequestTemplate(metadata)
     constants = _constants(
         REQUEST=request,
-        SLOTS=template.slots,
+        SLOTS=template.slots(request),
         COLUMNS=columns,
         AXES=template.parser_arguments(),
         IS_FREE_TEXT=metadata.reply.format == "text",
+        IS_TOOL_CALL=metadata.reply.format == "tool",
+        SWAP=metadata.swap and metadata.swap.model_dump(),
         FINISHES=FINISHES,
     )
     patterns = _pattern_library(template)

@@ -1,6 +1,5 @@
 """Corrected labels for a log's rows, from the list of suspects or any table that names the rows."""
 
-from loop.task.label_columns import LabelColumn
 from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
@@ -11,6 +10,7 @@ from loop.present.numbers import count
 from loop.runlog.records import Row, RunMetadata, Split
 from loop.tables import Table, read_table
 from loop.task.classifier_setup import row_text
+from loop.task.label_columns import LabelColumn
 
 _Place = tuple[Split, int]
 

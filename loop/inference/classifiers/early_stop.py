@@ -49,7 +49,7 @@ class Exchange:
 
     @cached_property
     def answer(self) -> Prediction:
-        return self.template.read(self.reply.text, self.reply.finish, self.item.text)
+        return self.template.read_reply(self.reply, self.item)
 
     @property
     def fault(self) -> str | None:
@@ -62,7 +62,8 @@ class Exchange:
         """A whole reply that no enforced schema would have let through."""
         opening = self.reply.text.strip()[:1]
         is_whole = self.reply.finish == "complete"
-        return is_whole and self.request.schema is not None and opening not in '{["'
+        is_ours = self.request.schema is not None and not self.request.own_body
+        return is_whole and is_ours and opening not in '{["'
 
 
 def ignores_schema(exchanges: Sequence[Exchange]) -> bool:

@@ -5,8 +5,8 @@ import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from numbers import Number
+from dataclasses import dataclass, replace
+from numbers import Number, Real
 from typing import Any
 
 from loop.axes.reply_parser import json_objects
@@ -23,6 +23,7 @@ from loop.models.function import PREFIX
 from loop.models.messages import Reply
 from loop.models.user_code import UserCode
 from loop.runlog.items import Item
+from loop.runlog.probabilities import likeliest
 from loop.runlog.records import Usage
 
 
@@ -40,13 +41,17 @@ class AnswerStore:
 
     def get(self, key: str) -> Prediction | None:
         cached = self.cache.get(key, self.owner, self.key())
-        return Prediction(**json.loads(cached.reply.text)) if cached else None
+        if cached is None:
+            return None
+        stored = Prediction(**json.loads(cached.reply.text))
+        return replace(stored, label=next(iter(stored.labels.values())))
 
     def retire(self) -> None:
         self.cache.retire(self.key())
 
     def put(self, key: str, prediction: Prediction) -> None:
-        reply = Reply(json.dumps(vars(prediction)), "complete", Usage())
+        kept = {name: value for name, value in vars(prediction).items() if value}
+        reply = Reply(json.dumps(kept), "complete", Usage())
         self.cache.put([PaidCall(key, self.owner, reply)])
 
 
@@ -121,12 +126,14 @@ class FunctionClassifier:
 
 
 def _arguments(predictor: Predictor, item: Item) -> tuple[str, str]:
-    system, user = predictor.template.messages(predictor.prompt, item)
+    system, user = predictor.template.messages(predictor.prompt, item, predictor.examples)
     return (user, item.text) if predictor.template.setup.prompt_is_message else (system, user)
 
 
 def _read(given: Any, template: RequestTemplate, item: Item) -> Prediction:
     primary = template.primary
+    if isinstance(given, Prediction):
+        return _from_prediction(given, template, item)
     if hasattr(given, "tolist"):  # A NumPy scalar or array.
         given = given.tolist()
     if given is None:
@@ -134,14 +141,50 @@ def _read(given: Any, template: RequestTemplate, item: Item) -> Prediction:
     if isinstance(given, Mapping):
         return template.prediction({primary: None} | _from_object(given, template))
     if isinstance(given, str):
-        return template.prediction(_from_text(given, template, item))
+        prediction = template.prediction(_from_text(given, template, item))
+        return prediction if given == prediction.label else replace(prediction, reply=given)
     axis = template.axes[primary]
     if isinstance(given, Number) or (axis.takes_several and isinstance(given, list | tuple | set)):
         return template.prediction({primary: axis.read(given)})
     raise LoopError(
         f"the classifier function returned a {type(given).__name__}; "
-        "return a label, {axis: label} or None"
+        "return a label, {axis: label}, a loop.Prediction or None"
     )
+
+
+def _from_prediction(given: Prediction, template: RequestTemplate, item: Item) -> Prediction:
+    by_axis = dict(given.probabilities)
+    if by_axis and not all(isinstance(chances, Mapping) for chances in by_axis.values()):
+        by_axis = {template.primary: given.probabilities}
+    probabilities = {name: _chances(own, name, template) for name, own in by_axis.items()}
+    labels: dict[str, Value | None] = {template.primary: None}
+    for name, chances in probabilities.items():
+        labels[name] = likeliest(chances, several=template.axes[name].takes_several)
+    labels |= _from_object(given.labels, template)
+    if given.label is not None:
+        labels[template.primary] = _read(given.label, template, item).label
+    reply = given.reply if isinstance(given.reply, str) else None
+    prediction = template.prediction(labels)
+    return replace(prediction, probabilities={} if prediction.cause else probabilities, reply=reply)
+
+
+def _chances(given: Mapping[Any, Any], name: str, template: RequestTemplate) -> dict[str, float]:
+    """For every label of the axis. One that is left out has 0."""
+    said = "the classifier function's probabilities"
+    if (axis := template.axes.get(name)) is None:
+        raise LoopError(f"{said} are for {name!r}, which is not an axis")
+    chances = dict.fromkeys(axis.labels, 0.0)
+    for key, value in given.items():
+        if (label := axis.find_label(key)) is None:
+            raise LoopError(f"{said} name {key!r}, which is not a label of {name}")
+        if not isinstance(value, Real) or not 0 <= float(value) <= 1 + 1e-6:
+            raise LoopError(f"{said} must lie between 0 and 1, and {label} has {value!r}")
+        chances[label] = min(1.0, float(value))
+    if axis.takes_several:
+        return chances
+    if not (total := sum(chances.values())):
+        raise LoopError(f"{said} are all 0; return None for no answer")
+    return {label: chance / total for label, chance in chances.items()}
 
 
 def _from_object(given: Mapping[str, Any], template: RequestTemplate) -> dict[str, Value | None]:

@@ -38,6 +38,7 @@ class LanguageClassifier:
         exchanges = self._ask(predictor, items[:opening], progress)
         self._stop_if_unusable(exchanges, blame_model=is_screened)
         self._screened.add(predictor.prompt)
+        _require_logprobs(predictor, exchanges)
         if rest := self._ask(predictor, items[opening:], progress):
             self._stop_if_unusable(rest, blame_model=False)
         return [exchange.answer for exchange in (*exchanges, *rest)]
@@ -110,6 +111,20 @@ class LanguageClassifier:
         if (topic or notice) not in self._said:
             self._said.add(topic or notice)
             self._client.callbacks.notice(notice)
+
+
+def _require_logprobs(predictor: Predictor, exchanges: list[Exchange]) -> None:
+    template = predictor.template
+    answered = [each.answer for each in exchanges if not each.answer.cause]
+    has_any = any(template.primary in answer.probabilities for answer in answered)
+    if not template.setup.reply.logprobs or has_any or len(answered) < 5:
+        return
+    cause = "the server sent no log-probabilities from which the label's could be read"
+    if template.axes[template.primary].takes_several:
+        cause = "a list of labels says nothing of those that it leaves out"
+    raise LoopError(
+        f"{predictor.model.name} gives no probabilities here: {cause}. Run without --logprobs"
+    )
 
 
 def _in_words(exchange: Exchange) -> Request | None:

@@ -11,13 +11,14 @@ from loop.inference.predictor import Predictor
 from loop.metrics.counts import Value
 from loop.models.calls import Progress
 from loop.models.local.cues import read_cues
-from loop.models.local.embedders import Embedder, unit
+from loop.models.local.embedders import SHARPNESS, Embedder, unit
 from loop.models.local.mentions import Mentions
 from loop.runlog.items import Item
 
 _ROWS_AT_ONCE = 256
 
-_Chooser = Callable[[Sequence[str]], Sequence[Value]]
+# For each text, its answer and the labels' probabilities, if there are any.
+_Chooser = Callable[[Sequence[str]], Sequence[tuple[Value, dict[str, float]]]]
 
 
 class LocalClassifier:
@@ -29,7 +30,8 @@ class LocalClassifier:
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
     ) -> list[Prediction]:
         axes, choosers = predictor.template.axes, {}
-        for name, by_label in read_cues(predictor.prompt, axes).items():
+        prompt = predictor.template.with_examples_as_text(predictor.prompt, predictor.examples)
+        for name, by_label in read_cues(prompt, axes).items():
             make = self._all_mentioned if axes[name].takes_several else self._nearest
             choosers[name] = make({label: found.cues for label, found in by_label.items()})
         answers = []
@@ -37,7 +39,7 @@ class LocalClassifier:
             self._callbacks.check()
             texts = [item.text for item in items[start : start + _ROWS_AT_ONCE]]
             by_row = zip(*(choose(texts) for choose in choosers.values()), strict=True)
-            answers += [Prediction(dict(zip(choosers, row, strict=True))) for row in by_row]
+            answers += [_prediction(dict(zip(choosers, row, strict=True))) for row in by_row]
             progress(len(texts))
         return answers
 
@@ -48,10 +50,18 @@ class LocalClassifier:
         """The label whose cues lie nearest on average."""
         embed, labels = self._embedder.embed, list(cues)
         centres = unit(np.array([embed(own).sum(axis=0) for own in cues.values()]))
-        # Rounding lets true ties go to the first label, whatever order the sums were made in.
-        return lambda texts: [
-            labels[at] for at in (embed(texts) @ centres.T).round(5).argmax(axis=1)
-        ]
+
+        def choose(texts: Sequence[str]) -> list[tuple[Value, dict[str, float]]]:
+            # Rounding lets true ties go to the first label, whatever order the sums were made in.
+            nearness = (embed(texts) @ centres.T).round(5).astype(np.float64)
+            odds = np.exp(SHARPNESS * nearness)
+            chances = (odds / odds.sum(axis=1, keepdims=True)).tolist()
+            return [
+                (labels[at], dict(zip(labels, row, strict=True)))
+                for at, row in zip(nearness.argmax(axis=1), chances, strict=True)
+            ]
+
+        return choose
 
     def _all_mentioned(self, cues: Mapping[str, list[str]]) -> _Chooser:
         """Every label of which some cue is mentioned."""
@@ -59,10 +69,17 @@ class LocalClassifier:
         starts = np.cumsum([0, *map(len, cues.values())])[:-1]
         labels = np.array(list(cues))
 
-        def choose(texts: Sequence[str]) -> list[Value]:
+        def choose(texts: Sequence[str]) -> list[tuple[Value, dict[str, float]]]:
             by_label = np.logical_or.reduceat(
                 Mentions(self._embedder, texts).of(every), starts, axis=1
             )
-            return [labels[row].tolist() for row in by_label]
+            return [(labels[row].tolist(), {}) for row in by_label]
 
         return choose
+
+
+def _prediction(by_axis: dict[str, tuple[Value, dict[str, float]]]) -> Prediction:
+    """The primary axis is first."""
+    labels: dict[str, Value | None] = {axis: answer for axis, (answer, _) in by_axis.items()}
+    probabilities = {axis: chances for axis, (_, chances) in by_axis.items() if chances}
+    return Prediction(next(iter(labels.values())), probabilities, labels)

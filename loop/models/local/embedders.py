@@ -22,6 +22,8 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 MINILM_TOKENS = 256
 STEM_LETTERS = 5
+# Turns cosines into log-odds.
+SHARPNESS = 20.0
 
 FUNCTION_WORDS = frozenset(
     """a about after also am an and any are as at be been being but by can could did do does for

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from loop.errors import LoopError
 from loop.models.failures import RequestRejected, UnknownModel, failure_of
 from loop.models.messages import Request, ToolCall
-from loop.models.providers.protocol import THINKING_ROOM, Body
+from loop.models.providers.protocol import THINKING_ROOM, Body, own_body
 from loop.models.providers.transport import (
     TIMEOUT,
     Count,
@@ -64,6 +64,10 @@ class Claude:
         return request.max_tokens + THINKING_ROOM
 
     def body(self, request: Request) -> Body:
+        if request.logprobs:
+            raise LoopError("Claude gives no probabilities, so it takes no `logprobs` setting")
+        if request.own_body:
+            return own_body(request, self._model_id, "messages")
         if request.exact_temperature and request.temperature is not None:
             raise LoopError("Claude's API takes no temperature; remove the `temperature` setting")
         body: Body = {
@@ -165,6 +169,7 @@ class _Usage(BaseModel):
 class _Block(BaseModel):
     type: str
     text: str = ""
+    thinking: str = ""
     name: str = ""
     input: Any = None
 
@@ -187,6 +192,7 @@ def parse_response(body: Any) -> Received:
         usage,
         message.stop_reason,
         text="".join(block.text for block in blocks if block.type == "text"),
+        thinking="".join(block.thinking for block in blocks),
         tool_calls=tuple(ToolCall(b.name, b.input) for b in blocks if b.type == "tool_use"),
         error=body.get("error"),
         model=body.get("model"),

@@ -11,8 +11,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from loop.errors import LoopError
 from loop.models.failures import RequestRejected, ServiceFault, UnknownModel, quotable
+from loop.models.logprobs import tokens_of
 from loop.models.messages import Request, ToolCall
-from loop.models.providers.protocol import THINKING_ROOM, Body
+from loop.models.providers import openai_responses
+from loop.models.providers.protocol import THINKING_ROOM, Body, own_body
 from loop.models.providers.transport import (
     TIMEOUT,
     Count,
@@ -27,7 +29,9 @@ from loop.runlog.records import Usage
 
 CURRENT_MODEL = "openai:gpt-5.6"
 
+_TOP_LOGPROBS = 20
 _FIRST_GPT_WITH_BREAKPOINTS = (5, 6)
+_NO_LOGPROBS = "run without --logprobs"
 _TOOLS_NEED_NO_EFFORT = (
     'With tools, this API needs the setting effort = "none" (reasoning_effort in a request file)'
 )
@@ -61,6 +65,18 @@ class OpenAICompatible:
         return request.max_tokens + (THINKING_ROOM if self._hosted else THINKING_ROOM // 4)
 
     def body(self, request: Request) -> Body:
+        if request.own_body:
+            body = own_body(request, self._model_id, "chat", "responses")
+        else:
+            body = self._chat_body(request)
+        if not request.logprobs:
+            return body
+        if "messages" in body:
+            return body | {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
+        included = [*(body.get("include") or ()), "message.output_text.logprobs"]
+        return body | {"include": included, "top_logprobs": _TOP_LOGPROBS}
+
+    def _chat_body(self, request: Request) -> Body:
         # Other servers may ignore a schema, or enforce it without showing it to the model.
         if request.schema and request.system and not self._hosted:
             request = request.with_schema_in_words()
@@ -87,17 +103,23 @@ class OpenAICompatible:
         return body
 
     def send(self, body: Body) -> Received:
+        path = "/chat/completions" if "messages" in body else "/responses"
         try:
             # The SDK's typed method copies a request field by field, and does not validate.
             with call_errors(openai.APIError):
-                response = self._sdk.post("/chat/completions", body=body, cast_to=httpx2.Response)
+                response = self._sdk.post(path, body=body, cast_to=httpx2.Response)
         except RequestRejected as rejection:
             if body.get("tools") and re.search("reasoning.effort", rejection.reason):
                 raise LoopError(f"{rejection}. {_TOOLS_NEED_NO_EFFORT}") from None
+            if body.get("top_logprobs") and "logprobs" in rejection.reason:
+                raise LoopError(
+                    f"{rejection}. This model gives no probabilities; {_NO_LOGPROBS}"
+                ) from None
             raise
         except UnknownModel as error:
             raise UnknownModel(f"{error}. {self._current_models()}") from None
-        return parse_response(json_or_text(response.text))
+        parse = parse_response if "messages" in body else openai_responses.parse_response
+        return parse(json_or_text(response.text))
 
     def adapt(self, rejection: RequestRejected) -> str | None:
         """A gateway's address does not show that one of OpenAI's reasoning models is behind it."""
@@ -194,6 +216,7 @@ class _Choice(BaseModel):
     message: _ChatMessage | None = None
     """Gemini sends none with a reply that it filtered."""
     finish_reason: str | None = None
+    logprobs: Any = None
     error: Any = None
 
 
@@ -220,6 +243,9 @@ def parse_response(body: Any) -> Received:
         error=body.get("error") or choice.error,
         cost=cost,
         model=body.get("model"),
+        tokens=tokens_of(
+            choice.logprobs.get("content") if isinstance(choice.logprobs, dict) else None
+        ),
     )
 
 

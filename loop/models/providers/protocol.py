@@ -1,16 +1,29 @@
 """What a provider does: it writes a request in its server's format, and takes a reply apart."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+from loop.errors import LoopError
 from loop.models.failures import RequestRejected
 from loop.models.messages import Request
 from loop.models.replies import Received
+from loop.request_forms import FORM_NAMES, Form, forms_of
 
 Body = dict[str, Any]
 
 # Thinking is paid for out of the output limit, before the first word of the answer.
 THINKING_ROOM = 4096
+
+
+def own_body(request: Request, model_id: str, *forms: Form) -> Body:
+    """The application's request as it is, but for the model."""
+    body = request.own_body or {}
+    if not set(fits := forms_of(body)) & set(forms):
+        other = "anthropic:ID" if fits[0] == "messages" else "openai:ID"
+        raise LoopError(
+            f"the task's request has the form of {FORM_NAMES[fits[0]]}; use --model {other}"
+        )
+    return body | {"model": model_id}
 
 
 class Provider(Protocol):
@@ -40,3 +53,15 @@ class BatchProvider(Provider, Protocol):
 
     def batch_results(self, batch_id: str) -> dict[str, Received | Exception] | None:
         """`None` until the batch ends. A request that expired is left out."""
+
+
+class InProcessProvider(Provider, Protocol):
+    """A model that runs here, and is faster on many requests at once."""
+
+    def send_all(
+        self, bodies: Sequence[Body], reserve: Callable[[int], None]
+    ) -> Iterator[Received | RequestRejected]:
+        """In order. `reserve` is told the most tokens of each step first, and may raise."""
+
+    def seconds_for(self, tokens: int) -> float:
+        """An estimate, which loads no weights."""

@@ -12,6 +12,8 @@ class Proposal:
     prompt: str
     rationale: str
     summary: str
+    examples: tuple[str, ...] | None = None
+    """Ids in A, in order. `None` keeps the parent's."""
 
 
 @dataclass(frozen=True)

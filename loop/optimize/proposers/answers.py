@@ -17,7 +17,17 @@ def proposal_in(text: str) -> Proposal | NoProposal:
 
 
 def proposal_of(fields: Mapping[str, Any]) -> Proposal | NoProposal:
+    ids = fields.get("examples")
+    if ids is not None and not (
+        isinstance(ids, list | tuple) and all(isinstance(x, str | int) for x in ids)
+    ):
+        return NoProposal("the reply's examples are not a list of ids")
     if missing := [name for name in FIELDS if not isinstance(fields.get(name), str)]:
         return NoProposal(f"the reply lacks {', '.join(missing)}, as text")
-    prompt, rationale, summary = (fields[name].encode(errors="replace").decode() for name in FIELDS)
-    return Proposal(prompt, rationale, " ".join(summary.split()))
+    prompt, rationale, summary = (_encodable(fields[name]) for name in FIELDS)
+    examples = None if ids is None else tuple(_encodable(str(name)) for name in ids)
+    return Proposal(prompt, rationale, " ".join(summary.split()), examples)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,6 +1,7 @@
 """A language model as the proposer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from loop.models.client import Client
 from loop.models.messages import Reply, Request
@@ -9,11 +10,16 @@ from loop.optimize.proposers import NoProposal, Proposal
 from loop.optimize.proposers.answers import FIELDS, proposal_in
 from loop.optimize.proposers.instructions import render_request
 
-_SCHEMA = {
+_SCHEMA: dict[str, Any] = {
     "type": "object",
     "properties": {name: {"type": "string"} for name in FIELDS},
     "required": list(FIELDS),
     "additionalProperties": False,
+}
+_SCHEMA_WITH_EXAMPLES = _SCHEMA | {
+    "properties": _SCHEMA["properties"]
+    | {"examples": {"type": "array", "items": {"type": "string"}}},
+    "required": [*FIELDS, "examples"],
 }
 _RATIONALE_TOKENS = 600
 _MOST_OUTPUT_TOKENS = 32_000
@@ -33,7 +39,8 @@ def proposal_request(feedback: Feedback) -> Request:
     bytes_per_char = len(feedback.prompt.encode()) / len(feedback.prompt)
     room = int(feedback.brief.constraints.max_chars * bytes_per_char / 3) + _RATIONALE_TOKENS
     limit = min(room, _MOST_OUTPUT_TOKENS)
-    return Request("", render_request(feedback), limit, _SCHEMA, sample=feedback.draw)
+    schema = _SCHEMA_WITH_EXAMPLES if feedback.brief.examples else _SCHEMA
+    return Request("", render_request(feedback), limit, schema, sample=feedback.draw)
 
 
 def _read(reply: Reply) -> Proposal | NoProposal:

@@ -48,7 +48,8 @@ class OutsideProposer:
             self._log(record)
         if record.problem:
             return NoProposal(record.problem)
-        return Proposal(record.revised_prompt, record.rationale, record.edit_summary)
+        examples = None if record.examples is None else tuple(record.examples)
+        return Proposal(record.revised_prompt, record.rationale, record.edit_summary, examples)
 
 
 def record_of(answer: Proposal | NoProposal, iteration: int) -> OutsideProposal:
@@ -59,4 +60,5 @@ def record_of(answer: Proposal | NoProposal, iteration: int) -> OutsideProposal:
         revised_prompt=answer.prompt,
         rationale=answer.rationale,
         edit_summary=answer.summary,
+        examples=None if answer.examples is None else list(answer.examples),
     )

@@ -15,17 +15,19 @@ from loop.models.resolution import resolve_model
 from loop.models.user_code import UserCode
 from loop.optimize.proposers import NoProposal, Proposal, Proposer, command
 from loop.optimize.proposers.answers import FIELDS, proposal_in, proposal_of
+from loop.optimize.proposers.examples import ExampleProposer
 from loop.optimize.proposers.glossary.proposer import GlossaryProposer
 from loop.optimize.proposers.language_model import LanguageModelProposer
 from loop.optimize.proposers.outside import OutsideProposer, Respond, wait_for_agent
 from loop.runlog.records import OutsideProposal, Price, ProposerRoute
 
-AGENT = "agent"
+AGENT, EXAMPLES = "agent", "examples"
 
 # A function takes the request's text, and returns the three fields.
 ProposerSpec = str | Callable[[str], Any]
 
 _KEYLESS_NOTE = "The edits come from a proposer that mines terms from A, not a language model."
+_EXAMPLES_NOTE = "The edits only choose rows of A as examples; the instructions stay as they are."
 _OUTSIDE_NOTE = "The edits come from outside the program; what their proposer spent is not counted."
 
 
@@ -52,9 +54,20 @@ class ProposerSource:
 
 
 def resolve_proposer(
-    spec: ProposerSpec | None, classifier: Model, prices: Mapping[str, Price | None] | None = None
+    spec: ProposerSpec | None,
+    classifier: Model,
+    prices: Mapping[str, Price | None] | None = None,
+    examples: int | None = None,
 ) -> ProposerSource:
-    """By default the classifier proposes too, unless it is a function. `prices` are a log's."""
+    """By default a hosted model proposes its own edits, and any other gets a keyless proposer.
+
+    `prices` are a log's, and `examples` is the number that the user asked for.
+    """
+    scores_labels = isinstance(classifier, LanguageModel) and classifier.scores_labels
+    if spec == EXAMPLES or (not spec and (examples or scores_labels)):
+        return ProposerSource(
+            EXAMPLES, "model", lambda _: ExampleProposer(), note=_EXAMPLES_NOTE, is_keyless=True
+        )
     if callable(spec):
         return _function(function.function_name(spec), spec)
     if spec == AGENT:
@@ -118,7 +131,7 @@ def _returned(given: Any) -> Proposal | NoProposal:
     if isinstance(given, tuple | list) and len(given) == len(FIELDS):
         return proposal_of(dict(zip(FIELDS, given, strict=True)))
     if all(hasattr(given, name) for name in FIELDS):
-        return proposal_of({name: getattr(given, name) for name in FIELDS})
+        return proposal_of({name: getattr(given, name, None) for name in (*FIELDS, "examples")})
     raise LoopError(
         f"the proposer function returned a {type(given).__name__}; "
         f"return a dict of {', '.join(FIELDS)}"

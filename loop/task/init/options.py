@@ -11,6 +11,7 @@ class InitFiles:
     test: Path | None = None
     prompt: Path | None = None
     template: Path | None = None
+    request: Path | None = None
     encoding: str | None = None
     sheet: str | None = None
 
@@ -33,6 +34,9 @@ class InitOptions:
     time: str | None = None
     split: str | None = None
     public: bool = False
+    reply_format: str | None = None
+    reply_field: str | None = None
+    """Of the primary axis, in the reply to the request."""
 
     @property
     def label_columns(self) -> list[str]:

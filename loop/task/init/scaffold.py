@@ -12,17 +12,19 @@ from loop.outputs import write_files
 from loop.placeholders import placeholders
 from loop.tables import Table, read_table
 from loop.tables.formats.messages import HISTORY, SYSTEM
-from loop.tables.text_files import read_bytes, read_prompt
+from loop.tables.text_files import read_bytes, read_prompt, read_text
 from loop.task import columns
 from loop.task.classifier_setup import make_setup
 from loop.task.init.keys import judges_whole_chats, task_keys
 from loop.task.init.options import InitFiles, InitOptions
+from loop.task.request_file import read_request
 from loop.task.spec import TASK_FILE, parse_spec
 from loop.task.start_prompt import prompt_of_labels
 from loop.words import text_key
 
 PROMPT_FILE = "prompt.md"
 TEMPLATE_FILE = "message.md"
+REQUEST_FILE = "request.json"
 _LONGEST_LINE_OF_LABELS = 60
 
 
@@ -34,7 +36,8 @@ def create_task(given: InitFiles, options: InitOptions, out: Path) -> None:
     written = _own_files(given, options, sources, names, out.resolve().name)
     contents = written | {names[role]: read_bytes(path) for role, path in sources.items()}
     # A user's own file may be in its place already, with other line ends than ours.
-    for name, path in ((PROMPT_FILE, given.prompt), (TEMPLATE_FILE, given.template)):
+    own = {PROMPT_FILE: given.prompt, TEMPLATE_FILE: given.template, REQUEST_FILE: given.request}
+    for name, path in own.items():
         if path and (out / name).exists() and path.samefile(out / name):
             del contents[name]
     write_files(out, contents)
@@ -53,21 +56,35 @@ def _own_files(
         for path in sources.values()
     ]
     prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
-    keys = task_keys(tables, options, placeholders(template or prompt or ""))
-    if not prompt and tables[0].hints.is_chat and not judges_whole_chats(tables[0], options):
+    request = read_request(given.request) if given.request else None
+    keys = task_keys(tables, options, placeholders([template or prompt, request and request.body]))
+    is_chat = tables[0].hints.is_chat and not judges_whole_chats(tables[0], options)
+    if is_chat and not (prompt or request):
         prompt = _prompt_of_chat(tables[0], options)
+    next(iter(keys["axes"].values())).update(_given(reply_field=options.reply_field))
+    keys |= {
+        "template": template and TEMPLATE_FILE,
+        "request": request and REQUEST_FILE,
+        "prompt": PROMPT_FILE if prompt or not request else None,
+        "reply": _given(format=options.reply_format),
+    }
     data = {**names, "encoding": given.encoding, "sheet": given.sheet, "public": options.public}
-    task_file = _task_file({"name": name, **keys, "template": template and TEMPLATE_FILE}, data)
+    task_file = _task_file({"name": name, **keys}, data)
     spec = parse_spec(task_file, TASK_FILE)
-    prompt = prompt or prompt_of_labels(
-        AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items()
-    )
+    if not (prompt or request):
+        axes = (AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items())
+        prompt = prompt_of_labels(axes)
     try:
-        make_setup(spec, prompt, template, None)
+        make_setup(spec, prompt or (request.prompt if request else ""), template, None, request)
     except ValueError as error:
         raise LoopError(str(error)) from None
-    files = {PROMPT_FILE: prompt, TASK_FILE: task_file}
-    return files | ({TEMPLATE_FILE: template} if template else {})
+    files = {PROMPT_FILE: prompt, TASK_FILE: task_file, TEMPLATE_FILE: template}
+    files[REQUEST_FILE] = read_text(given.request) if given.request else None
+    return {name: text for name, text in files.items() if text}
+
+
+def _given(**keys: str | None) -> dict[str, str]:
+    return {key: value for key, value in keys.items() if value}
 
 
 def _prompt_of_chat(train: Table, options: InitOptions) -> str | None:
@@ -99,11 +116,13 @@ def _task_file(keys: dict[str, Any], data: Mapping[str, object]) -> str:
         return tomlkit.dumps({key: value for key, value in values.items() if value})
 
     axes, objective = keys.pop("axes"), keys.pop("objective")
+    prompt, reply = keys.pop("prompt"), keys.pop("reply")
+    start = "# The start prompt. Saying what each label means gives the loop a better start.\n"
+    if not prompt:
+        start = "# The loop edits the request's instructions, and sends the rest as it is.\n"
     parts = [
         "# `loop check` validates this task without calling a model.\n"
-        f"{pairs(keys)}"
-        "# The start prompt. Saying what each label means gives the loop a better start.\n"
-        f"{pairs({'prompt': PROMPT_FILE})}",
+        f"{pairs(keys)}{start}{pairs({'prompt': prompt})}",
         "[data]\n"
         "# train becomes A (read by the proposer) and B (decides when to stop).\n"
         "# test becomes C (only reported). Without it, a fifth of train is held out as C.\n"
@@ -112,6 +131,7 @@ def _task_file(keys: dict[str, Any], data: Mapping[str, object]) -> str:
         '# test_note = "labelled by our support team"\n'
         + ("" if data["public"] else "# Let pages show these rows:\n# public = true\n"),
         pairs({"objective": objective}),
+        pairs({"reply": reply}),
         "# Roles: the primary axis drives the loop, a tracked one is scored and reported, and a\n"
         "# guardrail is scored on C only.\n"
         + "\n".join(pairs({"axes": {name: _one_a_line(axis)}}) for name, axis in axes.items()),

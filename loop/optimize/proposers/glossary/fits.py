@@ -7,11 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from loop.metrics.counts import Floats, ratio
-from loop.models.local.embedders import Embedder, Vectors, unit
+from loop.models.local.embedders import SHARPNESS, Embedder, Vectors, unit
 from loop.models.local.mentions import Mentions
 
-# Turns cosines into log-odds.
-SHARPNESS = 20.0
 # A term far from what sets its label apart only happens to occur there, and would read as noise.
 # So a label takes only its nearest terms: this many for each square root of its rows.
 NEAREST_PER_ROOT = 5.0

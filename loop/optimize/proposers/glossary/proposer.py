@@ -15,10 +15,9 @@ from loop.optimize.proposers.glossary.choice import TermChanges, choose
 from loop.optimize.proposers.glossary.editing import PromptEditor
 from loop.optimize.proposers.glossary.fits import MentionFit, NearestLabelFit
 from loop.optimize.proposers.glossary.terms import typical_terms
+from loop.present.loop_rules import MINED_ROWS
 from loop.present.numbers import count, listing
 
-# Time and memory stay bounded. A is in random order, so these are a fair sample of it.
-MOST_ROWS = 10_000
 # How much more a label's rows weigh while its recall is wanted, or less while its precision is.
 _EMPHASIS = 3.0
 _NAMED = 3
@@ -37,7 +36,7 @@ class GlossaryProposer:
 
     def _propose(self, feedback: Feedback, *, is_first: bool) -> Proposal | NoProposal:
         brief, axis = feedback.brief, feedback.brief.axis
-        rows = brief.a_rows[:MOST_ROWS]
+        rows = brief.a_rows[:MINED_ROWS]
         texts, truth = (
             [row.text for row in rows],
             [labels_in(row.labels[axis.name]) for row in rows],

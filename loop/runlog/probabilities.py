@@ -1,0 +1,127 @@
+"""Probabilities as a log keeps them, and the decision rule over those.
+
+A rule always reads them in this form, so that what ships decides just as what was measured.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from loop.axes.axis import Axis, labels_in
+from loop.metrics.calibration import DecisionRule, fit_rule
+from loop.metrics.counts import Answers, Counts, Floats, Value
+from loop.metrics.objective import Objective, RankKey
+from loop.runlog.records import Calibration, Probabilities, Row
+
+LOGGED_LABELS = 10
+_LEAST = 1e-12
+# The rounding of each of the logged labels, summed.
+TOLERANCE = 1e-3
+
+
+def as_logged(chances: Mapping[str, float] | None, *, several: bool) -> dict[str, float] | None:
+    """The likeliest labels, to four digits of the chance or, near 1, of its complement."""
+    if not chances:
+        return None
+    ranked = sorted(chances.items(), key=lambda item: -item[1])
+    kept = LOGGED_LABELS + several * sum(chance > 0.5 for _, chance in ranked)
+    return {label: _rounded(chance) for label, chance in ranked[:kept]}
+
+
+def confidence(chances: Mapping[str, float] | None, answer: Value | None) -> float | None:
+    """The chance that the answer is right, which for a list is that of the whole set."""
+    if not chances or answer is None:
+        return None
+    if isinstance(answer, str):
+        return chances.get(answer, 0.0)
+    return float(np.prod([p if label in answer else 1 - p for label, p in chances.items()]))
+
+
+def likeliest(chances: Mapping[str, float], *, several: bool) -> Value:
+    if several:
+        return [label for label, chance in chances.items() if chance > 0.5]
+    return max(chances, key=chances.__getitem__)
+
+
+def is_likeliest(chances: Mapping[str, float] | None, answer: Value | None) -> bool:
+    """But for rounding. Without probabilities or an answer, nothing contradicts it."""
+    if not chances or answer is None:
+        return True
+    if isinstance(answer, str):
+        return chances.get(answer, 0) >= max(chances.values()) - TOLERANCE
+    return set(answer) <= chances.keys() and all(
+        (label in answer) == (p > 0.5) or abs(p - 0.5) <= TOLERANCE for label, p in chances.items()
+    )
+
+
+def calibrated(
+    rule: Calibration | None, axis: Axis, logged: Probabilities, answers: Answers
+) -> tuple[list[Value | None], Probabilities]:
+    """The answers and probabilities under the rule. A row that has none keeps its answer."""
+    decided, chances = list(answers), list(logged)
+    places = [at for at, row in enumerate(logged) if row]
+    if rule is None or not rule.bias or not places:
+        return decided, chances
+    bias = np.array([rule.bias.get(label, 0.0) for label in axis.labels])
+    after = DecisionRule(rule.temperature, bias, axis.takes_several).probabilities(
+        _scores(axis, logged)
+    )
+    for at, answer, row in zip(places, _decided(axis, after), after.tolist(), strict=True):
+        decided[at], chances[at] = answer, dict(zip(axis.labels, row, strict=True))
+    return decided, chances
+
+
+def fit_calibration(
+    objective: Objective,
+    axis: Axis,
+    rows: Sequence[Row],
+    logged: Probabilities,
+    examples: Collection[str] = (),
+) -> Calibration | None:
+    """On rows of A, but for the examples. `None` if none of them has probabilities."""
+    usable = [(row, p) for row, p in zip(rows, logged, strict=True) if p and row.id not in examples]
+    if not usable:
+        return None
+    truth = [row.labels[axis.name] for row, _ in usable]
+    scores, places = _scores(axis, [p for _, p in usable]), _places(axis)
+    is_true = np.zeros(scores.shape)
+    for own, value in zip(is_true, truth, strict=True):
+        own[[places[label] for label in labels_in(value)]] = 1
+
+    def rank(rule: DecisionRule) -> RankKey:
+        answers = _decided(axis, rule.probabilities(scores))
+        return objective.rank_key(Counts.of(axis, truth, answers))
+
+    rule = fit_rule(scores, is_true, objective, rank, several=axis.takes_several)
+    bias = dict(zip(axis.labels, rule.bias.tolist(), strict=True))
+    return Calibration(temperature=rule.temperature, bias=bias)
+
+
+def _rounded(chance: float) -> float:
+    if chance <= 0.5:
+        return float(f"{chance:.4g}")
+    return round(1 - float(f"{1 - chance:.4g}"), 15)
+
+
+def _places(axis: Axis) -> dict[str, int]:
+    return {label: at for at, label in enumerate(axis.labels)}
+
+
+def _scores(axis: Axis, logged: Probabilities) -> Floats:
+    """A label that is not listed, or is listed at 0, gets half of the least that is known."""
+    places, rows = _places(axis), [row for row in logged if row]
+    chances = np.zeros((len(rows), len(places)))
+    for own, row in zip(chances, rows, strict=True):
+        known = {places[label]: p for label, p in row.items() if p > 0 and label in places}
+        own[:] = min([2e-4, *known.values()]) / 2
+        own[list(known)] = list(known.values())
+    chances = chances.clip(_LEAST, 1 - _LEAST)
+    return np.asarray(np.log(chances) - np.log1p(-chances) * axis.takes_several)
+
+
+def _decided(axis: Axis, chances: Floats) -> list[Value]:
+    # Rounding lets true ties go to the first label on every processor.
+    if axis.takes_several:
+        return [list(compress(axis.labels, row)) for row in (chances.round(9) > 0.5).tolist()]
+    return [axis.labels[at] for at in chances.round(9).argmax(axis=1).tolist()]
