@@ -19,6 +19,8 @@ _NAMES = {
     "loop.inference.exported": "ExportedClassifier",
     "loop.inference.prediction": "Prediction",
     "loop.api.calibrating": "calibrate CalibrationResult",
+    "loop.api.recheck": "recheck",
+    "loop.api.importing": "import_run GepaRecorder",
     "loop.runlog.writer": "LogWriter",
     "loop.api.evals": """evaluate quick_eval score baseline gate ci_gate compare compare_models
         validate scaffold digest EvalResult ModelComparison AssertionScores SavedBaseline

@@ -13,9 +13,11 @@ from loop.api.evals.running import AssertionScores, compare_models, evaluate, qu
 from loop.api.evals.stored import SideBySide, compare
 from loop.api.evals.verdicts import EvalResult, ModelComparison
 from loop.api.exporting import export
+from loop.api.importing import GepaRecorder, import_run
 from loop.api.logs import report, verify
 from loop.api.packages import PackageResult, package
 from loop.api.pins import ResolvedPrompt, resolve
+from loop.api.recheck import recheck
 from loop.api.request_log import ExportedPiles, LoggedRequest, LoggerStatus, Pruned, Routed
 from loop.api.request_log import configure as request_log_configure
 from loop.api.request_log import disable as request_log_disable
@@ -55,6 +57,7 @@ __all__ = [
     "Event",
     "ExportedClassifier",
     "ExportedPiles",
+    "GepaRecorder",
     "LabelledPile",
     "LogWriter",
     "LoggedRequest",
@@ -92,10 +95,12 @@ __all__ = [
     "evaluate",
     "export",
     "gate",
+    "import_run",
     "init",
     "label",
     "package",
     "quick_eval",
+    "recheck",
     "report",
     "request_log_configure",
     "request_log_disable",

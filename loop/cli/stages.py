@@ -8,6 +8,11 @@ STAGES: dict[str, list[tuple[str, str | None, str]]] = {
         ("resume", "run", "Continue a run or a comparison that was cut short."),
         ("ask", "run", "Print the request that a run with `--proposer agent` is waiting on."),
         ("tell", "run", "Score a proposal for a waiting run, then ask again or finish."),
+        (
+            "import",
+            "importing",
+            "Give a GEPA or DSPy run a verdict on held-out rows, and a replay.",
+        ),
     ],
     "Decide: is it better, and what do I ship?": [
         ("report", "report", "Say whether the prompt got better on held-out rows."),
@@ -25,6 +30,7 @@ STAGES: dict[str, list[tuple[str, str | None, str]]] = {
         ("loop-site serve", None, "Preview them on this machine."),
     ],
     "Guard: does it stay good?": [
+        ("recheck", "decide", "Ask the model afresh whether a run's winner is still as good."),
         ("scaffold", "evals", "Write a starter promptops/ tree that runs with no key."),
         ("validate", "evals", "Check a promptops/ tree without running anything."),
         ("eval", "evals", "Run a suite, and apply its thresholds."),

@@ -33,7 +33,7 @@ def test_each_log_verifies_and_keeps_its_verdict(name):
 def test_each_log_has_its_page(tmp_path):
     site = site_builder.build([STORED / name for name in REPORTS], out=tmp_path / "public")
     assert site.errors == []
-    assert len(list((tmp_path / "public/projects/runs").glob("*.html"))) == len(REPORTS)
+    assert len(site.pages) == 2 + len(REPORTS)
 
 
 def test_the_task_splits_as_it_did():
