@@ -41,8 +41,7 @@ class StandIn:
     @staticmethod
     def examples(rows):
         return [
-            {"input": f"Ticket: {row['text']}", "answer": row["topic"], "additional_context": {}}
-            for row in rows
+            {"input": row["text"], "answer": row["topic"], "additional_context": {}} for row in rows
         ]
 
 

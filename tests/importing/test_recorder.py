@@ -34,7 +34,7 @@ def test_a_gepa_run_reaches_a_verified_page_for_two_passes_over_c(task, model, t
     assert live[0][0] < live[-1][0] and live[-1][1] == result.total_metric_calls
     assert 2 * 42 <= len(model.calls) - result.total_metric_calls <= 2 * 42 + 20
     edit = log.iterations[1]
-    assert edit.agent_rationale == "It lacks cues." and "Ticket:" in edit.proposer_request
+    assert edit.agent_rationale == "It lacks cues." and "reference" in edit.proposer_request
     assert report.verification and report.held_out_is_unseen and not report.audit.leaks
     assert site_builder.build([recorder.log], out=tmp_path / "public").errors == []
     assert loop.recheck(recorder.log, model=model).held
@@ -59,13 +59,20 @@ def test_parts_merges_and_rejections(task, model):
             return dict.fromkeys(names, evaluated.trajectories)
 
         def propose_new_texts(self, candidate, dataset, names):
-            new = {name: [x["input"].split()[1] for x in dataset[name][:1]] for name in names}
+            new = {name: [x["input"].split()[0] for x in dataset[name][:1]] for name in names}
             return {name: " ".join([candidate[name], *new[name]]) for name in names}
+
+    class FromTheSeed:
+        def select_candidate_idx(self, state):
+            return 0
 
     recorder = recorder_for(task, model)
     given = {"seed_candidate": {"one": "Cues:", "two": "More:"}, "task_lm": None, "use_merge": True}
     result = model.optimize(
-        adapter=TwoParts(), callbacks=[recorder], max_metric_calls=400, seed=1, **given
+        adapter=TwoParts(),
+        callbacks=[recorder],
+        candidate_selection_strategy=FromTheSeed(),
+        **given,
     )
     log = read_log(recorder.finish())
     assert [step.parts for step in log.iterations] == result.candidates
@@ -101,17 +108,15 @@ def test_dspy_is_recorded_and_its_saved_program_is_imported(
     task, model, api, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "dspy"))
+    # Or else DSPy would fetch a table of models from the internet.
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "true")
+    monkeypatch.setenv("LITELLM_MODEL_COST_MAP_URL", api.url)
     dspy = pytest.importorskip("dspy")
 
     def reply(call):
-        if call.schema and "topic" in call.schema["properties"]:
-            return Says(json.dumps({"topic": model(call.system, call.user), "tone": "calm"}))
-        if "[[ ## text ## ]]" in call.user:
-            return Says(f"[[ ## topic ## ]]\n{model(call.system, call.user)}")
-        new = model.rewrite(call.user)
         if "new_instruction" in call.system:
-            return Says(f"[[ ## new_instruction ## ]]\n{new}")
-        return Says(f"```\n{new}\n```")
+            return Says(json.dumps({"new_instruction": model.rewrite(call.user)}))
+        return Says(json.dumps({"topic": model(call.system, call.user)}))
 
     def metric(gold, given, *_):
         return dspy.Prediction(
@@ -119,7 +124,9 @@ def test_dspy_is_recorded_and_its_saved_program_is_imported(
         )
 
     api.script = reply
-    lm = dspy.LM("openai/stand-in", api_base=f"{api.url}/v1", api_key="made-up", cache=False)
+    lm = dspy.LM(
+        "openai/stand-in", "chat", api_base=f"{api.url}/v1", api_key="made-up", cache=False
+    )
     train, validation = (
         [dspy.Example(text=row["text"], topic=row["topic"]).with_inputs("text") for row in rows]
         for rows in (model.train, model.validation)
@@ -128,7 +135,7 @@ def test_dspy_is_recorded_and_its_saved_program_is_imported(
     optimizer = dspy.GEPA(
         metric, max_metric_calls=45, reflection_lm=lm, gepa_kwargs={"callbacks": [recorder]}
     )
-    with dspy.context(lm=lm):
+    with dspy.context(lm=lm, adapter=dspy.JSONAdapter()):
         tuned = optimizer.compile(dspy.Predict("text -> topic"), trainset=train, valset=validation)
     assert loop.export(recorder.finish()) == tuned.signature.instructions
     report = loop.report(recorder.log)
