@@ -109,20 +109,23 @@ def picture_of(
     width = _WIDTH - _NAME_WIDTH if naming == "beside" else _WIDTH
     room = height - len(grouped) * {"above": 24, "beside": 4, "hidden": 2}[naming]
 
-    def layouts(least_height: int) -> Iterator[Picture]:
-        for wanted in range(width // _LARGEST_MARK, int(width / _SMALLEST_MARK), 2):
+    def first_that_fits(least_height: int) -> Picture:
+        for wanted in range(width // _LARGEST_MARK, int(width / _SMALLEST_MARK)):
             widths = {split: max(1, round(wanted * sizes[split] / len(drawn))) for split in splits}
             bands = [
                 Band(label, _height(blocks, widths, least_height), blocks)
                 for label, blocks in grouped.items()
             ]
-            yield Picture(bands, _columns(bands, splits), best, one_in)
+            picture = Picture(bands, _columns(bands, splits), best, one_in)
+            if not overflow(picture):
+                break
+        return picture
 
     def overflow(picture: Picture) -> float:
         lines = sum(band.height for band in picture.bands)
         return max(0, lines * min(width / picture.width, _LARGEST_MARK) - room)
 
-    tried = (picture for least in _LEAST_HEIGHTS for picture in layouts(least))
+    tried = map(first_that_fits, _LEAST_HEIGHTS)
     return min(tried, key=lambda x: (overflow(x), max(x.width, width // _LARGEST_MARK)))
 
 
