@@ -28,7 +28,7 @@ import site_builder
 from loop.guard.request_log import store
 from loop.outputs import DRAFT_PREFIX
 from tests.evals.workspace import Workspace
-from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
+from tests.tickets import PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -66,6 +66,12 @@ COMMANDS = {
     ),
     "settle a sheet": Command(DRAW),
     "settle labels": Command("loop settle runs/done.jsonl --labels filled.csv", before=DRAW),
+    "calibrate": Command("loop calibrate runs/done.jsonl --out runs/new.jsonl"),
+    "recheck": Command("loop recheck runs/done.jsonl --out runs/new.jsonl", after_a_kill=RESUME),
+    "import": Command(
+        "loop import gepa.json --task task --model local:words --out runs/new.jsonl",
+        after_a_kill=RESUME,
+    ),
     "label": Command("loop label pile.csv --with runs/done.jsonl --out labelled.csv"),
     "export": Command("loop export runs/done.jsonl --out winner.md"),
     "export promptops": Command("loop export runs/done.jsonl --format promptops --out ."),
@@ -109,6 +115,8 @@ def root(tmp_path_factory):
         project.write(".mcp.json", {"mcpServers": {"mine": {}}})
         edit = {"revised_prompt": PROMPT_WITH_EVERY_CUE, "rationale": "r", "edit_summary": "s"}
         project.write("edit.json", edit)
+        candidates = [{"system": PROMPT}, {"system": PROMPT_WITH_EVERY_CUE}]
+        project.write("gepa.json", {"candidates": candidates, "parents": [[None], [0]]})
         write_csv(Path("pile.csv"), [{"text": row["text"]} for row in ticket_rows(36, "p")])
         options = {"model": "local:words", "target": 2, "max_iterations": 1}
         loop.run(make_task(Path("task")), proposer=lambda _: edit, out="runs/done.jsonl", **options)

@@ -13,6 +13,7 @@ from loop.guard.evals.running.preparation import prepare_eval
 from loop.models import function
 from loop.models.cache import ReplyCache
 from loop.models.local.model import LOCAL_MODELS
+from loop.models.registry import split_name
 from loop.models.resolution import resolve_model
 from loop.outputs import ANYTHING, write_file
 from loop.placeholders import as_text
@@ -26,6 +27,7 @@ __all__ = [
     "adapter_id",
     "as_text",
     "full_name",
+    "is_free",
     "is_run_log",
     "metered",
     "plan_eval",
@@ -66,6 +68,12 @@ def full_name(model: str) -> str:
     return model if model.startswith(function.PREFIX) else resolve_model(model).name
 
 
+def is_free(model: str) -> bool:
+    """An `hf:` model is, but it downloads gigabytes, so the owner must still allow it."""
+    provider = split_name(model)
+    return provider is not None and provider[1].runs_here
+
+
 def is_run_log(path: Path) -> bool:
     """Of an optimization, not of a comparison."""
     return log_kind(path) == "run"
@@ -75,7 +83,14 @@ def task_files(folder: Path) -> list[Path]:
     """Every local file that loading the task would read."""
     spec = read_spec(folder)
     data = (source.path for source in (spec.data.train, spec.data.test) if source)
-    names = (TASK_FILE, spec.prompt, spec.template, spec.reply.schema_file, *data)
+    names = (
+        TASK_FILE,
+        spec.prompt_file,
+        spec.template,
+        spec.request,
+        spec.reply.schema_file,
+        *data,
+    )
     return [folder / name for name in names if name]
 
 

@@ -11,7 +11,7 @@ from mcp import StdioServerParameters
 import loop
 from loop.runlog.reader import read_log
 from tests.agents.client import connected, in_process
-from tests.tickets import CUES, PROMPT, make_task, ticket_rows, write_csv
+from tests.tickets import CUES, PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
 BETTER = "Sort the ticket.\n\n" + "".join(f"- {k}: {', '.join(v)}\n" for k, v in CUES.items())
 EDIT = {"revised_prompt": BETTER, "rationale": "More cues.", "edit_summary": "Name the cues"}
@@ -188,3 +188,21 @@ def test_an_error_in_a_blind_run_quotes_no_row(project):
     with in_process(project, models=["python:quoting:classify"]) as agent:
         assert agent.finish(agent("start_run", task="task"))["reason"] == "run_stopped"
         assert "reference" not in "".join(agent.received)
+
+
+def test_an_agent_pages_through_a_tries_an_edit_and_calibrates(project):
+    make_task(project / "task")
+    with in_process(project, models=["local:words"]) as agent:
+        run = agent.finish(agent("start_run", task="task", target=2, max_iterations=1, examples=2))
+        run_id = run["run_id"]
+        assert "trouble" in agent("get_request", run_id=run_id, page=1)["request"]
+        edit = EDIT | {"revised_prompt": PROMPT_WITH_EVERY_CUE}
+        agent("propose", run_id=run_id, trial=True, **edit)
+        tried = agent("get_request", run_id=run_id)
+        assert (tried["status"], tried["iteration"], bool(tried["trial"])) == ("waiting", 1, True)
+        example = read_log(project / run["log"]).metadata.rows["A"][0].id
+        done = agent.finish(agent("propose", run_id=run_id, examples=[example], **edit))
+        assert done["status"] == "completed"
+        calibrated = agent("calibrate", log=run["log"])
+    assert read_log(project / run["log"]).iterations[1].examples == [example]
+    assert calibrated["verdict"] and loop.verify(project / calibrated["log"])

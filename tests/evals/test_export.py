@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 
 import pytest
 from hypothesis import example, given, settings
@@ -83,7 +84,8 @@ def test_the_best_prompt_on_b_is_sent_just_as_the_loop_sent_it(tmp_path_factory,
     ((case,),) = snapshot.datasets
     sampling = read_sampling(snapshot.suite["sampling_config"])
     sent = language_request(Prompt(**snapshot.prompt), Case(**case), sampling, trial=1)
-    assert sent == RequestTemplate(log.metadata).request(prompt, Item(f"{text} B"))
+    in_the_run = RequestTemplate(log.metadata).request(prompt, Item(f"{text} B"))
+    assert sent == replace(in_the_run, axes=())  # Only a model that scores labels is told those.
 
 
 def test_nothing_of_a_c_or_the_guardrail_is_a_case(empty):

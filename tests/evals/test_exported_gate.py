@@ -115,6 +115,54 @@ def test_the_first_eval_repeats_the_run_from_the_cache(empty, api, shape, model)
     assert 0 < logged.objective < 1
 
 
+OWN_REQUEST = {
+    "model": "m",
+    "seed": 7,
+    "messages": [
+        {"role": "system", "content": PROMPT},
+        {"role": "user", "content": "Ticket: {{text}}"},
+    ],
+}
+SWAP = '[swap]\ncolumns = ["text", "Sent by"]\nlabels = ["billing", "login"]'
+
+
+@pytest.mark.parametrize(
+    "task",
+    [task_file('request = "request.json"'), task_file(COLUMNS, SWAP)],
+    ids=["own request", "swap"],
+)
+def test_a_classifier_beyond_plain_messages_is_gated_as_it_was_run(empty, api, task):
+    api.script = lambda call: Says(guess(call))
+    empty.write("task/request.json", OWN_REQUEST)
+    log = run_and_export(empty, "openai:m", task)
+    sent, api.calls = [call.body for call in api.calls], []
+    result = loop.evaluate("t", adapter="builtin", trials=2, keep_requests=True, output_dir="run")
+    assert result.metrics["accuracy"] == pytest.approx(log.iterations[0].scores["B"].accuracy)
+    assert len(api.calls) >= len(log.metadata.rows["B"]) and loop.validate().problems == []
+    assert all(row["body"] in sent for row in empty.read("run/requests.jsonl"))
+    assert all(call.body in sent for call in api.calls)
+
+    name = "promptops/prompts/t.yaml"
+    system, user = empty.read(name)["template"]
+    empty.edit(name, template=[system | {"content": "Edited."}, user])
+    api.script = lambda call: Says("no idea" if "Edited." in call.system else guess(call))
+    assert evaluate("edited").metrics["accuracy"] == 0
+    empty.edit(name, template=[system, user | {"content": "{{text}}?"}])
+    with pytest.raises(loop.LoopError, match="only the instructions"):
+        evaluate("refused")
+
+
+def test_examples_and_a_calibration_go_with_the_export(empty):
+    task = make_task(empty.root / "task", ticket_rows(90), prompt=PROMPT, task=task_file())
+    options = {"examples": 3, "calibrate": True, "max_iterations": 2, "target": 2}
+    log = read_log(loop.run(task, model="local:words", out="log.jsonl", **options))
+    export_promptops(log, empty.root)
+    best, stored = log.iterations[log.best], empty.read("promptops/prompts/t.yaml")["metadata"]
+    assert best.examples or best.calibration
+    assert [row["id"] for row in stored["predictor"].get("examples", [])] == best.examples
+    assert evaluate("run").metrics["macro_f1"] == pytest.approx(best.scores["B"].objective)
+
+
 def test_the_users_function_is_shown_what_the_run_showed_it(empty, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     source = "seen = set()\ndef sort(*call):\n    seen.add(call)\n    return 'login'\n"

@@ -14,6 +14,7 @@ from loop.cli.main import app
 from loop.errors import LoopError
 from loop.guard.request_log import clients, settings, store
 from loop.guard.request_log.settings import PROVIDERS_OF, load_settings
+from loop.task.request_file import read_request
 from tests.request_log.conftest import NOWHERE
 
 
@@ -246,6 +247,7 @@ def test_export_groups_every_api_by_system_prompt(opt_in):
         "system": blocks,
         "messages": [user("{{ticket}}")],
     }
+    assert read_request(sort.request)
     with pytest.raises(LoopError, match="not an empty folder"):
         request_log.export("out")
 

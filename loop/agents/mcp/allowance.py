@@ -66,9 +66,10 @@ class Allowance:
 
     def admit_suite(self, plan: serving.EvalEstimate) -> None:
         """The builtin adapter takes its models and its one cap from the suite."""
-        paid = [model for model in plan.models if model not in serving.FREE_MODELS]
-        for model in paid if self.named_models else ():
+        others = [model for model in plan.models if model not in serving.FREE_MODELS]
+        for model in others if self.named_models else ():
             self.model(model)
+        paid = [model for model in others if not serving.is_free(model)]
         if paid and (limits := self.limits()):
             fits = plan.cost_budget is not None and plan.cost_budget <= limits.get(
                 "cost_budget", -1

@@ -1,6 +1,7 @@
 """From a table to a published replay. A docstring is what an agent reads about its tool."""
 
 import re
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -38,14 +39,16 @@ class LoopTools:
         prompt: str | None = None,
         objective: str | None = None,
         group: str | None = None,
+        request: str | None = None,
     ) -> dict[str, Any]:
         """Makes the task folder `out` from a table of labelled rows (CSV, XLSX, JSONL).
 
         `text` and `label` name its columns, and are guessed if left out. `test` is a table of
-        held-out rows, and `prompt` a file with the start prompt. Do not read the tables yourself.
+        held-out rows, `prompt` a file with the start prompt, and `request` a JSON file of the body
+        that the application sends. Do not read the tables yourself.
         """
         self.jobs.require_no_blind_run()
-        files = {"data": data, "test": test, "prompt": prompt}
+        files = {"data": data, "test": test, "prompt": prompt, "request": request}
         given: dict[str, Any] = {
             name: self.workspace.existing(file) for name, file in files.items() if file
         }
@@ -71,17 +74,23 @@ class LoopTools:
         seed: int | None = None,
         target: float | None = None,
         proposer_note: str | None = None,
+        examples: int | None = None,
+        logprobs: bool | None = None,
+        calibrate: bool | None = None,
     ) -> dict[str, Any]:
         """Starts optimizing a task's prompt, and returns at once.
 
         With the proposer `agent`, you write the edits: call get_request, then propose, until the
         status is completed. Until then every tool that could show a held-out row is refused. With
         `server`, the owner's proposer does, and you poll get_run. `model` is one of those in
-        workspace_info. `proposer_note` tells the replay's readers who you are.
+        workspace_info. `proposer_note` tells the replay's readers who you are. `examples` is the
+        most rows of A that a prompt may show. `calibrate` fits a decision rule to the model's
+        probabilities, for which an `openai:` model needs `logprobs`.
         """
         folder, model = self._task(task), self.allowance.model(model)
         source = proposer if proposer == "agent" else self.allowance.proposer
         search = {"max_iterations": max_iterations, "seed": seed, "target": target}
+        search |= {"examples": examples, "logprobs": logprobs, "calibrate": calibrate}
         job = Job(workspace_id=self.workspace.id, kind="optimization", model=model, proposer=source)
         log = self._name_log(job, folder)
 
@@ -94,10 +103,13 @@ class LoopTools:
 
         return self.jobs.start(job, prepare)
 
-    def get_request(self, run_id: str, wait_seconds: float = 20) -> dict[str, Any]:
+    def get_request(
+        self, run_id: str, wait_seconds: float = 20, page: int | None = None
+    ) -> dict[str, Any]:
         """The prompt to edit, its mistakes and the rules, as `request`, once the status is waiting.
 
         It waits up to wait_seconds (at most 50) for scoring to end. Call again if it is running.
+        With `page`, counted from 1, `request` is more of A with the current prompt's answers.
         """
         require_between("wait_seconds", wait_seconds, 0, 50)
         job = self.jobs.get(run_id, wait_seconds)
@@ -105,22 +117,34 @@ class LoopTools:
             raise Refusal("not_waiting", "this run takes no proposals; poll get_run")
         if job.status != "waiting":
             return self.get_run(run_id)
-        waiting = loop.ask(self.workspace.existing(str(job.log)))
+        waiting = loop.ask(self.workspace.existing(str(job.log)), page=page)
         asked = {"request": waiting.request, "iteration": waiting.iteration}
         return job.to_dict() | asked | {"rejected": waiting.rejected, "next": "Call propose."}
 
     def propose(
-        self, run_id: str, revised_prompt: str, rationale: str, edit_summary: str
+        self,
+        run_id: str,
+        revised_prompt: str,
+        rationale: str,
+        edit_summary: str,
+        examples: list[str] | None = None,
+        trial: bool = False,
     ) -> dict[str, Any]:
-        """Sends your edit to be scored, and returns at once. revised_prompt is the whole prompt."""
+        """Sends your edit to be scored, and returns at once. revised_prompt is the whole prompt.
+
+        `examples` are ids of rows of A to show with it. A `trial` is scored on A alone and uses no
+        iteration: get_request then gives its result as `trial`.
+        """
         if not revised_prompt.strip():
             raise Refusal("invalid_argument", "revised_prompt is empty")
-        edit = {
+        edit: dict[str, Any] = {
             "revised_prompt": revised_prompt,
             "rationale": rationale,
             "edit_summary": edit_summary,
         }
-        return self._take_up(run_id, "waiting", partial(loop.tell, proposal=edit))
+        if examples is not None:
+            edit["examples"] = examples
+        return self._take_up(run_id, "waiting", partial(loop.tell, proposal=edit, trial=trial))
 
     def resume_run(self, run_id: str) -> dict[str, Any]:
         """Continues an optimization that failed, say in an outage, without paying twice."""
@@ -146,6 +170,17 @@ class LoopTools:
         if serving.is_run_log(path):
             report["prompt"] = loop.export(path, on_event=lambda _: None)
         return report
+
+    def calibrate(self, log: str, min_accuracy: float | None = None) -> dict[str, Any]:
+        """Fits a decision rule to a finished run's probabilities, and gives its verdict on C.
+
+        It calls no model, and writes a new `log`. With `min_accuracy`, unsure rows get no answer.
+        """
+        self.jobs.require_no_blind_run()
+        path = self._readable(log)
+        out = self.workspace.output(path.with_suffix(f".calibrated-{uuid.uuid4().hex[:8]}.jsonl"))
+        result = loop.calibrate(path, min_accuracy=min_accuracy, out=out)
+        return result.to_dict() | {"log": self.workspace.name(out)}
 
     def versus(
         self,
@@ -249,7 +284,7 @@ class LoopTools:
     def _advance(self, job: Job, step: Callable[..., object], **callbacks: Any) -> dict[str, Any]:
         log = self.workspace.path(str(job.log))
         try:
-            step(**callbacks)
+            told = step(**callbacks)
         except LoopError as error:
             if not (job.is_blind and log.exists()):
                 raise
@@ -258,6 +293,8 @@ class LoopTools:
             raise Refusal(reason, advice) from None
         state = loop.ask(log)
         if state.status == "waiting":
-            return {"status": "waiting", "next": _NEXT["waiting"]}
+            tried = told.trial if isinstance(told, loop.RunStatus) else None
+            waiting = {"status": "waiting", "next": _NEXT["waiting"]}
+            return waiting | {"trial": tried} if tried else waiting
         ending = {"verdict": state.verdict, "headline": state.headline, "stopped": state.stopped}
         return ending | {"outcome": "success", "next": _NEXT["completed"]}

@@ -102,7 +102,7 @@ def _contract_axes(request: RunRequest) -> dict[str, AxisSettings]:
         contract = next(shared, None)
     if not (axes := contract_axes(contract)):
         raise LoopError(
-            "a local model can only choose among labels. Give the prompt an output_contract with "
+            "this model can only choose among labels. Give the prompt an output_contract with "
             "an enum property (in a quick eval, assert one such schema in every case), or use a "
             "language model"
         )

@@ -8,14 +8,21 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.guard.evals.builtin.classifying import Labels, labelling_task
+from loop.guard.evals.builtin.exported import (
+    exported_item,
+    exported_predictor,
+    for_trial,
+    has_predictor,
+)
 from loop.guard.evals.builtin.judge import is_readable, judge_request, judge_score
-from loop.guard.evals.builtin.plan import EvalPlan
+from loop.guard.evals.builtin.plan import EvalPlan, writes_text
 from loop.guard.evals.builtin.prompts import language_request
 from loop.guard.evals.builtin.tools import output_of
 from loop.guard.evals.checks.assertions import Sample
 from loop.guard.evals.evidence.results import WITHOUT_REPLY
 from loop.guard.evals.inputs.documents import MAX_EVIDENCE_BYTES, to_json
 from loop.guard.evals.inputs.specs import Case
+from loop.inference.prediction import Prediction
 from loop.inference.predictor import Predictor
 from loop.inference.session import Session
 from loop.models.calls import Progress, no_progress
@@ -24,6 +31,7 @@ from loop.models.messages import Reply, Request
 from loop.models.model import Model
 from loop.models.resolution import resolve_model
 from loop.placeholders import as_text
+from loop.runlog.items import Item
 
 # A case, and the number of one of its trials.
 Slot = tuple[Case, int]
@@ -67,16 +75,22 @@ class Execution:
     def run(self) -> dict[str, list[Attempt]]:
         """By model, each in the order of its cases and trials."""
         models = {name: resolve_model(name) for name in self._plan.request.model_matrix}
-        attempts = {
-            name: self._generate(name, model)
-            if isinstance(model, LanguageModel)
-            else self._label(model)
-            for name, model in models.items()
-        }
+        attempts = {name: self._attempts(name, model) for name, model in models.items()}
         if self._plan.judge:
             answered = [each for own in attempts.values() for each in own if each.has_reply]
             self._judge(self._plan.judge, answered)
         return attempts
+
+    def _attempts(self, name: str, model: Model) -> list[Attempt]:
+        request = self._plan.request
+        if has_predictor(request.prompt):
+            predictor = exported_predictor(request.prompt, self._plan.sampling, model)
+            items = [exported_item(predictor, case) for case in request.cases]
+            return self._classify(name, predictor, items)
+        if writes_text(model):
+            return self._generate(name, model)
+        task = labelling_task(request)
+        return self._classify(name, Predictor(model, task.template, task.instructions), task.items)
 
     def _generate(self, name: str, model: LanguageModel) -> list[Attempt]:
         plan = self._plan
@@ -135,27 +149,44 @@ class Execution:
         rest = iter(self._call(name, model, others, self._outcome, advance))
         return [next(rest) if at % step else sampled[at // step] for at in range(len(calls))]
 
-    def _label(self, model: Model) -> list[Attempt]:
-        task, cases = labelling_task(self._plan.request), self._plan.request.cases
-        predictor = Predictor(model, task.template, task.instructions)
-        cost = None if model.price is None else 0
-        self._costs[model.name] = cost
+    def _classify(self, name: str, predictor: Predictor, items: list[Item]) -> list[Attempt]:
+        cases, model = self._plan.request.cases, predictor.model
+        by_trial = []
+        for trial in self._trials:
+            asking = for_trial(predictor, trial)
+            predictions = self._predict(asking, items)
+            by_trial.append(predictions)
+            for item, prediction in zip(items, predictions, strict=True):
+                self._costs[name, item, trial] = prediction.cost
+            if isinstance(model, LanguageModel):
+                calls = [
+                    ((case, trial), asking.request(asked))
+                    for case, item in zip(cases, items, strict=True)
+                    for asked in asking.asked_about([item])
+                ]
+                self._note_calls(name, model, calls)
+        return [
+            _attempt(case, trial, predictions[position])
+            for position, case in enumerate(cases)
+            for trial, predictions in zip(self._trials, by_trial, strict=True)
+        ]
+
+    def _predict(self, predictor: Predictor, items: list[Item]) -> list[Prediction]:
+        """With the latency and the cost, which only a language model reports itself."""
+        if isinstance(predictor.model, LanguageModel):
+            return self._session.predict(predictor, items)
+        cost = None if predictor.model.price is None else 0
         # Together is much faster, but gives no case a latency of its own.
         timed = self._plan.needs("latency")
-        by_trial = []
-        for _ in self._trials:
-            answered = []
-            for items in [[item] for item in task.items] if timed else [task.items]:
-                started = time.perf_counter()
-                answers = self._session.predict(predictor, items)
-                latency = (time.perf_counter() - started) * 1000 if timed else None
-                answered += [(Sample(as_text(a.labels), latency, cost), a.labels) for a in answers]
-            by_trial.append(answered)
-        return [
-            Attempt(case, trial, *answered[position])
-            for position, case in enumerate(cases)
-            for trial, answered in zip(self._trials, by_trial, strict=True)
-        ]
+        predictions = []
+        for part in [[item] for item in items] if timed else [items]:
+            started = time.perf_counter()
+            answers = self._session.predict(predictor, part)
+            seconds = time.perf_counter() - started if timed else None
+            predictions += [
+                replace(each, reply=None, seconds=seconds, cost=cost) for each in answers
+            ]
+        return predictions
 
     def _judge(self, judge: LanguageModel, attempts: list[Attempt]) -> None:
         asked = [self._plan.questions(attempt.case, attempt.sample) for attempt in attempts]
@@ -187,12 +218,7 @@ class Execution:
         replies = client.complete(
             requests, progress, usable, lambda at, reply: outcome(cases[at], reply)
         )
-        provenance = self._session.take_provenance(model)
-        self.served_models[name] = provenance.served_models
-        self.replies_reused += provenance.replies_reused or 0
-        for (case, trial), request in calls:
-            place = {"model_id": name, "case_id": case.case_id, "trial_id": trial}
-            self.bodies.append(place | {"body": client.body(request)})
+        self._note_calls(name, model, calls)
         # Equal requests share one call.
         self._costs |= {
             (name, request.system, request.turns, request.sample): reply.cost
@@ -200,6 +226,24 @@ class Execution:
         }
         return replies
 
+    def _note_calls(
+        self, name: str, model: LanguageModel, calls: list[tuple[Slot, Request]]
+    ) -> None:
+        provenance = self._session.take_provenance(model)
+        self.served_models[name] = provenance.served_models
+        self.replies_reused += provenance.replies_reused or 0
+        for (case, trial), request in calls:
+            place = {"model_id": name, "case_id": case.case_id, "trial_id": trial}
+            self.bodies.append(place | {"body": self._session.client(model).body(request)})
+
 
 def _judgement(_: Case, reply: Reply) -> object:
     return judge_score(reply)
+
+
+def _attempt(case: Case, trial: int, prediction: Prediction) -> Attempt:
+    output = as_text(prediction.labels) if prediction.reply is None else prediction.reply
+    latency = None if prediction.seconds is None else prediction.seconds * 1000
+    is_cut_short = prediction.cause in (*WITHOUT_REPLY, "refused", "truncated")
+    finish = str(prediction.cause) if is_cut_short else "complete"
+    return Attempt(case, trial, Sample(output, latency, prediction.cost), prediction.labels, finish)

@@ -1,10 +1,12 @@
 """Everything that can be checked before a call is paid for."""
 
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from loop.errors import LoopError
 from loop.guard.evals.builtin import prompts
 from loop.guard.evals.builtin.classifying import LabelReader, labelling_task
+from loop.guard.evals.builtin.exported import exported_predictor, has_predictor
 from loop.guard.evals.builtin.scorers import TrialScorer, scores_assertions, trial_scorers
 from loop.guard.evals.checks.assertions import JudgeQuestion, Sample
 from loop.guard.evals.evidence.labels import LabelMetric, label_metrics
@@ -78,11 +80,19 @@ def make_plan(request: RunRequest) -> EvalPlan:
     plan = EvalPlan(request, sampling, scorers, labelled, LabelReader(request, labelled))
     prompts.language_request(request.prompt, request.cases[0], sampling, trial=1)
     models = {name: _resolve_quietly(name) for name in request.model_matrix}
-    if not all(isinstance(model, LanguageModel) for model in models.values()):
+    if has_predictor(request.prompt):
+        for model in filter(None, models.values()):
+            exported_predictor(request.prompt, sampling, model)
+    elif not all(map(writes_text, models.values())):
         labelling_task(request)
     plan = replace(plan, judge=_judge(plan))
     _check_prices(plan, {name: model.price if model else None for name, model in models.items()})
     return plan
+
+
+def writes_text(model: Model | None) -> TypeGuard[LanguageModel]:
+    """Any other model, a `systemone:` one included, can only choose among labels."""
+    return isinstance(model, LanguageModel) and (model.runs_here or not model.scores_labels)
 
 
 def can_run(model: str) -> bool:
@@ -107,7 +117,7 @@ def _judge(plan: EvalPlan) -> LanguageModel | None:
     if (first := next(judged, None)) is None:
         return None
     judge = _resolve_quietly(plan.sampling.judge) if plan.sampling.judge else None
-    if not isinstance(judge, LanguageModel):
+    if not writes_text(judge):
         raise LoopError(
             f"judge_required: case {first.case_id} needs a language model as its judge; "
             "name one with --judge"

@@ -65,6 +65,3 @@ class Regression:
     def status(self) -> Status:
         broken = {rule.severity for rule in self.rules if not rule.passed}
         return "fail" if "blocker" in broken else "warning" if broken else "pass"
-
-
-Flip = FlippedCase

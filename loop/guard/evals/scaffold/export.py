@@ -13,7 +13,7 @@ from loop.guard.evals.inputs.digest import digest_rows
 from loop.guard.evals.inputs.documents import to_jsonl, write_all_new
 from loop.guard.evals.inputs.project import tree_in
 from loop.guard.evals.scaffold.exported_guards import ExportedGuards
-from loop.guard.evals.scaffold.exported_prompt import ExportedPrompt
+from loop.guard.evals.scaffold.exported_prompt import exported_prompt
 from loop.guard.evals.scaffold.starter_project import listing, next_commands
 from loop.inference.logged import require_known_request
 from loop.models.registry import split_name
@@ -39,8 +39,8 @@ def export_promptops(log: RunLog, out: Path) -> str:
         require_known_request(log, resolve_model(metadata.model))
     best = log.iterations[log.best]
     name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
-    prompt, guards = ExportedPrompt(metadata, best, rows), ExportedGuards(metadata, best, rows)
-    cases, spec = [_case(row, prompt, guards) for row in rows], prompt.spec(name)
+    prompt, guards = exported_prompt(log, rows), ExportedGuards(metadata, best, rows)
+    cases, spec = [_case(row, prompt.inputs(row), guards) for row in rows], prompt.spec(name)
     if metadata.public:
         spec["metadata"][PUBLIC_DATASET_KEY] = digest_rows(cases)
     tree = tree_in(out)
@@ -48,7 +48,7 @@ def export_promptops(log: RunLog, out: Path) -> str:
         tree / f"prompts/{name}.yaml": _to_yaml(spec),
         tree / f"datasets/{name}.jsonl": to_jsonl(cases),
         tree / f"evaluators/{name}.yaml": _to_yaml(guards.evaluator(name)),
-        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, prompt, guards)),
+        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, prompt.sampling, guards)),
         tree / f"policies/{name}.yaml": _to_yaml(guards.policy()),
     }
     write_all_new(files)
@@ -61,6 +61,8 @@ def _notes(log: RunLog, best: Iteration, cases: int) -> list[str]:
         f"The prompt of iteration {best.iteration}, with the {cases:,} rows of B as cases. "
         "B chose this prompt, so the suite detects regressions and does not estimate quality."
     ]
+    if best.examples:
+        notes.append("The prompt's metadata holds its examples, which are rows of A.")
     if log.summary is None:
         notes.append("The run is unfinished: this is its best prompt so far.")
     if not can_run(log.metadata.model):
@@ -68,16 +70,16 @@ def _notes(log: RunLog, best: Iteration, cases: int) -> list[str]:
     return notes
 
 
-def _case(row: Row, prompt: ExportedPrompt, guards: ExportedGuards) -> dict[str, Any]:
+def _case(row: Row, inputs: dict[str, str], guards: ExportedGuards) -> dict[str, Any]:
     return {
         "case_id": row.id,
-        "inputs": prompt.inputs(row),
+        "inputs": inputs,
         "expected_outputs": {axis: row.labels[axis] for axis in guards.scored_axes},
     }
 
 
 def _suite(
-    name: str, metadata: RunMetadata, prompt: ExportedPrompt, guards: ExportedGuards
+    name: str, metadata: RunMetadata, sampling: dict[str, Any], guards: ExportedGuards
 ) -> dict[str, Any]:
     credit = f" Data: {metadata.credit}" if metadata.credit else ""
     return {
@@ -90,7 +92,7 @@ def _suite(
         "model_matrix": [metadata.model if can_run(metadata.model) else "default"],
         "trials": 1,
         "thresholds": guards.thresholds,
-        "sampling_config": prompt.sampling,
+        "sampling_config": sampling,
         "timeouts": {"run": TIMEOUT_SECONDS},
     }
 

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from loop.guard.evals.builtin.exported import PREDICTOR_KEY
 from loop.guard.evals.builtin.prompts import TUNED_KEY, TunedRequest
+from loop.inference.exported import exported_settings
 from loop.inference.template import RequestTemplate
 from loop.models.messages import Request
 from loop.models.registry import split_name
 from loop.runlog.items import Item
+from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration, Row, RunMetadata
 from loop.task.classifier_setup import row_text
 
@@ -82,3 +85,48 @@ def _variable_names(columns: list[str], fixed_text: str) -> dict[str, str]:
             and not re.search(rf"\{{\{{\s*{name}\s*\}}\}}", fixed_text)
         )
     return names
+
+
+class ExportedPredictor:
+    """The same, for a classifier whose request is more than a system text and a message."""
+
+    def __init__(self, log: RunLog) -> None:
+        self._log = log
+        self._columns = log.metadata.text_columns or [_TEXT]
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return {}
+
+    def inputs(self, row: Row) -> dict[str, str]:
+        return {**row.fields} or {_TEXT: row.text}
+
+    def spec(self, name: str) -> dict[str, Any]:
+        settings, template = exported_settings(self._log), RequestTemplate(self._log.metadata)
+        system, user = template.messages(settings.pop("prompt"), template.placeholder_item)
+        turns = {"system": system, "user": user}
+        return {
+            "id": name,
+            "variables": {column: {"type": "string"} for column in self._columns},
+            "template": [{"role": role, "content": text} for role, text in turns.items() if text],
+            "metadata": {
+                "run_id": self._log.metadata.run_id,
+                "iteration": self._log.best,
+                PREDICTOR_KEY: settings,
+            },
+        }
+
+
+def exported_prompt(log: RunLog, rows: Sequence[Row]) -> ExportedPrompt | ExportedPredictor:
+    """Plain messages where they say it all, since any adapter can run those."""
+    metadata, best = log.metadata, log.iterations[log.best]
+    provider = split_name(metadata.model)
+    needs_more = (
+        metadata.request,
+        metadata.swap,
+        metadata.reply.logprobs,
+        best.examples,
+        best.calibration,
+        provider and provider[1].scores_labels,
+    )
+    return ExportedPredictor(log) if any(needs_more) else ExportedPrompt(metadata, best, rows)
