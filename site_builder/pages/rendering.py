@@ -12,7 +12,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from loop.axes.axis import shown
-from loop.present import names, numbers, wording
+from loop.present import calibration, names, numbers, wording
 from site_builder import paths
 from site_builder.charts.plotly_bundle import PlotlyBundle
 from site_builder.pages.direction import direction, isolated
@@ -151,6 +151,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "wording": wording,
         "names": names,
+        "calibration": calibration,
         "paths": paths,
         "SHOWCASE": SHOWCASE,
         "asset": lambda name: Markup(asset(name)),

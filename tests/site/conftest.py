@@ -1,5 +1,6 @@
 import csv
 import shutil
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -77,33 +78,52 @@ def comparisons(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser(chromium):
+    # Without these, drawing in software and Chromium's own toolbar cost more than the pages do.
+    lean = ["--disable-gpu", "--disable-software-rasterizer"]
+    lean += ["--disable-features=WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=lean)
+
+
+@pytest.fixture(scope="module")
+def shared_tab(browser):
+    return browser.new_page(permissions=["clipboard-read", "clipboard-write"])
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a page, and fails the test on any console message or further request."""
-    contexts, problems = [], []
+def visit(browser, shared_tab):
+    """Opens a page, and fails the test on any console message or further request.
 
-    def open_page(target, width=1280, **settings):
-        address = target if isinstance(target, str) else target.as_uri()
-        contexts.append(browser.new_context(viewport={"width": width, "height": 800}, **settings))
-        page = contexts[-1].new_page()
+    A new tab takes a second, so only a test that gives settings gets one.
+    """
+    problems = []
 
-        def note_request(request):
-            # The preview's pages ask it whether they have changed.
-            is_expected = request.is_navigation_request() or request.method == "HEAD"
-            if not is_expected and not request.url.startswith(("blob:", "data:")):
-                problems.append(request.url)
+    def note_request(request):
+        # The preview's pages ask it whether they have changed.
+        is_expected = request.is_navigation_request() or request.method == "HEAD"
+        if not is_expected and not request.url.startswith(("blob:", "data:")):
+            problems.append(request.url)
 
-        page.on("request", note_request)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.goto(address)
+    def listen(page):
+        for event, listener in (
+            ("request", note_request),
+            ("console", lambda message: problems.append(message.text)),
+            ("pageerror", lambda error: problems.append(str(error))),
+        ):
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
+
+    def open_page(target, width=1280, scheme="light", **settings):
+        page = stack.enter_context(browser.new_page(**settings)) if settings else shared_tab
+        page.goto("about:blank")
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media="screen", color_scheme=scheme)
+        if settings:
+            listen(page)
+        page.goto(target if isinstance(target, str) else target.as_uri())
         return page
 
-    yield open_page
-    for context in contexts:
-        context.close()
+    with ExitStack() as stack:
+        listen(shared_tab)
+        yield open_page
     assert not problems

@@ -12,6 +12,10 @@ from tests.site.runs import FETCHES
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 HOSTILE = "<label></script><!--<b>{{x}}\"'&amp;中😉"
 OPEN_ALL = "document.querySelectorAll('details').forEach((details) => (details.open = true))"
+# Contrast takes most of the time, and the story has every colour in both themes.
+RUN_AXE = """(enabled) => axe
+  .run({ resultTypes: ["violations"], rules: { "color-contrast": { enabled } } })
+  .then(({ violations }) => violations)"""
 # The cards' folds are alike, and checking them all would take most of this file's time.
 OPEN_ONE_OF_EACH = OPEN_ALL.replace("'details'", "'details:not(.step *), #iteration-3 details'")
 # Whatever scrolls inside the page, or sticks out of it.
@@ -104,7 +108,7 @@ def test_the_iteration_and_the_place_survive_a_reload_and_back(story, visit):
 
 
 def test_auto_play_pauses_and_stops_at_the_end(story, visit):
-    page = visit(f"{story.as_uri()}#iteration-4")
+    page = visit(f"{story.as_uri()}#iteration-4", locale="en")  # A tab of its own, for its clock.
     expect(page.locator("#iteration-4 h3")).to_be_in_viewport()
     page.clock.install()
     play = page.locator("#play")
@@ -235,7 +239,7 @@ def test_a_diff_unfolds_and_any_two_prompts_compare(story, visit):
 
 
 def test_the_details_are_the_logs_own(story, visit):
-    page = visit(story, permissions=["clipboard-read", "clipboard-write"])
+    page = visit(story)
     page.evaluate(OPEN_ALL)
     expect(page.locator('[data-request="1"]')).to_have_text("Cats climb")
     expect(page.locator('#iteration-3 [data-moved="C"] li').first).to_contain_text("C39")
@@ -351,10 +355,10 @@ def test_no_accessibility_violation_and_nothing_cut_off(
     else:
         others = [build(comparisons.comparison).pages[0], story.parent / "runs" / "pets.embed.html"]
     for path in (story, *others):
-        page = visit(path, width=width, color_scheme=scheme)
+        page = visit(path, width=width, scheme=scheme)
         page.evaluate(OPEN_ONE_OF_EACH)
         page.evaluate(AXE.read_text(encoding="utf-8"))
-        violations = page.evaluate("axe.run({ resultTypes: ['violations'] })")["violations"]
+        violations = page.evaluate(RUN_AXE, path == story)
         assert [(v["id"], v["nodes"][0]["html"]) for v in violations] == []
         assert page.evaluate(CUT_OFF) == []
 

@@ -9,7 +9,7 @@ from loop.analysis.unanswered import causes_of
 from loop.metrics.intervals import PairedChange
 from loop.runlog.decisions import lineage
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Failure, Iteration, Row, Trial
+from loop.runlog.records import Failure, Iteration, Trial
 from site_builder.charts.chart import Timeline
 from site_builder.diffs.examples import ExampleChange, example_changes
 from site_builder.diffs.history import Revert, reverts
@@ -106,15 +106,8 @@ def cards_of(
 
 
 def examples_between(log: RunLog, before: int, after: int) -> list[ExampleChange]:
-    old, new = (_examples(log, log.iterations[at]) for at in (before, after))
+    old, new = (log.metadata.rows_of_a(log.iterations[at].examples) for at in (before, after))
     return example_changes(old, new, log.metadata.primary_axis or "")
-
-
-def _examples(log: RunLog, step: Iteration) -> list[Row]:
-    if not step.examples:
-        return []
-    by_id = {row.id: row for row in (log.metadata.rows or {})["A"]}
-    return [by_id[name] for name in step.examples]
 
 
 def _card(scores: Scores, timeline: Timeline, record: Iteration, edit: Edit | None) -> Card:

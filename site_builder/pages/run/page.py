@@ -33,6 +33,7 @@ _SCRIPTS = (
     "row_lists",
     "marks",
     "charts",
+    "coverage",
 )
 
 

@@ -19,6 +19,7 @@ from site_builder.pages.later import LaterResult
 from site_builder.pages.payloads import Payloads
 from site_builder.pages.run import curves
 from site_builder.pages.run.cards import Card, cards_of, examples_between
+from site_builder.pages.run.confidence import Confidence, confidence_of
 from site_builder.pages.run.goodhart import Goodhart, goodhart_of
 from site_builder.pages.run.label_tables import CLASS_ROWS, MATRIX_LABELS
 from site_builder.pages.run.payloads import payloads_of
@@ -86,6 +87,10 @@ class RunView:
         return whole_picture(self.rows, labels, self.timeline.best)
 
     @cached_property
+    def confidence(self) -> Confidence | None:
+        return confidence_of(self.log) if self.on_c else None
+
+    @cached_property
     def goodhart(self) -> Goodhart | None:
         return goodhart_of(self.scores, self.report)
 
@@ -125,6 +130,17 @@ class RunView:
     @property
     def winner_was_edited(self) -> bool:
         return self.log.iterations[self.timeline.best].prompt != self.log.iterations[0].prompt
+
+    @property
+    def winning_text(self) -> str:
+        """As `loop export` gives it, with any examples after the instructions."""
+        metadata, winner = self.log.metadata, self.log.iterations[self.timeline.best]
+        if self.privacy.hides_rows or not winner.examples:
+            return winner.prompt
+        from loop.inference.template import RequestTemplate
+
+        examples = metadata.rows_of_a(winner.examples)
+        return RequestTemplate(metadata).with_examples_as_text(winner.prompt, examples)
 
     @property
     def winning_examples(self) -> list[ExampleChange]:
