@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from loop.analysis.calibration import probability_checks
 from loop.metrics.counts import Value
 from loop.metrics.measures import DEFAULT_MEASURE
 from loop.placeholders import placeholders
@@ -22,11 +23,13 @@ from loop.runlog.records import (
     HeldOutPass,
     Iteration,
     OutsideProposal,
+    ProposalRequest,
     Row,
     RunMetadata,
     RunResumed,
     RunSummary,
     Split,
+    Trial,
     Unanswered,
 )
 
@@ -62,7 +65,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
             budgets = record
             stopped = done_signal(metadata, history, budgets) if history else None
         else:
-            found = iter([Expectation("iteration", record.iteration, len(history))])
+            found = _of_waiting(metadata, record, len(history))
         yield from ((line, expectation) for expectation in found)
 
 
@@ -78,6 +81,16 @@ def _of_metadata(metadata: RunMetadata) -> Iterator[Expectation]:
     yield holds("policy", known, "is not a policy that this version knows")
 
 
+def _of_waiting(
+    metadata: RunMetadata, record: ProposalRequest | OutsideProposal | Trial, iterations: int
+) -> Iterator[Expectation]:
+    yield Expectation("iteration", record.iteration, iterations)
+    if isinstance(record, Trial):
+        rows = metadata.scored_rows["A"]
+        scored = derived.without_examples(rows, record.predictions, record.examples)
+        yield Expectation("score", record.score, derived.split_score(metadata, *scored))
+
+
 def _of_iteration(
     log: RunLog, history: Sequence[Iteration], budgets: Budgets
 ) -> Iterator[Expectation]:
@@ -85,6 +98,7 @@ def _of_iteration(
     parent = None if step.parent is None else history[step.parent]
     if step.iteration == 0:
         yield Expectation("prompt", step.prompt, metadata.start_prompt, "is not the start_prompt")
+        yield Expectation("examples", step.examples, metadata.start_examples)
     elif metadata.policy:
         yield Expectation("parent", step.parent, next_parent(metadata, history[:-1]))
     if log.dialect is not NATIVE:
@@ -107,6 +121,11 @@ def _of_iteration(
         yield holds("scores.C", "C" not in step.scores, "was to be scored only at the end")
     if step.predictions:
         yield from _of_answers(metadata, step, parent)
+    if metadata.rows:
+        yield from (holds(*check) for check in probability_checks(metadata, step))
+    if metadata.calibrates:
+        is_same = (step.prompt, step.examples) == (metadata.start_prompt, metadata.start_examples)
+        yield holds("prompt", is_same, "is not the prompt that was calibrated")
     if metadata.policy:
         yield from _of_prompt(log, step)
         yield from _of_tokens(history)
@@ -164,7 +183,7 @@ def _failures(
         axis = metadata.open_primary_axis()
         answers = step.predictions["A"][axis.name]
         for row, answer in zip(metadata.scored_rows["A"], answers, strict=True):
-            if not axis.is_right(row.labels[axis.name], answer):
+            if not (row.id in step.examples or axis.is_right(row.labels[axis.name], answer)):
                 failures.setdefault(row.id, []).append((row, answer))
     return failures
 
@@ -206,6 +225,8 @@ def _of_summary(
         yield holds("held_out", is_scored, "the winner has no score on C")
     if summary.held_out:
         yield from _of_held_out(metadata, summary.held_out)
+        winner = history[summary.best_iteration]
+        yield from (holds(*check) for check in probability_checks(metadata, winner))
     fields = ["final_iteration", "delta_macro_f1"]
     if summary.delta_objective or metadata.objective.name != DEFAULT_MEASURE:
         fields.append("delta_objective")

@@ -78,6 +78,10 @@ def _coverage(log: RunLog) -> dict[str, bool]:
     }
     if not log.metadata.calibrates:  # A fit has no search.
         coverage |= {"parent choices": own_rules, "the stop decision": own_rules}
+    if any(step.probabilities for step in log.iterations):
+        coverage["that the answers follow from the probabilities"] = True
+    if any(step.calibration for step in log.iterations):
+        coverage["the calibration"] = True
     if log.metadata.optimizer:
         coverage[f"{log.metadata.optimizer}'s own scores"] = False
     if log.metadata.held_out == "end":

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loop.api.exporting import warn_of
+from loop.api.exporting import winner_to_ship
 from loop.api.logs import verify_any
 from loop.api.runs import require_intact, unused_log_path
 from loop.api.tasks import AnyPath
@@ -26,7 +26,6 @@ from loop.decide.versus.compare import start_comparison
 from loop.decide.versus.variants import VersusRequest, plan_comparison
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
-from loop.inference import logged
 from loop.inference.limits import CallLimits
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.present.next_steps import FIRST_SHEET_ROWS
@@ -182,22 +181,11 @@ def label(
 
     If it is cut short, call it again: no reply is paid for twice.
     """
-    spending, callbacks, run = (
-        CallLimits.parse(**limits),
-        Callbacks(on_event, cancel),
-        read_log(Path(log)),
-    )
-    logged.require_classifier(run)
-    warn_of(run, callbacks)
-    chosen = resolve_model(model) if model else logged.run_model(run)
-    if not model:
-        logged.require_known_request(run, chosen)
-    if run.fingerprint not in (None, chosen.fingerprint):
-        callbacks.warn(f"{chosen.name} is not the classifier that {run.path.name} measured")
+    spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
+    run = read_log(Path(log))
+    predictor = winner_to_ship(run, model, callbacks)
     rows = UnlabelledPool(_pool_file(pile, text, encoding, sheet), run.metadata)
-    return label_pile(
-        rows, logged.of_iteration(run, run.best, chosen), Path(out), spending, callbacks
-    )
+    return label_pile(rows, predictor, Path(out), spending, callbacks)
 
 
 def rerun(

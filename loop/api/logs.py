@@ -34,7 +34,7 @@ def report(
         return versus_result(opened, follow_up_notes(follow_ups(opened)))
     if isinstance(opened, SettlementLog):
         return settle_result(opened)
-    result = reports.report(opened, verification.verify(opened), follow_ups(opened))
+    result = reports.report(opened, follow_ups=follow_ups(opened))
     if suspects:
         if not result.splits:
             raise LoopError(f"{log} has no real predictions, so it can name no suspect labels")

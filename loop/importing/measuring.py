@@ -21,7 +21,7 @@ from loop.runlog.comparisons import Paid
 from loop.runlog.decisions import best_of
 from loop.runlog.items import Item
 from loop.runlog.reader import read_log
-from loop.runlog.records import RunMetadata, Unanswered
+from loop.runlog.records import Flip, Row, RunMetadata, Unanswered
 from loop.runlog.whole import write_log
 
 
@@ -91,17 +91,22 @@ def _measure(
         measured = {}
         for number, predictor in predictors.items():
             purpose = "Scoring the winner" if number else "Scoring the seed"
-            given = session.predict(predictor, items, purpose)
-            blank = [(row, each.cause) for row, each in zip(rows, given, strict=True) if each.cause]
-            observed = {
-                "request": session.request_body(predictor),
-                "unanswered": [Unanswered(split="C", id=row.id, cause=why) for row, why in blank],
-                "notices": session.take_notices(),
-                "row_evaluations": len(set(items)),
-                **dict(session.take_provenance(predictor.model)),
-            }
-            measured[number] = Measured(by_axis(given), observed)
+            measured[number] = _on_c(session, predictor, rows, purpose)
         for winner in others:
             before, after = (each.answers[seed.template.primary] for each in measured.values())
             require_one_model(session, {"a": seed, "b": winner}, items, (before, after))
         return measured, session.paid()
+
+
+def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str) -> Measured:
+    items = [Item.of(row) for row in rows]
+    predictions = session.predict(predictor, items, purpose)
+    by_id = [(row.id, given) for row, given in zip(rows, predictions, strict=True)]
+    observed = {
+        "request": session.request_body(predictor),
+        "unanswered": [Unanswered(split="C", id=x, cause=p.cause) for x, p in by_id if p.cause],
+        "flips": [Flip(split="C", id=x, answers=p.flip) for x, p in by_id if p.flip],
+        "notices": session.take_notices(),
+        "row_evaluations": len(set(items)),
+    }
+    return Measured(by_axis(predictions), observed | dict(session.take_provenance(predictor.model)))

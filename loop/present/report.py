@@ -7,6 +7,7 @@ from typing import Any
 from loop.analysis.findings import Findings, findings_of
 from loop.analysis.verification import Verification
 from loop.present import wording
+from loop.present.calibration import calibrate_command, calibration_notes
 from loop.present.cautions import cautions
 from loop.present.follow_ups import FollowUp, follow_up_notes, latest
 from loop.present.headlines import ALTERED, headline
@@ -42,16 +43,18 @@ def report(
     if _c_lags(findings):
         notes.append(wording.SHARED_FLAW)
     notes += filter(None, [wording.ancestry_sentence(findings), wording.exposure_sentence(log)])
+    notes += calibration_notes(log) if findings.verification else []
     notes += [*(log.summary.notices if log.summary else ()), *warnings]
     claim = headline(log, findings.verdict, findings.splits.get("C"))
     command = _next_command(log, findings, follow_ups)
     if mismatch := findings.verification.mismatch:
         notes.insert(0, wording.altered_sentence(log, mismatch))
-    if mismatch and verification is not None:
         findings, claim, command = replace(findings, verdict="not_measurable"), ALTERED, None
     opening = [claim, _verdict_line(findings, follow_ups), *notes]
     if command:
         opening.append(f"Next: {command}")
+    if findings.verification and (calibrating := calibrate_command(log)):
+        opening.append(f"A better decision rule may cost no call at all: {calibrating}")
     return Report(
         **vars(findings),
         headline=claim,

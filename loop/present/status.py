@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from loop.analysis.verification import verify
 from loop.present import wording
 from loop.present.follow_ups import FollowUp, follow_ups
 from loop.present.loop_rules import why_it_stopped
@@ -48,7 +47,7 @@ def status_of(log: RunLog) -> RunStatus:
         return RunStatus("waiting", log.path, waiting.request, waiting.iteration, waiting.rejected)
     if (summary := log.summary) is None:
         return RunStatus("unfinished", log.path)
-    result = report(log, verify(log), follow_ups(log))
+    result = report(log, follow_ups=follow_ups(log))
     about_answers = (
         wording.unanswered_sentence(result.unanswered),
         wording.provenance_sentence(result.served_models, result.replies_reused),

@@ -213,8 +213,7 @@ def _price(log: RunLog, report: Findings) -> Iterator[str]:
 def _suspects(report: Findings) -> Iterator[str]:
     if not report.suspects:
         return
-    rows = count(len(report.suspects), "row")
-    yield f"{rows} of A and B got the same other label from nearly every prompt."
+    yield wording.suspects_sentence(report.suspects)
     yield "Either the label or the classifier is wrong. --suspects FILE.csv writes them all."
     yield "Correct its column `label`, and give it to `loop run --from LOG --corrections FILE.csv`."
     yield from text_table(
@@ -223,7 +222,7 @@ def _suspects(report: Findings) -> Iterator[str]:
                 s.split,
                 s.id,
                 f"{shown(s.label)} -> {shown(s.suggested_label)}",
-                f"{s.votes}/{s.iterations}",
+                f"{s.votes}/{s.iterations}" if s.confidence is None else f"{s.confidence:.0%}",
                 one_line(s.text, 44),
             ]
             for s in report.suspects[:_LISTED]

@@ -7,12 +7,9 @@ from loop.analysis.findings import Findings
 from loop.analysis.labels import Majority
 from loop.analysis.leaks import LeakAudit
 from loop.analysis.spending import Spending
+from loop.analysis.suspects import LEAST_CONFIDENCE, Suspect
 from loop.analysis.unanswered import NOT_LOGGED, UnansweredRows
 from loop.analysis.verification import Mismatch
-from loop.present.headlines import headline as headline
-from loop.present.loop_rules import why_it_stopped as why_it_stopped
-from loop.present.names import SIDE_MEASURE as SIDE_MEASURE
-from loop.present.names import objective_title as objective_title
 from loop.present.numbers import NOT_MEASURED, count, dollars, duration, listing
 from loop.present.text_table import one_line
 from loop.runlog.lines import LogFile
@@ -37,6 +34,7 @@ _CAUSES = {
     "garbled": "not valid text",
     "off_schema": "never matched the schema",
     "flipped": "answered otherwise in the other order",
+    "abstained": "too unsure to answer",
     NOT_LOGGED: "cause not logged",
 }
 
@@ -138,6 +136,16 @@ def majority_sentence(majority: Majority, title: str) -> str:
         f"The majority-class baseline, always answering {majority.label}, has {title} "
         f"{majority.objective:.3f} on C{accuracy}."
     )
+
+
+def suspects_sentence(suspects: Sequence[Suspect]) -> str:
+    rows = count(len(suspects), "row")
+    if any(each.confidence is not None for each in suspects):
+        return (
+            f"On {rows} of A and B, the winner gives another label with a calibrated confidence of "
+            f"{LEAST_CONFIDENCE:.0%} or more."
+        )
+    return f"{rows} of A and B got the same other label from nearly every prompt."
 
 
 def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:

@@ -35,7 +35,7 @@ def test_each_format_reads_back(run_log, tmp_path, suffix):
     pile.write_text('{"n": 1.50, "text": "an invoice"}\n{"n": [1], "text": "my password"}\n')
     out = loop.label(pile, run_log, tmp_path / f"out{suffix}").out
     table = read_table(out, ["text"])
-    assert table.header == ["n", "text", "topic", "tone"]
+    assert table.header[:5] == ["n", "text", "topic", "tone", "topic_confidence"]
     assert [cells[2] for _, cells in table.rows] == ["billing", "login"]
     if suffix == ".json":
         assert [row["n"] for row in json.loads(out.read_text())] == [1.5, [1]]

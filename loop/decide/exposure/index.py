@@ -72,11 +72,13 @@ def _add(log: RunLog, at_hand: _Rows) -> _Entry:
     # While a run waits, its proposer may be reading this machine's files.
     if len(log.iterations) > 1 and not (log.is_mock or log.waiting_request):
         start, exposure = log.metadata.start_prompt, logged_exposure(log, 1)
+        winner = log.iterations[log.best]
+        shown = [row.text for row in log.metadata.rows_of_a(winner.examples)]
         rows = exposure.record.model_dump_json()
         entry = _Entry(
             prompts={_digest(text_key(step.prompt)) for step in log.iterations}
             - {_digest(text_key(start))},
-            added=_phrases(log.iterations[log.best].prompt) - _phrases(start),
+            added=_phrases(winner.prompt).union(*map(_phrases, shown)) - _phrases(start),
             rows=_digest(rows),
             is_public=exposure.is_public,
             seed=exposure.seed,

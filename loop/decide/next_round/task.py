@@ -70,13 +70,19 @@ def plan_next(
     proposer: ProposerSpec | None,
     settings: Settings,
 ) -> tuple[Task, RunPlan]:
-    """With the log's own classifier and proposer, unless others are given."""
+    """With the log's own models, examples and calibration, unless others are given."""
     logged = log.metadata
     name = trusted(logged.run_id, "model", logged.model) if model is None else model
     classifier = resolve_model(name, settings.cache_name)
+    kept = {"examples": logged.examples, "calibrate": logged.calibrate or bool(logged.calibrates)}
+    if classifier.name == logged.model:
+        settings = settings.model_copy(
+            update={k: getattr(settings, k) or v for k, v in kept.items()}
+        )
     if proposer is None and logged.proposer not in (None, logged.model, logged.optimizer):
         proposer = trusted(logged.run_id, "proposer", logged.proposer or "")
-    plan = plan_run(following.task, classifier, resolve_proposer(proposer, classifier), settings)
+    source = resolve_proposer(proposer, classifier, examples=settings.examples)
+    plan = plan_run(following.task, classifier, source, settings)
     inherited = {"ancestors": following.ancestors, "start_examples": following.examples}
     metadata = plan.metadata.model_copy(update=inherited)
     return following.task, replace(plan, metadata=with_exposure(metadata, following.exposure))

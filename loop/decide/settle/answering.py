@@ -44,7 +44,8 @@ def answer_texts(
     predictors: dict[str, Predictor] = {"a": variants["a"], "b": variants["b"]}
     names = {name: f"{each.source} on {each.model.name}" for name, each in predictors.items()}
     if judge:
-        predictors["judge"], names["judge"] = replace(variants["a"], model=judge), "the judge"
+        predictors["judge"] = replace(variants["a"], model=judge, calibration=None)
+        names["judge"] = "the judge"
     records = {name: predictor.record for name, predictor in predictors.items()}
     items, axis = [row.item for row in texts], variants["a"].template.primary
     with Session(limits, callbacks, f"settle {digest(records)}", checkpoints=True) as session:

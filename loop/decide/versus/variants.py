@@ -55,7 +55,7 @@ def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[Vari
         variant: _predictor(prompt, model, folder, spec, notices)
         for variant, prompt, model in zip(VARIANT_IDS, (a, b), (model_a, model_b), strict=True)
     }
-    if a.text == b.text and model_a == model_b:
+    if predictors["a"].record == predictors["b"].record.model_copy(update={"source": a.source}):
         notices.append("the two variants are the same prompt on the same model")
     exposure = a.exposure | b.exposure
     metadata = ComparisonMetadata(
@@ -81,7 +81,7 @@ def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[Vari
 
 def _task_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> GivenPrompt:
     text = read_start_prompt(folder, spec, notices)
-    return GivenPrompt(Path(spec.prompt).name, text, recall(text, [folder, folder.parent]))
+    return GivenPrompt(Path(spec.prompt_file).name, text, recall(text, [folder, folder.parent]))
 
 
 def _model(given: ModelSpec | None, log: RunLog | None, variant: VariantId) -> Model | None:
@@ -120,8 +120,8 @@ def _predictor(
 
 
 def _requests(setup: ClassifierSetup) -> dict[str, Any]:
-    """A scale's values change its score and no request, and older logs have none."""
-    return setup.model_dump(exclude={"axes": {"__all__": {"values"}}})
+    """Neither a scale's values, which older logs lack, nor probabilities change an answer."""
+    return setup.model_dump(exclude={"axes": {"__all__": {"values"}}, "reply": {"logprobs"}})
 
 
 def _test_rows(
