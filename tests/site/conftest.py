@@ -1,5 +1,7 @@
 import csv
+import json
 import shutil
+import zlib
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -8,9 +10,10 @@ from playwright.sync_api import sync_playwright
 
 import loop
 import site_builder
+from loop.runlog.reader import read_log
 from tests.runlog.logs import FROZEN_LOG
 from tests.site.runs import branching_run
-from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
+from tests.tickets import CUES, PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
 
 @pytest.fixture(scope="session")
@@ -74,6 +77,54 @@ def comparisons(tmp_path_factory):
     for size in (20, 30):
         settled = loop.settle(log, labels=write_csv(folder / "filled.csv", filled[:size]))
     return SimpleNamespace(comparison=log, settlement=settled.log, sheet=sheet)
+
+
+def _biased_model(prompt, text):
+    """It knows the cues that its prompt lists, is surer of some rows, and leans to billing."""
+    cue = text.split()[0]
+    topic = next(topic for topic, cues in CUES.items() if cue in cues)
+    weights = {"billing": 3.0, "login": 1.0, "shipping": 1.0}
+    weights[topic] *= (4 if cue in prompt else 2) + zlib.crc32(text.encode()) % 10 / 20
+    chances = {label: weight / sum(weights.values()) for label, weight in weights.items()}
+    return loop.Prediction(probabilities=chances, reply=f"I read {text}")
+
+
+@pytest.fixture(scope="session")
+def probable(tmp_path_factory):
+    """An agent's run with a trial and examples, its calibration, and two rechecks."""
+    folder = tmp_path_factory.mktemp("probable")
+    task = make_task(folder / "tickets", ticket_rows(60), ticket_rows(24, "h"))
+    model = {"model": _biased_model}
+    run = loop.run(task, proposer="agent", max_iterations=2, out=folder / "run.jsonl", **model)
+    ids = [row.id for row in read_log(run).metadata.rows["A"][:2]]
+    edit = {"revised_prompt": PROMPT.replace("parcel", "parcel; courier; tracking")}
+    edit |= {"rationale": "More cues.", "edit_summary": "More cues"}
+    loop.tell(run, edit, trial=True, **model)
+    for examples in (ids, ids[::-1]):
+        loop.tell(run, edit | {"examples": examples}, **model)
+    traffic = write_csv(folder / "traffic.csv", ticket_rows(90, "h")[60:])
+    return SimpleNamespace(
+        run=run,
+        calibration=loop.calibrate(run, min_accuracy=0.6, out=folder / "calibration.jsonl").log,
+        unpaired=loop.recheck(run, test=traffic, out=folder / "unpaired.jsonl", **model).log,
+        recheck=loop.recheck(run, out=folder / "recheck.jsonl", **model).log,
+    )
+
+
+@pytest.fixture(scope="session")
+def imported(tmp_path_factory):
+    """GEPA's result for a prompt of two parts. Its winner merges the two edits before it."""
+    folder = tmp_path_factory.mktemp("imported")
+    seed = {"system": PROMPT, "style": "Be brief."}
+    cues, kind = {"system": PROMPT_WITH_EVERY_CUE}, {"style": "Be kind to Zofia."}
+    result = {
+        "candidates": [seed, seed | cues, seed | kind, cues | kind],
+        "parents": [[None], [0], [0], [1, 2]],
+        "val_subscores": [{"0": score} for score in (0.2, 0.7, 0.4, 0.9)],
+    }
+    (source := folder / "result.json").write_text(json.dumps(result))
+    task = make_task(folder / "tickets")
+    return loop.import_run(source, task, model="local:words", out=folder / "gepa.jsonl")
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -185,6 +186,23 @@ def test_on_a_phone_the_player_steps_the_picture_in_place(story, visit):
     expect(page.locator("#marks")).to_be_in_viewport()
 
 
+def test_the_threshold_is_dragged_on_the_curve_or_by_keys(probable, build, visit):
+    page = visit(build(probable.calibration).pages[0])
+    reading, curve = page.locator("#coverage .reading"), page.locator("#coverage .canvas")
+    page.locator("#threshold").press("End")
+    expect(reading).to_contain_text("answers 100% of C")
+    curve.drag_to(curve, source_position={"x": 400, "y": 90}, target_position={"x": 50, "y": 90})
+    expect(reading).to_contain_text(re.compile(r"answers \d\d?% of C"))
+    expect(reading).not_to_contain_text("of 24")
+
+
+def test_an_edit_that_was_not_scored_shows_the_winners_picture(imported, build, visit):
+    page = visit(build(imported).pages[0], width=375)
+    expect(page.locator("#picture-step")).to_contain_text("edit 1 was not scored")
+    page.evaluate(OPEN_ALL)
+    assert page.evaluate(CUT_OFF) == []
+
+
 def test_the_compact_view_fits_its_frame_and_plays(story, visit):
     page = visit(story.parent / "runs" / "pets.embed.html")
     for width in (640, 340):
@@ -346,14 +364,17 @@ def test_text_from_a_log_stays_text_and_fits_a_phone(tmp_path, build, visit):
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
 def test_no_accessibility_violation_and_nothing_cut_off(
-    story, comparisons, build, visit, scheme, width
+    story, comparisons, probable, build, visit, scheme, width
 ):
     if not AXE.exists():
         pytest.skip("axe-core is not installed; run `npm install --no-package-lock`")
     if scheme == "light":
         others = build(EVAL_RUN, comparisons.settlement).pages[1:]
     else:
-        others = [build(comparisons.comparison).pages[0], story.parent / "runs" / "pets.embed.html"]
+        others = [
+            *build(comparisons.comparison, probable.calibration).pages[2:],
+            story.parent / "runs" / "pets.embed.html",
+        ]
     for path in (story, *others):
         page = visit(path, width=width, scheme=scheme)
         page.evaluate(OPEN_ONE_OF_EACH)

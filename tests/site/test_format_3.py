@@ -1,0 +1,122 @@
+"""Pages with examples, trials, probabilities, flips, later results and other optimizers' runs."""
+
+import json
+import re
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import loop
+from loop.runlog.reader import read_log
+from tests.runlog.logs import FROZEN_LOG, answers, rows
+from tests.site.runs import everything_in, text_of
+from tests.tickets import make_task, ticket_rows
+
+STORED = FROZEN_LOG.parent / "format-2"
+MARKER = r"[th][a-j]{5}z"
+
+
+def test_examples_trials_and_replies_have_their_places(probable, build):
+    page, log = build(probable.run).pages[0], read_log(probable.run)
+    first, second = log.metadata.rows_of_a(log.iterations[1].examples)
+    assert text_of(page, "#iteration-1 .examples > ul ins") == f"{first.text} {second.text}"
+    assert "1 moved" in text_of(page, "#iteration-2 .examples")
+    assert "The same text" not in text_of(page, "#edits")
+    assert "Trial 1 scored" in text_of(page, "#details-1")
+    assert "Its reply: I read" in text_of(page, "#details-1")
+    assert "example" in text_of(page, "#picture .legend")
+    assert json.loads(text_of_script(page, "winning-prompt")) == loop.export(probable.run)
+
+
+def text_of_script(page, name):
+    return re.search(f'id="{name}">(.*?)</script>', page.read_text())[1]
+
+
+def test_a_calibration_shows_its_rule_its_share_and_its_coverage(probable, build):
+    page = build(probable.calibration).pages[0]
+    assert "temperature" in text_of(page, "#iteration-1") and text_of(page, ".biases")
+    edits, rule, both = map(float, text_of(page, "#calibration .gain > b").split())
+    assert rule > 0 and edits + rule == pytest.approx(both, abs=0.0011)
+    assert "For an accuracy of 0.6" in text_of(page, "#coverage") or "too small" in text_of(page)
+
+
+def test_a_run_shows_its_recheck_and_the_recheck_links_back(probable, build):
+    site = build(probable.run, probable.recheck)
+    index, pages = site.pages[1], {page.stem: page for page in site.pages[2:]}
+    run, recheck = pages["run"], pages["recheck"]
+    assert "Rechecked on" in text_of(run, ".outcome") and "Rechecked on" in text_of(index)
+    assert loop.report(probable.recheck).headline in text_of(run, "#later")
+    assert "runs/recheck.html" in run.read_text() and "runs/run.html" in recheck.read_text()
+    assert "held" in text_of(recheck, ".opening .status") and "afresh" in text_of(
+        recheck, ".opening"
+    )
+
+
+def test_a_recheck_on_new_rows_has_no_pairs(probable, build):
+    page = build(probable.unpaired).pages[0]
+    assert "new rows, against its logged score" in text_of(page, ".opening")
+    assert not text_of(page, "#rows, #labels")
+
+
+def test_a_settlement_beside_a_run_is_shown_even_unpublished(build):
+    page = build(STORED / "run.jsonl", no_rows=None).pages[0]
+    assert "Settled later improved" in text_of(page, ".outcome :is(dt, dd)")
+    assert "not published here" in text_of(page, "#later")
+
+
+@pytest.mark.parametrize("no_rows", [None, True])
+def test_examples_replies_and_trials_are_private(probable, build, tmp_path, no_rows):
+    site = build(*vars(probable).values(), no_rows=no_rows)
+    assert not site.errors and not site.warnings
+    assert not re.findall(f"{MARKER}|I read", everything_in(tmp_path / "public"))
+    assert "2 added" in text_of(site.pages[0].parent / "runs" / "run.html", "#iteration-1")
+
+
+def test_a_pairwise_judge_has_its_flip_rate(tmp_path, build):
+    def pairs(count, prefix):
+        sides = ("first", "second")
+        return [
+            {"a": f"one {row['text']}", "b": row["text"][::-1], "better": sides[at % 2]}
+            for at, row in enumerate(ticket_rows(count, prefix))
+        ]
+
+    task = """text_columns = ["a", "b"]
+        data = { train = "train.csv", test = "test.csv" }
+        swap = { columns = ["a", "b"], labels = ["first", "second"] }
+        axes.better = { role = "primary", labels = ["first", "second"] }"""
+    folder = make_task(
+        tmp_path / "task", pairs(24, "t"), pairs(12, "h"), "Judge.", f'name = "j"\n{task}'
+    )
+    log = loop.run(folder, model=lambda *_: "first", max_iterations=0, out=tmp_path / "j.jsonl")
+    assert "100%" in text_of(build(log, no_rows=None).pages[0], "#flip-rate")
+
+
+def test_an_imported_run_has_its_merge_its_parts_and_what_was_not_measured(
+    imported, build, tmp_path
+):
+    page = build(imported).pages[0]
+    assert "anything on A and B; 2 prompts on C; what the search cost" in text_of(page, ".opening")
+    assert "merges edit 1 and edit 2" in text_of(page, "#iteration-3")
+    assert page.read_text().count('<path class="merge"') == 1
+    assert text_of(page, "#iteration-2 .part") == "style"
+    assert "Unchanged: system" in text_of(page, "#iteration-2")
+    assert text_of(page, ".card .status") == "kept kept winner"
+    assert "by GEPA’s own score" in text_of(page, "#goodhart")
+    assert text_of(page, ".tallies b") == "C" and "on B" not in text_of(page, "#edits, #ending")
+    for no_rows in (None, True):
+        build(imported, no_rows=no_rows)
+        assert not re.findall(f"{MARKER}|Zofia", everything_in(tmp_path / "public"))
+
+
+@settings(max_examples=10, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sets(st.sampled_from("ABC")), min_size=1, max_size=4), st.booleans())
+def test_a_run_scored_on_any_splits_has_a_page(tmp_path_factory, build, scored, is_private):
+    table, path = rows(size=4), tmp_path_factory.mktemp("sparse") / "run.jsonl"
+    with loop.LogWriter(path, rows=table, model="m", start_prompt="Go") as writer:
+        for number, splits in enumerate(scored):
+            given = answers(table, **dict.fromkeys("ABC", range(number, 3)))
+            writer.add_iteration("Go" + " on" * number, {split: given[split] for split in splits})
+    site = build(path, out=path.with_name("public"), no_rows=is_private)
+    assert not site.errors and not site.warnings
+    assert "None" not in text_of(site.pages[0], "main")
