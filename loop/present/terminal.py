@@ -32,7 +32,7 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
         yield " ".join(
             filter(None, [f"Proposer: {metadata.proposer}.", metadata.proposer_note, blindness])
         )
-    elif metadata.proposer not in (None, metadata.model):
+    elif metadata.proposer not in (None, metadata.model, metadata.optimizer):
         yield f"Proposer: {metadata.proposer}."
     if metadata.test_note:
         yield f"Split C: {metadata.test_note}"
@@ -40,7 +40,7 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
         yield f"Data: {metadata.credit}"
     if report.best_iteration is None or report.price is None:
         return
-    if report.done_signal:
+    if report.done_signal and not (metadata.optimizer or metadata.calibrates):
         yield f"Stopped on {report.done_signal}. {why_it_stopped(log)}"
     if report.trials:
         yield f"The proposer also tried {count(report.trials, 'prompt')} on A alone."
@@ -106,7 +106,8 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
             accuracy.append([split, *shares, *moved])
         elif None not in (old := before[split].accuracy, new := after[split].accuracy):
             accuracy.append([split, f"{old:.3f}", f"{new:.3f}"])
-    yield from text_table(scores)
+    if len(scores) > 1:
+        yield from text_table(scores)
     if len(accuracy) > 1:
         header = accuracy[0] if report.splits else ["", "accuracy before", "after"]
         yield from ("", *text_table([header, *accuracy[1:]]))
