@@ -9,31 +9,36 @@ BENCHMARKS ?= run_time scale labels throughput bill oversized report calibration
 	verdicts settle_power labelling audit resolve request_log hooks startup splitting recheck \
 	model_changes decision_rule hf_scoring
 
-# The newest releases that have wheels for Intel Macs and macOS 13.
-HELD_BACK := 'onnxruntime<1.24' 'cryptography<49'
+# Their newest releases have no wheels for Intel Macs or macOS 13, so on a Mac pip picks the newest
+# that has one.
+FREE_ON_MACS := onnxruntime|cryptography|torch
 # No one release of these installs on every platform and patch of Python that we support.
 UNPINNED := llvmlite|numba|soupsieve
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install tools run site serve test lint docs lock bench bench-search fuzz clean
+.PHONY: help install tools hf run site serve test lint docs lock bench bench-search fuzz clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 
 install: $(INSTALLED) ## Create .venv from the lock file
 
+# Python compiles the modules that are used. Compiling all the others would add 100 MB.
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(PIP) --constraint requirements.lock --editable '.[openai]'
+	$(PIP) --no-compile --constraint requirements.lock --editable '.[openai]'
 	@touch $@
 
 tools: $(TOOLS) ## Add what the tests, the linters and the benchmarks need
 
 $(TOOLS): $(INSTALLED)
-	$(PIP) --constraint requirements.lock --editable '.[dev,bench]'
+	$(PIP) --constraint requirements.lock --editable '.[dev]'
 	@touch $@
+
+hf: install ## Add transformers and torch, for --model hf:ID
+	$(PIP) --constraint requirements.lock --editable '.[hf]'
 
 run: install ## Run the loop. Takes TASK=, MODEL= and ARGS=
 	$(BIN)/loop run $(if $(TASK),"$(TASK)") $(if $(MODEL),--model "$(MODEL)") $(ARGS)
@@ -59,11 +64,11 @@ docs: tools ## Regenerate the command reference and the log's JSON Schema
 
 lock: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear .venv
-	$(PIP) --editable '.[dev,bench]' $(HELD_BACK)
+	$(PIP) --editable '.[dev,hf]'
 	$(BIN)/python -m pip freeze --exclude-editable | grep -v -E '^($(UNPINNED))==' \
-		| sed -E '/^onnxruntime==/s/$$/; python_version < "3.14"/' > requirements.lock
+		| sed -E 's/\+cpu$$//; /^($(FREE_ON_MACS))==/s/$$/; sys_platform != "darwin"/' > requirements.lock
 
-bench: tools ## Measure speed and memory against their targets
+bench: tools hf ## Measure speed and memory against their targets
 	@missed=; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \
 	done; test -z "$$missed" || { echo "Missed:$$missed"; exit 1; }

@@ -8,10 +8,18 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import cycle, islice
 from typing import TypeVar
 
+from loop.axes.axis import Axis
+from loop.metrics.comparison import compare, verdict_of
+from loop.metrics.counts import Answers, Value
+from loop.metrics.objective import Objective
+
 PROBED_ROWS = 12
 MOST_CALLS = 20
 _DISCORDANT_ROWS = 8
 _LEAST_FLIPS = 4
+_DRAWS = 999
+# Under a real gain, the earlier prompt repeats well over this share of its deciding answers.
+_LEAST_REPEATED = 0.25
 
 T = TypeVar("T")
 # Asks the model about these rows now. A row may come twice, and is then asked twice.
@@ -45,12 +53,17 @@ def drifted(stored: Sequence[tuple[T, object]], ask: Ask[T]) -> str | None:
 
 
 def changed_between(
-    discordant: Sequence[tuple[T, object, object]], ask_older: Ask[T], ask_newer: Ask[T]
+    discordant: Sequence[tuple[T, object, object]],
+    ask_older: Ask[T],
+    ask_newer: Ask[T],
+    *,
+    is_decisive: bool = False,
 ) -> str | None:
     """The evidence, if two prompts' answers differ because the model changed between them.
 
     A verdict is made of the rows where they differ. If a change made those, the older prompt no
-    longer gives its answers there, while the newer one does.
+    longer gives its answers there, while the newer one does. With `is_decisive`, these are the
+    rows that carry a verdict, which must not stand if they mostly fail to repeat.
     """
     sample = discordant[:_DISCORDANT_ROWS]
     if len(sample) < _LEAST_FLIPS:
@@ -60,6 +73,12 @@ def changed_between(
     flipped = [at for at, (_, older, _) in enumerate(sample) if now[at] != older]
     if len(flipped) < _LEAST_FLIPS:
         return None
+    if is_decisive and len(flipped) > len(sample) / 2:
+        more = list(islice(cycle(discordant), len(sample), MOST_CALLS))
+        again = ask_older([row for row, _, _ in more])
+        flips = len(flipped) + _count_differing([older for _, older, _ in more], again)
+        if MOST_CALLS - flips <= _LEAST_REPEATED * MOST_CALLS:
+            return _flipped(flips, MOST_CALLS)
     allowed = (len(flipped) - _LEAST_FLIPS) // 2
     wavered = _count_differing([newer for _, _, newer in sample], ask_newer(rows))
     if wavered <= allowed:
@@ -68,7 +87,23 @@ def changed_between(
         wavered += _count_differing([now[at] for at in repeated], again)
     if wavered > allowed:
         return None
-    return f"the earlier prompt now gets other answers on {len(flipped)} of {len(rows)} rows"
+    return _flipped(len(flipped), len(rows))
+
+
+def decisive_rows(
+    objective: Objective, axis: Axis, truth: Sequence[Value], answers: tuple[Answers, Answers]
+) -> list[int]:
+    """Those that went the verdict's way, if there is a verdict."""
+    verdict = verdict_of(compare(truth, *answers, objective, draws=_DRAWS))
+    if verdict == "no_detectable_change":
+        return []
+    return axis.fixed(truth, *(answers if verdict == "improved" else answers[::-1]))
+
+
+def _flipped(flips: int, calls: int) -> str:
+    return (
+        f"where the two prompts differed, the earlier one now answers {flips} of {calls} otherwise"
+    )
 
 
 def _count_differing(these: Sequence[object], those: Sequence[object]) -> int:

@@ -15,13 +15,13 @@ from loop.inference.classifiers.function import AnswerStore, FunctionClassifier
 from loop.inference.classifiers.language import LanguageClassifier
 from loop.inference.classifiers.local import LocalClassifier
 from loop.inference.forecast import Estimate, likely_usage
-from loop.inference.identity import changed_between
+from loop.inference.identity import changed_between, decisive_rows
 from loop.inference.limits import UNLIMITED, CallLimits
 from loop.inference.prediction import Prediction
 from loop.inference.predictor import Predictor
 from loop.inference.swap import combined, mirrored
-from loop.metrics.counts import Answers
-from loop.metrics.objective import round_score
+from loop.metrics.counts import Answers, Value
+from loop.metrics.objective import Objective, round_score
 from loop.models.account import Bill
 from loop.models.budget import Amount, BudgetReached, Meter
 from loop.models.cache import ReplyCache
@@ -131,22 +131,32 @@ class Session:
             self.client(model).served_models = list(dict.fromkeys(served_models))
 
     def model_change(
-        self, a: Predictor, b: Predictor, items: Sequence[Item], answers: tuple[Answers, Answers]
+        self,
+        a: Predictor,
+        b: Predictor,
+        items: Sequence[Item],
+        answers: tuple[Answers, Answers],
+        judged: tuple[Objective, Sequence[Value]] | None = None,
     ) -> str | None:
         """Before a verdict: the evidence, if the model changed between a's answers and b's.
 
-        `answers` are on the primary axis, and a's were given first.
+        `answers` are on the primary axis, and a's were given first. `judged` is the objective and
+        the truth, where the rows have labels.
         """
         reused = self._reused_prompts - self._fresh_prompts
         is_alike = a.wording == b.wording  # Then both rest on the same replies.
         if a.model != b.model or a.model.is_pinned or is_alike or {a.wording, b.wording} <= reused:
             return None
+        axis = a.template.axes[a.template.primary]
+        decisive = decisive_rows(judged[0], axis, judged[1], answers) if judged else []
         if b.wording in reused:
             a, b, answers = b, a, (answers[1], answers[0])
-        rows = {item: (item, x, y) for item, x, y in zip(items, *answers, strict=True) if x != y}
+        every = list(zip(items, *answers, strict=True))
+        rows = {row[0]: row for row in [every[at] for at in decisive] or every if row[1] != row[2]}
         discordant = random.Random(0).sample([*rows.values()], len(rows))
         try:
-            evidence = changed_between(discordant, self._asking_afresh(a), self._asking_afresh(b))
+            asking = self._asking_afresh(a), self._asking_afresh(b)
+            evidence = changed_between(discordant, *asking, is_decisive=bool(decisive))
         except BudgetReached:
             self.callbacks.notice("the budget left no room to check that the model is unchanged")
             return None

@@ -22,6 +22,7 @@ from loop.rules.selection import best_iteration
 from loop.rules.stop import DoneSignal
 from loop.runlog.assemble import build_held_out, build_iteration, build_summary, with_held_out
 from loop.runlog.decisions import done_signal, next_parent, validation_scores
+from loop.runlog.derived import truth_of
 from loop.runlog.items import Item
 from loop.runlog.journal import Journal
 from loop.runlog.records import (
@@ -185,4 +186,5 @@ class Engine:
             plan.predictor(winner.prompt, winner.examples, winner.calibration),
             [*map(Item.of, plan.rows["C"])],
             (before, after),
+            (plan.objective, truth_of(plan.rows["C"], plan.axis)),
         )
