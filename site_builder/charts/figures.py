@@ -101,7 +101,7 @@ def _points(chart: Chart, series: Series) -> _Trace:
         marker={
             "symbol": _MARKS[series.style][0],
             "size": 7 if chart.is_main else 5,
-            "color": [colour if at in timeline.kept else "var(--paper)" for at in iterations],
+            "color": [colour if at in timeline.ancestry else "var(--paper)" for at in iterations],
             "line": {"color": colour, "width": 1.5},
         },
         text=[_hover(chart, series, at) for at in iterations],

@@ -61,9 +61,9 @@ def _draw_figures(canvas: "_Canvas", share: Share, interval: str, tone: str) -> 
         top += 98
     facts = [interval, *(f"{name}: {fact}" for name, fact in share.facts.items())]
     width = 450 if share.chart or share.interval else WIDTH - 2 * _MARGIN
-    for fact in list(filter(None, facts))[:4]:
-        canvas.paragraph(fact, (_MARGIN, top), width, [23], "soft", most_lines=1)
-        top += 36
+    lines = [line for fact in filter(None, facts) for line in canvas.lines(fact, width, 23, 2)]
+    for y, line in zip(range(top, HEIGHT - 50, 34), lines, strict=False):
+        canvas.text(line, (_MARGIN, y), 23, "soft")
 
 
 def _draw_chart(canvas: "_Canvas", chart: Chart) -> None:

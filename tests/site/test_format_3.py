@@ -102,7 +102,7 @@ def test_an_imported_run_has_its_merge_its_parts_and_what_was_not_measured(
     assert text_of(page, "#iteration-2 .part") == "style"
     assert "Unchanged: system" in text_of(page, "#iteration-2")
     assert text_of(page, ".card .status") == "kept kept winner"
-    assert "by GEPA’s own score" in text_of(page, "#goodhart")
+    assert "+0.700 on GEPA’s own rows" in text_of(page, "#goodhart")
     assert text_of(page, ".tallies b") == "C" and "on B" not in text_of(page, "#edits, #ending")
     for no_rows in (None, True):
         build(imported, no_rows=no_rows)

@@ -47,7 +47,9 @@ class Confidence:
 
     @property
     def share_scale(self) -> Scale:
-        edits, rule = (self.shares.from_edits, self.shares.from_calibration) if self.shares else (0, 0)
+        edits, rule = (
+            (self.shares.from_edits, self.shares.from_calibration) if self.shares else (0, 0)
+        )
         return scale_around_zero([edits, edits + rule])
 
 

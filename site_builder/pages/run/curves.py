@@ -54,7 +54,7 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None
         target=target,
         plateau=(timeline.best, timeline.last) if is_plateau else None,
         watermark="MOCK: NOT MEASURED" if log.is_mock else None,
-        best_label="best on B" if scores.is_picked_on_b else "winner",
+        best_label="best on B" if scores.is_picked_on_b else "best",
     )
 
 
