@@ -27,6 +27,7 @@ import loop.cli
 import site_builder
 from loop.guard.request_log import store
 from loop.outputs import DRAFT_PREFIX
+from loop.runlog.reader import read_any_log
 from tests.evals.workspace import Workspace
 from tests.tickets import PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
@@ -235,6 +236,9 @@ def assert_can_be_finished(command, before, finished):
         if name.endswith(".jsonl"):
             assert content.count(b"\n") >= finished[name].count(b"\n"), f"{name} is unfinished"
     assert files().keys() == finished.keys()
+    if command.line == DRAW:
+        drawn = read_any_log(Path("runs/done.settle.jsonl")).drawn
+        assert len(drawn) == 12, "rows that nobody was shown count as drawn"
     assert all(map(loop.verify, Path().glob("runs/*.jsonl")))
     if command.undo:
         assert give(command.undo)[0] == 0
