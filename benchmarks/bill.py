@@ -7,13 +7,13 @@ from benchmarks.process import public_data
 from loop.inference.template import RequestTemplate
 from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
 from loop.models.prices import cost_of, price_of
-from loop.models.registry import full_name
+from loop.models.resolution import resolve_model
 from loop.runlog.items import Item
 from loop.runlog.reader import read_log
 from loop.runlog.records import Usage
 from loop.task.load import Task, load_task
 
-DEFAULT_CLAUDE = full_name("anthropic")
+DEFAULT_CLAUDE = resolve_model("anthropic").name
 # Claude Sonnet 4.6 leaves a shorter prefix uncached.
 CACHE_MINIMUM = 1024
 ANSWER_TOKENS = 20

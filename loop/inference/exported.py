@@ -79,5 +79,7 @@ class ExportedClassifier:
         template = self._predictor.template
         item = item_of(row, template.setup.text_columns)
         with self._lock:
+            # Nothing is compared here, so a provider's new version is no reason to stop.
+            self._session.expect(self._predictor.model, ())
             (prediction,) = self._session.predict(self._predictor, [item])
         return dict.fromkeys(template.axes) | prediction.labels

@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from loop.axes.axis import labels_in, shown
+from loop.axes.axis import labels_in
 from loop.axes.reply_parser import (
     AxisParser,
     ReplyParser,
@@ -22,6 +22,7 @@ from loop.models.messages import AskedAxis, Finish, Reply, Request, Turn
 from loop.models.scored_reply import json_reply
 from loop.placeholders import as_text, fill, placeholders
 from loop.request_forms import Body, TextPath, output_limit_of, texts_in
+from loop.runlog.examples import with_examples_as_text, without_placeholders
 from loop.runlog.items import Item
 from loop.runlog.records import Row
 from loop.runlog.setup import ClassifierSetup
@@ -80,16 +81,7 @@ class RequestTemplate:
         return prompt, fill(template, dict(item.fields)) if template else item.text
 
     def with_examples_as_text(self, prompt: str, examples: Sequence[Row]) -> str:
-        """For a model or a request that takes no earlier turns."""
-        if not examples:
-            return prompt
-        lines = [
-            f"{json.dumps(_inert(row.text), ensure_ascii=False)} -> "
-            + "; ".join(shown(row.labels[name]) for name in self.axes if name in row.labels)
-            for row in examples
-        ]
-        block = "\n".join(["Examples:", *lines])
-        return f"{block}\n\n{prompt}" if self.setup.prompt_is_message else f"{prompt}\n\n{block}\n"
+        return with_examples_as_text(self.setup, prompt, examples)
 
     def request(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> Request:
         if not self.takes_example_turns:
@@ -160,7 +152,10 @@ class RequestTemplate:
     ) -> Request:
         fields = dict(item.fields)
         shown_rows = [
-            ({name: _inert(text) for name, text in row.fields.items()}, self._example_reply(row))
+            (
+                {name: without_placeholders(text) for name, text in row.fields.items()},
+                self._example_reply(row),
+            )
             for row in examples
         ]
         filled = fill(prompt, fields) if self.setup.prompt_is_message else prompt
@@ -220,11 +215,6 @@ class RequestTemplate:
                 holder = _require(holder, key, _empty_object())
             _require(holder, last, axis.schema())
         return root
-
-
-def _inert(text: str) -> str:
-    """An example's braces must not become a placeholder in an exported request."""
-    return text.replace("{{", "{ {")
 
 
 def _empty_object() -> dict[str, Any]:

@@ -20,11 +20,9 @@ from loop.models.failures import RequestRejected
 from loop.models.in_process import InProcessSender
 from loop.models.live import LiveSender
 from loop.models.messages import Reply, Request
-from loop.models.prices import price_of
 from loop.models.providers.protocol import BatchProvider, Body, InProcessProvider
-from loop.models.registry import full_name, open_provider
+from loop.models.registry import open_provider
 from loop.models.rejections import Delivery
-from loop.models.retry import DEFAULT_RETRIES
 from loop.runlog.records import Price
 
 DEFAULT_CONCURRENCY = 8
@@ -227,21 +225,6 @@ def _never(_: Reply) -> bool:
 
 def _schema_key(request: Request) -> str:
     return json.dumps(request.schema)
-
-
-def open_client(
-    model: str,
-    *,
-    meter: Meter | None = None,
-    concurrency: int = DEFAULT_CONCURRENCY,
-    retries: int = DEFAULT_RETRIES,
-    callbacks: Callbacks | None = None,
-    batched: bool = False,
-) -> Client:
-    meter, price = meter or Meter(), price_of(full_name(model))
-    if meter.cost_budget is not None:
-        require_price(model, price)
-    return Client(full_name(model), price, meter, concurrency, retries, callbacks, batched)
 
 
 def require_price(model: str, price: Price | None) -> None:

@@ -13,11 +13,6 @@ def split_name(model: str) -> tuple[str, Registration, str] | None:
     return (prefix, provider, model_id) if provider and model_id else None
 
 
-def full_name(model: str) -> str:
-    prefix, _, model_id = _require(model)
-    return f"{prefix}:{model_id}"
-
-
 def open_provider(model: str) -> Provider:
     _, provider, model_id = _require(model)
     return provider.open(model_id)

@@ -54,7 +54,9 @@ def abstention_sentence(log: RunLog, found: Abstention) -> str:
 def no_probabilities(metadata: RunMetadata) -> str:
     """Why there is nothing to calibrate, and what would give something."""
     model = metadata.model
-    if model.startswith("openai:") and not metadata.reply.logprobs:
+    if metadata.policy is None and metadata.calibrates is None:
+        remedy = "Another program made this run; `loop run --from LOG` measures its winner here"
+    elif model.startswith("openai:") and not metadata.reply.logprobs:
         remedy = "Run with --logprobs, to ask the server for them"
     elif model.startswith("python:"):
         remedy = "Have it return loop.Prediction(probabilities={label: p, ...})"

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from loop.events import Callbacks
-from loop.models.client import open_client
+from loop.models.budget import Meter
+from loop.models.client import Client
 from loop.models.messages import Request
+from loop.models.resolution import resolve_model
 from tests.fake_api import Raw, Says
 
 MODELS = ["anthropic", "openai:toy"]
@@ -22,6 +24,13 @@ def rows(count, system="Sort it.", **fields):
 
 def noting(notices, cancel=None):
     return Callbacks(lambda event: notices.append(event.message), cancel)
+
+
+def open_client(model, *, meter=None, concurrency=8, retries=7, callbacks=None, batched=False):
+    model = resolve_model(model)
+    return Client(
+        model.name, model.price, meter or Meter(), concurrency, retries, callbacks, batched
+    )
 
 
 def ask(model, requests, notices=None, **options):

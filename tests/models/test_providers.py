@@ -7,11 +7,11 @@ import pytest
 
 import loop
 from loop.models.cache import ReplyCache, reply_key
-from loop.models.client import open_client
 from loop.models.messages import Request
 from loop.models.retry import Outage, Retrier
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails, Raw, Says
+from tests.models.asking import open_client
 from tests.tickets import PROMPT, make_task
 
 MODELS = ["anthropic", "openai:toy"]

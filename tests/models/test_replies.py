@@ -9,12 +9,20 @@ import pytest
 from loop import LoopError
 from loop.models.budget import BudgetReached, Meter
 from loop.models.cache import ReplyCache, reply_key
-from loop.models.client import open_client
 from loop.models.messages import Request, Tool, ToolCall, Turn
 from loop.models.retry import Outage
 from loop.runlog.records import Usage
 from tests.fake_api import Fails, Raw, Says
-from tests.models.asking import ANSWER, SCHEMA, ask, body, completion, each_provider, rows
+from tests.models.asking import (
+    ANSWER,
+    SCHEMA,
+    ask,
+    body,
+    completion,
+    each_provider,
+    open_client,
+    rows,
+)
 
 
 @each_provider

@@ -8,12 +8,20 @@ import pytest
 import loop
 from loop import LoopError
 from loop.models.budget import Meter
-from loop.models.client import open_client
 from loop.models.failures import failure_of
 from loop.models.messages import Request, Tool
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails, Says
-from tests.models.asking import ANSWER, ask, body, completion, each_provider, noting, rows
+from tests.models.asking import (
+    ANSWER,
+    ask,
+    body,
+    completion,
+    each_provider,
+    noting,
+    open_client,
+    rows,
+)
 
 SAID = {"content": ANSWER.text}
 

@@ -11,11 +11,10 @@ from loop import LoopError
 from loop.events import Callbacks, Cancelled
 from loop.models.budget import Amount, Meter
 from loop.models.cache import ReplyCache
-from loop.models.client import open_client
 from loop.models.retry import Outage
 from loop.runlog.records import Usage
 from tests.fake_api import Fails, Says
-from tests.models.asking import ANSWER, ask, noting, rows
+from tests.models.asking import ANSWER, ask, noting, open_client, rows
 
 
 def meter_of(payer, **budgets):

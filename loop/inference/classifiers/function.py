@@ -39,12 +39,13 @@ class AnswerStore:
     def key(self, *call: object) -> str:
         return hashlib.sha256(json.dumps([PREFIX, self.name, *call]).encode()).hexdigest()
 
-    def get(self, key: str) -> Prediction | None:
+    def get(self, key: str) -> tuple[Prediction, int] | None:
+        """With its place among all the calls in the cache."""
         cached = self.cache.get(key, self.owner, self.key())
         if cached is None:
             return None
         stored = Prediction(**json.loads(cached.reply.text))
-        return replace(stored, label=next(iter(stored.labels.values())))
+        return replace(stored, label=next(iter(stored.labels.values()))), cached.number
 
     def retire(self) -> None:
         self.cache.retire(self.key())
@@ -61,7 +62,7 @@ class FunctionClassifier:
         self.reused = 0
         self._code = code
         self._callbacks = callbacks
-        self._own_keys: set[str] = set()
+        self._opened_at = store.cache.last_call() if store else 0
         self._is_checked = False
 
     def predict(
@@ -101,9 +102,9 @@ class FunctionClassifier:
         settings = setup.model_dump_json(include={"axes": True, "reply": {"format"}})
         reading = hashlib.sha256(settings.encode()).hexdigest()
         keys = {item: store.key(reading, *_arguments(predictor, item)) for item in items}
-        known = {item: found for item, key in keys.items() if (found := store.get(key))}
-        earlier = [item for item in known if keys[item] not in self._own_keys]
-        self._own_keys.update(key for item, key in keys.items() if item not in known)
+        found = {item: stored for item, key in keys.items() if (stored := store.get(key))}
+        known = {item: prediction for item, (prediction, _) in found.items()}
+        earlier = [item for item, (_, number) in found.items() if number <= self._opened_at]
         if earlier and not self._is_checked:
             self._is_checked = True
             sample = random.Random(0).sample(earlier, min(len(earlier), MOST_CALLS))

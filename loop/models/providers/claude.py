@@ -123,7 +123,9 @@ class Claude:
             if batch.processing_status != "ended":
                 return None
             lines = self._get(batch.results_url or f"{_BATCHES}/{batch_id}/results").split("\n")
-            entries = [_Entry.model_validate(json_or_text(line)) for line in lines if line.strip()]
+            entries = [
+                _BatchEntry.model_validate(json_or_text(line)) for line in lines if line.strip()
+            ]
         return {
             entry.custom_id: _batched_outcome(entry.result)
             for entry in entries
@@ -154,7 +156,7 @@ class _BatchList(BaseModel):
     data: list[_Batch]
 
 
-class _Entry(BaseModel):
+class _BatchEntry(BaseModel):
     custom_id: str
     result: dict[str, Any]
 
