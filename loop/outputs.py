@@ -8,6 +8,7 @@ import errno
 import filecmp
 import os
 import shutil
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -73,7 +74,8 @@ def draft_file(
     """
     with _reporting(path):
         if _is_stream(path):
-            yield path
+            with _appended_to(path) as draft:
+                yield draft
             return
         target = _real(path)
         _require_replaceable(path, ANYTHING)
@@ -206,8 +208,29 @@ def _require_replaceable(path: Path, kind: OutputKind | None, draft: Path | None
 
 def _is_stream(path: Path) -> bool:
     """A device or a pipe is written to, never replaced. So is a file behind /dev/stdout."""
-    is_descriptor = path.as_posix().startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
-    return is_descriptor or path.is_char_device() or path.is_fifo()
+    return _descriptor_of(path) is not None or path.is_char_device() or path.is_fifo()
+
+
+def _descriptor_of(path: Path) -> int | None:
+    if path.parent.as_posix() in ("/dev/fd", "/proc/self/fd") and path.name.isdecimal():
+        return int(path.name)
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(path.as_posix())
+
+
+@contextmanager
+def _appended_to(stream: Path) -> Iterator[Path]:
+    """Through the descriptor itself, since opening it anew would write over what it holds."""
+    from tempfile import gettempdir
+
+    with scratch_folder(Path(gettempdir())) as scratch:
+        draft = scratch / stream.name
+        draft.touch(0o600)
+        yield draft
+        sys.stdout.flush()
+        descriptor = _descriptor_of(stream)
+        opened = stream.open("ab") if descriptor is None else os.fdopen(os.dup(descriptor), "wb")
+        with opened, draft.open("rb") as finished:
+            shutil.copyfileobj(finished, opened)
 
 
 def _real(path: Path) -> Path:

@@ -83,6 +83,14 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.close(reader)
 
 
+def test_a_file_behind_a_descriptor_keeps_what_is_written_before_and_after(tmp_path):
+    with (tmp_path / "job.log").open("wb", buffering=0) as log:
+        log.write(b"before ")
+        write_file(Path(f"/dev/fd/{log.fileno()}"), "report")
+        log.write(b" after")
+    assert files_in(tmp_path) == {"job.log": "before report after"}
+
+
 def test_a_set_is_refused_whole_and_can_be_completed(tmp_path):
     files = {"a": "1", "in/b": "2", "z": "3"}
     (tmp_path / "z").write_text("mine")
