@@ -106,18 +106,22 @@ if (byId("comparison")) {
     return line;
   }
 
-  function removedLine(text) {
-    const hasMoved = [...movedFrom.values()].includes(text);
-    return hasMoved ? foldedLines([text], "moved_away", "1 line moved from here") : changedLine(text, element("del", {}, text));
+  const hasMoved = (text) => [...movedFrom.values()].includes(text);
+  const countOf = (lines, noun) => `${lines.length.toLocaleString("en")} ${noun}${lines.length === 1 ? "" : "s"}`;
+
+  function removedLines(lines) {
+    const moved = lines.filter(hasMoved);
+    const removed = lines.filter((text) => !hasMoved(text)).map((text) => changedLine(text, element("del", {}, text)));
+    return moved.length ? [...removed, foldedLines(moved, "moved_away", `${countOf(moved, "line")} moved from here`)] : removed;
   }
 
   const byName = (before, after) => stretches(before, after, (one, other) => one.slice(0, 1) === other.slice(0, 1) && openingOf(one) === openingOf(other));
 
   function changedLines(before, after) {
-    const isOneLine = before.length === 1 && after.length === 1 && !movedFrom.has(after[0]) && ![...movedFrom.values()].includes(before[0]);
+    const isOneLine = before.length === 1 && after.length === 1 && !movedFrom.has(after[0]) && !hasMoved(before[0]);
     if (isOneLine) return [rewordedLine(before[0], after[0])];
     return byName(before, after).flatMap(({ isAlike, old, now }) =>
-      isAlike ? old.map((line, at) => rewordedLine(line, now[at])) : [...old.map(removedLine), ...now.map(addedLine)],
+      isAlike ? old.map((line, at) => rewordedLine(line, now[at])) : [...removedLines(old), ...now.map(addedLine)],
     );
   }
 
@@ -125,7 +129,7 @@ if (byId("comparison")) {
     return element("div", { className: `skipped ${kind}` }, element("small", {}, caption), element("div", { className: "line" }, lines.join("\n")));
   }
 
-  const unchangedLines = (lines) => foldedLines(lines, "unchanged", `${lines.length.toLocaleString("en")} unchanged line${lines.length === 1 ? "" : "s"}`);
+  const unchangedLines = (lines) => foldedLines(lines, "unchanged", countOf(lines, "unchanged line"));
 
   // Lines that came or went whole are shown under the one before them, which says where.
   function linesAlike(lines, next) {

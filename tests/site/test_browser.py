@@ -256,6 +256,16 @@ def test_a_diff_unfolds_and_any_two_prompts_compare(story, visit):
     expect(page.locator("#comparison :is(del, ins)")).to_have_text(["balls", "sticks"])
 
 
+def test_a_comparison_of_two_prompts_marks_moves_and_labels(tmp_path, build, visit):
+    cat, rest = "- cat: purrs", "- dog: barks\n  also: digs\nBe brief.\nBe right."
+    steps = {"B": [0]}, {"prompt": f"{rest.replace('digs', 'digs; howls')}\n{cat} softly"}
+    log = write_run(tmp_path / "run.jsonl", *steps, start_prompt=f"{cat}\n{rest}")
+    page = visit(f"{build(log).pages[0].as_uri()}#compare")
+    for diff in ("#iteration-1", "#comparison"):
+        expect(page.locator(f"{diff} :is(ins, del)")).to_have_text(["; howls", " softly"])
+        expect(page.locator(f"{diff} .tag")).to_contain_text(["dog", "moved"])
+
+
 def test_the_details_are_the_logs_own(story, visit):
     page = visit(story)
     page.evaluate(OPEN_ALL)
