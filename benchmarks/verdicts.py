@@ -23,7 +23,7 @@ TRIALS = 1000
 _POPULATION, _POOL, _TEST_ROWS = 3000, 2000, 200
 
 
-class Case(NamedTuple):
+class Scenario(NamedTuple):
     objective: str
     labels: int
     judge: str | None
@@ -32,21 +32,21 @@ class Case(NamedTuple):
     kind: AxisKind = "single"
 
 
-CASES = [
-    Case("accuracy", 4, None, []),
-    Case("macro_f1", 4, None, []),
-    Case("accuracy", 4, None, [30]),
-    Case("accuracy", 4, None, [150]),
-    Case("accuracy", 4, None, [50, 50, 100, 200]),
-    Case("accuracy", 4, "favours b", [100]),
-    Case("accuracy", 4, "nearly perfect", [100]),
-    Case("macro_f1", 4, None, [100]),
-    Case("macro_f1", 4, "favours b", [100, 100]),
-    Case("macro_f1", 30, None, [150]),
-    Case("precision", 4, None, [100]),
-    Case("recall", 4, "favours b", [100]),
-    Case("weighted_kappa", 5, None, [100], "ordinal"),
-    Case("micro_f1", 4, None, [100], "multi"),
+SCENARIOS = [
+    Scenario("accuracy", 4, None, []),
+    Scenario("macro_f1", 4, None, []),
+    Scenario("accuracy", 4, None, [30]),
+    Scenario("accuracy", 4, None, [150]),
+    Scenario("accuracy", 4, None, [50, 50, 100, 200]),
+    Scenario("accuracy", 4, "favours b", [100]),
+    Scenario("accuracy", 4, "nearly perfect", [100]),
+    Scenario("macro_f1", 4, None, [100]),
+    Scenario("macro_f1", 4, "favours b", [100, 100]),
+    Scenario("macro_f1", 30, None, [150]),
+    Scenario("precision", 4, None, [100]),
+    Scenario("recall", 4, "favours b", [100]),
+    Scenario("weighted_kappa", 5, None, [100], "ordinal"),
+    Scenario("micro_f1", 4, None, [100], "multi"),
 ]
 # Rows that are not independent, by command.
 TRAFFIC: list[tuple[str, str, traffic.Maker]] = [
@@ -64,7 +64,7 @@ TRAFFIC: list[tuple[str, str, traffic.Maker]] = [
 ]
 
 
-def made_up(case: Case, gain: float, random: np.random.Generator) -> Population:
+def made_up(case: Scenario, gain: float, random: np.random.Generator) -> Population:
     """With no gain, each row has a twin with its answers swapped, so the change is exactly 0."""
     shares = 1 / np.arange(1, case.labels + 1)
     truth = random.choice(case.labels, _POPULATION, p=shares / shares.sum())
@@ -90,7 +90,7 @@ def made_up(case: Case, gain: float, random: np.random.Generator) -> Population:
 
 
 def _trials(
-    case: Case, objective: Objective, rows: Population, trials: int, random: np.random.Generator
+    case: Scenario, objective: Objective, rows: Population, trials: int, random: np.random.Generator
 ) -> Iterator[list[PairedChange]]:
     # Every label alike, which is wrong: the estimate must not depend on it.
     usual = [(value, 1) for value in {str(value): value for value in rows.truth}.values()]
@@ -102,9 +102,9 @@ def _trials(
             yield [compare(drawn.truth, drawn.a, drawn.b, objective)]
 
 
-def misses(case: Case, gain: float, trials: int) -> float:
+def misses(case: Scenario, gain: float, trials: int) -> float:
     """The share of trials in which any look's interval leaves out the true change."""
-    random = np.random.default_rng(CASES.index(case))
+    random = np.random.default_rng(SCENARIOS.index(case))
     axis = AXIS_KINDS[case.kind]("label", [str(n) for n in range(case.labels)])
     label = "2" if case.objective in ("precision", "recall") else None
     objective, rows = Objective(axis, case.objective, label), made_up(case, gain, random)
@@ -126,7 +126,7 @@ def traffic_misses(command: str, make: traffic.Maker, gain: float, trials: int) 
 
 def _rates(trials: int) -> Iterator[tuple[str, float, float]]:
     """Each case's name, its false verdicts and its coverage."""
-    for case in CASES:
+    for case in SCENARIOS:
         how = f"settle {'+'.join(map(str, case.sheets))}" if case.sheets else f"versus {_TEST_ROWS}"
         judge = f", judge {case.judge}" if case.judge else ""
         name = f"{how}, {case.objective}, {case.labels} labels{judge}"

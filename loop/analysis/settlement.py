@@ -98,7 +98,7 @@ class Settlement:
 
     def verify(self) -> Verification:
         checked = ["the sheets against the pile's counts"]
-        if self._log.looks:
+        if self._log.interim_analyses:
             checked += ["each look's share of the 5%", "its interval", "its verdict"]
         return Verification(first_mismatch(self._expectations(), _TOLERANCE), checked, [])
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from loop.analysis.answers import AnswerSheet
 from loop.analysis.expectations import Expectation, holds
 from loop.analysis.verification import Verification, first_mismatch
-from loop.metrics.comparison import Sample, compare_unpaired, verdict_of
+from loop.metrics.comparison import AnsweredRows, compare_unpaired, verdict_of
 from loop.metrics.intervals import PairedChange
 from loop.metrics.objective import Objective
 from loop.runlog import derived
@@ -41,7 +41,7 @@ def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
     return Conclusion(verdict=verdict, delta=change.delta, low=change.low, high=change.high, n=n)
 
 
-def both_sides(
+def both_variants(
     metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
 ) -> AnswerSheet:
     """With a as iteration 0, and b as iteration 1. A recheck on new rows has only b."""
@@ -52,9 +52,9 @@ def both_sides(
         metadata.open_objective(),
         derived.truth_of(metadata.rows, axis),
         {
-            at: answers[side].predictions[axis.name]
-            for at, side in enumerate(VARIANT_IDS)
-            if side in answers
+            at: answers[name].predictions[axis.name]
+            for at, name in enumerate(VARIANT_IDS)
+            if name in answers
         },
     )
 
@@ -62,18 +62,18 @@ def both_sides(
 def summarize(
     metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
 ) -> ComparisonSummary:
-    sheet = both_sides(metadata, answers)
+    sheet = both_variants(metadata, answers)
     if promised := _promised(metadata):
-        now = Sample(sheet.truth, sheet.answers[1], sheet.groups)
+        now = AnsweredRows(sheet.truth, sheet.answers[1], sheet.groups)
         change = compare_unpaired(promised, now, sheet.objective)
     else:
         change = sheet.change(0, 1)
     return ComparisonSummary(**dict(conclude(change, metadata.margin, len(metadata.rows))))
 
 
-def variant_result(log: ComparisonLog, side: VariantId) -> VariantResult:
-    variant = log.metadata.sides[side]
-    if side == "a" and log.metadata.recheck and (promised := _promised(log.metadata)):
+def variant_result(log: ComparisonLog, name: VariantId) -> VariantResult:
+    variant = log.metadata.variants[name]
+    if name == "a" and log.metadata.recheck and (promised := _promised(log.metadata)):
         objective = log.metadata.open_objective()
         return VariantResult(
             variant.source,
@@ -83,7 +83,7 @@ def variant_result(log: ComparisonLog, side: VariantId) -> VariantResult:
             promised.answers.count(None),
             served_models=log.metadata.recheck.logged_models,
         )
-    if (given := log.answers.get(side)) is None:
+    if (given := log.answers.get(name)) is None:
         return VariantResult(variant.source, variant.model)
     return VariantResult(
         variant.source,
@@ -106,11 +106,11 @@ def verify_comparison(log: ComparisonLog) -> Verification:
     return Verification(first_mismatch(by_line), checked, [])
 
 
-def _promised(metadata: ComparisonMetadata) -> Sample | None:
+def _promised(metadata: ComparisonMetadata) -> AnsweredRows | None:
     if not (metadata.recheck and (rows := metadata.recheck.promised)):
         return None
     groups = [at if row.group is None else (row.group,) for at, row in enumerate(rows)]
-    return Sample([row.truth for row in rows], [row.answer for row in rows], groups)
+    return AnsweredRows([row.truth for row in rows], [row.answer for row in rows], groups)
 
 
 def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
@@ -134,3 +134,6 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
         summary = summarize(metadata, log.answers)
         for name in Conclusion.model_fields:
             yield Expectation(name, getattr(record, name), getattr(summary, name))
+
+
+both_sides = both_variants

@@ -6,7 +6,7 @@ from pathlib import Path
 from loop.decide.exposure.index import remember
 from loop.decide.versus.compare import require_one_model
 from loop.events import Callbacks
-from loop.importing.records import ImportTarget, Measured, first_record, held_out, iterations_of
+from loop.importing.records import CandidateOnC, ImportTarget, first_record, held_out, iterations_of
 from loop.importing.search import ImportedSearch
 from loop.inference import logged
 from loop.inference.limits import CallLimits
@@ -19,6 +19,7 @@ from loop.present.numbers import count
 from loop.runlog.assemble import build_summary
 from loop.runlog.comparisons import Paid
 from loop.runlog.decisions import best_of
+from loop.runlog.derived import truth_of
 from loop.runlog.items import Item
 from loop.runlog.reader import read_log
 from loop.runlog.records import Flip, Row, RunMetadata, Unanswered
@@ -74,7 +75,7 @@ def _measure(
     predictors: dict[int, Predictor],
     limits: CallLimits,
     callbacks: Callbacks,
-) -> tuple[dict[int, Measured], Paid]:
+) -> tuple[dict[int, CandidateOnC], Paid]:
     rows = metadata.scored_rows["C"]
     items, (seed, *others) = [Item.of(row) for row in rows], predictors.values()
     asked = [metadata.split_hashes["C"], *(each.prompt for each in predictors.values())]
@@ -94,11 +95,12 @@ def _measure(
             measured[number] = _on_c(session, predictor, rows, purpose)
         for winner in others:
             before, after = (each.answers[seed.template.primary] for each in measured.values())
-            require_one_model(session, {"a": seed, "b": winner}, items, (before, after))
+            judged = metadata.open_objective(), truth_of(rows, metadata.open_primary_axis())
+            require_one_model(session, {"a": seed, "b": winner}, items, (before, after), judged)
         return measured, session.paid()
 
 
-def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str) -> Measured:
+def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str) -> CandidateOnC:
     items = [Item.of(row) for row in rows]
     predictions = session.predict(predictor, items, purpose)
     by_id = [(row.id, given) for row, given in zip(rows, predictions, strict=True)]
@@ -109,4 +111,6 @@ def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str)
         "notices": session.take_notices(),
         "row_evaluations": len(set(items)),
     }
-    return Measured(by_axis(predictions), observed | dict(session.take_provenance(predictor.model)))
+    return CandidateOnC(
+        by_axis(predictions), observed | dict(session.take_provenance(predictor.model))
+    )

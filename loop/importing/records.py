@@ -35,7 +35,7 @@ class ImportTarget:
 
 
 @dataclass(frozen=True)
-class Measured:
+class CandidateOnC:
     """A candidate on C."""
 
     answers: AxisAnswers
@@ -89,7 +89,7 @@ def held_out(metadata: RunMetadata) -> RunMetadata:
 
 
 def iterations_of(
-    search: ImportedSearch, metadata: RunMetadata, measured: Mapping[int, Measured]
+    search: ImportedSearch, metadata: RunMetadata, measured: Mapping[int, CandidateOnC]
 ) -> list[Iteration]:
     steps: list[Iteration] = []
     for number, candidate in enumerate(search.candidates):

@@ -22,7 +22,7 @@ UNSEEN_ROWS = 3
 _Triple = tuple[Value, Value | None, Value | None]
 
 
-class Sample(NamedTuple):
+class AnsweredRows(NamedTuple):
     truth: Sequence[Value]
     answers: Answers
     groups: Sequence[Hashable] | None = None
@@ -45,7 +45,7 @@ def compare(
 
     def gain(kept: Integers, swapped: Integers) -> Floats:
         before = a.sums(kept) + b.sums(swapped)
-        # Swaps only move units from one side to the other.
+        # Swaps only move units from one variant to the other.
         after = both - before if swapped.any() else b.sums(kept)
         return objective(b.counts(after)) - objective(a.counts(before))
 
@@ -53,7 +53,9 @@ def compare(
     return _with_unseen_rows(change, min(sizes.sum(), rows_that_count(truth, objective)), objective)
 
 
-def compare_unpaired(before: Sample, after: Sample, objective: Objective) -> PairedChange:
+def compare_unpaired(
+    before: AnsweredRows, after: AnsweredRows, objective: Objective
+) -> PairedChange:
     """Between scores on two different sets of rows, each with luck of its own.
 
     It spans the bootstrap interval and the reach of chance when the rows are dealt out anew.
@@ -108,7 +110,7 @@ def _with_unseen_rows(change: PairedChange, units: int, objective: Objective) ->
     )
 
 
-def _kinds_of_sample(sample: Sample) -> tuple[list[list[_Triple]], Integers]:
+def _kinds_of_sample(sample: AnsweredRows) -> tuple[list[list[_Triple]], Integers]:
     rows = zip(sample.truth, sample.answers, strict=True)
     return _kinds_of_unit([(label, given, None) for label, given in rows], sample.groups)
 

@@ -29,7 +29,7 @@ _FIRST_LOOK, _LATER_LOOKS = 0.035, 0.015
 # Imagined rows that vary as the model expects, so that a few alike labels prove nothing.
 _DOUBTING_ROWS = 3
 _FEWEST_TO_WEIGH_A_JUDGE = 20
-# Of a sheet, for each stratum that agrees. Without any, nothing would check what both sides say.
+# Of a sheet, for each stratum that agrees. Without any, nothing would check what both variants say.
 _LEAST_SHARE, _MOST_SHARE_AGREEING = 0.04, 0.45
 # Copies of a text may be one burst, which later traffic will not repeat. Past this many, they are
 # a standing part of the traffic, and count as several bursts.
@@ -57,7 +57,7 @@ class PoolEstimate:
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _WeightedSample:
     """The labelled rows, and the part of the pool that they stand for."""
 
     rows: list[Drawn]
@@ -161,7 +161,7 @@ class AnsweredPool:
             round_score(parts[DIFFER].weight) if DIFFER in parts else 0,
         )
 
-    def _sample(self, drawn: Sequence[Drawn]) -> _Sample:
+    def _sample(self, drawn: Sequence[Drawn]) -> _WeightedSample:
         texts = np.bincount(self.strata[[row.pattern for row in drawn]], minlength=len(STRATA))
         rest, sampled_rows, certain = self.sizes.copy(), self._rows.copy(), set()
         for at, row in sorted(enumerate(drawn), key=lambda entry: -entry[1].repeats):
@@ -178,9 +178,11 @@ class AnsweredPool:
         share = ratio(rest, np.bincount(strata[~is_certain], minlength=len(STRATA)))[strata]
         weights = np.where(is_certain, [row.repeats for row in rows], share)
         waiting = [drawn[at] for at in sorted(certain) if drawn[at].truth is None]
-        return _Sample(rows, patterns, weights, is_certain, waiting, sampled_rows)
+        return _WeightedSample(rows, patterns, weights, is_certain, waiting, sampled_rows)
 
-    def _in_stratum(self, stratum: int, found: Influences, sample: _Sample) -> "PoweredMean":
+    def _in_stratum(
+        self, stratum: int, found: Influences, sample: _WeightedSample
+    ) -> "PoweredMean":
         size, inside = self.sizes[stratum], self.strata[sample.patterns] == stratum
         rows = sample.sampled_rows * (self.strata == stratum)
         share, shares = rows.sum() / size, rows / max(1, rows.sum())
@@ -203,7 +205,7 @@ class AnsweredPool:
                 variance += (row.repeats / size) ** 2 * found.variance[row.pattern]
         return PoweredMean(mean, variance, sampled.weight)
 
-    def _freedom(self, sample: _Sample) -> int:
+    def _freedom(self, sample: _WeightedSample) -> int:
         """Few groups, or few rows where the variants differ, leave the error itself uncertain."""
         bursts = np.array([ceil(row.repeats / _LONGEST_BURST) for row in sample.rows])
         is_alone = [row.group is None for row in sample.rows]
@@ -236,7 +238,9 @@ def powered_mean(observed: Floats, predicted: Floats, predicted_mean: float) -> 
     return PoweredMean(float(rest.mean() + weight * predicted_mean), float(variance), weight)
 
 
-def _reach_over_groups(sample: _Sample, residuals: Floats, alpha: float) -> tuple[float, float]:
+def _reach_over_groups(
+    sample: _WeightedSample, residuals: Floats, alpha: float
+) -> tuple[float, float]:
     """A row without a group is one of its own, unless it is a text that many groups repeat."""
     places: dict[Hashable, int] = {None: 0}
     units = []

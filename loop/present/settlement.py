@@ -50,7 +50,10 @@ class SettleResult(Decision):
 
 def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult:
     metadata, settlement = log.metadata, Settlement(log)
-    look, verification = log.looks[-1] if log.looks else None, settlement.verify()
+    look, verification = (
+        log.interim_analyses[-1] if log.interim_analyses else None,
+        settlement.verify(),
+    )
     differ, agree = settlement.stratum(differ=True), settlement.stratum(differ=False)
     judge = None
     if metadata.judge:
@@ -140,7 +143,9 @@ def _limits(log: SettlementLog) -> Iterator[str]:
             "from the pile again: the labels given so far will be reused."
         )
     groups = {row.group for row in rows}
-    needed = fewest_groups(log.looks[-1].alpha if log.looks else alpha_of_look(1))
+    needed = fewest_groups(
+        log.interim_analyses[-1].alpha if log.interim_analyses else alpha_of_look(1)
+    )
     if None not in groups and 0 < len(groups) < needed:
         yield (
             f"The rows are from {count(len(groups), 'group')}, and it takes {needed} to tell a "

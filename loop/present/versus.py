@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from loop.analysis.answers import AnswerSheet
 from loop.analysis.labels import LabelResult, label_faults, label_results
-from loop.analysis.versus import VariantResult, both_sides, variant_result, verify_comparison
+from loop.analysis.versus import VariantResult, both_variants, variant_result, verify_comparison
 from loop.metrics.intervals import mcnemar
 from loop.metrics.objective import Floor
 from loop.present.decision import Decision, distrusted, headline, shared_notes, source_lines
@@ -67,7 +67,7 @@ def versus_result(log: ComparisonLog, later: Sequence[str] = ()) -> VersusResult
 
 
 def _concluded(result: VersusResult, log: ComparisonLog, summary: Conclusion) -> VersusResult:
-    metadata, sheet = log.metadata, both_sides(log.metadata, log.answers)
+    metadata, sheet = log.metadata, both_variants(log.metadata, log.answers)
     missed = _missed_floors(sheet, 1)
     if metadata.is_paired:
         result = replace(
@@ -116,14 +116,14 @@ def _floors(result: VersusResult, sheet: AnswerSheet) -> str | None:
     return None
 
 
-def side_table(result: VersusResult, title: str) -> list[list[str]]:
+def variant_table(result: VersusResult, title: str) -> list[list[str]]:
     """A header, then a row for each variant."""
     rows = [["", title, "accuracy", "unanswered", "tokens a row", "cost per 1,000 rows"]]
-    for name, side in zip(map(capitalized, result.variants), (result.a, result.b), strict=True):
-        unanswered = NOT_MEASURED if side.unanswered is None else f"{side.unanswered:,}"
-        tokens = "-" if side.tokens_per_row is None else f"{side.tokens_per_row:,.0f}"
-        cost = dollars(side.cost_per_thousand)
-        rows.append([name, score(side.score), score(side.accuracy), unanswered, tokens, cost])
+    for name, variant in zip(map(capitalized, result.variants), (result.a, result.b), strict=True):
+        unanswered = NOT_MEASURED if variant.unanswered is None else f"{variant.unanswered:,}"
+        tokens = "-" if variant.tokens_per_row is None else f"{variant.tokens_per_row:,.0f}"
+        cost = dollars(variant.cost_per_thousand)
+        rows.append([name, score(variant.score), score(variant.accuracy), unanswered, tokens, cost])
     return [[row[0], *row[2:]] for row in rows] if title == "accuracy" else rows
 
 
@@ -173,7 +173,7 @@ def _lines(log: ComparisonLog, result: VersusResult, *, is_open: bool) -> Iterat
         yield f"Rows: {metadata.test_note}"
     yield from (
         "",
-        *text_table(side_table(result, metadata.open_objective().title)),
+        *text_table(variant_table(result, metadata.open_objective().title)),
     )
     if result.fixed is not None and result.broken is not None:
         yield flips_sentence(result.fixed, result.broken)
@@ -182,3 +182,6 @@ def _lines(log: ComparisonLog, result: VersusResult, *, is_open: bool) -> Iterat
         )
     work = "recheck" if metadata.recheck else "comparison"
     yield from ("", f"Paid for this {work}: {result.tokens:,} tokens, {dollars(result.cost)}.")
+
+
+side_table = variant_table

@@ -74,13 +74,17 @@ class SettlementLog(Log):
         return self.every(Sheet)
 
     @property
-    def looks(self) -> list[InterimAnalysis]:
+    def interim_analyses(self) -> list[InterimAnalysis]:
         return self.every(InterimAnalysis)
+
+    @property
+    def looks(self) -> list[InterimAnalysis]:
+        return self.interim_analyses
 
     @property
     def labels(self) -> dict[str, Value]:
         """By id, as of the latest interim analysis."""
-        return self.looks[-1].labels if self.looks else {}
+        return self.interim_analyses[-1].labels if self.interim_analyses else {}
 
     @cached_property
     def drawn(self) -> dict[str, DrawnRow]:

@@ -56,8 +56,12 @@ class Comparison(ScoredSetup):
     """b is `not_worse` if the whole interval lies above minus this."""
 
     @property
-    def sides(self) -> dict[VariantId, Variant]:
+    def variants(self) -> dict[VariantId, Variant]:
         return {"a": self.a, "b": self.b}
+
+    @property
+    def sides(self) -> dict[VariantId, Variant]:
+        return self.variants
 
 
 class Conclusion(Record):

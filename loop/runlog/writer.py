@@ -17,7 +17,7 @@ from loop.runlog.assemble import build_iteration, build_summary, now
 from loop.runlog.derived import split_hash
 from loop.runlog.journal import Journal
 from loop.runlog.parts import joined
-from loop.runlog.records import SPLITS, Failure, Iteration, Row, RunMetadata, Split
+from loop.runlog.records import SPLITS, AxisAnswers, Failure, Iteration, Row, RunMetadata, Split
 from loop.runlog.setup import AxisSettings, ObjectiveSettings
 from loop.runlog.shape import check_shape
 
@@ -113,19 +113,16 @@ class LogWriter:
         journal, earlier = self._open_journal(), self._iterations
         if not earlier and _text(prompt) != self._metadata.start_prompt:
             raise LoopError("the first iteration is the baseline, so its prompt is start_prompt")
-        if unknown := predictions.keys() - set(SPLITS):
-            raise LoopError(f"predictions: {min(unknown)!r} is not A, B or C")
         lineage = self._parents(parent, parents)
         source = earlier[lineage[0]] if lineage else None
         spent = earlier[-1].tokens_spent if earlier else 0
-        answers = {s: self._answers(s, predictions[s]) for s in SPLITS if s in predictions}
         with _as_loop_error():
             step = build_iteration(
                 self._metadata,
                 len(earlier),
                 source,
                 _text(prompt),
-                {split: {self._axis.name: given} for split, given in answers.items()},
+                self._predictions(predictions),
                 other_parents=lineage[1:],
                 parts={} if isinstance(prompt, str) or len(prompt) < 2 else dict(prompt),
                 failures_read=[self._failure(str(row_id), source) for row_id in failures_read],
@@ -179,6 +176,11 @@ class LogWriter:
             if number not in known:
                 raise LoopError(f"parent: {number} is not an earlier iteration")
         return list(dict.fromkeys(given))
+
+    def _predictions(self, given: Mapping[str, GivenAnswers]) -> dict[Split, AxisAnswers]:
+        if unknown := given.keys() - set(SPLITS):
+            raise LoopError(f"predictions: {min(unknown)!r} is not A, B or C")
+        return {s: {self._axis.name: self._answers(s, given[s])} for s in SPLITS if s in given}
 
     def _answers(self, split: Split, answers: GivenAnswers) -> list[Value | None]:
         """One that is outside the labels is no answer."""

@@ -118,3 +118,14 @@ def test_a_log_is_public_only_if_all_that_it_holds_is(task, log, tmp_path):
     loop.export(secret, out=tmp_path / "secret.md")
     shutil.copy(tmp_path / "secret.md", task / "prompt.md")
     assert not metadata(run(task, tmp_path / "5", max_iterations=0)).public
+
+
+def test_a_task_of_a_few_wordings_keeps_its_own_held_out_rows(tmp_path):
+    rows = [
+        row | {"text": f"{row['text'].split()[0]} for my order number {1000 + at}, thank you"}
+        for at, row in enumerate(ticket_rows(120))
+        if at % 12 in (3, 4, 5)
+    ]
+    task = make_task(tmp_path / "forms", rows, task=ONE_TABLE)
+    log = run(task, tmp_path / "forms.jsonl")
+    assert compare(task, tmp_path, b=f"{log}:1").n == len(metadata(log).rows["C"])

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 import loop
+from loop.runlog.reader import read_any_log
+from tests.runlog.logs import FROZEN_LOG
 from tests.tickets import TASK, make_task, ticket_rows, write_csv
 
 ROWS = ticket_rows(300, "p")
@@ -132,3 +134,12 @@ def test_an_empty_cell_is_refused_where_it_may_mean_no_label(
     else:
         with pytest.raises(loop.LoopError, match="no label applies or that the row was skipped"):
             loop.settle(log, labels=sheet)
+
+
+def test_the_labels_of_a_format_2_settlement_are_reused(tmp_path):
+    stored = shutil.copytree(FROZEN_LOG.parent / "format-2", tmp_path / "stored")
+    old = read_any_log(loop.settle(stored / "run.jsonl", labels=stored / "sheet.csv").log)
+    pool = [row.fields or {"text": row.text} for row in old.drawn.values()]
+    given = {"pile": write_csv(tmp_path / "pool.csv", pool), "out": tmp_path / "new.csv"}
+    result = loop.settle(stored / "run.jsonl", **given)
+    assert (result.n, result.sheet, result.looks) == (24, None, len(old.interim_analyses) + 1)

@@ -2,6 +2,8 @@ import pytest
 
 import loop
 from loop.runlog.reader import read_log
+from tests.runlog.logs import rows as table_of
+from tests.runlog.logs import write_run
 from tests.tickets import TASK, make_task, ticket_rows, write_csv
 
 
@@ -59,3 +61,31 @@ def test_the_edited_list_of_suspects_corrects_labels(tmp_path, read_csv):
     unknown = write_csv(tmp_path / "unknown.csv", [{"id": "nobody", "topic": "login"}])
     with pytest.raises(loop.LoopError, match="row 2: in the log, no such row"):
         follow(log, "c.jsonl", corrections=unknown)
+
+
+def test_corrections_may_use_the_tasks_codes(tmp_path):
+    codes = {"billing": "0", "login": "1", "shipping": "2"}
+    names = 'names = { "0" = "billing", "1" = "login", "2" = "shipping" }'
+    spec = TASK.replace('role = "primary"', f'role = "primary"\n{names}')
+    train, test = ([r | {"topic": codes[r["topic"]]} for r in ticket_rows(24, p)] for p in "th")
+    task = make_task(tmp_path / "task", train, test, task=spec)
+    log = loop.run(task, model="local:words", max_iterations=0, out=tmp_path / "a.jsonl")
+    fixes = write_csv(tmp_path / "fixes.csv", [{"id": "h0", "topic": "2"}])
+    rows = read_log(follow(log, "b.jsonl", corrections=fixes)).metadata.rows["C"]
+    assert next(row for row in rows if row.id == "h0").labels["topic"] == "shipping"
+
+
+def test_twins_that_an_older_run_split_leave_c(tmp_path):
+    table = table_of()
+    table["C"][0]["text"] = f"Re: {table['A'][0]['text']}"
+    log = write_run(tmp_path / "old.jsonl", {"B": [0]}, {}, table=table, model="local:words")
+    assert len(read_log(follow(log, "next.jsonl")).metadata.rows["C"]) == 39
+
+
+def test_a_round_keeps_the_winners_examples_and_its_calibration(task, tmp_path):
+    given = {"model": "local:words", "examples": 6, "calibrate": True, "max_iterations": 1}
+    first = read_log(loop.run(task, out=tmp_path / "a.jsonl", **given))
+    second = read_log(follow(first.path, "b.jsonl"))
+    assert second.iterations[0].examples == first.iterations[first.best].examples != []
+    assert (second.metadata.examples, second.metadata.calibrate) == (6, True)
+    assert loop.verify(second.path) and loop.recheck(first.path).delta == 0

@@ -26,7 +26,7 @@ _FEWEST_PHRASES = 5
 _PHRASE_WORDS = 3
 
 
-class _Entry(BaseModel):
+class _TunedRun(BaseModel):
     prompts: set[str] = set()
     """A digest of each prompt that the run tuned."""
     added: set[int] = set()
@@ -58,7 +58,7 @@ def recall(prompt: str, near: Iterable[Path]) -> Exposure:
     return exposure
 
 
-def _nearest(prompt: str, entries: list[_Entry]) -> list[_Entry]:
+def _nearest(prompt: str, entries: list[_TunedRun]) -> list[_TunedRun]:
     """Only the closest: runs on one task add much the same words."""
     phrases = _phrases(prompt)
     telling = [entry for entry in entries if len(entry.added) >= _FEWEST_PHRASES]
@@ -67,15 +67,15 @@ def _nearest(prompt: str, entries: list[_Entry]) -> list[_Entry]:
     return [entry for entry, share in zip(telling, kept, strict=True) if share >= least]
 
 
-def _add(log: RunLog, at_hand: _Rows) -> _Entry:
-    entry = _Entry()
+def _add(log: RunLog, at_hand: _Rows) -> _TunedRun:
+    entry = _TunedRun()
     # While a run waits, its proposer may be reading this machine's files.
     if len(log.iterations) > 1 and not (log.is_mock or log.waiting_request):
         start, exposure = log.metadata.start_prompt, logged_exposure(log, 1)
         winner = log.iterations[log.best]
         shown = [row.text for row in log.metadata.rows_of_a(winner.examples)]
         rows = exposure.record.model_dump_json()
-        entry = _Entry(
+        entry = _TunedRun(
             prompts={_digest(text_key(step.prompt)) for step in log.iterations}
             - {_digest(text_key(start))},
             added=_phrases(winner.prompt).union(*map(_phrases, shown)) - _phrases(start),
@@ -90,7 +90,7 @@ def _add(log: RunLog, at_hand: _Rows) -> _Entry:
     return entry
 
 
-def _new_entries(near: Iterable[Path], at_hand: _Rows) -> Iterator[_Entry]:
+def _new_entries(near: Iterable[Path], at_hand: _Rows) -> Iterator[_TunedRun]:
     folders = {folder.resolve() for each in (*near, Path()) for folder in (each, each / "runs")}
     for path in sorted(path for folder in folders for path in folder.glob("*.jsonl")):
         with suppress(LoopError, OSError):
@@ -98,10 +98,10 @@ def _new_entries(near: Iterable[Path], at_hand: _Rows) -> Iterator[_Entry]:
                 yield _add(read_log(path), at_hand)
 
 
-def _stored_entries() -> Iterator[_Entry]:
+def _stored_entries() -> Iterator[_TunedRun]:
     for path in sorted(_folder().glob("*.json")):
         with suppress(OSError, ValidationError):
-            yield _Entry.model_validate_json(path.read_bytes())
+            yield _TunedRun.model_validate_json(path.read_bytes())
 
 
 def _stored_rows(name: str) -> TunedOn:

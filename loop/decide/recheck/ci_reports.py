@@ -4,7 +4,7 @@ from loop.guard.evals.reports.files import CiFiles
 from loop.guard.evals.reports.junit import junit_case, junit_document
 from loop.guard.evals.reports.layout import EvalSummary, SummaryTable
 from loop.present.names import floor_name
-from loop.present.versus import VersusResult, side_table
+from loop.present.versus import VersusResult, variant_table
 from loop.runlog.comparisons import ComparisonMetadata
 
 
@@ -16,7 +16,7 @@ def write_reports(files: CiFiles, metadata: ComparisonMetadata, result: VersusRe
     for name in (floor_name(*floor) for floor in objective.floors):
         failure = f"it misses {name}" if name in result.missed_floors else None
         tests.append(junit_case(subject, f"threshold: {name}", failure))
-    header, *rows = side_table(result, objective.title)
+    header, *rows = variant_table(result, objective.title)
     summary = EvalSummary(
         "pass" if result.held else "fail",
         f"recheck of {subject}",

@@ -46,12 +46,12 @@ class SettlementHistory:
                 raise LoopError(f"{log.path} was changed, so it cannot be continued: {mismatch}")
         task = source.metadata.task, _label_set(source.metadata)
         related = [log for log in found if (log.metadata.task, _label_set(log.metadata)) == task]
-        looks = (look.earlier_looks + 1 for log in own for look in log.looks)
+        looks = (look.earlier_looks + 1 for log in own for look in log.interim_analyses)
         return cls(logs, related, max(looks, default=0))
 
     def labels(self) -> dict[TextKey, Value]:
         """Every label that a person has given, by text. A later one corrects an earlier one."""
-        looks = [(look, log) for log in self.related for look in log.looks]
+        looks = [(look, log) for log in self.related for look in log.interim_analyses]
         labels: dict[TextKey, Value] = {}
         for look, log in sorted(looks, key=lambda pair: pair[0].timestamp):
             axis = log.metadata.open_primary_axis()

@@ -30,7 +30,7 @@ from loop.task.rows import row_numbers
 _FEWEST_LEFT_UNDONE = 5
 
 
-class _Entry(NamedTuple):
+class _SheetLine(NamedTuple):
     number: int
     id: str
     label: Value | None
@@ -103,7 +103,7 @@ def _ids(log: SettlementLog, table: Table) -> list[str | None]:
     return ids
 
 
-def _entries(log: SettlementLog, table: Table, callbacks: Callbacks) -> list[_Entry]:
+def _entries(log: SettlementLog, table: Table, callbacks: Callbacks) -> list[_SheetLine]:
     metadata = log.metadata
     axis, ids = metadata.open_primary_axis(), _ids(log, table)
     if not any(ids):
@@ -116,14 +116,14 @@ def _entries(log: SettlementLog, table: Table, callbacks: Callbacks) -> list[_En
             strangers.append(number)
         else:
             label = written_label(column, table, number, cells)
-            entries.append(_Entry(number, name, label, column.is_blank(cells)))
+            entries.append(_SheetLine(number, name, label, column.is_blank(cells)))
     if strangers:
         callbacks.warn(f"{table.path.name}: left out {row_numbers(strangers)}, which no sheet had")
     return entries
 
 
 def _require_plain_blanks(
-    table: Table, entries: Sequence[_Entry], labels: Mapping[str, Value]
+    table: Table, entries: Sequence[_SheetLine], labels: Mapping[str, Value]
 ) -> None:
     """Where a row may have no label, taking all such rows as skipped would bias the verdict."""
     blanks = [entry.number for entry in entries if entry.is_blank and entry.id not in labels]
@@ -136,7 +136,7 @@ def _require_plain_blanks(
     )
 
 
-def _was_left_undone(entries: Sequence[_Entry]) -> bool:
+def _was_left_undone(entries: Sequence[_SheetLine]) -> bool:
     """The sheet is in its own random order, and one stretch of it is filled in without a gap."""
     ids = [entry.id for entry in entries]
     filled = [at for at, entry in enumerate(entries) if not entry.is_blank]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from loop.analysis.versus import summarize
+from loop.analysis.versus import both_variants, summarize
 from loop.errors import LoopError, ModelChanged
 from loop.events import Callbacks
 from loop.inference.limits import CallLimits
@@ -13,8 +13,8 @@ from loop.inference.logged import of_comparison, remember_variants
 from loop.inference.prediction import by_axis
 from loop.inference.predictor import Predictor
 from loop.inference.session import Session
-from loop.metrics.counts import Answers
-from loop.metrics.objective import round_score
+from loop.metrics.counts import Answers, Value
+from loop.metrics.objective import Objective, round_score
 from loop.models.budget import Amount
 from loop.models.resolution import ModelSpec
 from loop.present.names import variant_names
@@ -73,14 +73,14 @@ def resume_comparison(
         raise LoopError(f"a comparison has no {', '.join(sorted(fixed))}")
     logged = log.budgets.model_dump(include=_BUDGETS) | {"batch": log.metadata.batch}
     predictors = of_comparison(log.metadata, model)
-    for side, predictor in predictors.items():
-        if side in log.answers and log.metadata.sides[side].edition == 1:
+    for variant, predictor in predictors.items():
+        if variant in log.answers and log.metadata.variants[variant].edition == 1:
             raise LoopError(
-                f"{log.path} asked {side} with version 0.1's requests, which are no longer sent. "
-                "Run `loop versus` again, with another --out"
+                f"{log.path} asked {variant} with version 0.1's requests, which are no longer "
+                "sent. Run `loop versus` again, with another --out"
             )
-        is_other = predictor.model.fingerprint != log.metadata.sides[side].fingerprint
-        if is_other and side not in log.answers and not same_classifier:
+        is_other = predictor.model.fingerprint != log.metadata.variants[variant].fingerprint
+        if is_other and variant not in log.answers and not same_classifier:
             raise LoopError(
                 f"{predictor.model.name} is not the classifier that this comparison began with. "
                 "If it is the same, say so with --same-classifier (same_classifier=True)"
@@ -138,8 +138,11 @@ def _compare(
                 payments.append(answers[variant])
                 journal.append(answers[variant])
             session.begin_step("model check", _total(payments))
-            a, b = (answers[each].predictions[metadata.primary_axis or ""] for each in VARIANT_IDS)
-            require_one_model(session, predictors, items, (a, b))
+            sheet = both_variants(metadata, answers)
+            judged = sheet.objective, sheet.truth
+            require_one_model(
+                session, predictors, items, (sheet.answers[0], sheet.answers[1]), judged
+            )
             summary = summarize(metadata, answers)
             journal.append(summary.model_copy(update={"model_check": session.paid()}))
 
@@ -149,8 +152,10 @@ def require_one_model(
     predictors: dict[VariantId, Predictor],
     items: Sequence[Item],
     answers: tuple[Answers, Answers],
+    judged: tuple[Objective, Sequence[Value]] | None = None,
 ) -> None:
-    if evidence := session.model_change(predictors["a"], predictors["b"], items, answers):
+    """`judged` are the objective and the truth, where the rows have labels."""
+    if evidence := session.model_change(predictors["a"], predictors["b"], items, answers, judged):
         raise ModelChanged(
             f"{predictors['a'].model.name} changed between the two prompts ({evidence}), so there "
             "is no verdict. Give the same command again to ask about both afresh"

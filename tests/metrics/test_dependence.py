@@ -1,0 +1,58 @@
+"""Intervals where rows come in groups, are repeated, or are not the same rows."""
+
+from math import inf
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import traffic
+from loop.metrics.comparison import AnsweredRows, compare_unpaired
+from loop.metrics.groups import reach_over_groups
+from loop.metrics.sampling_noise import AskedAgain, chance_of_sampling
+from loop.metrics.stratified import draw_order
+
+
+def test_one_large_group_cannot_give_a_verdict_alone():
+    random = np.random.default_rng(0)
+    units = np.r_[np.zeros(600, int), np.arange(400) % 40 + 1]
+    outcome = np.where(units == 0, random.random(1000) < 0.4, random.choice([-1, 0, 0, 1], 1000))
+    ones = np.ones(1000, int)
+    grouped, loose = (
+        traffic.settle(traffic.Traffic(outcome, ones, ones, units, has_groups), 200, random)
+        for has_groups in (True, False)
+    )
+    assert grouped.low < 0 < loose.low
+
+
+def test_too_few_groups_bound_nothing_and_enough_that_agree_do():
+    assert reach_over_groups(np.ones(5), np.ones(5), 0.035) == (inf, inf)
+    assert reach_over_groups(np.ones(8), np.ones(8), 0.035) == (0, 0)
+
+
+def test_a_text_is_drawn_in_proportion_to_its_count():
+    random, repeats = np.random.default_rng(0), np.r_[5, np.ones(200, int)]
+    drawn = [0 in draw_order(random.random(201), repeats)[:10] for _ in range(2000)]
+    assert np.mean(drawn) == pytest.approx(10 * 5 / 205, abs=0.03)
+
+
+def rows_with(right, size):
+    return AnsweredRows(["0"] * size, ["0"] * right + ["1"] * (size - right))
+
+
+def test_an_unpaired_interval_is_that_of_two_proportions():
+    change = compare_unpaired(rows_with(160, 200), rows_with(280, 400), traffic.ACCURACY)
+    reach = 1.96 * (0.8 * 0.2 / 200 + 0.7 * 0.3 / 400) ** 0.5
+    assert (change.low, change.high) == pytest.approx((-0.1 - reach, -0.1 + reach), abs=0.01)
+
+
+@given(st.integers(1, 100).flatmap(lambda n: st.tuples(st.just(n), st.integers(0, n))))
+def test_disagreeing_with_the_log_as_often_as_with_itself_is_no_alarm(sizes):
+    rows, differed = sizes
+    assert chance_of_sampling([AskedAgain(1, rows, differed)], differed) > 0.4
+
+
+def test_flukes_among_the_rows_that_were_drawn_most_are_no_alarm():
+    parts = [AskedAgain(0.02, 25, 12), AskedAgain(0.98, 25, 0)]
+    assert chance_of_sampling(parts, 0) > 0.05 > chance_of_sampling(parts[:1], 0)
