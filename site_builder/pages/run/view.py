@@ -7,6 +7,7 @@ from typing import Any
 from loop.analysis.verification import Verification
 from loop.present.report import Report
 from loop.present.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
+from loop.runlog.examples import with_examples_as_text
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Trial
 from site_builder.charts.chart import Chart, Scale, Series, Timeline, scale_around_zero
@@ -137,10 +138,8 @@ class RunView:
         metadata, winner = self.log.metadata, self.log.iterations[self.timeline.best]
         if self.privacy.hides_rows or not winner.examples:
             return winner.prompt
-        from loop.inference.template import RequestTemplate
-
         examples = metadata.rows_of_a(winner.examples)
-        return RequestTemplate(metadata).with_examples_as_text(winner.prompt, examples)
+        return with_examples_as_text(metadata, winner.prompt, examples)
 
     @property
     def winning_examples(self) -> list[ExampleChange]:
