@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from loop.api import decide
 from loop.api.options import DEFAULT_ROWS, DEFAULT_TASK, FIRST_SHEET_ROWS, CallLimits
@@ -23,6 +24,18 @@ _Text = Annotated[
 ]
 _Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of the file that is read.")]
 _Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of the workbook that is read.")]
+
+
+class _UsageIsAnError(TyperCommand):
+    """A misspelt flag usually exits 2, which here would tell CI that the score had dropped."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if getattr(error, "exit_code", None) == _DID_NOT_HOLD:
+                vars(error)["exit_code"] = 1
+            raise
 
 
 def _named(metavar: str, help: str) -> Any:
@@ -106,7 +119,7 @@ def rerun(
         raise typer.Exit(_DID_NOT_HOLD)
 
 
-@commands.command()
+@commands.command(cls=_UsageIsAnError)
 @_pays
 def recheck(
     log: options.Log,

@@ -1,14 +1,16 @@
 """Which of a task's rows another optimizer saw, from its examples in whatever form they have."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from loop.decide.exposure.seen_rows import Exposure, seen_rows
+from loop.errors import LoopError
 from loop.importing.search import ImportedSearch
-from loop.present.numbers import count
+from loop.present.numbers import count, listing
 from loop.runlog.records import Row
 from loop.runlog.setup import SeenRow
 from loop.tables import column_key, read_table
@@ -19,6 +21,7 @@ from loop.words import text_key, words
 
 # A shorter text may stand inside another by chance.
 _FEWEST_QUOTED_WORDS = 4
+_TABLE_NAME = re.compile(r"\S+\.(csv|tsv|jsonl?|xlsx|parquet|gz)")
 
 # A table, a list of tables, or the examples themselves.
 Seen = str | os.PathLike[str] | Iterable[Any]
@@ -29,10 +32,7 @@ def examples_in(seen: Seen, task: Task) -> list[Any]:
     examples: list[Any] = []
     for each in given:
         if isinstance(each, os.PathLike) or each is seen or _names_a_file(each):
-            table = read_table(Path(each), task.spec.texts)
-            for name in filter(None, [*task.spec.texts, task.spec.group_column]):
-                table.find(name)  # A dotted path becomes a column.
-            examples += [dict(zip(table.header, cells, strict=False)) for _, cells in table.rows]
+            examples += _table_examples(Path(each), task)
         else:
             examples.append(each)
     return examples
@@ -59,8 +59,29 @@ def exposure_of_search(search: ImportedSearch, task: Task, notices: list[str]) -
 
 
 def _names_a_file(given: object) -> bool:
-    """A list may hold the rows' texts, of any length."""
-    return isinstance(given, str) and os.path.isfile(given)  # noqa: PTH113
+    """A list may also hold the rows' own texts. A misspelt file must not pass for one."""
+    return isinstance(given, str) and bool(os.path.isfile(given) or _TABLE_NAME.fullmatch(given))  # noqa: PTH113
+
+
+def _table_examples(path: Path, task: Task) -> list[dict[str, str]]:
+    """A table without the rows' texts would clear every row of C, so it is refused."""
+    spec = task.spec
+    table = read_table(path, spec.texts)
+    places = [table.find(name) for name in spec.texts]  # A dotted path becomes a column.
+    if spec.group_column:
+        table.find(spec.group_column)
+    if None not in places:
+        has_texts = any(cells[at] for _, cells in table.rows for at in places if at is not None)
+    else:
+        texts = [cell for _, cells in table.rows for cell in cells]
+        keys, own = set(map(text_key, texts)), [row for x in task.rows.values() for row in x]
+        has_texts = any(text_key(row.text) in keys for row in own) or bool(_quoted(own, texts))
+    if not has_texts:
+        raise LoopError(
+            f"{path} has no text in a column {listing(spec.texts)}, and no other column holds a "
+            "row of the task"
+        )
+    return [dict(zip(table.header, cells, strict=False)) for _, cells in table.rows]
 
 
 def _as_rows(example: Any, task: Task) -> list[SeenRow]:

@@ -66,15 +66,20 @@ def report(
     )
 
 
+def _settlement(findings: Findings, follow_ups: Sequence[FollowUp]) -> FollowUp | None:
+    """One in another objective does not settle the run's own verdict."""
+    return latest([x for x in follow_ups if x.objective == findings.objective], "settlement")
+
+
 def _verdict_line(findings: Findings, follow_ups: Sequence[FollowUp]) -> str:
-    settlement = latest(follow_ups, "settlement")
-    if settlement and settlement.verdict and settlement.objective == findings.objective:
+    settlement = _settlement(findings, follow_ups)
+    if settlement and settlement.verdict:
         return f"Verdict: {findings.verdict} on C, and {settlement.verdict} in its settlement"
     return f"Verdict: {findings.verdict}"
 
 
 def _next_command(log: RunLog, findings: Findings, follow_ups: Sequence[FollowUp]) -> str | None:
-    settlement = latest(follow_ups, "settlement")
+    settlement = _settlement(findings, follow_ups)
     if settlement and settlement.verdict is None:
         return labels_command(log.path)
     if settlement and settlement.verdict != "no_detectable_change":

@@ -43,6 +43,7 @@ def test_it_asks_afresh_and_names_a_change_of_model(paid_log, api, cli, tmp_path
     assert (
         "has dropped" in loop.ask(paid_log).notes[0] and "has dropped" in loop.report(paid_log).text
     )
+    assert cli("recheck", paid_log, "--misspelt").returncode == 1
     assert cli("recheck", "missing.jsonl", *files).returncode == 1
     assert (tmp_path / "summary.md").read_text().startswith("## ERROR")
 

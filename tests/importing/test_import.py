@@ -83,3 +83,16 @@ def test_a_bad_source_is_refused_before_any_call(task, model, tmp_path, content,
     with pytest.raises(loop.LoopError, match=message):
         loop.import_run(source, task, model=model, out=tmp_path / "log")
     assert not model.calls and not (tmp_path / "log").exists()
+
+
+def test_seen_rows_are_found_in_a_template_and_a_file_without_them_is_refused(
+    task, model, tmp_path
+):
+    filler = "Read the ticket below, and then name the one team that should take it up."
+    wrapped = [{"question": f"{filler} {row['text']} Team:"} for row in model.held_out[:2]]
+    log = loop.import_run(RESULT, task, model=model, seen=wrapped, out=tmp_path / "1")
+    assert loop.report(log).splits["C"].n == 46
+    ids = write_csv(tmp_path / "ids.csv", [{"id": row["id"]} for row in model.train])
+    for seen, message in ((ids, "no text in a column text"), (["missing.csv"], "missing.csv")):
+        with pytest.raises(loop.LoopError, match=message):
+            loop.import_run(RESULT, task, model=model, seen=seen, out=tmp_path / "2")
