@@ -54,9 +54,9 @@ class Trial:
 
     def _check(self, baseline: list[str], edited: list[str], older: Model) -> tuple[bool, bool]:
         decisive = decisive_rows(OBJECTIVE, AXIS, self.truth, (baseline, edited))
-        rows = decisive or [at for at in range(ROWS) if baseline[at] != edited[at]]
-        discordant = [(at, baseline[at], edited[at]) for at in rows]
-        evidence = changed_between(discordant, older, self.new, is_decisive=bool(decisive))
+        rows = list(zip(range(ROWS), baseline, edited, strict=True))
+        discordant = [row for row in rows if row[1] != row[2]]
+        evidence = changed_between(discordant, older, self.new, [rows[at] for at in decisive])
         return bool(evidence), bool(decisive)
 
 

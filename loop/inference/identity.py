@@ -4,8 +4,8 @@ A model that samples also differs from its earlier answers, but then it differs 
 it is asked twice now. A model that has changed differs steadily. docs/models.md gives the rates.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from itertools import cycle, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, cycle, islice
 from typing import TypeVar
 
 from loop.axes.axis import Axis
@@ -18,8 +18,8 @@ MOST_CALLS = 20
 _DISCORDANT_ROWS = 8
 _LEAST_FLIPS = 4
 _DRAWS = 999
-# Under a real gain, the earlier prompt repeats well over this share of its deciding answers.
-_LEAST_REPEATED = 0.25
+# Of 12 answers that carry a real gain, the earlier prompt repeats more than this.
+_MOST_REPEATED = 2
 
 T = TypeVar("T")
 # Asks the model about these rows now. A row may come twice, and is then asked twice.
@@ -56,38 +56,38 @@ def changed_between(
     discordant: Sequence[tuple[T, object, object]],
     ask_older: Ask[T],
     ask_newer: Ask[T],
-    *,
-    is_decisive: bool = False,
+    decisive: Sequence[tuple[T, object, object]] = (),
 ) -> str | None:
     """The evidence, if two prompts' answers differ because the model changed between them.
 
-    A verdict is made of the rows where they differ. If a change made those, the older prompt no
-    longer gives its answers there, while the newer one does. With `is_decisive`, these are the
-    rows that carry a verdict, which must not stand if they mostly fail to repeat.
+    `discordant` holds the rows where they differ, with both answers, in random order. If a change
+    made those, the older prompt no longer gives its answers there, while the newer one does.
+    `decisive` holds the ones that carry a verdict, which must not stand if they fail to repeat.
     """
     sample = discordant[:_DISCORDANT_ROWS]
     if len(sample) < _LEAST_FLIPS:
         return None
-    rows = [row for row, _, _ in sample]
-    now = ask_older(rows)
-    flipped = [at for at, (_, older, _) in enumerate(sample) if now[at] != older]
+    now = ask_older([row for row, _, _ in sample])
+    flipped = [(row, new) for (row, older, _), new in zip(sample, now, strict=True) if new != older]
+    if decisive and len(flipped) >= _LEAST_FLIPS - 1:
+        more = list(islice(cycle(decisive), MOST_CALLS - _DISCORDANT_ROWS))
+        answers = _one_at_a_time(ask_older, [(row, older) for row, older, _ in more])
+        if _at_most(_MOST_REPEATED, answers):
+            return (
+                "the earlier prompt no longer gives most of the answers that the verdict rests on"
+            )
     if len(flipped) < _LEAST_FLIPS:
         return None
-    if is_decisive and len(flipped) > len(sample) / 2:
-        more = list(islice(cycle(discordant), len(sample), MOST_CALLS))
-        again = ask_older([row for row, _, _ in more])
-        flips = len(flipped) + _count_differing([older for _, older, _ in more], again)
-        if MOST_CALLS - flips <= _LEAST_REPEATED * MOST_CALLS:
-            return _flipped(flips, MOST_CALLS)
-    allowed = (len(flipped) - _LEAST_FLIPS) // 2
-    wavered = _count_differing([newer for _, _, newer in sample], ask_newer(rows))
-    if wavered <= allowed:
-        repeated = flipped[: MOST_CALLS - 2 * len(rows)]
-        again = ask_older([rows[at] for at in repeated])
-        wavered += _count_differing([now[at] for at in repeated], again)
-    if wavered > allowed:
-        return None
-    return _flipped(len(flipped), len(rows))
+    steady = chain(
+        _one_at_a_time(ask_newer, [(row, newer) for row, _, newer in sample]),
+        _one_at_a_time(ask_older, flipped[:_LEAST_FLIPS]),
+    )
+    if _at_most((len(flipped) - _LEAST_FLIPS) // 2, (not is_same for is_same in steady)):
+        return (
+            f"where the two prompts differed, the earlier one now answers {len(flipped)} of "
+            f"{len(sample)} rows otherwise"
+        )
+    return None
 
 
 def decisive_rows(
@@ -100,10 +100,13 @@ def decisive_rows(
     return axis.fixed(truth, *(answers if verdict == "improved" else answers[::-1]))
 
 
-def _flipped(flips: int, calls: int) -> str:
-    return (
-        f"where the two prompts differed, the earlier one now answers {flips} of {calls} otherwise"
-    )
+def _one_at_a_time(ask: Ask[T], expected: Sequence[tuple[T, object]]) -> Iterator[bool]:
+    """Whether each row gets its answer again. A row is asked about only when that is needed."""
+    return (ask([row])[0] == answer for row, answer in expected)
+
+
+def _at_most(most: int, flags: Iterable[bool]) -> bool:
+    return len(list(islice(filter(None, flags), most + 1))) <= most
 
 
 def _count_differing(these: Sequence[object], those: Sequence[object]) -> int:

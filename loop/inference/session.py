@@ -148,15 +148,19 @@ class Session:
         if a.model != b.model or a.model.is_pinned or is_alike or {a.wording, b.wording} <= reused:
             return None
         axis = a.template.axes[a.template.primary]
-        decisive = decisive_rows(judged[0], axis, judged[1], answers) if judged else []
+        decisive = set(decisive_rows(judged[0], axis, judged[1], answers) if judged else ())
         if b.wording in reused:
             a, b, answers = b, a, (answers[1], answers[0])
-        every = list(zip(items, *answers, strict=True))
-        rows = {row[0]: row for row in [every[at] for at in decisive] or every if row[1] != row[2]}
-        discordant = random.Random(0).sample([*rows.values()], len(rows))
+        rows = list(zip(items, *answers, strict=True))
+        order = random.Random(0).sample(range(len(rows)), len(rows))
+        discordant = [rows[at] for at in order if rows[at][1] != rows[at][2]]
         try:
-            asking = self._asking_afresh(a), self._asking_afresh(b)
-            evidence = changed_between(discordant, *asking, is_decisive=bool(decisive))
+            evidence = changed_between(
+                list({row[0]: row for row in discordant}.values()),
+                self._asking_afresh(a),
+                self._asking_afresh(b),
+                [rows[at] for at in order if at in decisive],
+            )
         except BudgetReached:
             self.callbacks.notice("the budget left no room to check that the model is unchanged")
             return None

@@ -88,7 +88,7 @@ def test_a_server_that_always_mixes_models_is_measured_as_it_is(api, run):
 
 def test_a_silent_change_in_mid_run_leaves_no_verdict(api, run):
     api.script = lambda call: len(api.calls) > ROWS and improved(call)
-    assert "the earlier one now answers" in read_log(run()).summary.model_changed
+    assert "the earlier prompt no longer gives" in read_log(run()).summary.model_changed
     assert read_log(run()).iterations[0].scores["C"].accuracy == 1
 
 
