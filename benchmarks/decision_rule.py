@@ -18,7 +18,7 @@ MOST_FALSE_GAINS, LEAST_KEPT, MOST_SECONDS = 0.05, 0.90, 5
 
 
 @dataclass(frozen=True)
-class Sample:
+class SimulatedRows:
     truth: list[Value]
     logged: Probabilities
     answers: list[Value | None]
@@ -32,7 +32,7 @@ class UnbiasedModel:
         self.objective = Objective(self.axis)
         self._skill, self._chance = skill, np.random.default_rng(seed)
 
-    def sample(self, rows: int) -> Sample:
+    def sample(self, rows: int) -> SimulatedRows:
         labels = self.axis.labels
         truth = self._chance.integers(len(labels), size=rows)
         logits = self._skill * np.eye(len(labels))[truth] + self._chance.normal(
@@ -40,20 +40,22 @@ class UnbiasedModel:
         )
         odds = np.exp(2 * self._skill * logits)
         chances = (odds / odds.sum(axis=1, keepdims=True)).tolist()
-        return Sample(
+        return SimulatedRows(
             [labels[at] for at in truth],
             [as_logged(dict(zip(labels, row, strict=True)), several=False) for row in chances],
             [labels[at] for at in logits.argmax(axis=1)],
         )
 
-    def decide(self, a: Sample, b: Sample, c: Sample) -> tuple[bool, Sample, Sample]:
+    def decide(
+        self, a: SimulatedRows, b: SimulatedRows, c: SimulatedRows
+    ) -> tuple[bool, SimulatedRows, SimulatedRows]:
         """As `loop calibrate` does: whether the fit is kept, and B and C under the winner."""
         rows = [Row(id="", text="", labels={"label": label}) for label in a.truth]
         rule = fit_calibration(self.objective, self.axis, rows, a.logged)
         fitted = []
         for part in (b, c):
             answers, chances = calibrated(rule, self.axis, part.logged, part.answers)
-            fitted.append(Sample(part.truth, chances, answers))
+            fitted.append(SimulatedRows(part.truth, chances, answers))
         before, after = (Counts.of(self.axis, b.truth, x.answers) for x in (b, fitted[0]))
         is_kept = self.objective.rank_key(after) > self.objective.rank_key(before)
         return (True, fitted[0], fitted[1]) if is_kept else (False, b, c)

@@ -18,7 +18,7 @@ OBJECTIVE = Objective(AXIS, "accuracy")
 Model = Callable[[Sequence[int]], list[str]]
 
 
-class Trial:
+class ChangingModel:
     def __init__(self, seed: int, noise: float, gain: float) -> None:
         self._chance, self._noise = random.Random(seed), noise
         self.truth = self._chance.choices(LABELS, k=ROWS)
@@ -69,12 +69,17 @@ def main(trials: int) -> bool:
         *((noise, 0) for noise in (0.02, 0.1, 0.3)),
     ):
         for is_cached in (True, False):
-            results = [Trial(seed, noise, gain).run(is_cached=is_cached) for seed in range(trials)]
+            results = [
+                ChangingModel(seed, noise, gain).run(is_cached=is_cached) for seed in range(trials)
+            ]
             reported, false = (sum(column) / trials for column in zip(*results, strict=True))
             print(f"{noise:5}  {gain:+6}  {is_cached!s:6}  {reported:8.1%}  {false:14.1%}")
             met.append(false <= MOST and (gain != 0 or reported <= MOST))
     for noise, gain in ((0.1, 0.1), (0.3, 0.35)):
-        lost = sum(Trial(seed, noise, gain).is_real_gain_lost() for seed in range(trials)) / trials
+        lost = (
+            sum(ChangingModel(seed, noise, gain).is_real_gain_lost() for seed in range(trials))
+            / trials
+        )
         print(f"A real gain of {gain}, with noise {noise}, is taken for a change in {lost:.1%}")
         met.append(lost <= MOST)
     return all(met)

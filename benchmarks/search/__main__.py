@@ -10,7 +10,7 @@ import typer
 
 from benchmarks.search.small_tasks import small_tasks
 from benchmarks.search.summary import Traces, mean_and_interval, plot, print_table, table_row
-from benchmarks.search.trial import Trial
+from benchmarks.search.trial import SearchTrial
 
 TASKS = ["defense-news=10", "defense-news-public=10", "banking77=2"]
 OURS, LEAN = "loop-replay", "loop-replay, lean"
@@ -32,7 +32,7 @@ def defaults(seeds: int = 5, model: str = "local", token_budget: TokenBudget = 1
     gains: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder:
         for task in small_tasks(Path(folder)):
-            seeded = [Trial(task, seed, model, True, token_budget) for seed in range(seeds)]
+            seeded = [SearchTrial(task, seed, model, True, token_budget) for seed in range(seeds)]
             gains[Path(task).name] = [
                 fmean(trial.run(policy=policy, candidates=n).gain(inf) for trial in seeded)
                 for policy, n in arms
@@ -56,7 +56,9 @@ def compare(
     results: dict[str, Traces] = {}
     for task in tasks:
         name, _, seeds = task.rpartition("=")
-        seeded = [Trial(name, seed, model, validation, token_budget) for seed in range(int(seeds))]
+        seeded = [
+            SearchTrial(name, seed, model, validation, token_budget) for seed in range(int(seeds))
+        ]
         ours = [trial.run() for trial in seeded]
         traces = {OURS: ours, LEAN: [trial.run(**LEAN_OPTIONS) for trial in seeded]}
         for peer in (GEPA, GEPA_ALL_OF_A):

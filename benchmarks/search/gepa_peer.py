@@ -7,7 +7,7 @@ from typing import Any
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
-from benchmarks.search.trial import Point, Trace, Trial, score
+from benchmarks.search.trial import Point, SearchTrial, Trace, score
 from loop.inference.session import Session
 from loop.optimize.feedback import Feedback
 from loop.optimize.guards import Guards, PromptVersion
@@ -19,7 +19,7 @@ from loop.runlog.items import Item
 from loop.runlog.records import Row
 
 
-class Adapter:
+class LoopAdapter:
     def __init__(self, plan: RunPlan, session: Session, reads_all_of_a: bool) -> None:
         self._session = session
         self._plan = plan
@@ -81,12 +81,12 @@ class _Silent:
         pass
 
 
-def run_gepa(trial: Trial, budget: int, *, reads_all_of_a: bool) -> Trace:
+def run_gepa(trial: SearchTrial, budget: int, *, reads_all_of_a: bool) -> Trace:
     """The minibatch is sized to hold as many failures as a request of the loop's quotes."""
     plan = trial.plan()
     start, a_rows, b_rows = plan.metadata.start_prompt, plan.rows["A"], plan.rows["B"]
     with trial.session() as session:
-        adapter: Any = Adapter(plan, session, reads_all_of_a)
+        adapter: Any = LoopAdapter(plan, session, reads_all_of_a)
         wrong = len(a_rows) - sum(adapter.evaluate(a_rows, {"prompt": start}).scores)
         minibatch = round(plan.brief.failures_shown * len(a_rows) / max(1, wrong))
         # `cache_evaluation` stays off, its default: it hands training scores back as validation's.

@@ -47,7 +47,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SearchTrial:
     task: str | Path
     seed: int
     model: str

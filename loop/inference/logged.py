@@ -123,7 +123,7 @@ def baseline_and_winner(log: RunLog, given: ModelSpec | None) -> dict[VariantId,
 def of_comparison(comparison: Comparison, given: ModelSpec | None) -> dict[VariantId, Predictor]:
     """`given` stands for whichever variant was the user's own function."""
     predictors = {}
-    for side, logged in comparison.sides.items():
+    for side, logged in comparison.variants.items():
         own = given if logged.model.startswith(function.PREFIX) else None
         spec = own or trusted(comparison.run_id, f"model_{side}", logged.model, "model")
         model = replace(_same_model(spec, logged.model, logged.cache_name), price=logged.price)
