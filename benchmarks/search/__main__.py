@@ -4,7 +4,7 @@ import tempfile
 from math import inf
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,11 +13,9 @@ from benchmarks.search.summary import Traces, mean_and_interval, plot, print_tab
 from benchmarks.search.trial import SearchTrial
 
 TASKS = ["defense-news=10", "defense-news-public=10", "banking77=2"]
-OURS, LEAN = "loop-replay", "loop-replay, lean"
+OURS = "loop-replay"
 GEPA, GEPA_ALL_OF_A = "GEPA", "GEPA, proposer reads all of A"
-# The flags that docs/search.md advises where calls are dear.
-LEAN_OPTIONS: dict[str, Any] = {"held_out": "end", "sample": 750, "max_iterations": 12}
-BUDGETS = (20_000, 30_000, 40_000, 60_000, 80_000, 120_000)
+BUDGETS = (10_000, 15_000, 20_000, 25_000)
 HEADER = ["Gain (95% interval)", "B minus C", "Row evaluations", "Prompt characters"]
 
 app = typer.Typer(add_completion=False)
@@ -50,7 +48,7 @@ def compare(
     validation: Annotated[bool, typer.Option(help="Leave the test files unread.")] = False,
     chart: Annotated[Path | None, typer.Option(help="Write the chart to this HTML file.")] = None,
 ) -> None:
-    """The defaults and the lean flags against GEPA, which gets the defaults' evaluations."""
+    """The defaults against GEPA, which gets as many row evaluations."""
     from benchmarks.search.gepa_peer import run_gepa
 
     results: dict[str, Traces] = {}
@@ -60,7 +58,7 @@ def compare(
             SearchTrial(name, seed, model, validation, token_budget) for seed in range(int(seeds))
         ]
         ours = [trial.run() for trial in seeded]
-        traces = {OURS: ours, LEAN: [trial.run(**LEAN_OPTIONS) for trial in seeded]}
+        traces = {OURS: ours}
         for peer in (GEPA, GEPA_ALL_OF_A):
             traces[peer] = [
                 run_gepa(trial, own.evaluations, reads_all_of_a=peer == GEPA_ALL_OF_A)

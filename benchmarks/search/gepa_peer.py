@@ -92,7 +92,7 @@ def run_gepa(trial: SearchTrial, budget: int, *, reads_all_of_a: bool) -> Trace:
         # `cache_evaluation` stays off, its default: it hands training scores back as validation's.
         result: Any = optimize(
             seed_candidate={"prompt": start},
-            trainset=a_rows,
+            trainset=list(plan.brief.a_rows),  # All of A, where the loop scores only a sample.
             valset=b_rows,
             adapter=adapter,
             reflection_minibatch_size=min(len(a_rows), minibatch),

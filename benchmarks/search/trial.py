@@ -67,7 +67,7 @@ class SearchTrial:
         return Session(CallLimits(token_budget=self.token_budget))
 
     def run(self, **options: Any) -> Trace:
-        """Every row is counted, the races and the report-only passes over C included."""
+        """Every row is counted, the losing candidates' and the passes over C included."""
         settings = self._settings(**options)
         plan = self.plan(settings)
         with tempfile.TemporaryDirectory() as folder:
