@@ -26,13 +26,13 @@ RECORD = ".loop-site-pages.json"
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _KeptPage:
     key: str
     summary: PageSummary
     files: list[str]
 
 
-_ENTRIES = TypeAdapter(dict[str, _Entry])
+_ENTRIES = TypeAdapter(dict[str, _KeptPage])
 
 
 class EarlierPages:
@@ -54,7 +54,7 @@ class EarlierPages:
     def record(self, summaries: Mapping[str, PageSummary], files: Mapping[str, bytes]) -> bytes:
         """A warning names paths and may quote a row, so a page that has one is never kept."""
         entries = {
-            name: _Entry(self._keys[name], summary, [x for x in paths_of(name) if x in files])
+            name: _KeptPage(self._keys[name], summary, [x for x in paths_of(name) if x in files])
             for name, summary in sorted(summaries.items())
             if name in self._keys and not summary.warnings
         }

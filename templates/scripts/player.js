@@ -10,7 +10,7 @@ const player = (() => {
   let timer = null;
   let isSliding = false;
   // Where the page stood when the iteration was last chosen. Only a move from there chooses anew.
-  let settledAt = scrollY;
+  let settledAt = 0;
 
   function show(iteration) {
     current = iteration;

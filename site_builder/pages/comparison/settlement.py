@@ -69,12 +69,13 @@ def _looks(log: SettlementLog) -> list[list[str]]:
             percent(1 - look.alpha),
             look.verdict.replace("_", " "),
         ]
-        for look in log.looks
+        for look in log.interim_analyses
     ]
 
 
 def _judged_rows(log: SettlementLog) -> list[JudgedRow]:
     """Only rows that have their label: whoever labels the rest should not see the answers."""
-    labels, patterns = log.looks[-1].labels if log.looks else {}, log.metadata.patterns
+    looks, patterns = log.interim_analyses, log.metadata.patterns
+    labels = looks[-1].labels if looks else {}
     rows = ((row, patterns[row.pattern]) for row in log.drawn.values() if row.id in labels)
     return [JudgedRow(row.text, labels[row.id], given.a, given.b) for row, given in rows]

@@ -45,7 +45,7 @@ def variants_of(metadata: Comparison, words: PageWords) -> tuple[VariantView, Va
 def linked_runs(
     log: ComparisonLog | SettlementLog, site: SiteContext, words: PageWords
 ) -> list[LinkedRun]:
-    sources = (_FROM_A_RUN.fullmatch(variant.source) for variant in log.metadata.sides.values())
+    sources = (_FROM_A_RUN.fullmatch(variant.source) for variant in log.metadata.variants.values())
     if isinstance(log, SettlementLog):
         followed = [log.metadata.settles]
     else:
@@ -78,5 +78,5 @@ def examples_of(metadata: Comparison, words: PageWords) -> list[ExampleChange]:
 
 def rows_elsewhere(metadata: Comparison) -> list[str]:
     """The texts that the prompts were tuned on, or show as examples."""
-    examples = [row.text for variant in metadata.sides.values() for row in variant.examples]
+    examples = [row.text for variant in metadata.variants.values() for row in variant.examples]
     return examples + [row.text for row in metadata.tuned_on.rows]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loop.analysis.labels import LabelResult
-from loop.analysis.versus import both_sides
+from loop.analysis.versus import both_variants
 from loop.present.numbers import count
-from loop.present.versus import flips_sentence, side_table, versus_result
+from loop.present.versus import flips_sentence, variant_table, versus_result
 from loop.runlog.comparison_logs import ComparisonLog
 from loop.runlog.comparisons import ComparisonMetadata
 from loop.runlog.reader import read_as
@@ -34,7 +34,7 @@ def versus_page(name: str, path: Path, site: SiteContext) -> Page:
     is_paired = result.fixed is not None and result.broken is not None
     view = VersusView(
         scores=(result.a.score, result.b.score),
-        table=side_table(result, metadata.open_objective().title),
+        table=variant_table(result, metadata.open_objective().title),
         flips=flips_sentence(result.fixed or 0, result.broken or 0) if is_paired else None,
         labels=result.labels,
     )
@@ -78,7 +78,7 @@ def _source_text(log: ComparisonLog) -> SourceText:
 
 
 def _judged_rows(log: ComparisonLog) -> list[JudgedRow]:
-    sheet = both_sides(log.metadata, log.answers)
+    sheet = both_variants(log.metadata, log.answers)
     texts = [row.text for row in sheet.rows]
     return [
         JudgedRow(*row) for row in zip(texts, sheet.truth, *sheet.answers.values(), strict=True)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from loop.runlog.records import Split
 from site_builder.pages.run.scores import Scores
 
-MATRIX_LABELS, CLASS_ROWS = 10, 100
+MATRIX_LABELS = 10
+# Lines of F1 in all of a page's tables, and the least and the most in each.
+_F1_LINES, _LEAST_LINES, _MOST_LINES = 600, 10, 100
 Cell = tuple[float | None, float | None]
 """A label's F1, and its change from the parent."""
 
@@ -38,6 +40,11 @@ def label_tables(scores: Scores, iteration: int, parent: int | None) -> LabelTab
     return LabelTables(_f1_table(scores, iteration, parent), matrices)
 
 
+def labels_listed(iterations: int) -> int:
+    """A long run lists fewer for each edit, or its page would be slow to open."""
+    return max(_LEAST_LINES, min(_MOST_LINES, _F1_LINES // iterations))
+
+
 def _matrix(truth: Sequence[str], answers: Sequence[str], order: list[str]) -> Matrix:
     """Of many labels, those in the largest confusions."""
     pairs, support = Counter(zip(truth, answers, strict=True)), Counter(truth)
@@ -62,4 +69,5 @@ def _f1_table(scores: Scores, iteration: int, parent: int | None) -> dict[str, d
 
     labels = sorted({label for score in now.values() for label in score.per_class_f1})
     table = {label: {split: cell(label, split) for split in now} for label in labels}
-    return {label: table[label] for label in sorted(sorted(table, key=movement)[-CLASS_ROWS:])}
+    most = labels_listed(len(steps))
+    return {label: table[label] for label in sorted(sorted(table, key=movement)[-most:])}

@@ -22,7 +22,7 @@ from site_builder.pages.run import curves
 from site_builder.pages.run.cards import Card, cards_of, examples_between
 from site_builder.pages.run.confidence import Confidence, confidence_of
 from site_builder.pages.run.goodhart import Goodhart, goodhart_of
-from site_builder.pages.run.label_tables import CLASS_ROWS, MATRIX_LABELS
+from site_builder.pages.run.label_tables import MATRIX_LABELS, labels_listed
 from site_builder.pages.run.payloads import payloads_of
 from site_builder.pages.run.rows import ListedRow, rows_worst_first, whole_picture
 from site_builder.pages.run.scores import Scores
@@ -185,6 +185,6 @@ class RunView:
         labels = len({label for score in scores.values() for label in score.per_class_f1})
         if labels > MATRIX_LABELS and self.cards[0].tables.matrices:
             notes.append(f"In confusion matrices, all but {MATRIX_LABELS} of the {labels} labels.")
-        if labels > CLASS_ROWS:
-            notes.append(f"In each edit's table, all but the {CLASS_ROWS} labels that moved most.")
+        if labels and labels > (listed := labels_listed(len(self.cards))):
+            notes.append(f"In each edit's table, all but the {listed} labels that moved most.")
         return notes
