@@ -134,6 +134,3 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
         summary = summarize(metadata, log.answers)
         for name in Conclusion.model_fields:
             yield Expectation(name, getattr(record, name), getattr(summary, name))
-
-
-both_sides = both_variants

@@ -182,6 +182,3 @@ def _lines(log: ComparisonLog, result: VersusResult, *, is_open: bool) -> Iterat
         )
     work = "recheck" if metadata.recheck else "comparison"
     yield from ("", f"Paid for this {work}: {result.tokens:,} tokens, {dollars(result.cost)}.")
-
-
-side_table = variant_table

@@ -78,10 +78,6 @@ class SettlementLog(Log):
         return self.every(InterimAnalysis)
 
     @property
-    def looks(self) -> list[InterimAnalysis]:
-        return self.interim_analyses
-
-    @property
     def labels(self) -> dict[str, Value]:
         """By id, as of the latest interim analysis."""
         return self.interim_analyses[-1].labels if self.interim_analyses else {}

@@ -59,10 +59,6 @@ class Comparison(ScoredSetup):
     def variants(self) -> dict[VariantId, Variant]:
         return {"a": self.a, "b": self.b}
 
-    @property
-    def sides(self) -> dict[VariantId, Variant]:
-        return self.variants
-
 
 class Conclusion(Record):
     """Of b against a."""
