@@ -38,6 +38,14 @@ def test_each_page_has_a_preview_with_the_verdict_and_the_curve(story):
     assert 'src="https://example.com/r/projects/runs/pets.embed.html"' in text_of(story, "#snippet")
 
 
+def test_every_link_within_the_site_leads_somewhere(story):
+    for page in story.parents[1].rglob("*.html"):
+        parsed = BeautifulSoup(page.read_bytes(), "html.parser")
+        for address in (link["href"] for link in parsed.select("a[href]")):
+            is_anchor = address.startswith("#")
+            assert parsed.find(id=address[1:]) if is_anchor else (page.parent / address).is_file()
+
+
 def test_a_card_takes_the_owners_colours_and_any_text():
     share = Share("فواتير " * 50, "x" * 5000 + " (中)", "worse", facts={"Model": "é" * 300})
     card = draw_card(share, Theme(":root { --paper: #102030; --ink: var(--x) }"), "ü " * 99)
