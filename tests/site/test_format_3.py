@@ -46,6 +46,7 @@ def test_a_run_shows_its_recheck_and_the_recheck_links_back(probable, build):
     index, pages = site.pages[1], {page.stem: page for page in site.pages[2:]}
     run, recheck = pages["run"], pages["recheck"]
     assert "Rechecked on" in text_of(run, ".outcome") and "Rechecked on" in text_of(index)
+    assert text_of(run, ".outcome .status") == "held"
     assert loop.report(probable.recheck).headline in text_of(run, "#later")
     assert "runs/recheck.html" in run.read_text() and "runs/run.html" in recheck.read_text()
     assert "held" in text_of(recheck, ".opening .status") and "afresh" in text_of(

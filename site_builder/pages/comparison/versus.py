@@ -13,7 +13,7 @@ from loop.runlog.reader import read_as
 from site_builder.pages.comparison.page import ComparisonDetails, JudgedRow, comparison_page
 from site_builder.pages.comparison.variants import rows_elsewhere
 from site_builder.pages.context import SiteContext
-from site_builder.pages.later import later_results
+from site_builder.pages.later import later_results, recheck_status
 from site_builder.pages.page import Page
 from site_builder.pages.task import every_label
 from site_builder.privacy.public import is_public
@@ -47,7 +47,7 @@ def versus_page(name: str, path: Path, site: SiteContext) -> Page:
         rows=_judged_rows(log) if is_paired else [],
         notes={"Labels": metadata.test_note or "labeller not stated"},
         figure=view.scores,
-        status={True: "held", False: "did_not_hold", None: None}[result.held],
+        status=recheck_status(result),
         later=later_results(log, site),
     )
     return comparison_page(name, log, result, details, site)
