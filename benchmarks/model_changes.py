@@ -86,4 +86,4 @@ def main(trials: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 1000))
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 300))

@@ -190,8 +190,9 @@ def test_samples_are_cached_apart_with_their_latency(api):
     assert len(api.calls) == 3
 
 
-def test_a_frozen_version_1_cache_still_answers():
-    dump = Path(__file__).parent.parent / "fixtures" / "reply-cache-1.sql"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_frozen_cache_still_answers(version):
+    dump = Path(__file__).parent.parent / "fixtures" / f"reply-cache-{version}.sql"
     with sqlite3.connect(Path(os.environ["LOOP_CACHE_DIR"], "replies.sqlite3")) as db:
         db.executescript(dump.read_text())
     for model in MODELS:
