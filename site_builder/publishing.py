@@ -53,8 +53,11 @@ class Publication:
 
     def own_file(self, name: str) -> bytes | None:
         """What an earlier build left there, unless it was changed or removed since."""
-        is_ours = self._digest(name) in self._manifest.get(name, [])
-        return (self._out / name).read_bytes() if is_ours else None
+        path = self._out / name
+        if name not in self._manifest or path.is_symlink() or not path.is_file():
+            return None
+        content = path.read_bytes()
+        return content if _sha256(content) in self._manifest[name] else None
 
     def can_keep(self, name: str) -> bool:
         """Whether an earlier build left this file, and it shows no more than this site may."""

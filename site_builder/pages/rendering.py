@@ -4,14 +4,18 @@ import base64
 import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, FunctionLoader, StrictUndefined
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from loop.axes.axis import shown
+from loop.folders import cache_folder
 from loop.present import calibration, names, numbers, wording
 from site_builder import paths
 from site_builder.charts.plotly_bundle import PlotlyBundle
@@ -139,10 +143,24 @@ def _fill(template: str, **context: Any) -> bytes:
     return _environment().get_template(template).render(context).encode(errors="replace")
 
 
+class _CompiledTemplates(FileSystemBytecodeCache):
+    """Compiling takes as long as a page does. A cache that cannot be used only costs that time."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            Path(self.directory).mkdir(0o700, parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
         loader=FunctionLoader(asset),
+        bytecode_cache=_CompiledTemplates(str(cache_folder() / "templates")),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

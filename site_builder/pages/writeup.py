@@ -7,8 +7,6 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-import markdown
-import nh3
 from markupsafe import Markup, escape
 
 from loop.errors import LoopError
@@ -58,6 +56,10 @@ def with_writeup(page: Page, path: Path) -> Page:
 
 def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Markup:
     """`{{ name }}` becomes that fact, as text. An unknown name is an error, except in code."""
+    # Most builds have no write-up.
+    import markdown
+    import nh3
+
     converter = markdown.Markdown(extensions=["fenced_code", "tables"])
     converter.preprocessors.deregister("html_block")
     converter.inlinePatterns.deregister("html")
