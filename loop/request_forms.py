@@ -13,6 +13,8 @@ FORM_NAMES = {
     "responses": "OpenAI's Responses",
 }
 SYSTEM_ROLES = ("system", "developer")
+ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool", "function")
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _ONLY_IN_MESSAGES = {"system", "output_config", "stop_sequences"}
 _ONLY_IN_CHAT = {"response_format", "max_completion_tokens", "reasoning_effort", "seed", "stop"}
 
@@ -77,8 +79,7 @@ def with_text(value: Any, path: TextPath, text: str) -> Any:
 
 
 def output_limit_of(body: Body) -> int | None:
-    keys = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-    return next((body[key] for key in keys if isinstance(body.get(key), int)), None)
+    return next((body[key] for key in OUTPUT_LIMITS if isinstance(body.get(key), int)), None)
 
 
 def forced_tool(body: Body) -> Body | None:

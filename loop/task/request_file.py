@@ -11,6 +11,8 @@ from loop.axes.reply_parser import json_objects
 from loop.errors import LoopError
 from loop.placeholders import placeholders
 from loop.request_forms import (
+    OUTPUT_LIMITS,
+    ROLES,
     SYSTEM_ROLES,
     Body,
     TextPath,
@@ -136,6 +138,8 @@ def _problem(body: Any) -> str | None:
     for number, turn in enumerate(turns):
         if not isinstance(turn.get("role", turn.get("type") if key == "input" else None), str):
             return f"{key}.{number} has no role"
+        if turn.get("role", "user") not in ROLES:
+            return f"{key}.{number}.role is {turn['role']!r}, and not one of {', '.join(ROLES)}"
         content = turn.get("content")
         is_blocks = isinstance(content, list) and all(isinstance(each, dict) for each in content)
         if not (
@@ -144,6 +148,9 @@ def _problem(body: Any) -> str | None:
             or (content is None and turn.get("role") != "user")
         ):
             return f"{key}.{number}.content must be a text or a list of blocks"
+    for limit in OUTPUT_LIMITS:
+        if (tokens := body.get(limit)) is not None and (type(tokens) is not int or tokens < 1):
+            return f"{limit} is {json.dumps(tokens)}, and not a whole number of tokens"
     tools = body.get("tools") or []
     if not isinstance(tools, list) or not all(
         isinstance(tool, dict) and isinstance(tool.get("function", tool), dict) for tool in tools

@@ -152,6 +152,8 @@ def with_fields(**fields):
         (changed(messages="hi"), "must be a list of turns"),
         (changed(messages=[{"content": "{{text}}"}]), "has no role"),
         (changed(messages=[{"role": "user", "content": 3}]), "must be a text or a list"),
+        (changed(messages=[{"role": "User", "content": "{{text}}"}]), "role is 'User'"),
+        (changed(max_tokens="300"), "not a whole number"),
         (changed(tools={}, tool_choice={"name": "other"}), "not among its tools"),
         (
             changed(messages=[{"role": "user", "content": "Sort {{text}} {{body}}"}]),
