@@ -14,13 +14,13 @@ from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference import logged
 from loop.inference.predictor import Predictor
-from loop.inference.template import RequestTemplate
 from loop.models.registry import split_name
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.outputs import write_file
 from loop.present import wording
 from loop.present.headlines import headline, won_by_a_floor
 from loop.present.numbers import listing
+from loop.runlog.examples import with_examples_as_text
 from loop.runlog.reader import RunLog, read_log
 
 ExportFormat = Literal["text", "request", "python", "promptops"]
@@ -32,7 +32,7 @@ def _prompt_text(log: RunLog) -> str:
     if not winner.examples:
         return winner.prompt
     examples = log.metadata.rows_of_a(winner.examples)
-    return RequestTemplate(log.metadata).with_examples_as_text(winner.prompt, examples)
+    return with_examples_as_text(log.metadata, winner.prompt, examples)
 
 
 _TEXTS: dict[str, Callable[[RunLog], str]] = {

@@ -72,7 +72,7 @@ class RequestTemplate:
 
     def messages(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> tuple[str, str]:
         """The instructions, which may be empty, and the user's message. Examples become text."""
-        prompt = self.with_examples_as_text(prompt, examples)
+        prompt = with_examples_as_text(self.setup, prompt, examples)
         if self.setup.prompt_is_message:
             return "", fill(prompt, dict(item.fields))
         if self._own:
@@ -80,12 +80,9 @@ class RequestTemplate:
         template = self.setup.template
         return prompt, fill(template, dict(item.fields)) if template else item.text
 
-    def with_examples_as_text(self, prompt: str, examples: Sequence[Row]) -> str:
-        return with_examples_as_text(self.setup, prompt, examples)
-
     def request(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> Request:
         if not self.takes_example_turns:
-            prompt, examples = self.with_examples_as_text(prompt, examples), ()
+            prompt, examples = with_examples_as_text(self.setup, prompt, examples), ()
         if self._own:
             return self._own_request(self._own, prompt, item, examples)
         system, user = self.messages(prompt, item)

@@ -13,6 +13,7 @@ from loop.models.calls import Progress
 from loop.models.local.cues import read_cues
 from loop.models.local.embedders import SHARPNESS, Embedder, unit
 from loop.models.local.mentions import Mentions
+from loop.runlog.examples import with_examples_as_text
 from loop.runlog.items import Item
 
 _ROWS_AT_ONCE = 256
@@ -30,7 +31,9 @@ class LocalClassifier:
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
     ) -> list[Prediction]:
         axes, choosers = predictor.template.axes, {}
-        prompt = predictor.template.with_examples_as_text(predictor.prompt, predictor.examples)
+        prompt = with_examples_as_text(
+            predictor.template.setup, predictor.prompt, predictor.examples
+        )
         for name, by_label in read_cues(prompt, axes).items():
             make = self._all_mentioned if axes[name].takes_several else self._nearest
             choosers[name] = make({label: found.cues for label, found in by_label.items()})
