@@ -15,6 +15,9 @@ FREE_ON_MACS := onnxruntime|cryptography|torch
 # No one release of these installs on every platform and patch of Python that we support.
 UNPINNED := llvmlite|numba|soupsieve
 
+# Without compiled modules, every command would start several times more slowly.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help install tools hf run site serve test lint docs lock bench bench-search fuzz clean
@@ -24,11 +27,12 @@ help: ## List the targets
 
 install: $(INSTALLED) ## Create .venv from the lock file
 
-# Python compiles the modules that are used. Compiling all the others would add 100 MB.
+# Importing compiles the modules that are used. Compiling all the others would add 80 MB.
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(PIP) --no-compile --constraint requirements.lock --editable '.[openai]'
+	@$(BIN)/python -c 'import anthropic, openai, typer, loop.api.runs, site_builder.building'
 	@touch $@
 
 tools: $(TOOLS) ## Add what the tests, the linters and the benchmarks need

@@ -70,7 +70,7 @@ def test_a_run_that_fits_no_iteration_is_refused_unspent(api, tickets, tmp_path)
 def test_an_iteration_fits_only_if_its_reservation_does(tickets):
     options = {"model": "anthropic", "max_prompt_chars": 60_000}
     forecast = loop.check(tickets, **options).forecast
-    budget = forecast.baseline.tokens + 2 * forecast.iteration.tokens
+    budget = forecast.baseline.tokens + 5 * forecast.iteration.tokens // 2
     assert loop.check(tickets, token_budget=budget, **options).forecast.iterations_fit == 0
     roomy = loop.check(tickets, token_budget=budget, model="anthropic").forecast
     assert roomy.iterations_fit_without_growth == 2

@@ -150,7 +150,7 @@ def test_no_prompt_is_scored_twice(run, api):
     assert "already been tried" in log.summary.rejected_proposals[0].reason
 
 
-def test_only_the_survivor_of_a_race_pays_for_b_and_c(run, api, tmp_path):
+def test_only_the_survivor_of_halving_pays_for_b_and_c(run, api, tmp_path):
     task = make_task(tmp_path / "large", train=ticket_rows(240))
     log = run(task, "anthropic", candidates=4, max_iterations=1)
     step, in_a = log.iterations[1], {row.text for row in log.metadata.rows["A"]}

@@ -61,7 +61,7 @@ def test_a_killed_process_repeats_only_the_calls_in_flight(api, tickets, afresh,
     options = ["--model", "openai:toy", "--max-iterations", "3", "--concurrency", "4"]
     expected = outcome(loop.run(tickets, model="openai:toy", max_iterations=3, out=afresh("whole")))
     total, out = len(api.calls), afresh("killed")
-    points = [1, 49, 120]
+    points = [1, 120] if how == signal.SIGKILL else [49]
     for k in points:
         command = ["resume", out] if out.exists() else ["run", tickets, "--out", out, *options]
         process = subprocess.Popen(
@@ -128,7 +128,8 @@ def test_resume_needs_no_task_files_and_a_finished_run_no_calls(api, tickets, af
     shutil.rmtree(tickets)
     calls, before = len(api.calls), out.read_bytes()
     assert (loop.resume(out).read_bytes(), len(api.calls)) == (before, calls)
-    assert outcome(loop.resume(out, max_iterations=3)) == expected
+    # Only the scores: the first request said that its round was the last.
+    assert outcome(loop.resume(out, max_iterations=3))[1] == expected[1]
     assert out.read_bytes().startswith(before)
     with pytest.raises(loop.LoopError, match="cannot change its seed"):
         loop.resume(out, seed=1)

@@ -26,9 +26,9 @@ def test_any_text_survives_and_verifies(tmp_path_factory, prompts, text):
 
 
 def test_the_documented_example_runs(tmp_path, monkeypatch, cli):
-    page = (Path(__file__).parents[2] / "docs" / "log-format.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "import.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {})
     assert cli("verify", "runs/mine.jsonl").returncode == 0
     assert len(read_log(tmp_path / "runs/mine.jsonl").iterations) == 2
 
