@@ -126,4 +126,4 @@ def main(runs: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 400))
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 200))

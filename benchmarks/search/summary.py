@@ -46,7 +46,6 @@ def plot(results: Mapping[str, Traces], out: Path) -> None:
     figure = make_subplots(cols=len(results), subplot_titles=list(results))
     styles = [
         ("#1f5fa8", "solid"),
-        ("#6fa3d8", "longdash"),
         ("#b8541a", "dash"),
         ("#7a4b9c", "dashdot"),
     ]
