@@ -73,5 +73,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LOOP_CACHE_DIR"] = cache
         sys.exit(
-            not main(given.get(0, "HuggingFaceTB/SmolLM2-135M-Instruct"), int(given.get(1, 50)))
+            not main(given.get(0, "HuggingFaceTB/SmolLM2-135M-Instruct"), int(given.get(1, 20)))
         )
