@@ -1,5 +1,9 @@
 """The parsers, by name."""
 
-from fuzz.targets import evals, replies, runs, shipping, tables
+from fuzz.targets import evals, outside, replies, runs, shipping, tables
 
-TARGETS = tables.TARGETS | runs.TARGETS | replies.TARGETS | evals.TARGETS | shipping.TARGETS
+TARGETS = {
+    name: target
+    for module in (tables, runs, replies, evals, shipping, outside)
+    for name, target in module.TARGETS.items()
+}

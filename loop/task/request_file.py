@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,7 @@ class RequestFile:
         tools = [tool.get("function", tool) for tool in self.body.get("tools") or ()]
         unforced = (tool.get("input_schema") or tool.get("parameters") for tool in tools)
         for schema in [self.schema] if self.schema else unforced:
-            yield from _schema_fields(schema, schema, ())
+            yield from _schema_fields(schema, _first(dict, schema, "$defs", "definitions"), ())
         if not self.schema:
             for reply in (*json_objects(self.prompt), *self._example_replies()):
                 yield from ((".".join(map(str, at)), [text]) for at, text in texts_in(reply))
@@ -185,22 +186,27 @@ def _instructions(body: Body) -> TextPath | None:
 
 
 def _schema_fields(
-    schema: Any, root: Any, path: tuple[str, ...]
+    schema: Any, defined: Body, path: tuple[str, ...]
 ) -> Iterator[tuple[str, list[Any]]]:
+    """`defined` holds what a `$ref` may name, less what this path has passed through."""
+    if isinstance(schema, dict) and isinstance(schema.get("$ref"), str):  # As Pydantic writes.
+        defined = dict(defined)
+        schema = defined.pop(schema["$ref"].rpartition("/")[2], {})
     if not isinstance(schema, dict) or len(path) > 8:
         return
-    if isinstance(reference := schema.get("$ref"), str):  # As Pydantic writes an enum.
-        definitions = root.get("$defs") or root.get("definitions") or {}
-        schema = definitions.get(reference.rpartition("/")[2]) or {}
     if isinstance(properties := schema.get("properties"), dict):
         for name, part in properties.items():
-            yield from _schema_fields(part, root, (*path, name))
+            yield from _schema_fields(part, defined, (*path, name))
     elif path:
-        inner = [schema.get("items"), *(schema.get("anyOf") or schema.get("allOf") or ())]
-        listed = [
-            v for part in inner for _, own in _schema_fields(part, root, (*path, "")) for v in own
-        ]
-        yield ".".join(path), [*(schema.get("enum") or ()), *listed]
+        inner = [schema.get("items"), *_first(list, schema, "anyOf", "allOf")]
+        found = (own for part in inner for _, own in _schema_fields(part, defined, (*path, "")))
+        yield ".".join(path), [*_first(list, schema, "enum"), *chain.from_iterable(found)]
+
+
+def _first(kind: type, schema: Any, *keys: str) -> Any:
+    """The first of these keys' values that is of this kind, or an empty one."""
+    values = (schema.get(key) for key in keys if isinstance(schema, dict))
+    return next((value for value in values if isinstance(value, kind)), kind())
 
 
 def _are_labels(values: list[Any], axis: Axis) -> bool:

@@ -161,6 +161,7 @@ def with_fields(**fields):
         ),
         (changed(messages=[{"role": "user", "content": "Sort it"}]), "has no placeholder"),
         (changed(tool_choice="auto"), "--reply-format"),
+        (with_fields(a={"$ref": "#/x"}, b={"enum": 1, "anyOf": 2}), "It has a, b"),
         (
             with_fields(a={"type": "string"}, b={"type": "string"}),
             "It has a, b. Give the path with --reply-field",
