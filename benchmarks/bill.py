@@ -10,7 +10,7 @@ from loop.models.prices import cost_of, price_of
 from loop.models.resolution import resolve_model
 from loop.runlog.items import Item
 from loop.runlog.reader import read_log
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 from loop.task.load import Task, load_task
 
 DEFAULT_CLAUDE = resolve_model("anthropic").name

@@ -17,9 +17,9 @@ from loop.runlog.records import (
     Row,
     RunMetadata,
     Split,
-    Usage,
 )
 from loop.runlog.setup import AxisSettings
+from loop.runlog.usage import Usage
 
 _SHARES: dict[Split, float] = {"A": 0.5, "B": 0.2, "C": 0.3}
 _TONES = ["calm", "urgent"]

@@ -56,7 +56,7 @@ class ChangingModel:
         decisive = decisive_rows(OBJECTIVE, AXIS, self.truth, (baseline, edited))
         rows = list(zip(range(ROWS), baseline, edited, strict=True))
         discordant = [row for row in rows if row[1] != row[2]]
-        evidence = changed_between(discordant, older, self.new, [rows[at] for at in decisive])
+        evidence = changed_between(discordant, older, self.new, lambda: [rows[x] for x in decisive])
         return bool(evidence), bool(decisive)
 
 

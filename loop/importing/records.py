@@ -12,12 +12,11 @@ from loop.decide.exposure.seen_rows import Exposure
 from loop.importing.search import ImportedCandidate, ImportedSearch
 from loop.importing.seen import exposure_of_search
 from loop.models.model import Model
+from loop.optimize.plan import measured_fields
 from loop.optimize.settings import SearchSettings
 from loop.present.numbers import listing
 from loop.runlog.assemble import build_iteration, now
-from loop.runlog.derived import split_hash
 from loop.runlog.records import AxisAnswers, Iteration, RunMetadata
-from loop.runlog.setup import ObjectiveSettings
 from loop.task.classifier_setup import read_setup
 from loop.task.load import Task, load_task
 from loop.task.spec import find_task
@@ -61,24 +60,16 @@ def first_record(search: ImportedSearch, target: ImportTarget) -> RunMetadata:
         **dict(read_setup(target.folder, spec, seed)),
         run_id=target.run_id,
         timestamp=target.timestamp,
-        task=spec.name,
-        model=model.name,
-        fingerprint=model.fingerprint,
         optimizer=search.optimizer,
         proposer=search.optimizer,
         model_note=" ".join(filter(None, [model.note, note])),
-        test_note=spec.data.test_note,
-        credit=spec.data.credit,
         public=spec.data.public and exposure.is_public,
         tuned_on=exposure.record,
         notices=notices,
-        columns=spec.source_columns,
-        objective=ObjectiveSettings(**dict(spec.objective)),
         seed=SearchSettings().seed,
         prices={model.name: model.price},
-        split_hashes={split: split_hash(rows) for split, rows in task.rows.items()},
         start_prompt=seed,
-        rows=task.rows,
+        **measured_fields(task, model),
     )
 
 

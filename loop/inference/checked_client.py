@@ -16,9 +16,9 @@ _WITNESSES = 6
 
 
 class CheckedClient(Client):
-    def __init__(self, *arguments: Any, job: str, is_pinned: bool) -> None:
+    def __init__(self, *, job: str, is_pinned: bool, **options: Any) -> None:
         """`is_pinned` says that the cache's keys already tell one model from another."""
-        super().__init__(*arguments)
+        super().__init__(**options)
         self.served_models: list[str] = []
         """Those that stand behind this job's answers."""
         self.reused = 0

@@ -10,7 +10,7 @@ from loop.models.language import LanguageModel
 from loop.models.prices import cost_of
 from loop.present.numbers import duration
 from loop.runlog.items import Item
-from loop.runlog.records import Price, Usage
+from loop.runlog.usage import Price, Usage
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Whether the model is still the one that gave some answers, judged from about 20 fresh calls.
 
 A model that samples also differs from its earlier answers, but then it differs from itself when
-it is asked twice now. A model that has changed differs steadily. docs/models.md gives the rates.
+it is asked twice now. A model that has changed differs steadily. docs/methods.md gives the rates.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -49,27 +49,27 @@ def drifted(stored: Sequence[tuple[T, object]], ask: Ask[T]) -> str | None:
     wavered = _count_differing([now[at] for at in repeated], ask([rows[at] for at in repeated]))
     if len(differing) < 2 + 3 * wavered:
         return None
-    return f"it now answers {len(differing)} of {len(now)} requests otherwise"
+    return f"it now answers {len(differing)} of {len(now)} requests differently"
 
 
 def changed_between(
     discordant: Sequence[tuple[T, object, object]],
     ask_older: Ask[T],
     ask_newer: Ask[T],
-    decisive: Sequence[tuple[T, object, object]] = (),
+    find_decisive: Callable[[], Sequence[tuple[T, object, object]]],
 ) -> str | None:
     """The evidence, if two prompts' answers differ because the model changed between them.
 
     `discordant` holds the rows where they differ, with both answers, in random order. If a change
     made those, the older prompt no longer gives its answers there, while the newer one does.
-    `decisive` holds the ones that carry a verdict, which must not stand if they fail to repeat.
+    `find_decisive` gives the ones that carry a verdict, which falls if they fail to repeat.
     """
     sample = discordant[:_DISCORDANT_ROWS]
     if len(sample) < _LEAST_FLIPS:
         return None
     now = ask_older([row for row, _, _ in sample])
     flipped = [(row, new) for (row, older, _), new in zip(sample, now, strict=True) if new != older]
-    if decisive and len(flipped) >= _LEAST_FLIPS - 1:
+    if len(flipped) >= _LEAST_FLIPS - 1 and (decisive := find_decisive()):
         more = list(islice(cycle(decisive), MOST_CALLS - _DISCORDANT_ROWS))
         answers = _one_at_a_time(ask_older, [(row, older) for row, older, _ in more])
         if _at_most(_MOST_REPEATED, answers):
@@ -85,7 +85,7 @@ def changed_between(
     if _at_most((len(flipped) - _LEAST_FLIPS) // 2, (not is_same for is_same in steady)):
         return (
             f"where the two prompts differed, the earlier one now answers {len(flipped)} of "
-            f"{len(sample)} rows otherwise"
+            f"{len(sample)} rows differently"
         )
     return None
 

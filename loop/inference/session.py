@@ -23,7 +23,7 @@ from loop.inference.swap import combined, mirrored
 from loop.metrics.counts import Answers, Value
 from loop.metrics.objective import Objective, round_score
 from loop.models.account import Bill
-from loop.models.budget import Amount, BudgetReached, Meter
+from loop.models.budget import Amount, Meter
 from loop.models.cache import ReplyCache
 from loop.models.calls import Progress, no_progress
 from loop.models.client import DEFAULT_CONCURRENCY, require_price
@@ -36,7 +36,8 @@ from loop.models.providers.protocol import Body, InProcessProvider
 from loop.models.user_code import UserCode
 from loop.runlog.comparisons import Paid
 from loop.runlog.items import Item
-from loop.runlog.records import Provenance, Usage
+from loop.runlog.records import Provenance
+from loop.runlog.usage import Usage
 
 
 class Session:
@@ -141,29 +142,29 @@ class Session:
         """Before a verdict: the evidence, if the model changed between a's answers and b's.
 
         `answers` are on the primary axis, and a's were given first. `judged` is the objective and
-        the truth, where the rows have labels.
+        the truth, where the rows have labels. If the budget has no room for the check, the work
+        pauses, since a verdict is never given unchecked.
         """
         reused = self._reused_prompts - self._fresh_prompts
         is_alike = a.wording == b.wording  # Then both rest on the same replies.
         if a.model != b.model or a.model.is_pinned or is_alike or {a.wording, b.wording} <= reused:
             return None
-        axis = a.template.axes[a.template.primary]
-        decisive = set(decisive_rows(judged[0], axis, judged[1], answers) if judged else ())
-        if b.wording in reused:
-            a, b, answers = b, a, (answers[1], answers[0])
-        rows = list(zip(items, *answers, strict=True))
+        axis, is_b_older = a.template.axes[a.template.primary], b.wording in reused
+        older, newer = (b, a) if is_b_older else (a, b)
+        rows = list(zip(items, *(answers[::-1] if is_b_older else answers), strict=True))
         order = random.Random(0).sample(range(len(rows)), len(rows))
         discordant = [rows[at] for at in order if rows[at][1] != rows[at][2]]
-        try:
-            evidence = changed_between(
-                list({row[0]: row for row in discordant}.values()),
-                self._asking_afresh(a),
-                self._asking_afresh(b),
-                [rows[at] for at in order if at in decisive],
-            )
-        except BudgetReached:
-            self.callbacks.notice("the budget left no room to check that the model is unchanged")
-            return None
+
+        def find_decisive() -> list[tuple[Item, object, object]]:
+            decisive = set(decisive_rows(judged[0], axis, judged[1], answers) if judged else ())
+            return [rows[at] for at in order if at in decisive]
+
+        evidence = changed_between(
+            list({row[0]: row for row in discordant}.values()),
+            self._asking_afresh(older),
+            self._asking_afresh(newer),
+            find_decisive,
+        )
         if evidence:
             self._retire_cache(a.model)
         return evidence
@@ -179,17 +180,15 @@ class Session:
         """For replies that are no labels: a proposer's, a judge's, or an eval's free text."""
         batched = self.limits.batch and model.has_batches and not live
         if (model.name, batched) not in self._clients:
-            pace = self.limits.concurrency or DEFAULT_CONCURRENCY, self.limits.retries
             client = CheckedClient(
-                *(
-                    model.name,
-                    model.price,
-                    self.meter,
-                    *pace,
-                    self.callbacks,
-                    batched,
-                    self._sample,
-                ),
+                name=model.name,
+                price=model.price,
+                meter=self.meter,
+                concurrency=self.limits.concurrency or DEFAULT_CONCURRENCY,
+                retries=self.limits.retries,
+                callbacks=self.callbacks,
+                batched=batched,
+                sample=self._sample,
                 job=self._job,
                 is_pinned=model.is_pinned,
             )
@@ -227,7 +226,7 @@ class Session:
         total, note = sum(estimates, Estimate()), None
         if self._clients:
             note = (
-                f"Forecast (of what is not in the reply cache; price table of {prices_date()}): "
+                f"Forecast for the replies that are not cached, at the prices of {prices_date()}: "
                 f"{total}"
             )
         self._caller.tell("planned", work, note=note, estimate=total)

@@ -9,7 +9,7 @@ from loop.models.cache import CacheError, PaidCall, ReplyCache
 from loop.models.failures import ServiceFault
 from loop.models.messages import Reply, Request
 from loop.models.prices import cost_of
-from loop.runlog.records import Price
+from loop.runlog.usage import Price
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Literal
 from loop.errors import Paused
 from loop.models.messages import Request
 from loop.models.prices import cost_of
-from loop.runlog.records import Price, Usage
+from loop.runlog.usage import Price, Usage
 
 CHARS_PER_TOKEN = 4
 # Chat templates and the instructions that a provider adds for a schema.

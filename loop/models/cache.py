@@ -15,7 +15,7 @@ from loop.folders import cache_folder
 from loop.models.cache_schema import CACHE_VERSION, upgrade
 from loop.models.messages import Reply, ToolCall
 from loop.models.providers.protocol import Body
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 _LOCK_WAIT_SECONDS = 5
 _REMEDY = "set LOOP_CACHE_DIR to a folder that you can write"

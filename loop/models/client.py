@@ -23,7 +23,7 @@ from loop.models.messages import Reply, Request
 from loop.models.providers.protocol import BatchProvider, Body, InProcessProvider
 from loop.models.registry import open_provider
 from loop.models.rejections import Delivery
-from loop.runlog.records import Price
+from loop.runlog.usage import Price
 
 DEFAULT_CONCURRENCY = 8
 # What matters of the reply to the request at this place, such as its label.

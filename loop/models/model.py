@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from loop.runlog.records import Price
+from loop.runlog.usage import Price
 
 
 @dataclass(frozen=True)

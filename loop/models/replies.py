@@ -14,7 +14,7 @@ from loop.models.failures import ServiceFault, failure_of, quotable, read_error
 from loop.models.logprobs import Token, label_probabilities
 from loop.models.messages import Finish, LabelProbabilities, Reply, Request, ToolCall
 from loop.redaction import redact
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 FINISHES: dict[str, Finish] = {
     **dict.fromkeys(

@@ -88,10 +88,10 @@ class Engine:
     def _revise(self, parent: Iteration, search: Search) -> bool:
         metadata = self.plan.metadata
         self.session.callbacks.working("proposing")
-        self.ledger.keep_room_for_c(self.iterations, PromptVersion.of(parent))
+        self.ledger.keep_room_for_verdict(self.iterations, PromptVersion.of(parent))
         salt = f"{metadata.seed}:{len(self.iterations)}"
         if winner := search.run(self.plan.candidates, metadata.proposal_attempts or 1, salt):
-            self.ledger.keep_room_for_c(self.iterations, winner.version)
+            self.ledger.keep_room_for_verdict(self.iterations, winner.version)
             self._score(
                 parent,
                 winner.version,

@@ -17,8 +17,10 @@ from loop.optimize.proposers.examples import first_examples
 from loop.optimize.proposers.language_model import proposal_request
 from loop.optimize.proposers.sources import EXAMPLES
 from loop.optimize.rungs import rungs
+from loop.optimize.verdict_room import room_for_verdict
 from loop.runlog.items import Item
-from loop.runlog.records import Budgets, Usage
+from loop.runlog.records import Budgets
+from loop.runlog.usage import Usage
 
 _RATIONALE_TOKENS = 200
 # In the runs that we have, a language model's edit took about half of the room under the length
@@ -55,7 +57,7 @@ class Forecast:
             f"  each iteration  {self.iteration}, and more as the prompt grows\n"
             f"  whole run       {self.total}\n"
             f"  iterations that fit the limits: {fit}{without_growth}; "
-            f"--{self.binding_limit.replace('_', '-')} is the limit that binds"
+            f"--{self.binding_limit.replace('_', '-')} is reached first"
         )
 
 
@@ -64,6 +66,8 @@ class _Round:
     estimate: Estimate
     reserved: Amount
     """A round starts only if the worst case of its proposal fits too."""
+    kept: Amount
+    """What it must leave for the verdict."""
 
 
 def forecast(plan: RunPlan) -> Forecast | None:
@@ -101,7 +105,7 @@ def require_room(expected: Forecast | None, budgets: Budgets) -> None:
             needed, flag = f"${least.cost or 0:,.4f}", "--cost-budget"
         raise LoopError(
             f"no iteration fits the budget: the baseline and one edit need at least {needed}, and "
-            f"room to reserve each call's worst case. Raise {flag}. Nothing was spent"
+            f"room for the verdict and each call's worst case. Raise {flag}. Nothing was spent"
         )
 
 
@@ -115,7 +119,8 @@ def _shares_of_room_used(room: int) -> Iterator[float]:
 def _round(plan: RunPlan, prompt: str) -> _Round:
     scoring = _scoring(plan, prompt, 1, _halving_rows(plan))
     estimate = _estimate(plan, scoring, _proposing(plan, prompt))
-    return _Round(estimate, _reserved_to_propose(plan, prompt))
+    kept = room_for_verdict(plan, plan.predictor(prompt, plan.baseline.examples))
+    return _Round(estimate, _reserved_to_propose(plan, prompt), kept)
 
 
 def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
@@ -123,7 +128,12 @@ def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
     low, high = shortest.estimate, longest.estimate
     tokens = round(low.tokens + share * (high.tokens - low.tokens))
     cost = None if low.cost is None else low.cost + share * ((high.cost or 0) - low.cost)
-    return _Round(Estimate(low.calls, tokens, cost), shortest.reserved)
+    least, most = shortest.kept, longest.kept
+    kept = Amount(
+        round(least.tokens + share * (most.tokens - least.tokens)),
+        least.dollars + share * (most.dollars - least.dollars),
+    )
+    return _Round(Estimate(low.calls, tokens, cost), shortest.reserved, kept)
 
 
 def _fit(
@@ -136,7 +146,7 @@ def _fit(
     for done, each in enumerate(islice(rounds, min(cap, _MOST_ROUNDS))):
         tokens = spent.tokens + max(each.estimate.tokens, each.reserved.tokens)
         dollars = (spent.cost or 0) + max(each.estimate.cost or 0, each.reserved.dollars)
-        if passed := _limit_passed(limits, tokens, dollars):
+        if passed := _limit_passed(limits, tokens + each.kept.tokens, dollars + each.kept.dollars):
             return done, passed, spent
         spent += each.estimate
     return cap, "max_iterations", spent

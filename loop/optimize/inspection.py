@@ -19,7 +19,8 @@ from loop.optimize.search import with_examples
 from loop.runlog.assemble import build_iteration
 from loop.runlog.decisions import next_parent
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Iteration, Trial, Usage
+from loop.runlog.records import Iteration, Trial
+from loop.runlog.usage import Usage
 
 ROWS_PER_PAGE = 40
 

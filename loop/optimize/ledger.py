@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from loop.inference.forecast import likely_usage
 from loop.inference.session import Session
 from loop.metrics.objective import round_score
-from loop.models.budget import Amount, BudgetReached, worst_case
+from loop.models.budget import Amount, BudgetReached
 from loop.models.prices import cost_of
-from loop.models.providers.protocol import THINKING_ROOM
 from loop.optimize.guards import PromptVersion
 from loop.optimize.plan import RunPlan
+from loop.optimize.verdict_room import room_for_verdict
 from loop.runlog.decisions import total_cost
 from loop.runlog.items import Item
-from loop.runlog.records import Iteration, RunSummary, Trial, Usage
-
-# Four characters a token is too few tokens for newer tokenizers.
-_MARGIN = 1.5
+from loop.runlog.records import Iteration, RunSummary, Trial
+from loop.runlog.usage import Usage
 
 
 class Ledger:
@@ -50,29 +47,23 @@ class Ledger:
                 self._meter.usage = unlogged
                 self._meter.dollars = max(0, (stop.total_cost or 0) - earlier.dollars)
 
-    def keep_room_for_c(self, logged: Sequence[Iteration], version: PromptVersion) -> None:
-        """Where C is scored at the end, the search may not spend what that will take."""
+    def keep_room_for_verdict(self, logged: Sequence[Iteration], version: PromptVersion) -> None:
+        """Any of these prompts may win, so the room is for the longest."""
         plan = self._plan
-        if plan.metadata.held_out != "end" or not plan.model.is_metered:
+        if not plan.model.is_metered:
             return
-        items = [*map(Item.of, plan.rows["C"])]
+        item = Item.of(plan.rows["C"][0])
         predictors = (plan.predictor(*each) for each in (version, *map(PromptVersion.of, logged)))
-        predictor = max(predictors, key=lambda each: len(each.request(items[0]).input_text))
-        largest = predictor.request(max(items, key=lambda item: len(item.text)))
-        baseline = logged[0].usage or Usage()
-        answer = baseline.output_tokens / baseline.calls if baseline.calls else largest.max_tokens
-        usage = Usage(
-            input_tokens=round(_MARGIN * likely_usage(predictor, items).input_tokens),
-            output_tokens=round(_MARGIN * answer * len(predictor.asked_about(items))),
-        )
-        last_call = worst_case(largest, largest.max_tokens + THINKING_ROOM, plan.model.price, False)
-        self._hold(Amount(usage.tokens, cost_of(usage, plan.model.price) or 0) + last_call)
+        longest = max(predictors, key=lambda each: len(each.request(item).input_text))
+        paid = logged[0].usage or Usage()
+        answer = paid.output_tokens / paid.calls if paid.calls else longest.request(item).max_tokens
+        self._hold(room_for_verdict(plan, longest, answer))
 
     def release_room(self) -> None:
         self._hold(Amount())
 
     def shortfall(self, budget: BudgetReached) -> float:
-        """What the step that did not fit needed, the room for C included."""
+        """What the step that did not fit needed, the room for the verdict included."""
         room = self._room.tokens if budget.signal == "budget_tokens" else self._room.dollars
         return budget.needed + room
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from loop.axes.axis import Axis
 from loop.errors import LoopError
@@ -144,26 +145,18 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     metadata = RunMetadata(
         run_id=uuid.uuid4().hex,
         timestamp=now(),
-        task=spec.name,
-        model=model.name,
-        fingerprint=model.fingerprint,
         proposer=proposer.name,
         proposer_route=proposer.route,
         model_note=" ".join(filter(None, [model.note, proposer.note])) or None,
-        test_note=spec.data.test_note,
-        credit=spec.data.credit,
         public=spec.data.public,
         notices=task.notices,
-        columns=spec.source_columns,
-        objective=ObjectiveSettings(**dict(spec.objective)),
         proposal_attempts=defaults.PROPOSAL_ATTEMPTS,
         feedback_rows=defaults.default_feedback_rows(labels),
         concurrency=settings.concurrency,
         batch=settings.batch,
         prices=prices,
-        split_hashes={split: split_hash(rows) for split, rows in task.rows.items()},
         start_prompt=task.prompt,
-        rows=task.rows,
+        **measured_fields(task, model),
         **dict(setup) | dict(budgets) | unless_given | given,
     )
     gives_none = isinstance(model, LanguageModel) and not (
@@ -172,6 +165,22 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     if metadata.calibrate and gives_none:
         raise LoopError(no_probabilities(metadata))
     return RunPlan(metadata, model, proposer)
+
+
+def measured_fields(task: Task, model: Model) -> dict[str, Any]:
+    """The fields of a first record that say what is measured, whichever optimizer made the run."""
+    spec = task.spec
+    return {
+        "task": spec.name,
+        "model": model.name,
+        "fingerprint": model.fingerprint,
+        "test_note": spec.data.test_note,
+        "credit": spec.data.credit,
+        "columns": spec.source_columns,
+        "objective": ObjectiveSettings(**dict(spec.objective)),
+        "split_hashes": {split: split_hash(rows) for split, rows in task.rows.items()},
+        "rows": task.rows,
+    }
 
 
 def require_own_log(metadata: RunMetadata) -> None:

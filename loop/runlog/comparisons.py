@@ -11,14 +11,13 @@ from loop.runlog.records import (
     AxisAnswers,
     Budgets,
     Calibration,
-    Price,
     Provenance,
     Row,
     RunResumed,
     SplitScore,
-    Usage,
 )
 from loop.runlog.setup import Record, RequestBody, ScoredSetup, is_empty
+from loop.runlog.usage import Price, Usage
 
 VariantId = Literal["a", "b"]
 VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")

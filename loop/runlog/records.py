@@ -4,12 +4,13 @@ A format only adds to the one before, and an added field's default is what that 
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
 from loop.metrics.counts import Value
 from loop.runlog.setup import Record, ScoredSetup, is_empty
+from loop.runlog.usage import Price, Usage
 
 FORMAT_VERSION = 3
 
@@ -31,7 +32,7 @@ class Row(Record):
     fields: dict[str, str] = Field(default={}, exclude_if=is_empty)
     """By text column, where the task names `text_columns` or a template."""
     notes: str | None = Field(default=None, exclude_if=is_empty)
-    """A reviewer's reasons, for the proposer. Only rows of A have them."""
+    """A column of reviewers' notes, for the proposer. Only rows of A have them."""
     group: str | None = Field(default=None, exclude_if=is_empty)
 
 
@@ -98,25 +99,6 @@ class CalibratedRun(Record):
     min_accuracy: float | None = None
 
 
-class Usage(Record):
-    """Calls that were paid for. A reply found in the reply cache adds nothing."""
-
-    calls: int = 0
-    input_tokens: int = 0
-    """Input that was neither read from nor written to the provider's prompt cache."""
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-
-    @property
-    def tokens(self) -> int:
-        cached = self.cache_read_tokens + self.cache_write_tokens
-        return self.input_tokens + self.output_tokens + cached
-
-    def __add__(self, other: Self) -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
-
-
 class Provenance(Record):
     """Where a step's answers came from."""
 
@@ -124,24 +106,6 @@ class Provenance(Record):
     """The models that the server named in its replies."""
     replies_reused: int | None = None
     """Those that other work had paid for, and that were taken from the reply cache."""
-
-
-class Rates(Record):
-    """US dollars per million tokens."""
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cache_read: float = Field(ge=0)
-    cache_write: float = Field(ge=0)
-
-
-class PriceTier(Rates):
-    above: int = Field(ge=0)
-    """These rates hold for a call whose prompt has more tokens than this."""
-
-
-class Price(Rates):
-    tiers: list[PriceTier] = Field(default=[], exclude_if=is_empty)
 
 
 class Failure(Record):

@@ -7,6 +7,7 @@ import pytest
 
 import loop
 from loop.inference.identity import MOST_CALLS
+from loop.models.budget import BudgetReached
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails, Says
 from tests.tickets import CUES, PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows
@@ -101,3 +102,47 @@ def test_a_functions_cached_answers_are_checked_too(run):
     run(model=own, cache_name="mine")
     knows |= TOPICS
     assert read_log(run(model=own, cache_name="mine")).iterations[0].scores["C"].accuracy == 1
+
+
+def test_a_run_that_ends_on_its_budget_still_checks_its_model(api, run):
+    whole = read_log(run(model="anthropic"))
+    for_one_edit = whole.iterations[-1].tokens_spent
+    prompts = (f"{PROMPT}Thanks, {n} times." for n in range(99))
+    missed, wrong = whole.metadata.rows["A"][0].text, Says("No label.")
+
+    def answer(call):
+        if "times" not in call.system:
+            return None
+        return wrong if call.user == missed else improved(call)
+
+    api.script = answer
+    log = whole.path.with_name("capped.jsonl")
+    loop.run(
+        log.with_name("task"),
+        model="anthropic",
+        proposer=lambda _: (next(prompts), "", ""),
+        token_budget=2 * for_one_edit + 8000,
+        target=2,
+        plateau=99,
+        max_iterations=99,
+        out=log,
+    )
+    last, summary = api.calls[-1], read_log(log).summary
+    assert summary.done_signal == "budget_tokens" and summary.best_iteration > 0
+    assert "times" not in last.system and loop.verify(log).ok
+
+
+def test_a_comparison_with_no_room_to_check_its_model_pauses(api, tmp_path, monkeypatch):
+    task = make_task(tmp_path / "task", ticket_rows(18), ticket_rows(24, "h"))
+    (tmp_path / "b.md").write_text(PROMPT_WITH_EVERY_CUE)
+    options = {"b": tmp_path / "b.md", "model": "anthropic", "out": tmp_path / "versus.jsonl"}
+
+    def no_room(*_):
+        raise BudgetReached("budget_tokens", 2, 1)
+
+    with monkeypatch.context() as patched:
+        patched.setattr("loop.inference.session.changed_between", no_room)
+        with pytest.raises(loop.LoopError, match="token budget"):
+            loop.versus(task, **options)
+    assert loop.report(options["out"]).verdict is None
+    assert loop.versus(task, **options).verdict == "improved"

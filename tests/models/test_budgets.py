@@ -3,7 +3,7 @@ import pytest
 import loop
 from loop.models.prices import cost_of, price_of
 from loop.runlog.reader import read_log
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 from tests.fake_api import Says, proposal
 from tests.tickets import PROMPT, decisions
 
@@ -16,7 +16,7 @@ def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
     options = {"model": "anthropic", "max_iterations": 3, "batch": batch, "max_prompt_chars": 400}
     whole = read_log(loop.run(tickets, out=tmp_path / "whole.jsonl", **options))
     spent = [step.usage.tokens if kind == "token" else step.cost for step in whole.iterations]
-    budget = sum(spent[:2]) + 0.9 * spent[2]
+    budget = sum(spent[:2]) + 1.3 * spent[2]  # Too little for that edit and the verdict.
     calls, api.billed_tokens = len(api.calls), 0
     monkeypatch.setenv("LOOP_CACHE_DIR", str(tmp_path / "second"))
     name = f"{kind}_budget"
@@ -39,8 +39,8 @@ def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
 def test_the_cap_holds_when_answers_are_far_longer_than_forecast(api, tickets, tmp_path):
     api.script = lambda call: Says("x" * 4 * (call.body["max_tokens"] - 1), "max_tokens")
     with pytest.raises(loop.LoopError, match="token budget"):
-        loop.run(tickets, model="openai:toy", token_budget=20_000, out=tmp_path / "run.jsonl")
-    assert 15_000 < api.billed_tokens <= 20_000
+        loop.run(tickets, model="openai:toy", token_budget=24_000, out=tmp_path / "run.jsonl")
+    assert 19_000 < api.billed_tokens <= 24_000
     assert read_log(tmp_path / "run.jsonl").iterations == []
 
 
@@ -70,7 +70,7 @@ def test_a_run_that_fits_no_iteration_is_refused_unspent(api, tickets, tmp_path)
 def test_an_iteration_fits_only_if_its_reservation_does(tickets):
     options = {"model": "anthropic", "max_prompt_chars": 60_000}
     forecast = loop.check(tickets, **options).forecast
-    budget = forecast.baseline.tokens + 5 * forecast.iteration.tokens // 2
+    budget = forecast.baseline.tokens + 3 * forecast.iteration.tokens
     assert loop.check(tickets, token_budget=budget, **options).forecast.iterations_fit == 0
     roomy = loop.check(tickets, token_budget=budget, model="anthropic").forecast
     assert roomy.iterations_fit_without_growth == 2

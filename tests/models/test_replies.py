@@ -11,7 +11,7 @@ from loop.models.budget import BudgetReached, Meter
 from loop.models.cache import ReplyCache, reply_key
 from loop.models.messages import Request, Tool, ToolCall, Turn
 from loop.models.retry import Outage
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 from tests.fake_api import Fails, Raw, Says
 from tests.models.asking import (
     ANSWER,

@@ -12,7 +12,7 @@ from loop.events import Callbacks, Cancelled
 from loop.models.budget import Amount, Meter
 from loop.models.cache import ReplyCache
 from loop.models.retry import Outage
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 from tests.fake_api import Fails, Says
 from tests.models.asking import ANSWER, ask, noting, open_client, rows
 

@@ -15,15 +15,8 @@ from loop.present.calibration import no_probabilities
 from loop.runlog.assemble import build_iteration, build_summary, now
 from loop.runlog.probabilities import calibrated, fit_calibration
 from loop.runlog.reader import RunLog
-from loop.runlog.records import (
-    SPLITS,
-    Ancestor,
-    CalibratedRun,
-    Calibration,
-    Iteration,
-    RunMetadata,
-    Usage,
-)
+from loop.runlog.records import SPLITS, Ancestor, CalibratedRun, Calibration, Iteration, RunMetadata
+from loop.runlog.usage import Usage
 
 DONE_SIGNAL = "calibrated"
 _KEPT = "request examples probabilities answers_are_sampled replies unanswered flips served_models"

@@ -24,7 +24,7 @@ from loop.models.messages import Reply
 from loop.models.user_code import UserCode
 from loop.runlog.items import Item
 from loop.runlog.probabilities import likeliest
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from loop.models.providers.transport import (
     trust,
 )
 from loop.models.replies import Received
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 CURRENT_MODEL = "anthropic:claude-sonnet-5-6"
 

@@ -25,7 +25,7 @@ from loop.models.providers.transport import (
     trust,
 )
 from loop.models.replies import Received
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 CURRENT_MODEL = "openai:gpt-5.6"
 

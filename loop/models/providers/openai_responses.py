@@ -8,7 +8,7 @@ from loop.models.logprobs import tokens_of
 from loop.models.messages import ToolCall
 from loop.models.providers.transport import Count, json_or_text
 from loop.models.replies import Received
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 
 class _InputDetails(BaseModel):

@@ -22,7 +22,7 @@ from loop.models.providers.transport import (
 )
 from loop.models.replies import Received
 from loop.runlog.probabilities import likeliest
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 _BASE_URL = "SYSTEMONE_BASE_URL"
 _MOST_CHOICES = 255

@@ -19,7 +19,8 @@ from loop.optimize.proposers.examples import ExampleProposer
 from loop.optimize.proposers.glossary.proposer import GlossaryProposer
 from loop.optimize.proposers.language_model import LanguageModelProposer
 from loop.optimize.proposers.outside import OutsideProposer, Respond, wait_for_agent
-from loop.runlog.records import OutsideProposal, Price, ProposerRoute
+from loop.runlog.records import OutsideProposal, ProposerRoute
+from loop.runlog.usage import Price
 
 AGENT, EXAMPLES = "agent", "examples"
 

@@ -17,7 +17,7 @@ from loop.models.client import require_price
 from loop.models.language import LanguageModel
 from loop.models.model import Model
 from loop.models.resolution import resolve_model
-from loop.runlog.records import Price
+from loop.runlog.usage import Price
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from loop.models.providers.protocol import Body
 from loop.models.replies import Received
 from loop.models.scored_reply import json_reply
 from loop.runlog.probabilities import likeliest
-from loop.runlog.records import Usage
+from loop.runlog.usage import Usage
 
 # Tokens in one pass. More would only add attention between rows that the mask then hides.
 _PACK_ON_CPU, _PACK_ON_GPU = 640, 2048
