@@ -1,6 +1,8 @@
 """`python -m benchmarks.search defaults` chooses on validation rows; `compare` then reads C."""
 
+import re
 import tempfile
+from collections import defaultdict
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -8,9 +10,10 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.search.small_tasks import small_tasks
+from benchmarks.search.small_tasks import small_tasks, ten_banking_labels
 from benchmarks.search.summary import Traces, mean_and_interval, plot, print_table, table_row
 from benchmarks.search.trial import SearchTrial
+from loop.optimize.proposers.command import Command
 
 TASKS = ["defense-news=10", "defense-news-public=10", "banking77=2"]
 OURS = "loop-replay"
@@ -68,6 +71,35 @@ def compare(
         results[name] = traces
     if chart:
         plot(results, chart)
+
+
+@app.command()
+def language(
+    proposer: Annotated[str, typer.Option(help="A program, such as 'command:claude -p'.")],
+    model: str = "hf:HuggingFaceTB/SmolLM3-3B",
+    seeds: int = 2,
+    passes: Annotated[int, typer.Option(min=4, help="The budget, in passes over A and B.")] = 8,
+    folder: Annotated[Path, typer.Option(help="Keeps the work.")] = Path("build/against-gepa"),
+    token_budget: TokenBudget = 10**8,
+) -> None:
+    """Against GEPA with its own reflection prompt, with one language model writing for both."""
+    from benchmarks.search.on_language_model import Contest, Outcome
+
+    command = Command.parse(proposer)
+    folder = folder / re.sub(r"[^\w.-]+", "-", f"{model} {command.name} {passes}")[:200]
+    for task in ("defense-news", ten_banking_labels(folder / "tasks" / "banking-10")):
+        name, outcomes = Path(task).name, defaultdict[str, list[Outcome]](list)
+        for seed in range(seeds):
+            trial = SearchTrial(task, seed, model, False, token_budget)
+            contest = Contest(trial, command, passes, folder / f"{name}-{seed}")
+            for method, outcome in contest.outcomes():
+                outcomes[method].append(outcome)
+        rows = [
+            [method, *(", ".join(f"{x:+.3f}" for x in each) for each in zip(*own, strict=True))]
+            for method, own in outcomes.items()
+        ]
+        header = ["Method", "Gain on B", "On C, at a quarter of the budget", "On C"]
+        print_table(f"{name}, {contest.budget:,} row evaluations, by seed", header, rows)
 
 
 def _print_comparison(title: str, traces: Traces) -> None:

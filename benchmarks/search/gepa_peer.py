@@ -1,6 +1,6 @@
-"""GEPA with this project's classifier, proposer, guards and splits."""
+"""GEPA on this project's classifier and splits, with our proposer or with its own reflection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,15 +19,10 @@ from loop.runlog.items import Item
 from loop.runlog.records import Row
 
 
-class LoopAdapter:
-    def __init__(self, plan: RunPlan, session: Session, reads_all_of_a: bool) -> None:
+class _ScoringAdapter:
+    def __init__(self, plan: RunPlan, session: Session) -> None:
         self._session = session
         self._plan = plan
-        self._reads_all_of_a = reads_all_of_a
-        self._proposer = plan.proposer.open(ProposerContext(session, 0, [], lambda _: None))
-        self._guards = Guards.of(plan.metadata)
-        self._parents: set[str] = set()
-        self._draws = 0
 
     def evaluate(
         self, batch: list[Row], candidate: dict[str, str], capture_traces: bool = False
@@ -40,6 +35,31 @@ class LoopAdapter:
         scores = list(map(float, map(axis.is_right, truth_of(batch, axis), answers)))
         traces = list(zip(batch, answers, strict=True)) if capture_traces else None
         return EvaluationBatch(outputs=answers, scores=scores, trajectories=traces)
+
+
+class ReflectionAdapter(_ScoringAdapter):
+    """Leaves the edits to GEPA's own reflection prompt, with the fields of its default adapter."""
+
+    propose_new_texts = None
+
+    def make_reflective_dataset(
+        self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
+    ) -> dict[str, list[dict[str, str]]]:
+        axis, entries = self._plan.axis.name, []
+        for (row, given), right in zip(eval_batch.trajectories, eval_batch.scores, strict=True):
+            feedback = f"{'Right' if right else 'Wrong'}: the {axis} is {row.labels[axis]}."
+            entries.append({"Inputs": row.text, "Generated Outputs": given, "Feedback": feedback})
+        return {"prompt": entries}
+
+
+class LoopAdapter(_ScoringAdapter):
+    def __init__(self, plan: RunPlan, session: Session, reads_all_of_a: bool) -> None:
+        super().__init__(plan, session)
+        self._reads_all_of_a = reads_all_of_a
+        self._proposer = plan.proposer.open(ProposerContext(session, 0, [], lambda _: None))
+        self._guards = Guards.of(plan.metadata)
+        self._parents: set[str] = set()
+        self._draws = 0
 
     def make_reflective_dataset(
         self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
@@ -106,10 +126,34 @@ def run_gepa(trial: SearchTrial, budget: int, *, reads_all_of_a: bool) -> Trace:
         points = [
             Point(
                 found_at + len(b_rows),
-                score(plan, session, prompt, "B"),
-                score(plan, session, prompt, "C"),
+                score(plan, session, plan.predictor(prompt), "B"),
+                score(plan, session, plan.predictor(prompt), "C"),
                 len(prompt),
             )
             for found_at, prompt in zip(result.discovery_eval_counts, prompts, strict=True)
         ]
     return Trace(points, result.total_metric_calls)
+
+
+def reflect_with_gepa(
+    trial: SearchTrial, budget: int, reflect: Callable[[str], str]
+) -> list[tuple[int, float, str]]:
+    """With its defaults. Each prompt, after the row evaluations so far and its accuracy on B."""
+    plan = trial.plan()
+    b_rows = plan.rows["B"]
+    with trial.session() as session:
+        adapter: Any = ReflectionAdapter(plan, session)
+        language_model: Any = reflect
+        result: Any = optimize(
+            seed_candidate={"prompt": plan.metadata.start_prompt},
+            trainset=plan.rows["A"],
+            valset=b_rows,
+            adapter=adapter,
+            reflection_lm=language_model,
+            max_metric_calls=budget,
+            track_best_outputs=False,
+            logger=_Silent(),
+            seed=trial.seed,
+        )
+    found = result.discovery_eval_counts, result.val_aggregate_scores, result.candidates
+    return [(at + len(b_rows), b, each["prompt"]) for at, b, each in zip(*found, strict=True)]

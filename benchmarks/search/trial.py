@@ -8,6 +8,7 @@ from typing import Any
 
 from loop.events import Callbacks
 from loop.inference.limits import CallLimits
+from loop.inference.predictor import Predictor
 from loop.inference.session import Session
 from loop.models.resolution import resolve_model
 from loop.optimize.plan import RunPlan, plan_run
@@ -80,7 +81,7 @@ class SearchTrial:
             on_c = [
                 step.scores["C"].objective
                 if "C" in step.scores
-                else score(plan, session, step.prompt, "C")
+                else score(plan, session, plan.predictor(step.prompt, step.examples), "C")
                 for step in steps
             ]
         points = [
@@ -93,9 +94,9 @@ class SearchTrial:
         return Settings.parse(seed=self.seed, token_budget=self.token_budget, **options)
 
 
-def score(plan: RunPlan, session: Session, prompt: str, split: Split) -> float:
+def score(plan: RunPlan, session: Session, predictor: Predictor, split: Split) -> float:
     """For the comparison alone, at no charge to either method's budget."""
     rows = plan.rows[split]
-    answers = session.predict(plan.predictor(prompt), [Item.of(row) for row in rows])
+    answers = session.predict(predictor, [Item.of(row) for row in rows])
     given = [answer.labels[plan.axis.name] for answer in answers]
     return plan.objective.score(truth_of(rows, plan.axis), given)

@@ -53,6 +53,9 @@ class Command:
         return redact(PREFIX + shlex.join(short))
 
     def answer(self, request: str, seconds: float, callbacks: Callbacks) -> Proposal | NoProposal:
+        return proposal_in(self.output(request, seconds, callbacks))
+
+    def output(self, request: str, seconds: float, callbacks: Callbacks) -> str:
         """A program that fails stops the run, and uses no attempt."""
         # Files, since a child that holds a pipe open would outlast the time limit.
         with (
@@ -73,7 +76,7 @@ class Command:
                 last_words = " ".join(redact(_text(complaint) or _text(said)).split())
                 cause = f": {last_words[-_SHOWN_CHARS:]}" if last_words else ""
                 raise LoopError(f"the proposer's command exited with code {code}{cause}")
-            return proposal_in(redact(_text(said), public=request))
+            return redact(_text(said), public=request)
 
 
 def _anchored(word: str) -> str:
