@@ -20,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install tools hf run site serve test lint docs lock bench bench-search fuzz clean
+.PHONY: help install tools hf run site serve rerun test lint docs lock bench bench-search fuzz clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -52,6 +52,9 @@ site: install ## Build public/ from the logs in runs/
 
 serve: install ## Preview the site, rebuilding as logs grow
 	$(BIN)/loop-site serve
+
+rerun: hf ## Check a sample of the showcase's answers against SmolLM3-3B. Takes ROWS=
+	$(BIN)/loop rerun runs/showcase.jsonl --rows $(or $(ROWS),20)
 
 test: tools ## Run the tests
 	$(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal

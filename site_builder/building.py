@@ -8,9 +8,9 @@ from loop.events import Callbacks
 from site_builder.charts.plotly_bundle import plotly_bundle
 from site_builder.pages import read_page, site_context
 from site_builder.pages.index import index_page, unreadable_listing
-from site_builder.pages.page import SHOWCASE, Page, PageSummary
+from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Page, PageSummary
 from site_builder.pages.rendering import Renderer
-from site_builder.pages.writeup import with_writeup, writeups_in
+from site_builder.pages.writeup import with_writeup, writeups_beside, writeups_in
 from site_builder.paths import FEATURED, INDEX, page_path, paths_of
 from site_builder.publishing import Publication, SiteChanges
 from site_builder.reuse import RECORD, EarlierPages, page_keys
@@ -30,7 +30,9 @@ def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
         raise LoopError("\n".join([*problems, f"{settings.out} is left as it was"]))
     if settings.writeup and not settings.writeup.is_dir():
         if featured is None:
-            raise LoopError(f"{settings.writeup} is the featured run's write-up, and none is")
+            raise LoopError(
+                f"{settings.writeup} is for the featured run, but no run can be featured"
+            )
         draft.add_writeup(featured, settings.writeup)
     # A source that went bad stays in the index, and keeps the files of its last good build.
     kept = [p for n in draft.errors if publication.can_keep(page_path(n)) for p in paths_of(n)]
@@ -49,7 +51,7 @@ class _Draft:
         self.summaries: dict[str, PageSummary] = {}
         self.errors: dict[str, str] = {}
         self._files: dict[str, bytes] = {}
-        self._writeups = writeups_in(settings.writeup, sources)
+        self.writeups = writeups_beside(sources) | writeups_in(settings.writeup, sources)
         self._site = site_context(sources, settings.privacy)
         theme, plotly = read_theme(settings.css), plotly_bundle(settings.plotly_js)
         self._renderer = Renderer(settings, theme, plotly, has_showcase=SHOWCASE in sources)
@@ -61,7 +63,7 @@ class _Draft:
         callbacks.working("reading runs", len(self.sources))
         for name, path in self.sources.items():
             callbacks.check()
-            if name not in self._writeups and (earlier := self._earlier.get(name)):
+            if name not in self.writeups and (earlier := self._earlier.get(name)):
                 self.summaries[name], files = earlier
                 self._files |= files
             else:
@@ -71,12 +73,13 @@ class _Draft:
                 except LoopError as error:
                     self.errors[name] = str(error)
             callbacks.advance(1)
-        for name in self._writeups.keys() - self.errors.keys():
-            self.add_writeup(name, self._writeups[name])
+        for name in self.writeups.keys() - self.errors.keys():
+            self.add_writeup(name, self.writeups[name])
 
     def add_writeup(self, name: str, writeup: Path) -> None:
         page = self._pages.get(name) or read_page(name, self.sources[name], self._site)
         self._pages[name] = with_writeup(page, writeup)
+        self.summaries[name] = self._pages[name].summary
         self._keys.pop(name, None)
 
     def finish(self, featured: str | None, kept: list[str]) -> dict[str, bytes]:
@@ -132,9 +135,10 @@ def _result(
         if name not in changes.exposed:
             # An index of the user's own is to be expected, in a folder that holds their site.
             (warnings if name == INDEX else errors).append(
-                f"{settings.out / name} is not as loop-site made it, so it is left alone; "
-                "delete it to have it built"
+                f"{settings.out / name} was not made by loop-site or was edited, so it is left "
+                "alone; delete it to have it built"
             )
+    has_writeup = bool(settings.writeup or draft.writeups.keys() - SHOWCASE_PAGES)
     names = [*([FEATURED] if featured else []), INDEX, *map(page_path, pages)]
     return BuiltSite(
         pages=[settings.out / name for name in names if name not in changes.blocked],
@@ -145,7 +149,7 @@ def _result(
         privacy={name: page.privacy.label for name, page in pages.items()},
         private_tasks=[name for name, page in pages.items() if not page.is_public],
         published_rows=sum(page.published_rows for page in pages.values()),
-        unvouched=_needs_review(list(pages.values()), has_writeup=settings.writeup is not None),
+        unvouched=_needs_review(list(pages.values()), has_writeup=has_writeup),
         warnings=warnings,
         errors=errors,
     )

@@ -67,7 +67,7 @@ Writeup = Annotated[
 ]
 BaseUrl = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="Where the site will stand, so that its links get previews."),
+    typer.Option(metavar="URL", help="The site's public URL, so that links to it get previews."),
 ]
 Css = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own colours and fonts.")]
 Home = Annotated[str | None, typer.Option(metavar="URL", help="Where the site's title links to.")]
@@ -129,7 +129,7 @@ def build(
         print(json.dumps(site.to_dict(), indent=2))
     else:
         removals = [f"Removed {path}, which this build does not make." for path in site.removed]
-        _show(site, [*map(str, site.pages), *removals])
+        _show(site, [*map(str, site.pages), *removals, *_about_showcase(site)])
     if site.errors:
         raise typer.Exit(1)
 
@@ -185,6 +185,14 @@ def _show(site: BuiltSite, opening: list[str]) -> None:
     for kind, messages in (("warning", site.warnings), ("error", site.errors)):
         for message in messages:
             _warn(f"{kind}: {message}")
+
+
+def _about_showcase(site: BuiltSite) -> Iterator[str]:
+    from site_builder.pages.page import SHOWCASE
+
+    page = next((page for page in site.pages if page.stem == SHOWCASE), None)
+    if page and site.featured not in (SHOWCASE, None):
+        yield f"Your run {site.featured} is featured. The showcase, on a language model, is {page}."
 
 
 def _what_is_shown(site: BuiltSite) -> Iterator[str]:

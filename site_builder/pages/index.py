@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loop.runlog.records import SPLITS
-from site_builder.pages.page import Listing
+from site_builder.pages.page import SHOWCASE_PAGES, Listing
 
 UNREADABLE = "Unreadable"
 
@@ -14,7 +14,7 @@ UNREADABLE = "Unreadable"
 class IndexView:
     featured: Listing | None
     groups: dict[str, list[Listing]]
-    """The newest first."""
+    """The newest first, and the showcase after the user's own."""
     shared_splits: dict[tuple[str, ...], list[str]] | None
     """Groups of runs by name, and the splits that each has in common. `None` for a lone run."""
 
@@ -22,14 +22,20 @@ class IndexView:
 def index_page(listings: Sequence[Listing], featured: str | None) -> IndexView:
     newest_first = sorted(listings, key=lambda listing: listing.recency, reverse=True)
     groups = defaultdict(list)
-    for listing in sorted(newest_first, key=lambda listing: not listing.split_hashes):
-        groups[listing.group].append(listing)
+    for listing in sorted(newest_first, key=_place):
+        is_apart = not listing.is_users_own and listing.group != UNREADABLE
+        groups["The showcase" if is_apart else listing.group].append(listing)
     with_splits = [listing for listing in newest_first if listing.split_hashes]
     return IndexView(
         featured=next((listing for listing in listings if listing.name == featured), None),
         groups=dict(groups),
         shared_splits=shared_splits(with_splits) if len(with_splits) > 1 else None,
     )
+
+
+def _place(listing: Listing) -> tuple[int, bool]:
+    in_showcase = -1 if listing.is_users_own else SHOWCASE_PAGES.index(listing.name)
+    return in_showcase, not listing.split_hashes
 
 
 def unreadable_listing(name: str, has_page: bool) -> Listing:

@@ -13,6 +13,8 @@ from site_builder.sharing.share import Share
 
 SHOWCASE = "showcase"
 """The name of the run that comes with a checkout."""
+SHOWCASE_PAGES = (SHOWCASE, f"{SHOWCASE}.calibrated", f"{SHOWCASE}.versus")
+"""With the logs that come beside it, in the order in which to read them."""
 
 _LISTED_CHARS = 500
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -40,6 +42,8 @@ class Listing:
     facts: dict[str, str] = field(default_factory=dict)
     split_hashes: dict[str, str] = field(default_factory=dict)
     has_page: bool = True
+    about: str | None = None
+    """The first paragraph of its write-up."""
 
     @property
     def path(self) -> str:
@@ -48,6 +52,10 @@ class Listing:
     @property
     def is_showcase(self) -> bool:
         return self.name == SHOWCASE
+
+    @property
+    def is_users_own(self) -> bool:
+        return self.name not in SHOWCASE_PAGES
 
     @property
     def started(self) -> datetime | None:
@@ -69,6 +77,7 @@ class Claim(NamedTuple):
     is_run: bool
     is_finished: bool
     is_users_own: bool
+    is_showcase: bool
     recency: tuple[datetime, str]
 
 

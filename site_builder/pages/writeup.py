@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from loop.errors import LoopError
 from site_builder.inputs import IMAGE_TYPES, data_url, is_remote, read_small_text
-from site_builder.pages.page import Page
+from site_builder.pages.page import Page, shortened
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
 _CODE = re.compile(r"<code\b.*?</code>", re.DOTALL)
@@ -20,9 +20,19 @@ _BLOCK = re.compile(r"<(p|ul|ol|blockquote|h[1-6])>")
 _IMAGE = re.compile(r'<img(?: \w+="[^"]*")*>')
 _ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
 _SUFFIXES = (".md", ".markdown")
+# A plain NAME.md beside a log may be private notes, so a write-up there has to say what it is.
+_BESIDE_LOG = ".writeup.md"
+_PARAGRAPH = re.compile(r"<p\b.*?</p>", re.DOTALL)
 _MOST_IMAGE_BYTES = 20 * 2**20
 # The write-up sits under the page's own second-level heading.
 _TOP_LEVEL = 3
+
+
+def writeups_beside(sources: Mapping[str, Path]) -> dict[str, Path]:
+    """By page name: NAME.writeup.md, for the log NAME.jsonl."""
+    logs = {name: path for name, path in sources.items() if path.is_file()}
+    paths = {name: path.with_name(path.stem + _BESIDE_LOG) for name, path in logs.items()}
+    return {name: path for name, path in paths.items() if path.is_file()}
 
 
 def writeups_in(folder: Path | None, names: Collection[str]) -> dict[str, Path]:
@@ -36,7 +46,9 @@ def writeups_in(folder: Path | None, names: Collection[str]) -> dict[str, Path]:
             raise LoopError(f"{found[path.stem]} and {path} are write-ups of one page; keep one")
         if path.stem in names:
             found[path.stem] = path
-        elif path.stem.upper() != "README" and not path.name.startswith("."):
+        elif path.name.endswith(_BESIDE_LOG) or path.name.startswith("."):
+            continue
+        elif path.stem.upper() != "README":
             hint = _hint(path.stem, names, "pages")
             raise LoopError(f"{path} is named after no page of this site; {hint}")
     if not found:
@@ -47,11 +59,15 @@ def writeups_in(folder: Path | None, names: Collection[str]) -> dict[str, Path]:
 def with_writeup(page: Page, path: Path) -> Page:
     source = read_small_text(path, "a write-up")
     try:
-        return replace(page, writeup=render_markdown(source, page.placeholders, path.parent))
+        writeup = render_markdown(source, page.placeholders, path.parent)
     except RecursionError:
         raise LoopError(f"{path}: its lists or quotations are nested too deeply") from None
     except LoopError as error:
         raise LoopError(f"{path}: {error}") from None
+    paragraphs = (Markup(paragraph).striptags() for paragraph in _PARAGRAPH.findall(writeup))
+    about = next(map(shortened, filter(None, paragraphs)), None)
+    listing = replace(page.summary.listing, about=about)
+    return replace(page, writeup=writeup, summary=replace(page.summary, listing=listing))
 
 
 def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Markup:

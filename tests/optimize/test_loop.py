@@ -10,7 +10,7 @@ from tests.fake_api import Says, proposal
 from tests.tickets import CUES, PROMPT, decisions, make_task, ticket_rows
 
 POLICIES = ["last", "best", "pareto"]
-SHOWCASE = Path(__file__).parents[2] / "runs" / "showcase.jsonl"
+RECORDED = Path(__file__).parents[1] / "fixtures" / "embedding-run-2.jsonl"
 
 
 @pytest.fixture
@@ -37,8 +37,8 @@ def test_the_default_run_is_keyless_and_says_so(run):
     assert "mines terms from A, not a language model" in log.metadata.model_note
 
 
-def test_the_showcase_verifies_and_its_proposals_score_the_same_again(run):
-    recorded, report = read_log(SHOWCASE), loop.report(SHOWCASE)
+def test_a_recorded_run_verifies_and_its_proposals_score_the_same_again(run):
+    recorded, report = read_log(RECORDED), loop.report(RECORDED)
     assert (report.verification.mismatch, report.verification.unchecked) == (None, [])
     assert report.audit.leaks == [] and recorded.metadata.proposer_route == "agent"
     edits = iter(recorded.iterations[1:])

@@ -401,7 +401,7 @@ def test_a_torn_log_shows_what_it_has(tmp_path, build, visit, lines):
         file.write(json.dumps(records[lines])[:40])
     page = visit(build(path).pages[0])
     expect(page.locator("h1")).to_contain_text("This run is unfinished")
-    expect(page.locator(".provenance")).to_contain_text("a torn last line")
+    expect(page.locator(".provenance")).to_contain_text("an incomplete last line")
     expect(page.locator(".step")).to_have_count(lines - 1)
 
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -121,9 +122,14 @@ def test_a_large_run_says_what_it_leaves_out(tmp_path, runs, build, monkeypatch)
 def test_the_showcase_is_featured_until_the_user_has_a_run_however_old(runs, build):
     own = (runs / "real.jsonl").rename(runs.parent / "real.jsonl")
     write_run(runs / "showcase.jsonl", {})
+    write_run(runs / "showcase.calibrated.jsonl", {})
     assert build(runs).featured == "showcase"
     site = build(runs, own)
     assert site.featured == "real"
+    assert re.search(
+        "Optimization runs real.*The showcase showcase .*showcase.calibrated",
+        text_of(site.pages[1]),
+    )
     assert 'runs/showcase.html">Showcase</a>' in site.pages[0].read_text()
 
 

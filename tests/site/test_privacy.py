@@ -14,7 +14,7 @@ from site_builder.privacy.runs import ALLOWED
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
 from tests.site.runs import branching_run, everything_in, files_in, text_of
 
-SHOWCASE = Path(__file__).parents[2] / "runs" / "showcase.jsonl"
+OLD_LOG = Path(__file__).parents[1] / "fixtures" / "embedding-run-2.jsonl"
 
 
 def made_public(path):
@@ -66,7 +66,7 @@ def test_the_default_page_of_a_private_task_has_its_numbers_and_says_how_to_show
 
 
 def test_an_old_log_is_public_only_if_its_rows_are_a_bundled_tasks():
-    metadata = read_log(SHOWCASE).metadata
+    metadata = read_log(OLD_LOG).metadata
     bundled = [row for split in metadata.rows.values() for row in split]
     assert is_public(metadata, bundled[::-1]) and is_public(metadata, metadata.rows["C"])
     for change in ({"text": "My own"}, {"notes": "My own"}):

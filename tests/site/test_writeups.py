@@ -45,6 +45,17 @@ def test_a_write_up_belongs_to_one_run(runs, build):
     assert "On newer" in newer and "On newer" not in real
 
 
+def test_a_write_up_beside_its_log_needs_no_option_and_opens_its_entry_in_the_index(runs, build):
+    (runs / "real.md").write_text("Private notes.")
+    (runs / "real.writeup.md").write_text("# Why\nC has *{{ rows_c }}* <b>rows</b>.\n\nMore words.")
+    page, index = build(runs).pages[:2]
+    assert "More words." in text_of(page, "#writeup") and "Private notes" not in page.read_text()
+    assert text_of(index, ".about") == "C has 15 <b>rows</b>."
+    assert text_of(build(runs, writeup=runs).pages[0], "#writeup .prose") == "Private notes."
+    (runs / "real.writeup.md").unlink()
+    assert "C has 15" not in text_of(build(runs).pages[1])
+
+
 def test_a_write_up_named_after_no_page_is_an_error(runs, build):
     for name in ("real", "README", "rael"):
         (runs / f"{name}.md").write_text("Words.")

@@ -117,7 +117,8 @@ def comparison_page(
         is_real=True,
         is_run=False,
         is_finished=result.verdict is not None,
-        is_users_own=True,
+        is_users_own=listing.is_users_own,
+        is_showcase=False,
         recency=listing.recency,
     )
     summary = PageSummary(

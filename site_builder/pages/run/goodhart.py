@@ -19,9 +19,9 @@ _VERDICTS = {
     "not_measurable": "The log cannot say whether the change on C is more than noise.",
 }
 _MEANINGS = {
-    ("A", "B"): "Such a gap is memorizing: an edit can raise A by describing A’s own rows.",
-    ("B", "C"): "Such a gap is the luck of picking the best on B, and any way in which C’s rows "
-    "differ.",
+    ("A", "B"): "Such a gap comes from memorizing: an edit can raise A by describing A’s own rows.",
+    ("B", "C"): "Such a gap comes from luck in picking the best on B, or from C’s rows being "
+    "different.",
 }
 _OTHER_MEANING = (
     "Such a gap is what the search learned of its own rows, and any way in which C’s rows or its "

@@ -140,7 +140,8 @@ def _claim(listing: Listing, view: RunView) -> Claim:
         is_real=not view.report.mock,
         is_run=True,
         is_finished=view.report.finished,
-        is_users_own=not listing.is_showcase,
+        is_users_own=listing.is_users_own,
+        is_showcase=listing.is_showcase,
         recency=listing.recency,
     )
 

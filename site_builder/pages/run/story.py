@@ -146,7 +146,7 @@ def _ending(scores: Scores, best: int) -> list[str]:
 def _why_it_won(scores: Scores, best: int) -> str:
     summary, reached = scores.log.summary, scores.picking(best)
     if summary and summary.winner_is_declared:
-        return f"{_name(best)} is the winner by the optimizer’s word: no score in the log picks it."
+        return f"{_name(best)} is the optimizer’s own choice: no score in the log picks it."
     won = f"{_name(best)} {'won' if summary else 'leads so far'}"
     if reached is None:
         return f"{won}, as no prompt has a score to pick by."
