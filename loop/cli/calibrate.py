@@ -18,10 +18,11 @@ def calibrate(
     log: options.Log,
     min_accuracy: Annotated[
         float | None,
-        typer.Option(metavar="F", help="Abstain on the least sure rows, to keep this accuracy."),
+        typer.Option(metavar="F", help="Leave uncertain rows unanswered, to reach this accuracy."),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="LOG", help="A new file. Default: one beside the run's.")
+        Path | None,
+        typer.Option(metavar="LOG", help="The log to write. Default: a new one beside LOG."),
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:

@@ -20,10 +20,12 @@ _DID_NOT_HOLD = 2
 _X = "a prompt file, a log (its winner) or LOG:N"
 _Text = Annotated[
     list[str] | None,
-    typer.Option(metavar="COL", help="The pile's text column, if not the task's. Repeatable."),
+    typer.Option(metavar="COL", help="The text column, if it is not the task's. Repeatable."),
 ]
-_Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of the file that is read.")]
-_Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of the workbook that is read.")]
+_Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The input file's encoding.")]
+_Sheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The sheet to read from a workbook.")
+]
 
 
 class _UsageIsAnError(TyperCommand):
@@ -47,16 +49,26 @@ def _named(metavar: str, help: str) -> Any:
 def versus(
     task: options.Task = DEFAULT_TASK,
     a: Annotated[str | None, _named("X", f"What you have: {_X}. Default: the task's.")] = None,
-    b: Annotated[str | None, _named("X", "What might replace it. Default: --a.")] = None,
-    model: Annotated[str | None, _named("M", "For both. Default: a log's own, or local.")] = None,
-    model_a: Annotated[str | None, _named("M", "For --a.")] = None,
-    model_b: Annotated[str | None, _named("M", "For --b. Default: its log's, or --a's.")] = None,
-    test: Annotated[Path | None, _named("FILE", "Labelled rows, in place of C.")] = None,
-    margin: Annotated[
-        float | None, _named("F", "Ask if the new one is at most this much worse.")
+    b: Annotated[
+        str | None, _named("X", "What might replace it, in the same forms. Default: --a.")
     ] = None,
-    seed: Annotated[int | None, _named("N", "Fixes C. Default: a log's own, or 42.")] = None,
-    out: Annotated[Path | None, _named("LOG", "A new file. Default: one in runs/.")] = None,
+    model: Annotated[
+        str | None, _named("M", "The model for both. Default: a log's own, or local.")
+    ] = None,
+    model_a: Annotated[str | None, _named("M", "The model for --a.")] = None,
+    model_b: Annotated[
+        str | None, _named("M", "The model for --b. Default: its log's, or that of --a.")
+    ] = None,
+    test: Annotated[Path | None, _named("FILE", "Labelled rows to test on, in place of C.")] = None,
+    margin: Annotated[
+        float | None, _named("F", "The largest drop that still counts as `not_worse`.")
+    ] = None,
+    seed: Annotated[
+        int | None, _named("N", "The seed of the splits. Default: a log's own, or 42.")
+    ] = None,
+    out: Annotated[
+        Path | None, _named("LOG", "The log to write. Default: a new one in runs/.")
+    ] = None,
     as_json: options.AsJson = False,
     **limits: Any,
 ) -> None:
@@ -72,16 +84,26 @@ def versus(
 @commands.command()
 @_pays
 def settle(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="Of a run or a comparison.")],
-    pile: Annotated[Path | None, _named("FILE", "Unlabelled rows to draw from.")] = None,
-    rows: Annotated[int, typer.Option(metavar="N", help="How many to draw.")] = FIRST_SHEET_ROWS,
-    out: Annotated[Path | None, _named("SHEET", "A new .csv or .xlsx, to fill in.")] = None,
-    labels: Annotated[Path | None, _named("SHEET", "The sheet, filled in.")] = None,
-    objective: Annotated[str | None, _named("NAME", "Or NAME:LABEL. Default: the log's.")] = None,
-    margin: Annotated[
-        float | None, _named("F", "Ask if the new one is at most this much worse.")
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="The log of a run or a comparison.")],
+    pile: Annotated[
+        Path | None, _named("FILE", "A table of unlabelled rows to sample from.")
     ] = None,
-    judge: Annotated[str | None, _named("M", "A model that labels the whole pile.")] = None,
+    rows: Annotated[
+        int, typer.Option(metavar="N", help="How many rows to sample.")
+    ] = FIRST_SHEET_ROWS,
+    out: Annotated[
+        Path | None, _named("SHEET", "The .csv or .xlsx to write, for a person to label.")
+    ] = None,
+    labels: Annotated[Path | None, _named("SHEET", "That sheet, once it has its labels.")] = None,
+    objective: Annotated[
+        str | None, _named("NAME", "The metric, as NAME or NAME:LABEL. Default: the log's.")
+    ] = None,
+    margin: Annotated[
+        float | None, _named("F", "The largest drop that still counts as `not_worse`.")
+    ] = None,
+    judge: Annotated[
+        str | None, _named("M", "A model that also labels every row, to save labels.")
+    ] = None,
     model: options.OwnModel = None,
     text: _Text = None,
     encoding: _Encoding = None,
@@ -89,7 +111,7 @@ def settle(
     as_json: options.AsJson = False,
     **limits: Any,
 ) -> None:
-    """Settle an open verdict with as few new labels as possible."""
+    """Settle an unclear result by labelling a few well-chosen new rows."""
     limits |= {"objective": objective, "margin": margin, "judge": judge, "model": model}
     limits |= {"text": text, "encoding": encoding, "sheet": sheet}
     with watched(aside=True) as display:
@@ -103,12 +125,12 @@ def settle(
 @_pays
 def rerun(
     log: options.Log,
-    rows: Annotated[int, typer.Option(metavar="N", help="How many to ask about.")] = DEFAULT_ROWS,
+    rows: Annotated[int, typer.Option(metavar="N", help="How many rows to check.")] = DEFAULT_ROWS,
     model: options.OwnModel = None,
     as_json: options.AsJson = False,
     **limits: Any,
 ) -> None:
-    """Ask the model again about a sample of a log's rows, past the cache.
+    """Check a sample of a log's answers against the model, bypassing the cache.
 
     It exits 2 if more answers differ than the model's own sampling explains.
     """
@@ -124,16 +146,20 @@ def rerun(
 def recheck(
     log: options.Log,
     prompt: Annotated[str | None, _named("FILE", "An edited prompt. Default: the winner.")] = None,
-    model: Annotated[str | None, _named("M", "A replacement. Default: the run's.")] = None,
+    model: Annotated[str | None, _named("M", "Another model to test. Default: the run's.")] = None,
     test: Annotated[Path | None, _named("FILE", "New labelled rows, in place of C.")] = None,
-    margin: Annotated[float | None, _named("F", "A drop surely within this passes.")] = None,
-    out: Annotated[Path | None, _named("LOG", "A new file. Default: one beside LOG.")] = None,
+    margin: Annotated[
+        float | None, _named("F", "Pass a drop that is surely smaller than this.")
+    ] = None,
+    out: Annotated[
+        Path | None, _named("LOG", "The log to write. Default: a new one beside LOG.")
+    ] = None,
     junit: Annotated[Path | None, _named("FILE", "Write JUnit XML here.")] = None,
     markdown: Annotated[Path | None, _named("FILE", "Write a Markdown summary here.")] = None,
     as_json: options.AsJson = False,
     **limits: Any,
 ) -> None:
-    """Ask the model afresh whether a run's winner is still as good as its log says.
+    """Score a run's best prompt again, and fail if it is worse than its log says.
 
     It exits 0 if the result held, 2 after a drop or a missed floor, and 1 on an error.
     """
@@ -154,17 +180,17 @@ def recheck(
 def label(
     pile: Annotated[Path, typer.Argument(metavar="PILE", help="A table of rows to label.")],
     log: Annotated[
-        Path, typer.Option("--with", metavar="LOG", help="The run whose winner labels.")
+        Path, typer.Option("--with", metavar="LOG", help="The run whose best prompt to use.")
     ],
     out: Annotated[Path, _named("FILE", "A new .csv, .tsv, .jsonl, .json or .xlsx.")],
-    model: Annotated[str | None, _named("M", "Default: the run's.")] = None,
+    model: Annotated[str | None, _named("M", "The model that labels. Default: the run's.")] = None,
     text: _Text = None,
     encoding: _Encoding = None,
     sheet: _Sheet = None,
     as_json: options.AsJson = False,
     **limits: Any,
 ) -> None:
-    """Label a pile of any length with a run's winning prompt."""
+    """Label a table of any length with a run's winning prompt."""
     reading: dict[str, Any] = {"text": text, "encoding": encoding, "sheet": sheet}
     with watched(aside=True) as display:
         result = decide.label(pile, log, out, model=model, on_event=display, **reading, **limits)

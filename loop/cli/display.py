@@ -115,7 +115,7 @@ def watched(aside: bool = False) -> Iterator[Display]:
             warn(f"To go on: {program()} resume {quoted(display.log)} {flag or ''}".rstrip())
         else:
             larger = f" with a larger {flag.split()[0]}" if flag else ""
-            warn(f"To go on, give the same command{larger}. No reply is paid for twice.")
+            warn(f"To go on, run the same command{larger}. No reply is paid for twice.")
         raise typer.Exit(130 if interrupted else 1) from None
     finally:
         display.clear()

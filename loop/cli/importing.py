@@ -35,7 +35,8 @@ def import_run(
         typer.Option(metavar="FILE", help="Rows that it trained or validated on. Repeatable."),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="LOG", help="A new file. Default: one in runs/.")
+        Path | None,
+        typer.Option(metavar="LOG", help="The log to write. Default: a new one in runs/."),
     ] = None,
     as_json: options.AsJson = False,
     **limits: Any,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from loop.cli.stages import MODULES, STAGES
+from loop.cli.stages import FIRST_STEPS, MODULES, STAGES, TERMS
 from loop.errors import LoopError
 
 
@@ -25,6 +25,13 @@ class _ByStage(TyperGroup):
         holder = typer.Typer(add_completion=False, rich_markup_mode=None)
         holder.add_typer(import_module(f"loop.cli.{MODULES[cmd_name]}").commands)
         return typer.main.get_group(holder).commands[cmd_name]
+
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
+        super().format_help_text(ctx, formatter)
+        with formatter.section("Start here"):
+            formatter.write_dl(FIRST_STEPS, col_max=max(len(line) for line, _ in FIRST_STEPS))
+            formatter.write_paragraph()
+            formatter.write_text(TERMS)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, commands in STAGES.items():

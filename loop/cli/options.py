@@ -27,11 +27,11 @@ Proposer = Annotated[
 ]
 OwnModel = Annotated[
     str | None,
-    typer.Option("--model", metavar="M", help="Your own classifier again, if it is asked for."),
+    typer.Option("--model", metavar="M", help="Your classifier function, if the run used one."),
 ]
 SameClassifier = Annotated[
     bool,
-    typer.Option("--same-classifier", help="Your function has changed, but classifies as it did."),
+    typer.Option("--same-classifier", help="Go on although your function's code changed."),
 ]
 
 

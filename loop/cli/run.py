@@ -37,15 +37,18 @@ def run(
     ] = None,
     proposer: options.Proposer = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="LOG", help="A new file. Default: runs/TASK-TIME.jsonl.")
+        Path | None,
+        typer.Option(metavar="LOG", help="The log to write. Default: runs/TASK-TIME.jsonl."),
     ] = None,
     from_log: Annotated[
         Path | None,
-        typer.Option("--from", metavar="LOG", help="Start from this run's winner and its rows."),
+        typer.Option(
+            "--from", metavar="LOG", help="Start from an earlier run's best prompt and its rows."
+        ),
     ] = None,
     corrections: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="With --from: right labels, such as edited suspects."),
+        typer.Option(metavar="FILE", help="With --from: a table of corrected labels."),
     ] = None,
     add: Annotated[
         Path | None, typer.Option(metavar="FILE", help="With --from: new labelled rows.")
@@ -68,7 +71,7 @@ def resume(
     log: options.Log,
     model: options.OwnModel = None,
     proposer: Annotated[
-        str | None, typer.Option(metavar="M", help="Your own proposer again, if it is asked for.")
+        str | None, typer.Option(metavar="M", help="Your proposer program, if the run used one.")
     ] = None,
     same_classifier: options.SameClassifier = False,
     as_json: options.AsJson = False,

@@ -48,7 +48,7 @@ def init(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The task folder to make.")],
     label: Annotated[
-        list[str] | None, _column("A label column. Repeat it; the first drives the loop.")
+        list[str] | None, _column("A label column. With several, the first is optimized.")
     ] = None,
     multi: Annotated[
         list[str] | None, _column("A label column with any number of labels a row.")
@@ -59,7 +59,7 @@ def init(
     ] = None,
     one_hot: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL,COL,...", help="A 0/1 column for each label of one axis."),
+        typer.Option(metavar="COL,COL,...", help="Columns of 0 and 1, one for each label."),
     ] = None,
     names: Annotated[
         list[str] | None,
@@ -69,7 +69,7 @@ def init(
         list[str] | None,
         _column("A text column. Repeat it for several. Any COL may be a path, as data.text."),
     ] = None,
-    test: Annotated[Path | None, _file("Held-out rows, for C.")] = None,
+    test: Annotated[Path | None, _file("Your own test rows, which become C.")] = None,
     prompt: Annotated[Path | None, _file("Your start prompt.")] = None,
     template: Annotated[Path | None, _file("Your user message, with {{column}} in it.")] = None,
     request: Annotated[
@@ -86,20 +86,23 @@ def init(
         str | None,
         typer.Option(metavar="NAME", help=f"{', '.join(MEASURES)}. For one label, NAME:LABEL."),
     ] = None,
-    notes: Annotated[str | None, _column("A reviewer's reasons, for the proposer.")] = None,
+    notes: Annotated[str | None, _column("A column of reviewers' notes, for the proposer.")] = None,
     group: Annotated[str | None, _column("Rows that share a value stay in one split.")] = None,
     time: Annotated[str | None, _column("The oldest rows become A, and the newest C.")] = None,
     split: Annotated[
         str | None, _column("Each row's split: A, B, C, or train, validation, test.")
     ] = None,
     encoding: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For any but UTF-8, UTF-16 and Windows-1252.")
+        str | None,
+        typer.Option(metavar="NAME", help="Needed unless it is UTF-8, UTF-16 or Windows-1252."),
     ] = None,
     sheet: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The sheet of a workbook. Default: the first visible."),
     ] = None,
-    public: Annotated[bool, typer.Option("--public", help="Pages may show these rows.")] = False,
+    public: Annotated[
+        bool, typer.Option("--public", help="Allow published pages to show these rows.")
+    ] = False,
 ) -> None:
     """Make a task from a table of labelled texts. Overwrites nothing."""
     tasks.init(**context.params)
@@ -133,7 +136,7 @@ def check(
     proposer: options.Proposer = None,
     **settings: Any,
 ) -> None:
-    """Validate a task, show its splits and forecast a run. Calls no model."""
+    """Validate a task, show its splits and estimate a run's cost. It calls no model."""
     preview = tasks.check(task, model=model, proposer=proposer, **settings)
     if as_json:
         _print_notices(preview)
@@ -156,14 +159,14 @@ def classify(
     task: Annotated[
         str, typer.Option("--task", metavar="TASK", help="The task that gives the labels.")
     ] = DEFAULT_TASK,
-    prompt: Annotated[Path | None, _file("Default: the task's start prompt.")] = None,
+    prompt: Annotated[Path | None, _file("The prompt. Default: the task's.")] = None,
     log: Annotated[
         Path | None,
         typer.Option("--with", metavar="LOG", help="Use this run's winner, in place of a task."),
     ] = None,
     model: _Model = None,
 ) -> None:
-    """Label texts on every axis of a task. Prints a line of JSON for each."""
+    """Classify a few texts. It prints a line of JSON for each."""
     for text in filter(_names_a_file, texts):
         raise LoopError(
             f"{text} is a file's name, and classify takes texts. For its rows: "

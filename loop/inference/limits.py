@@ -26,15 +26,15 @@ class SettingsGroup(BaseModel):
 
 class CallLimits(SettingsGroup):
     token_budget: int | None = Field(default=2_000_000, ge=1, title="N")
-    """A hard cap on the paid tokens."""
+    """The most tokens to pay for."""
     cost_budget: float | None = Field(default=None, gt=0, title="USD")
-    """A hard cap on the cost."""
+    """The most US dollars to spend."""
     batch: bool = False
-    """Classify by Message Batches, at half price."""
+    """Use Anthropic's Message Batches, at half price."""
     concurrency: int | None = Field(default=None, ge=1, le=256, title="N")
     """The most calls at once. Default: 8."""
     retries: int = Field(default=DEFAULT_RETRIES, ge=0, title="N")
-    """Retries of a call before the work pauses."""
+    """How often to retry a failed call before pausing."""
 
 
 UNLIMITED = CallLimits(token_budget=None)

@@ -51,7 +51,7 @@ def trusted(run_id: str | None, role: str, name: str, option: str | None = None)
         return str(remembered)
     option = option or role
     raise LoopError(
-        f"this run's {role.replace('_', ' ')} is {name}, and a log alone starts no program: "
+        f"this run's {role.replace('_', ' ')} is {name}, and for safety a log never runs code: "
         f"name it again with --{option.replace('_', '-')}, or as {option}= in Python"
     )
 

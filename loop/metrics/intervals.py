@@ -1,4 +1,4 @@
-"""95% intervals and paired tests. docs/verdict.md gives the method and its measured error rates."""
+"""95% intervals and paired tests. docs/methods.md gives the method and its measured error rates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
 The labelled rows are a random sample within strata. The objective is made linear around a smooth
 estimate of the pool's counts, which gives each row an influence, and the mean influence is
-estimated with the help of all that is known of the unlabelled rows. docs/decide.md has the method.
+estimated with the help of all that is known of the unlabelled rows. docs/methods.md has more.
 """
 
 from collections.abc import Hashable, Sequence

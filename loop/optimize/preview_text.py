@@ -28,6 +28,6 @@ def preview_text(preview: Preview) -> str:
         )
     lines.append(
         f"C could detect a change of about {preview.detectable_change:.2f} or more "
-        f"(with 80% power, if an edit turns {CHANGED_SHARE:.0%} of its rows)."
+        f"(with 80% power, if an edit changes {CHANGED_SHARE:.0%} of its rows)."
     )
     return "\n".join(lines)

@@ -134,6 +134,6 @@ def _require_same_answers(plan: RunPlan, log: RunLog, session: Session) -> None:
         differing = {item: then for (item, then), answer in pairs if answer.labels[axis] != then}
     if len(differing) >= len(rows) * _CHANGED_SHARE:
         raise LoopError(
-            f"{plan.model.name} answers {len(differing)} of {len(rows)} rows otherwise than the "
+            f"{plan.model.name} answers {len(differing)} of {len(rows)} rows differently from the "
             f"classifier that this run began with. {_HOW_TO_VOUCH}"
         )

@@ -34,17 +34,17 @@ class SearchSettings(SettingsGroup):
     """Logged under these names, and fixed for the whole run."""
 
     seed: int = Field(default=42, ge=0, lt=2**53, title="N")
-    """Fixes the splits and every draw."""
+    """The seed of the splits and of all sampling."""
     target: float | None = Field(default=None, ge=0, title="F")
     """Stop when a new best on B reaches this. Default: 0.9, unless the start prompt is past it."""
     plateau: int = Field(default=3, ge=1, title="N")
     """Stop after this many iterations with no new best on B."""
     policy: Literal["last", "best", "pareto"] | None = None
-    """Which prompt each edit builds on. The default depends on the models."""
+    """Which prompt each edit builds on. Default: best, or last if both models are local."""
     candidates: int | None = Field(default=None, ge=1, le=32, title="N")
-    """Proposals raced in each iteration. The default depends on the models."""
+    """Proposals compared in each iteration. Default: 1, or 4 if both models are local."""
     max_prompt_chars: int | None = Field(default=None, ge=1, title="N")
-    """The length cap. Its default grows with the number of labels."""
+    """The longest prompt allowed. The default grows with the number of labels."""
     held_out: Literal["each", "end"] | None = None
     """Score C at each iteration, or only for the baseline and the winner. Default: each, but end
     on a large task."""

@@ -36,7 +36,7 @@ class SuccessiveHalving:
                 own = rank_keys[prompt]
                 further = " and further from the floors" * (own.floor_margin < leader.floor_margin)
                 losers[prompt] = (
-                    f"lost the race on {size:,} rows of A, with {self.objective.title} "
+                    f"was eliminated on {size:,} rows of A, with {self.objective.title} "
                     f"{own.value:.3f} against the leader's {leader.value:.3f}{further}"
                 )
         return field[0], losers

@@ -98,7 +98,7 @@ def shared_notes(
     if verification.mismatch:
         yield wording.altered_sentence(log, verification.mismatch)
     if log.torn_line:
-        yield f"Line {log.torn_line} of the log is torn and was left out."
+        yield f"Line {log.torn_line} of the log is incomplete and was left out."
     if exposure := wording.exposure_sentence(log):
         yield exposure
     margin, (old, new) = log.metadata.margin, variant_names(log.metadata)

@@ -54,7 +54,7 @@ def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
         rows = count(on_c.n, "held-out row") if on_c else "the held-out rows"
         standing = f"stands at {title} {before.objective:.3f} on {rows}"
         if log.metadata.calibrates:
-            cause = "B did not agree with the calibration"
+            cause = "the calibration did not help on B"
             return f"no change{measured_on}: {cause}, so the model's own rule {standing}."
         return f"no change{measured_on}: the starting {subject} {standing}, as {_no_winner(log)}."
     if on_c is None:

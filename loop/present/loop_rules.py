@@ -43,7 +43,7 @@ def feedback_sentence(log: RunLog) -> str:
 
 def done_condition(log: RunLog) -> str:
     if log.metadata.calibrates:
-        return "The rule is fitted once, and kept only if B agrees."
+        return "The rule is fitted once, and kept only if it helps on B."
     rules, conditions = stop_rules(log.metadata, log.iterations, log.budgets), []
     if rules.target is not None:
         conditions.append(f"when B reaches {rules.target:g}{_with_floors(log)}")
@@ -96,7 +96,7 @@ def _reason(log: RunLog, done_signal: str) -> str:
     cost = "" if rules.cost_budget is None else f" of {dollars(rules.cost_budget)}"
     since = count(last.iteration - log.best, "edit")
     return {
-        "calibrated": "The rule was fitted once: a fit has no search.",
+        "calibrated": "A calibration is fitted once, so there is no search.",
         "plateau": f"{since} in a row did not beat iteration {log.best} on B.",
         "budget_iterations": f"It reached its limit of {count(last.iteration, 'edit')}.",
         "budget_tokens": f"The token budget{tokens} had no room for more.",

@@ -54,7 +54,7 @@ def report(
     if command:
         opening.append(f"Next: {command}")
     if findings.verification and (calibrating := calibrate_command(log)):
-        opening.append(f"To fit a decision rule to its probabilities, with no call: {calibrating}")
+        opening.append(f"To calibrate its probabilities, with no new call: {calibrating}")
     return Report(
         **vars(findings),
         headline=claim,

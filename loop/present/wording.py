@@ -33,7 +33,7 @@ _CAUSES = {
     "rejected": "rejected by the server",
     "garbled": "not valid text",
     "off_schema": "never matched the schema",
-    "flipped": "answered otherwise in the other order",
+    "flipped": "answered differently in the other order",
     "abstained": "too unsure to answer",
     NOT_LOGGED: "cause not logged",
 }
@@ -50,7 +50,7 @@ def state_notes(log: RunLog) -> list[str]:
     elif log.summary.model_changed:
         notes.append(f"The evidence of the change: {log.summary.model_changed}.")
     if log.torn_line:
-        notes.append(f"Line {log.torn_line} of the log is torn and was left out.")
+        notes.append(f"Line {log.torn_line} of the log is incomplete and was left out.")
     return notes
 
 

@@ -65,7 +65,7 @@ class DataSpec(_Section):
     encoding: str | None = None
     sheet: str | None = None
     public: bool = Field(default=False, strict=True)
-    """Pages may show these rows."""
+    """Allow published pages to show these rows."""
 
 
 class AxisSpec(AxisSettings, _Section):

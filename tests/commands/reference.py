@@ -11,8 +11,12 @@ from site_builder.cli import app as site_app
 PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
 INTRODUCTION = """# Commands
 
-Generated from `--help` by `make docs`. Results go to stdout, and progress and warnings to stderr.
-An expected failure prints one message and exits non-zero.
+This page is generated from each command's `--help` by `make docs`. A, B and C are a task's
+training, validation and test rows, and [the tutorial](tutorial.md#the-terms)
+explains the other terms.
+
+Results go to stdout, and progress and warnings go to stderr. An expected failure prints one message
+and exits with a code other than 0.
 """
 
 

@@ -21,3 +21,9 @@ def test_links_between_pages_lead_somewhere(page):
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             anchors = {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles}
             assert heading in anchors, f"{path}#{heading}"
+
+
+def test_help_leads_with_the_commands_that_a_newcomer_needs(cli):
+    printed = cli("--help").stdout
+    opening = printed[: printed.index("Optimize:")]
+    assert all(name in opening for name in ("loop init", "loop run", "loop-site build", "C (test)"))

@@ -113,7 +113,7 @@ def test_the_command_takes_functions_and_a_log_alone_starts_none(task, cli, tmp_
     log = tmp_path / "v.jsonl"
     first = json.loads(log.read_text().splitlines()[0])
     log.write_text(json.dumps(first | {"run_id": "from elsewhere"}) + "\n")
-    with pytest.raises(loop.LoopError, match="a log alone starts no program"):
+    with pytest.raises(loop.LoopError, match="a log never runs code"):
         loop.resume(log)
 
 

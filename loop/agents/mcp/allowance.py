@@ -59,7 +59,9 @@ class Allowance:
     def limits(self, already: Spent | None = None) -> dict[str, Any]:
         """The caps of one piece of work, which count what it has `already` spent."""
         if any(amount <= 0 for amount in self.left.values()):
-            raise Refusal("budget_exhausted", "only the owner can allow more, by a restart")
+            raise Refusal(
+                "budget_exhausted", "only the server's owner can allow more, by restarting it"
+            )
         already = already or Spent()
         own = {"token_budget": already.tokens, "cost_budget": already.dollars}
         return {name: round(left + own[name], 9) for name, left in self.left.items()}

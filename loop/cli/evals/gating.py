@@ -42,7 +42,7 @@ def gate(
     junit: options.Junit = None,
     markdown: options.Markdown = None,
 ) -> None:
-    """Recompute a stored run's verdict, and hold it against a baseline."""
+    """Recompute a stored eval run's verdict, and compare it with a baseline."""
     from loop.api import evals
 
     with ending.errors_as_text(as_json):
@@ -62,7 +62,7 @@ def gate(
 # The protocol gives this command the usual exit code of 2 for bad usage.
 @commands.command("ci-gate")
 def ci_gate(
-    suite: Annotated[str, typer.Argument(help="Its path, its file name or its id.")],
+    suite: Annotated[str, typer.Argument(help="The suite or eval: its path, file name or id.")],
     adapter: Annotated[str, typer.Option(help=options.ADAPTER_HELP)],
     revision: Annotated[
         str, typer.Option(metavar="SHA", help="The full hash of the commit under test.")
@@ -75,11 +75,13 @@ def ci_gate(
     baseline: options.BaselineName = None,
     policy: options.PolicyName = None,
     shared_cases: options.SharedCases = False,
-    _: Annotated[bool, typer.Option("--json", help="It prints JSON in any case.")] = False,
+    _: Annotated[
+        bool, typer.Option("--json", help="Has no effect: the output is always JSON.")
+    ] = False,
     junit: options.Junit = None,
     markdown: options.Markdown = None,
 ) -> None:
-    """Gate a commit, on a run of that commit, suite, adapter and inputs."""
+    """Run the gate in CI, and check that the eval run belongs to this commit."""
     from loop.api import evals
 
     ending.exit_on_termination()

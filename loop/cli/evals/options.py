@@ -21,7 +21,7 @@ class EvalCommand(TyperCommand):
 ADAPTER_HELP = "`builtin`, or an adapter's file or its id in harnesses/."
 Adapter = Annotated[str | None, typer.Option(help=ADAPTER_HELP)]
 Approved = Annotated[
-    str | None, typer.Option(help="Admit only a run that this adapter (or `builtin`) produced.")
+    str | None, typer.Option(help="Accept only a run that this adapter (or `builtin`) produced.")
 ]
 Models = Annotated[
     list[str] | None, typer.Option(help="The models to run, separated by spaces or commas.")

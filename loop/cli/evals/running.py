@@ -25,7 +25,7 @@ _SCORE_EXITS = {"pass": ending.PASSED, "fail": ending.NOT_PASSED, "error": endin
 @commands.command("eval", help="Run a suite, and apply its thresholds.", **_TAKES_MODELS)
 def evaluate(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(help="Its path, its file name or its id.")],
+    source: Annotated[str, typer.Argument(help="The suite or eval: its path, file name or id.")],
     adapter: options.Adapter = None,
     models: options.Models = None,
     output_dir: options.OutputDir = None,

@@ -158,7 +158,7 @@ def require_one_model(
     if evidence := session.model_change(predictors["a"], predictors["b"], items, answers, judged):
         raise ModelChanged(
             f"{predictors['a'].model.name} changed between the two prompts ({evidence}), so there "
-            "is no verdict. Give the same command again to ask about both afresh"
+            "is no verdict. Run the same command again to score both anew"
         )
 
 

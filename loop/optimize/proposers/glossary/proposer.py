@@ -100,7 +100,9 @@ def _rationale(
             f"{listing(uses[:_NAMED])}."
         )
     if harmful := [f"“{cues[0]}” from {label}" for label, cues in changes.removed.items()]:
-        sentences.append(f"It drops {listing(harmful, _NAMED)}, since A is read better without.")
+        sentences.append(
+            f"It drops {listing(harmful, _NAMED)}, since the classifier does better on A without."
+        )
     return " ".join(sentences)
 
 
