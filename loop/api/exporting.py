@@ -14,6 +14,7 @@ from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference import logged
 from loop.inference.predictor import Predictor
+from loop.models.local.model import LOCAL_MODELS
 from loop.models.registry import split_name
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.outputs import write_file
@@ -62,6 +63,10 @@ def export(
     warn_of(run_log, Callbacks(on_event))
     if lost := _lost_in(run_log, format):
         Callbacks(on_event).warn(lost)
+    if format == "text" and run_log.best and run_log.metadata.model in LOCAL_MODELS:
+        Callbacks(on_event).notice(
+            "this prompt was tuned for an embedding model, and may not help a language model"
+        )
     if format == "promptops":
         from loop.guard.evals.scaffold.export import export_promptops
 

@@ -110,10 +110,13 @@ def init(
     preview = tasks.check(out)
     say(tasks.columns_sentence(preview))
     _print_preview(preview)
-    model = tasks.request_model(out)
-    say(
-        f"Next: {program()} run {quoted(out)}" + (f" --model {shlex.quote(model)}" if model else "")
-    )
+    run = f"{program()} run {quoted(out)}"
+    if model := tasks.request_model(out):
+        option = f"--model {shlex.quote(model)}"
+        say(f"To estimate the cost, with no call: {program()} check {quoted(out)} {option}")
+        say(f"To try the loop with no key, on an embedding model: {run}")
+        run += f" {option}"
+    say(f"Next: {run}")
 
 
 @commands.command()

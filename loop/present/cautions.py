@@ -44,7 +44,7 @@ def _of_labels(findings: Findings) -> Iterator[str]:
     if missed := [f.label for f in faults if f.kind == "rarely_caught"]:
         yield f"The winner rarely catches {listing([_caught(x, labels[x]) for x in missed])} on C."
     if few := [f"{x} ({r.support})" for x, r in labels.items() if r.support < TELLING_ROWS]:
-        yield f"C has too few rows to tell for {listing(few)}."
+        yield f"C has too few rows for a reliable score of each of these labels: {listing(few)}."
 
 
 def _of_majority(log: RunLog, findings: Findings) -> Iterator[str]:

@@ -151,8 +151,8 @@ def suspects_sentence(suspects: Sequence[Suspect]) -> str:
 def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:
     worth = (
         f"One row of C is worth {floor.row_worth:.2g} of accuracy. In its rarest label, "
-        f"{floor.rarest_label} ({count(floor.rarest_label_rows, 'row')}), one is worth about "
-        f"{floor.rarest_row_worth:.2g} of a mean over the labels."
+        f"{floor.rarest_label} ({count(floor.rarest_label_rows, 'row')}), one row moves a "
+        f"macro average by about {floor.rarest_row_worth:.2g}."
     )
     if floor.rows_to_settle is None:
         return worth
@@ -201,6 +201,6 @@ def copy_sentence(audit: LeakAudit) -> str:
 
 def coincidence_sentence(audit: LeakAudit) -> str:
     return (
-        f"The words of {count(len(audit.coincidences), 'row')} of B or C do occur in a request, "
-        "but as part of a row of A or of a prompt's own wording."
+        f"{count(len(audit.coincidences), 'row')} of B or C had wording that the proposer saw. "
+        "That is no leak, since it came from a similar row of A or from the prompt."
     )

@@ -106,7 +106,11 @@ def unfilled_notices(spec: TaskSpec, prompt: str, setup: ClassifierSetup) -> lis
 def _check_placeholders(file: str, named: set[str], spec: TaskSpec) -> None:
     columns = ", ".join(f"{{{{{name}}}}}" for name in spec.texts)
     if not named:
-        raise ValueError(f"{file} has no placeholder, so no row would be sent; use {columns}")
+        raise ValueError(
+            f"{file} has no placeholder, so no row would be sent. Where a row's text belongs, "
+            f"write its column's name in double braces, as in {columns}. Do that for every "
+            "column that the model should read"
+        )
     if unknown := sorted(named - set(spec.texts)):
         raise ValueError(f"{{{{{unknown[0]}}}}} in {file} is not a text column; use {columns}")
 

@@ -1,6 +1,7 @@
 """Finds the text, label and id columns of a table that comes with no configuration."""
 
 import shlex
+from collections.abc import Sequence
 from statistics import fmean
 
 from loop.axes.cells import list_items
@@ -31,8 +32,9 @@ def text_column(table: Table) -> int:
     return _only(table, candidates or offered, "text", "--text COL")
 
 
-def label_column(table: Table, taken: list[int]) -> int:
-    flag = "--label COL (repeat it for several axes)"
+def label_column(table: Table, taken: list[int], replies: Sequence[str]) -> int:
+    """Of several candidates, one that holds only values among `replies` is preferred."""
+    flag = "--label COL (repeat it for several label columns)"
     if table.hints.is_chat:
         if answers_are_labels(table):
             return table.require("label")
@@ -54,6 +56,9 @@ def label_column(table: Table, taken: list[int]) -> int:
         and not names_a_group(table.header[at])
         and (column_key(table.header[at]) in LABEL_NAMES or _reads_as_labels(_values(table, at)))
     ]
+    allowed = set(map(text_key, replies))
+    fitting = [at for at in candidates if set(map(text_key, _values(table, at))) <= allowed]
+    candidates = fitting if allowed and fitting else candidates
     if len(marks := [table.header[at] for at in candidates if holds_flags(table, at)]) > 1:
         flag += f". If each is one tag, give --one-hot {shlex.quote(','.join(marks))}"
     return _only(table, candidates, "label", flag)

@@ -58,6 +58,11 @@ class RequestFile:
         schema = tool["parameters"] if tool else (reply_format(self.body) or {}).get("schema")
         return schema if isinstance(schema, dict) and schema else None
 
+    @property
+    def listed_values(self) -> list[str]:
+        """Those that any field of a reply may take."""
+        return [value for _, values in self._fields() for value in values if isinstance(value, str)]
+
     def reply_format(self) -> str:
         """Raises `ValueError` where the request does not make that plain."""
         if forced_tool(self.body):

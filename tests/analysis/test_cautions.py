@@ -48,7 +48,7 @@ def test_a_label_with_few_rows_and_a_sound_gain(tmp_path):
     assert report_of(tmp_path / "sound", catching(8, 9), catching(19)).cautions == []
     few = TRUTH[:184]
     assert report_of(tmp_path / "few", few, few, few).cautions == [
-        "C has too few rows to tell for rare (4)."
+        "C has too few rows for a reliable score of each of these labels: rare (4)."
     ]
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import loop
@@ -72,3 +74,27 @@ def test_labels_are_kept_as_typed(tmp_path):
     rows = [{"text": row["text"], "label": names[row["topic"]]} for row in ticket_rows(36)]
     out = loop.init(write_csv(tmp_path / "rows.csv", rows), tmp_path / "task")
     assert set(loop.check(out).labels) == set(names.values())
+
+
+def test_the_label_column_is_the_one_whose_values_the_request_allows(tmp_path):
+    rows = [
+        {
+            "text": f"My {thing} number {n} is broken",
+            "shift": "day" if n % 2 else "night",
+            "team": thing,
+        }
+        for n in range(12)
+        for thing in ("Desk", "Lamp")
+    ]
+    schema = {"type": "object", "properties": {"route": {"enum": ["desk", "lamp", "other"]}}}
+    body = {
+        "system": "Route it.",
+        "max_tokens": 50,
+        "messages": [{"role": "user", "content": "{{text}}"}],
+        "tools": [{"name": "route", "input_schema": schema}],
+        "tool_choice": {"type": "tool", "name": "route"},
+    }
+    (request := tmp_path / "request.json").write_text(json.dumps(body))
+    with pytest.raises(loop.LoopError, match="cannot tell which column holds the label"):
+        loop.init(rows, tmp_path / "plain")
+    assert loop.check(loop.init(rows, tmp_path / "task", request=request)).axis == "team"

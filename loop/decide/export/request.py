@@ -18,7 +18,8 @@ def measured_request(log: RunLog) -> dict[str, Any]:
     if split_name(log.metadata.model) is None or log.metadata.primary_axis is None:
         raise LoopError(
             f"this run sent no request that could be shipped: its classifier is "
-            f"{log.metadata.model}. `loop export` gives the prompt, and `loop label` applies it"
+            f"{log.metadata.model}. `loop export` gives the prompt, and `loop label` applies it. "
+            "To tune a request, run the loop with the --model that you send it to"
         )
     if request := log.iterations[log.best].request:
         return request

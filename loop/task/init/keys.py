@@ -18,8 +18,10 @@ ONE_HOT_AXIS = "labels"
 SCALE_OBJECTIVE = "weighted_kappa"
 
 
-def task_keys(tables: Sequence[Table], options: InitOptions, named: set[str]) -> dict[str, Any]:
-    """`named` holds the placeholders of the prompt or the template."""
+def task_keys(
+    tables: Sequence[Table], options: InitOptions, named: set[str], replies: Sequence[str]
+) -> dict[str, Any]:
+    """`named` holds the placeholders, and `replies` the values that a request's reply may have."""
     train = tables[0]
     own_columns = len(train.header)
     extras = {
@@ -28,7 +30,7 @@ def task_keys(tables: Sequence[Table], options: InitOptions, named: set[str]) ->
         if (name := getattr(options, role))
     }
     text_ats = _text_columns(train, options, named)
-    label_ats, flag_ats = _label_columns(train, options, [*text_ats, *extras.values()])
+    label_ats, flag_ats = _label_columns(train, options, [*text_ats, *extras.values()], replies)
     for table in tables[1:]:
         for at in (*text_ats, *(label_ats[:1] or flag_ats)):
             table.require(train.header[at])
@@ -84,7 +86,7 @@ def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[i
 
 
 def _label_columns(
-    train: Table, options: InitOptions, taken: list[int]
+    train: Table, options: InitOptions, taken: list[int], replies: Sequence[str]
 ) -> tuple[list[int], list[int]]:
     """The columns that hold an axis each, and those that hold one axis between them."""
     given = list(dict.fromkeys(map(train.require, options.label_columns)))
@@ -97,12 +99,12 @@ def _label_columns(
     if both := {*given, *flags}.intersection(taken):
         raise LoopError(f"the column {train.header[both.pop()]!r} cannot be both text and label")
     if not given and not flags:
-        given = [_guessed_label_column(train, taken)]
+        given = [_guessed_label_column(train, taken, replies)]
     return [inner_column(train, at) for at in given], flags
 
 
-def _guessed_label_column(train: Table, taken: list[int]) -> int:
-    at = columns.label_column(train, taken)
+def _guessed_label_column(train: Table, taken: list[int], replies: Sequence[str]) -> int:
+    at = columns.label_column(train, taken, replies)
     name = text_key(train.header[at])
     if not train.hints.labels and any(text_key(cells[at]) == name for _, cells in train.rows):
         raise LoopError(

@@ -57,7 +57,8 @@ def _own_files(
     ]
     prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
     request = read_request(given.request) if given.request else None
-    keys = task_keys(tables, options, placeholders([template or prompt, request and request.body]))
+    named = placeholders([template or prompt, request and request.body])
+    keys = task_keys(tables, options, named, request.listed_values if request else [])
     is_chat = tables[0].hints.is_chat and not judges_whole_chats(tables[0], options)
     if is_chat and not (prompt or request):
         prompt = _prompt_of_chat(tables[0], options)

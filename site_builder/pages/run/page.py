@@ -128,7 +128,7 @@ def _share(listing: Listing, view: RunView) -> Share:
         figure=view.on_c and (score(view.on_c[0]), score(view.on_c[1])),
         facts=later_facts(view.later)
         | view.story.models
-        | {"Edits tried": f"{view.timeline.last:,}"},
+        | {"Edits scored": f"{view.timeline.last:,}"},
         chart=view.main_chart,
         picture=picture,
         blobs={"picture": pack_json(picture.for_script())} if picture else {},
