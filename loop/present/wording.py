@@ -152,7 +152,7 @@ def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:
     worth = (
         f"One row of C is worth {floor.row_worth:.2g} of accuracy. In its rarest label, "
         f"{floor.rarest_label} ({count(floor.rarest_label_rows, 'row')}), one row moves a "
-        f"macro average by about {floor.rarest_row_worth:.2g}."
+        f"per-label average by about {floor.rarest_row_worth:.2g}."
     )
     if floor.rows_to_settle is None:
         return worth

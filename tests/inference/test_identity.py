@@ -58,7 +58,7 @@ def test_a_model_that_samples_keeps_its_cache(api, run):
     api.script = lambda _: (
         chance.random() < 0.4 and Says(f'{{"topic": "{chance.choice([*CUES])}"}}')
     )
-    run(PROMPT_WITH_EVERY_CUE)
+    run(PROMPT_WITH_EVERY_CUE, concurrency=1)  # Threads would take the draws in any order.
     api.calls.clear()
     assert not read_log(run(PROMPT_WITH_EVERY_CUE, concurrency=1)).summary.model_changed
     assert len(api.calls) <= MOST_CALLS
