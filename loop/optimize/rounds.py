@@ -76,17 +76,21 @@ def answered_rows(step: Iteration, plan: RunPlan) -> list[AnsweredRow]:
 
 
 def edit_of(step: Iteration, source: Iteration, plan: RunPlan) -> EarlierEdit:
-    is_right = plan.axis.is_right
-    was_right = {x.row.id: is_right(x.truth, x.answer) for x in answered_rows(source, plan)}
+    """On the rows that neither prompt has as examples, or hiding failures would count as a gain."""
+    before = {x.row.id: x.answer for x in answered_rows(source, plan)}
+    shared = [x for x in answered_rows(step, plan) if x.row.id in before]
+    truth, is_right = [x.truth for x in shared], plan.axis.is_right
     changed = [
-        x
-        for x in answered_rows(step, plan)
-        if was_right.get(x.row.id) is (not is_right(x.truth, x.answer))
+        x for x in shared if is_right(x.truth, before[x.row.id]) != is_right(x.truth, x.answer)
     ]
-    broken = [x for x in changed if was_right[x.row.id]]
+    broken = [x for x in changed if not is_right(x.truth, x.answer)]
+    old, new = (
+        plan.objective.score(truth, answers) if shared else 0
+        for answers in ([before[x.row.id] for x in shared], [x.answer for x in shared])
+    )
     return EarlierEdit(
         summary=step.edit_summary or "",
-        change_on_a=step.scores["A"].objective - source.scores["A"].objective,
+        change_on_a=new - old,
         fixed=len(changed) - len(broken),
         broken=len(broken),
         in_current_prompt=False,

@@ -9,6 +9,7 @@ from loop.runlog.reader import read_log
 from tests.fake_api import Says, proposal
 from tests.tickets import CUES, PROMPT, decisions, make_task, ticket_rows
 
+TOPICS = {cue: topic for topic, cues in CUES.items() for cue in cues}
 POLICIES = ["last", "best", "pareto"]
 RECORDED = Path(__file__).parents[1] / "fixtures" / "embedding-run-2.jsonl"
 
@@ -203,3 +204,25 @@ def test_an_existing_log_is_never_overwritten(tickets, tmp_path):
     with pytest.raises(loop.LoopError, match="already exists"):
         loop.run(tickets, model="local:words", out=out)
     assert out.read_text() == "mine"
+
+
+def test_making_examples_of_failures_is_not_reported_as_a_gain(run):
+    requests = []
+
+    def classify(prompt, text):
+        return "login" if text.startswith("invoice") else TOPICS[text.split()[0]]
+
+    def propose(request):
+        requests.append(request)
+        failures = request.split("<failures>\n")[1].split("\n</failures>")[0].splitlines()
+        examples = [json.loads(failures[0])["id"]]
+        return {
+            "revised_prompt": f"{PROMPT}Try {len(requests)}.",
+            "rationale": "",
+            "edit_summary": "Show one",
+            "examples": examples,
+        }
+
+    log = run(model=classify, proposer=propose, policy="last", max_iterations=2, target=2)
+    assert log.iterations[1].scores["A"].objective > log.iterations[0].scores["A"].objective
+    assert "fixed 0, broke 0 and changed macro-F1 by +0.000" in requests[1]
