@@ -42,13 +42,13 @@ def abstention_sentence(log: RunLog, found: Abstention) -> str:
         )
     rule = f"answers only from a confidence of {found.min_confidence:.3f}, chosen on B"
     if not found.min_confidence:
-        rule = "need not abstain, by B"
+        rule = "does not need to abstain, judging by B"
     accuracy = found.accuracy_when_answered
-    result = f"it answers {found.coverage or 0:.0%} of C's {count(sizes['C'], 'row')}"
+    result = f"It answers {found.coverage or 0:.0%} of C's {count(sizes['C'], 'row')}"
     if accuracy is not None:
         missed = ", which misses it" if accuracy < found.min_accuracy else ""
         result += f", with an accuracy of {accuracy:.3f}{missed}"
-    return f"For {wanted}, the classifier {rule}. Then {result}."
+    return f"For {wanted}, the classifier {rule}. {result}."
 
 
 def no_probabilities(metadata: RunMetadata) -> str:

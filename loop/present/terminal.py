@@ -108,6 +108,8 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
             accuracy.append([split, f"{old:.3f}", f"{new:.3f}"])
     if len(scores) > 1:
         yield from text_table(scores)
+    if about_examples := wording.examples_sentence(log, best):
+        yield about_examples
     if len(accuracy) > 1:
         header = accuracy[0] if report.splits else ["", "accuracy before", "after"]
         yield from ("", *text_table([header, *accuracy[1:]]))

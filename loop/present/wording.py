@@ -199,6 +199,17 @@ def copy_sentence(audit: LeakAudit) -> str:
     return f"Edits copied text from {rows} of A into prompts; the best prompt holds {kept:,}."
 
 
+def examples_sentence(log: RunLog, iteration: int) -> str | None:
+    """Why A's change is not the difference of its two scores, where that is so."""
+    before, after = (set(log.iterations[at].examples) for at in (0, iteration))
+    if before == after:
+        return None
+    return (
+        "A prompt's score on A leaves out its own examples. The change on A is measured on the "
+        "rows that neither prompt has as examples, so it is not the difference of those scores."
+    )
+
+
 def coincidence_sentence(audit: LeakAudit) -> str:
     return (
         f"{count(len(audit.coincidences), 'row')} of B or C had wording that the proposer saw. "
