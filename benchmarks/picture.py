@@ -1,4 +1,4 @@
-"""Takes docs/replay.png: the committed run's page, down to the end of its first edit."""
+"""Takes docs/replay.png: the committed run's page, down to the start of its first edit."""
 
 import tempfile
 from pathlib import Path
@@ -10,7 +10,7 @@ from benchmarks.report import DEFAULT_RUN
 from benchmarks.site import SCREEN, launch
 
 PICTURE = Path(__file__).parent.parent / "docs" / "replay.png"
-_MARGIN = 14
+_OF_FIRST_EDIT = 330
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
         page.goto(site_builder.build(DEFAULT_RUN, out=out).pages[0].as_uri())
         body, card = (page.locator(part).bounding_box() for part in ("body", "#iteration-1"))
         assert body and card
-        height = card["y"] + card["height"] + _MARGIN
+        height = card["y"] + _OF_FIRST_EDIT
         page.screenshot(path=PICTURE, full_page=True, clip={**body, "height": height})
 
 
