@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+import loop
+from loop.present.numbers import signed
+from loop.runlog.reader import read_log
+from site_builder.pages.page import SHOWCASE_PAGES
+from tests.site.runs import text_of
+
+ROOT = Path(__file__).parents[2]
+LOGS = [ROOT / "runs" / f"{name}.jsonl" for name in SHOWCASE_PAGES]
+
+
+@pytest.mark.parametrize("log", LOGS, ids=SHOWCASE_PAGES)
+def test_each_committed_log_verifies_whole_and_is_of_a_language_model(log):
+    checked = loop.verify(log)
+    assert (checked.mismatch, checked.unchecked) == (None, [])
+    assert "SmolLM3-3B" in loop.report(log).headline
+
+
+def test_the_showcase_is_what_the_docs_say():
+    log, report = read_log(LOGS[0]), loop.report(LOGS[0])
+    assert report.audit.leaks == [] and log.metadata.proposer_route == "agent"
+    assert all("C" in step.scores and step.guardrails["region"] for step in log.iterations)
+    assert "rows that neither prompt has as examples" in report.text
+    figures = [signed(value) for value in (report.delta["C"], *report.interval["C"])]
+    for page in ("README.md", "docs/showcase.md"):
+        assert all(figure in (ROOT / page).read_text(encoding="utf-8") for figure in figures)
+
+
+def test_the_index_says_what_each_page_of_the_showcase_shows(build):
+    site = build(*LOGS, no_rows=None)
+    assert site.featured == "showcase" and not site.errors and not site.warnings
+    assert site.pages[1].read_text(encoding="utf-8").count('class="about"') == len(LOGS)
+    assert "neither prompt has as examples" in text_of(site.pages[0], "#goodhart")
