@@ -8,6 +8,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +16,11 @@ import loop
 from benchmarks.search.gepa_peer import reflect_with_gepa
 from benchmarks.search.trial import SearchTrial, score
 from loop.events import Callbacks
+from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.command import Command
 from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Settings
+from loop.runlog.decisions import best_of
 from loop.runlog.reader import read_log
 from loop.runlog.records import Iteration
 
@@ -43,9 +46,13 @@ class Contest:
     """The budget, in passes over A and B. The baseline takes the first of ours."""
     folder: Path
 
+    @cached_property
+    def _plan(self) -> RunPlan:
+        return self.trial.plan()
+
     @property
     def budget(self) -> int:
-        rows = self.trial.plan().rows
+        rows = self._plan.rows
         return self.passes * (len(rows["A"]) + len(rows["B"]))
 
     def outcomes(self) -> Iterator[tuple[str, Outcome]]:
@@ -71,10 +78,7 @@ class Contest:
         elif not read_log(path).summary:
             loop.resume(path, proposer=propose)
         steps = read_log(path).iterations
-        early, late = (
-            max(within, key=lambda step: step.scores["B"].objective)
-            for within in (steps[: max(1, self.passes // 4)], steps)
-        )
+        early, late = steps[best_of(steps[: max(1, self.passes // 4)])], steps[best_of(steps)]
         return self._outcome(early, late)
 
     def _calibrated(self, prompt: str) -> Path:
@@ -92,7 +96,7 @@ class Contest:
         return path
 
     def _outcome(self, early: Iteration, late: Iteration) -> Outcome:
-        plan = self.trial.plan()
+        plan = self._plan
         start = plan.predictor(plan.metadata.start_prompt)
         with self.trial.session() as session:
             before_b, before_c = score(plan, session, start, "B"), score(plan, session, start, "C")

@@ -25,11 +25,8 @@ def room_for_verdict(
     items = last_pass + ([] if plan.model.is_pinned else held_out[:MOST_CALLS])
     if not (items and plan.model.is_metered):
         return Amount()
-    likely, price, batched = (
-        likely_usage(predictor, items),
-        plan.model.price,
-        bool(plan.metadata.batch),
-    )
+    price, batched = plan.model.price, bool(plan.metadata.batch)
+    likely = likely_usage(predictor, items)
     output = likely.output_tokens if answer_tokens is None else answer_tokens * likely.calls
     usage = Usage(
         input_tokens=round(_MARGIN * likely.input_tokens), output_tokens=round(_MARGIN * output)

@@ -32,7 +32,7 @@ class Row(Record):
     fields: dict[str, str] = Field(default={}, exclude_if=is_empty)
     """By text column, where the task names `text_columns` or a template."""
     notes: str | None = Field(default=None, exclude_if=is_empty)
-    """A column of reviewers' notes, for the proposer. Only rows of A have them."""
+    """A reviewer's reasons, for the proposer. Only rows of A have them."""
     group: str | None = Field(default=None, exclude_if=is_empty)
 
 
