@@ -12,6 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +44,12 @@ def check_output(path: Path, *, replaces: OutputKind | None = None) -> None:
             _require_replaceable(path, replaces)
             with scratch_folder(next(filter(Path.exists, _real(path).parents))):
                 pass
+
+
+def unused_path(path: Path) -> Path:
+    """Returns `path` or, if that is taken, the first free one of NAME-2, NAME-3 and so on."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(each for each in chain([path], numbered) if not each.exists())
 
 
 def write_file(

@@ -1,7 +1,6 @@
 """`calibrate`: a better decision rule from a run's own probabilities."""
 
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 from loop.analysis.calibration import abstention
@@ -11,7 +10,7 @@ from loop.api.tasks import AnyPath
 from loop.decide.calibrate.fitting import write_calibration
 from loop.errors import LoopError
 from loop.metrics.comparison import Verdict
-from loop.outputs import check_output
+from loop.outputs import check_output, unused_path
 from loop.present.calibration import calibration_notes
 from loop.present.headlines import headline
 from loop.results import Result
@@ -51,8 +50,7 @@ def calibrate(
     if min_accuracy is not None and not 0 < min_accuracy < 1:
         raise LoopError(f"--min-accuracy lies between 0 and 1, such as 0.9, and not {min_accuracy}")
     run = intact_log(Path(log))
-    names = (f"{run.path.stem}.calibrated{f'-{n}' if n > 1 else ''}.jsonl" for n in count(1))
-    path = Path(out) if out else next(p for p in map(run.path.with_name, names) if not p.exists())
+    path = Path(out or unused_path(run.path.with_name(f"{run.path.stem}.calibrated.jsonl")))
     check_output(path)
     write_calibration(run, min_accuracy, path)
     return _result(path)

@@ -3,7 +3,6 @@
 import os
 import threading
 from datetime import datetime
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from loop.events import Callbacks, OnEvent
 from loop.guard.evals.reports.files import CiFiles
 from loop.inference.limits import CallLimits
 from loop.models.resolution import ModelSpec
+from loop.outputs import unused_path
 from loop.present.versus import VersusResult, versus_result
 from loop.redaction import redact
 from loop.runlog.comparison_logs import ComparisonLog
@@ -65,6 +65,4 @@ def recheck(
 
 def _unused_path(log: Path) -> Path:
     """Beside the log, where its report and its page will find it."""
-    stem = f"{log.stem}.recheck-{datetime.now():%Y%m%d-%H%M%S}"
-    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-    return next(path for name in names if not (path := log.with_name(f"{name}.jsonl")).exists())
+    return unused_path(log.with_name(f"{log.stem}.recheck-{datetime.now():%Y%m%d-%H%M%S}.jsonl"))

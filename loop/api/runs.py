@@ -6,7 +6,6 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +25,7 @@ from loop.optimize.proposers.sources import ProposerSpec
 from loop.optimize.resume import Resumption, resume_run
 from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Settings
+from loop.outputs import unused_path
 from loop.present.calibration import calibrate_command
 from loop.present.status import RunStatus as RunStatus
 from loop.present.status import status_of
@@ -182,6 +182,4 @@ def require_intact(log: L) -> L:
 
 def unused_log_path(name: str) -> Path:
     stem = re.sub(r"\W+", "-", name).strip("-")[:60] or "run"
-    stem += f"-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (Path("runs", f"{stem}{f'-{n}' * (n > 1)}.jsonl") for n in count(1))
-    return next(path for path in paths if not path.exists())
+    return unused_path(Path("runs", f"{stem}-{datetime.now():%Y%m%d-%H%M%S}.jsonl"))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import chain, count
 from pathlib import Path
 
 from loop.analysis.follow_ups import log_id
@@ -15,6 +14,7 @@ from loop.metrics.counts import Value
 from loop.metrics.influence import key_of
 from loop.metrics.measures import MEASURES
 from loop.models.resolution import ModelSpec
+from loop.outputs import unused_path
 from loop.runlog.comparison_logs import ComparisonLog
 from loop.runlog.comparisons import VariantId
 from loop.runlog.reader import RunLog
@@ -68,9 +68,7 @@ class OpenComparison:
 
     def next_path(self) -> Path:
         log = self.log.path
-        endings = chain([""], (f"-{number}" for number in count(2)))
-        names = (f"{log.stem}.settle{ending}.jsonl" for ending in endings)
-        return next(path for path in map(log.with_name, names) if not path.exists())
+        return unused_path(log.with_name(f"{log.stem}.settle.jsonl"))
 
 
 def objective_named(given: str | None, setup: ScoredSetup) -> ObjectiveSettings:
