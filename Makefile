@@ -32,7 +32,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(PIP) --no-compile --constraint requirements.lock --editable '.[openai]'
-	@$(BIN)/python -c 'import anthropic, openai, typer, loop.api.runs, site_builder.building'
+	@$(BIN)/python -c 'import anthropic, openai, typer, loop.optimize.commands, site_builder.building'
 	@touch $@
 
 tools: $(TOOLS) ## Add what the tests, the linters and the benchmarks need
@@ -66,7 +66,7 @@ lint: tools ## Check style, types and the direction of imports
 	$(BIN)/lint-imports --no-logo
 
 docs: tools ## Regenerate the command reference and the log's JSON Schema
-	$(BIN)/python -m tests.commands.reference
+	$(BIN)/python -m tests.cli.reference
 	$(BIN)/python -m loop.runlog.schema > docs/log-format.schema.json
 
 lock: ## Pin the newest versions that pyproject.toml allows

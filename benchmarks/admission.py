@@ -7,8 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from loop.api.evals import scaffold
-from loop.guard.evals.evidence.stored import admit_run
+from loop.evals.evidence.stored import admit_run
+from loop.evals.scaffolding import scaffold
 
 TRIALS = 10_000
 TARGET_SECONDS = 5

@@ -8,10 +8,10 @@ from loop.inference.template import RequestTemplate
 from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
 from loop.models.prices import cost_of, price_of
 from loop.models.resolution import resolve_model
-from loop.runlog.items import Item
 from loop.runlog.reader import read_log
-from loop.runlog.usage import Usage
-from loop.task.load import Task, load_task
+from loop.runlog.records import Item
+from loop.runlog.setup import Usage
+from loop.task.loading import Task, load_task
 
 DEFAULT_CLAUDE = resolve_model("anthropic").name
 # Claude Sonnet 4.6 leaves a shorter prefix uncached.

@@ -7,11 +7,10 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from loop.axes import AXIS_KINDS
+from loop.axes.axis import AXIS_KINDS
 from loop.metrics.comparison import compare, verdict_of
 from loop.metrics.counts import Value
-from loop.metrics.measures import DEFAULT_MEASURE, MEASURES
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import DEFAULT_MEASURE, MEASURES, Objective
 
 SIZES = (54, 150, 600)
 NULL_RUNS, POWER_RUNS = 200, 100

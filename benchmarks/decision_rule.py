@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loop.axes import AXIS_KINDS
+from loop.axes.axis import AXIS_KINDS
 from loop.metrics.calibration import abstention_threshold
 from loop.metrics.comparison import compare, verdict_of
 from loop.metrics.counts import Counts, Value
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 from loop.runlog.probabilities import as_logged, calibrated, confidence, fit_calibration
 from loop.runlog.records import Probabilities, Row
 

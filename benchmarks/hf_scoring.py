@@ -13,16 +13,16 @@ from typing import Any
 
 import torch
 
-from loop.inference.predictor import Predictor
+from loop.inference.classifier import Predictor
 from loop.inference.session import Session
 from loop.inference.template import RequestTemplate
-from loop.models.language import LanguageModel
-from loop.models.providers.hf.chat import Chat
+from loop.models.model import LanguageModel
+from loop.models.providers.hf.label_tree import Chat
 from loop.models.providers.hf.loading import Checkpoint
 from loop.models.resolution import resolve_model
-from loop.runlog.items import Item
+from loop.runlog.records import Item
 from loop.runlog.setup import ClassifierSetup
-from loop.task.load import load_task
+from loop.task.loading import load_task
 
 LEAST_RATIO, LEAST_AGREEMENT, BATCH = 8, 0.98, 4
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from loop.runlog.assemble import build_iteration, build_summary
 from loop.runlog.decisions import done_signal, next_parent
-from loop.runlog.derived import split_hash
+from loop.runlog.derived import build_iteration, build_summary, split_hash
 from loop.runlog.records import (
     AnyRecord,
     AxisAnswers,
@@ -18,8 +17,7 @@ from loop.runlog.records import (
     RunMetadata,
     Split,
 )
-from loop.runlog.setup import AxisSettings
-from loop.runlog.usage import Usage
+from loop.runlog.setup import AxisSettings, Usage
 
 _SHARES: dict[Split, float] = {"A": 0.5, "B": 0.2, "C": 0.3}
 _TONES = ["calm", "urgent"]

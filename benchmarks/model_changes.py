@@ -8,9 +8,9 @@ import random
 import sys
 from collections.abc import Callable, Sequence
 
-from loop.axes import AXIS_KINDS
-from loop.inference.identity import changed_between, decisive_rows, drifted
-from loop.metrics.objective import Objective
+from loop.axes.axis import AXIS_KINDS
+from loop.inference.model_changes import changed_between, decisive_rows, drifted
+from loop.metrics.objectives import Objective
 
 ROWS, LABELS, MOST = 180, [*"abcde"], 0.05
 AXIS = AXIS_KINDS["single"]("label", LABELS)

@@ -11,7 +11,7 @@ from statistics import median
 import aiohttp
 from aiohttp import web
 
-from loop.api import request_log
+from loop.request_log.commands import configure, start, stop
 
 TARGET_MS = 5
 STREAMS = 100
@@ -64,15 +64,15 @@ async def measure(folder: str) -> tuple[float, int]:
     direct = f"http://127.0.0.1:{runner.addresses[0][1]}"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    request_log.configure(
+    configure(
         adapters=["generic:openai"], save_dir=folder, bind_port=port, upstreams={"openai": direct}
     )
-    logged = f"{request_log.start().origin}/openai/generic"
+    logged = f"{start().origin}/openai/generic"
     try:
         async with aiohttp.ClientSession() as session:
             return await added_ms(session, direct, logged), await streams_held(session, logged)
     finally:
-        request_log.stop()
+        stop()
         await runner.cleanup()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import loop
 from benchmarks.process import Measured, measure
-from loop.folders import bundled_folder
+from loop.installation import bundled_folder
 
 SIZES = (3_000, 10_000, 30_000)
 ITERATIONS = 3

@@ -16,9 +16,9 @@ import numpy as np
 
 from benchmarks.process import measure, public_data
 from benchmarks.settle_trials import Population, settle
-from loop.analysis.answers import AnswerSheet, answer_sheets
 from loop.metrics.counts import Value
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
+from loop.reports.answers import AnswerSheet, answer_sheets
 from loop.runlog.reader import read_log
 
 TARGETS = {"accuracy": 5, "macro_f1": 2}

@@ -8,7 +8,7 @@ import numpy as np
 from loop.metrics.counts import Integers, Value
 from loop.metrics.influence import Answered, key_of
 from loop.metrics.intervals import PairedChange
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 from loop.metrics.stratified import AnsweredPool, Drawn, alpha_of_look
 
 

@@ -19,7 +19,7 @@ from loop.runlog.reader import read_log
 from loop.runlog.records import SPLITS
 from site_builder.diffs.layout import prompt_diff
 from site_builder.pages.run.scores import Scores
-from site_builder.paths import FEATURED
+from site_builder.sources import FEATURED
 
 _PAINT = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"
 # The words on view before the first changed word of a prompt, and how far down that word ends.

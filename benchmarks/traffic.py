@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loop.axes import AXIS_KINDS
+from loop.axes.axis import AXIS_KINDS
 from loop.metrics.comparison import compare
 from loop.metrics.counts import Floats, Integers, Value
 from loop.metrics.influence import Answered
 from loop.metrics.intervals import PairedChange
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 from loop.metrics.stratified import STRATA, AnsweredPool, Drawn, alpha_of_look, draw_order
 
 LABELS = ["0", "1", "2"]

@@ -12,11 +12,11 @@ import numpy as np
 from benchmarks import traffic
 from benchmarks.calibration import tolerated_rate
 from benchmarks.settle_trials import Population, settle
-from loop.axes import AXIS_KINDS, AxisKind
+from loop.axes.axis import AXIS_KINDS, AxisKind
 from loop.metrics.comparison import compare
 from loop.metrics.counts import Integers, Value
 from loop.metrics.intervals import PairedChange
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 
 LEAST_COVERAGE = 0.93
 TRIALS = 1000

@@ -2,39 +2,51 @@
 
 The names in `__all__` are the public API. Every module under `loop` is private. A name's module
 loads when the name is first used, so an application that only resolves a prompt starts quickly.
+No module may share a name with a public function, since importing it would hide the function.
 """
 
 from importlib import import_module
 from typing import Any
 
 _NAMES = {
+    "loop.agents.install": "AgentSetup",
+    "loop.code_audit.scan": "AuditResult audit",
+    "loop.comparisons.recheck": "recheck",
+    "loop.comparisons.rerun": "RerunResult rerun",
+    "loop.comparisons.settle": "settle",
+    "loop.comparisons.settle_result": "SettleResult",
+    "loop.comparisons.versus": "versus",
+    "loop.comparisons.versus_result": "VersusResult",
     "loop.errors": "LoopError",
+    "loop.evals.gate_commands": "SavedBaseline SideBySide baseline ci_gate compare gate",
+    "loop.evals.results": "EvalResult ModelComparison",
+    "loop.evals.run_commands": "AssertionScores compare_models evaluate quick_eval score",
+    "loop.evals.scaffolding": "Scaffolded scaffold",
+    "loop.evals.validation": "Digest Validation digest validate",
     "loop.events": "Cancelled Event",
-    "loop.api.tasks": "init check classify Preview",
-    "loop.api.runs": "run resume ask tell RunStatus",
-    "loop.api.logs": "report verify Report Verification",
-    "loop.api.decide": """versus settle label rerun VersusResult SettleResult LabelledPile
-        RerunResult""",
-    "loop.api.exporting": "export",
-    "loop.inference.exported": "ExportedClassifier",
-    "loop.inference.prediction": "Prediction",
-    "loop.api.calibrating": "calibrate CalibrationResult",
-    "loop.api.recheck": "recheck",
-    "loop.api.importing": "import_run GepaRecorder",
+    "loop.importing.measuring": "import_run",
+    "loop.importing.recorder": "GepaRecorder",
+    "loop.inference.template": "Prediction",
+    "loop.optimize.commands": "ask resume run tell",
+    "loop.optimize.preview": "Preview check",
+    "loop.optimize.status": "RunStatus",
+    "loop.pins.packages": "PackageResult package",
+    "loop.pins.resolver": "ResolvedPrompt resolve",
+    "loop.reports.kinds": "report verify",
+    "loop.reports.summary": "Report",
+    "loop.reports.verification": "Verification",
+    "loop.request_log.commands": "ExportedPiles LoggedRequest LoggerStatus Pruned Routed",
     "loop.runlog.writer": "LogWriter",
-    "loop.api.evals": """evaluate quick_eval score baseline gate ci_gate compare compare_models
-        validate scaffold digest EvalResult ModelComparison AssertionScores SavedBaseline
-        SideBySide Validation Scaffolded Digest""",
-    "loop.api.pins": "resolve ResolvedPrompt",
-    "loop.api.packages": "package PackageResult",
-    "loop.api.code_audit": "audit AuditResult",
-    "loop.api.agents": "AgentSetup",
-    "loop.api.request_log": "LoggerStatus Routed LoggedRequest Pruned ExportedPiles",
+    "loop.ship.calibrate": "CalibrationResult calibrate",
+    "loop.ship.export": "export",
+    "loop.ship.label": "LabelledPile classify label",
+    "loop.ship.python_module": "ExportedClassifier",
+    "loop.task.init": "init",
 }
 # A command with subcommands gives each function its own name as a prefix.
 _SUBCOMMANDS = {
-    ("loop.api.agents", "agent"): "install uninstall",
-    ("loop.api.request_log", "request_log"): """status configure serve start stop run install
+    ("loop.agents.install", "agent"): "install uninstall",
+    ("loop.request_log.commands", "request_log"): """status configure serve start stop run install
         disable list_requests show prune export""",
 }
 _HOMES = {name: (module, name) for module, names in _NAMES.items() for name in names.split()} | {

@@ -1,50 +1,52 @@
 """For type checkers, which cannot follow the lazy imports of `__init__.py`."""
 
-from loop.analysis.verification import Verification
-from loop.api.agents import AgentSetup
-from loop.api.agents import install as agent_install
-from loop.api.agents import uninstall as agent_uninstall
-from loop.api.calibrating import CalibrationResult, calibrate
-from loop.api.code_audit import AuditResult, audit
-from loop.api.decide import label, rerun, settle, versus
-from loop.api.evals.files import Digest, Scaffolded, Validation, digest, scaffold, validate
-from loop.api.evals.gating import SavedBaseline, baseline, ci_gate, gate
-from loop.api.evals.running import AssertionScores, compare_models, evaluate, quick_eval, score
-from loop.api.evals.stored import SideBySide, compare
-from loop.api.evals.verdicts import EvalResult, ModelComparison
-from loop.api.exporting import export
-from loop.api.importing import GepaRecorder, import_run
-from loop.api.logs import report, verify
-from loop.api.packages import PackageResult, package
-from loop.api.pins import ResolvedPrompt, resolve
-from loop.api.recheck import recheck
-from loop.api.request_log import ExportedPiles, LoggedRequest, LoggerStatus, Pruned, Routed
-from loop.api.request_log import configure as request_log_configure
-from loop.api.request_log import disable as request_log_disable
-from loop.api.request_log import export as request_log_export
-from loop.api.request_log import install as request_log_install
-from loop.api.request_log import list_requests as request_log_list_requests
-from loop.api.request_log import prune as request_log_prune
-from loop.api.request_log import run as request_log_run
-from loop.api.request_log import serve as request_log_serve
-from loop.api.request_log import show as request_log_show
-from loop.api.request_log import start as request_log_start
-from loop.api.request_log import status as request_log_status
-from loop.api.request_log import stop as request_log_stop
-from loop.api.runs import ask, resume, run, tell
-from loop.api.tasks import check, classify, init
-from loop.decide.label import LabelledPile
-from loop.decide.rerun import RerunResult
+from loop.agents.install import AgentSetup
+from loop.agents.install import install as agent_install
+from loop.agents.install import uninstall as agent_uninstall
+from loop.code_audit.scan import AuditResult, audit
+from loop.comparisons.recheck import recheck
+from loop.comparisons.rerun import RerunResult, rerun
+from loop.comparisons.settle import settle
+from loop.comparisons.settle_result import SettleResult
+from loop.comparisons.versus import versus
+from loop.comparisons.versus_result import VersusResult
 from loop.errors import LoopError
+from loop.evals.gate_commands import SavedBaseline, SideBySide, baseline, ci_gate, compare, gate
+from loop.evals.results import EvalResult, ModelComparison
+from loop.evals.run_commands import AssertionScores, compare_models, evaluate, quick_eval, score
+from loop.evals.scaffolding import Scaffolded, scaffold
+from loop.evals.validation import Digest, Validation, digest, validate
 from loop.events import Cancelled, Event
-from loop.inference.exported import ExportedClassifier
-from loop.inference.prediction import Prediction
-from loop.optimize.preview import Preview
-from loop.present.report import Report
-from loop.present.settlement import SettleResult
-from loop.present.status import RunStatus
-from loop.present.versus import VersusResult
+from loop.importing.measuring import import_run
+from loop.importing.recorder import GepaRecorder
+from loop.inference.template import Prediction
+from loop.optimize.commands import ask, resume, run, tell
+from loop.optimize.preview import Preview, check
+from loop.optimize.status import RunStatus
+from loop.pins.packages import PackageResult, package
+from loop.pins.resolver import ResolvedPrompt, resolve
+from loop.reports.kinds import report, verify
+from loop.reports.summary import Report
+from loop.reports.verification import Verification
+from loop.request_log.commands import ExportedPiles, LoggedRequest, LoggerStatus, Pruned, Routed
+from loop.request_log.commands import configure as request_log_configure
+from loop.request_log.commands import disable as request_log_disable
+from loop.request_log.commands import export as request_log_export
+from loop.request_log.commands import install as request_log_install
+from loop.request_log.commands import list_requests as request_log_list_requests
+from loop.request_log.commands import prune as request_log_prune
+from loop.request_log.commands import run as request_log_run
+from loop.request_log.commands import serve as request_log_serve
+from loop.request_log.commands import show as request_log_show
+from loop.request_log.commands import start as request_log_start
+from loop.request_log.commands import status as request_log_status
+from loop.request_log.commands import stop as request_log_stop
 from loop.runlog.writer import LogWriter
+from loop.ship.calibrate import CalibrationResult, calibrate
+from loop.ship.export import export
+from loop.ship.label import LabelledPile, classify, label
+from loop.ship.python_module import ExportedClassifier
+from loop.task.init import init
 
 __all__ = [
     "AgentSetup",

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loop.folders import cache_folder
+from loop.installation import cache_folder
 from loop.outputs import ANYTHING, OutputError, write_file, write_files
 
 NOTES_FOLDER = ".loop-waiting"

@@ -8,8 +8,6 @@ from pathlib import Path
 from loop.events import Callbacks, Event
 from site_builder.settings import BuiltSite
 
-__all__ = ["BuiltSite", "build"]
-
 PathName = str | PathLike[str]
 
 

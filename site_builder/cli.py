@@ -196,7 +196,7 @@ def _about_showcase(site: BuiltSite) -> Iterator[str]:
 
 
 def _what_is_shown(site: BuiltSite) -> Iterator[str]:
-    from loop.present.numbers import count, listing
+    from loop.text import count, listing
 
     def pages(level: str, is_private: bool) -> str:
         names = [name for name, shown in site.privacy.items() if shown == level]

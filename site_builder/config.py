@@ -10,10 +10,10 @@ import tomli
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from loop.errors import LoopError, explain
-from site_builder.inputs import read_small_text
 from site_builder.privacy.levels import PrivacyPolicy
 from site_builder.publishing import remembered_privacy
 from site_builder.settings import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteSettings
+from site_builder.theme import read_small_text
 
 _PATH_KEYS = ("out", "featured", "writeup", "css", "plotly_js")
 

@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from loop.errors import LoopError
 from loop.outputs import move_file, remove_stale_drafts, scratch_folder
-from site_builder.paths import PAGES_FOLDER, page_beside
 from site_builder.privacy.levels import Privacy, PrivacyPolicy
+from site_builder.sources import PAGES_FOLDER, page_beside
 
 MANIFEST = ".loop-site.json"
 PRIVACY_FILE = ".loop-site-privacy"

@@ -1,14 +1,17 @@
+import csv
 import os
 import shutil
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import loop
 from tests.fake_api import FakeApi
 from tests.forking import ForkServer
-from tests.tickets import make_task
+from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task, ticket_rows
 
 ROOT = Path(__file__).parent.parent
 # Nothing listens on the discard port, so a test that forgets its own server reaches nobody.
@@ -61,7 +64,7 @@ def chromium():
 @pytest.fixture
 def api(monkeypatch):
     """A loopback provider that both SDKs are pointed at. Waits between retries are short."""
-    monkeypatch.setattr("loop.models.retry._backoff", lambda _: 0.01)
+    monkeypatch.setattr("loop.models.live._backoff", lambda _: 0.01)
     with FakeApi() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
@@ -71,6 +74,54 @@ def api(monkeypatch):
 @pytest.fixture
 def tickets(tmp_path):
     return make_task(tmp_path / "tickets")
+
+
+@pytest.fixture
+def task(tmp_path):
+    return make_task(tmp_path / "tickets", test=ticket_rows(48, "h"))
+
+
+@pytest.fixture
+def better(tmp_path):
+    (path := tmp_path / "better.md").write_text(PROMPT_WITH_EVERY_CUE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def finished_runs(tmp_path_factory):
+    """Made once. Each test gets a copy, and a reply cache of its own."""
+    folder = tmp_path_factory.mktemp("runs")
+    task = make_task(folder / "tickets", test=ticket_rows(48, "h"))
+
+    @cache
+    def run(model, name):
+        with FakeApi() as server, pytest.MonkeyPatch.context() as patch:
+            for variable, value in server.environment.items():
+                patch.setenv(variable, value)
+            patch.setenv("LOOP_CACHE_DIR", str(folder / "cache"))
+            return loop.run(task, model=model, out=folder / name, max_iterations=2), server.calls
+
+    return run
+
+
+@pytest.fixture
+def run_log(task, finished_runs, tmp_path):
+    return Path(shutil.copy(finished_runs("local:words", "run.jsonl")[0], tmp_path))
+
+
+@pytest.fixture
+def paid_log(task, finished_runs, api, tmp_path):
+    log, api.run_calls = finished_runs("anthropic", "paid.jsonl")
+    return Path(shutil.copy(log, tmp_path))
+
+
+@pytest.fixture
+def read_csv():
+    def read(path):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+
+    return read
 
 
 @pytest.fixture(scope="session")

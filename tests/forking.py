@@ -8,7 +8,6 @@ import gc
 import importlib
 import json
 import os
-import pkgutil
 import runpy
 import signal
 import subprocess
@@ -50,10 +49,11 @@ class ForkServer:
 
 
 def _preload():
-    import loop.api
+    import loop
 
-    own = [module.name for module in pkgutil.walk_packages(loop.api.__path__, "loop.api.")]
-    for name in (*own, "typer", "rich.progress", "anthropic", "openai", "site_builder.building"):
+    for name in loop.__all__:
+        getattr(loop, name)
+    for name in ("typer", "rich.progress", "anthropic", "openai", "site_builder.building"):
         importlib.import_module(name)
     gc.freeze()
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from loop.api import request_log
 from loop.cli.main import app
+from loop.request_log.commands import run
 from tests.fake_api import Says
 from tests.pins.repository import Repository
 from tests.tickets import ticket_rows, write_csv
@@ -53,9 +53,7 @@ def test_the_whole_circle(repository, api, tmp_path, monkeypatch):
     api.script = lambda call: Says("billing")
     upstreams = f"--upstream anthropic={api.url} --upstream openai={api.url}"
     loop(f"request-log configure --yes --adapters generic --save-dir requests {upstreams}")
-    assert (
-        request_log.run("generic", [sys.executable, "app.py", *(r["text"] for r in traffic)]) == 0
-    )
+    assert run("generic", [sys.executable, "app.py", *(r["text"] for r in traffic)]) == 0
     loop("request-log export --out captured")
     assert Path("captured/1/prompt.md").read_text() == START
 

@@ -22,11 +22,10 @@ from pathlib import Path
 import pytest
 
 import loop
-import loop.api
 import loop.cli
 import site_builder
-from loop.guard.request_log import store
 from loop.outputs import DRAFT_PREFIX
+from loop.request_log import store
 from loop.runlog.reader import read_any_log
 from tests.evals.workspace import Workspace
 from tests.tickets import PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
@@ -122,7 +121,9 @@ def root(tmp_path_factory):
         options = {"model": "local:words", "target": 2, "max_iterations": 1}
         loop.run(make_task(Path("task")), proposer=lambda _: edit, out="runs/done.jsonl", **options)
         keep_requests(root / "home" / "kept")
-    for package in (loop.api, loop.cli, site_builder):  # Once here, and not in every child.
+    for name in loop.__all__:  # Once here, and not in every child.
+        getattr(loop, name)
+    for package in (loop.cli, site_builder):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.endswith("__main__"):
                 importlib.import_module(module.name)

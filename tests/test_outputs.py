@@ -18,7 +18,7 @@ from loop.outputs import (
     write_file,
     write_files,
 )
-from loop.present.text_table import markdown_table, text_table
+from loop.text import markdown_table, text_table
 
 SCORES = OutputKind("a file of scores", lambda content: "scores" in json.loads(content))
 

@@ -9,14 +9,12 @@ from gepa.core.adapter import EvaluationBatch
 
 from benchmarks.search.trial import Point, SearchTrial, Trace, score
 from loop.inference.session import Session
-from loop.optimize.feedback import Feedback
+from loop.optimize.feedback import Feedback, Proposal
 from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.plan import RunPlan
-from loop.optimize.proposers import Proposal
 from loop.optimize.proposers.sources import ProposerContext
 from loop.runlog.derived import truth_of
-from loop.runlog.items import Item
-from loop.runlog.records import Row
+from loop.runlog.records import Item, Row
 
 
 class _ScoringAdapter:

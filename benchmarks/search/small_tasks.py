@@ -8,7 +8,7 @@ from pathlib import Path
 
 import loop
 from benchmarks.process import public_data
-from loop.folders import bundled_folder
+from loop.installation import bundled_folder
 
 Rows = list[dict[str, str]]
 

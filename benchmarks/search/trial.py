@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from loop.events import Callbacks
+from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
-from loop.inference.predictor import Predictor
 from loop.inference.session import Session
 from loop.models.resolution import resolve_model
 from loop.optimize.plan import RunPlan, plan_run
@@ -16,10 +16,9 @@ from loop.optimize.proposers.sources import resolve_proposer
 from loop.optimize.runner import Start, open_run
 from loop.optimize.settings import Settings
 from loop.runlog.derived import truth_of
-from loop.runlog.items import Item
 from loop.runlog.reader import read_log
-from loop.runlog.records import Split
-from loop.task.load import split_task
+from loop.runlog.records import Item, Split
+from loop.task.loading import split_task
 from loop.task.spec import find_task, read_spec
 
 

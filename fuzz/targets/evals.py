@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from fuzz.target import FIXTURES, ROOT, Target, saved
-from loop.api.evals import validate
 from loop.errors import LoopError
-from loop.guard.evals.inputs.documents import digest_file
+from loop.evals.inputs.documents import digest_file
+from loop.evals.validation import validate
 
-_STARTER = ROOT / "loop" / "guard" / "evals" / "scaffold" / "starter"
+_STARTER = ROOT / "loop" / "evals" / "starter"
 _RUN = FIXTURES / "evals-1" / "promptops" / "runs" / "candidate"
 _FOLDERS = ("prompts", "suites", "evaluators", "policies", "evals", "datasets")
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fuzz.target import Target, saved
-from loop.axes import AXIS_KINDS
+from loop.axes.axis import AXIS_KINDS
 from loop.importing.sources import read_search
 from loop.task.request_file import read_request
 

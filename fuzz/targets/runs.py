@@ -10,8 +10,8 @@ import loop
 from fuzz.target import FIXTURES, Target, as_text, saved
 from loop.axes.reply_parser import split_list
 from loop.inference.template import RequestTemplate
-from loop.models.local.cues import read_cues
-from loop.optimize.proposers.answers import proposal_in
+from loop.models.cues import read_cues
+from loop.optimize.feedback import proposal_in
 from loop.runlog.setup import ClassifierSetup
 
 _TASK = FIXTURES / "task-1"

@@ -9,15 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from fuzz.target import Target, as_text, saved
-from loop.agents.hooks import dangers, shell
-from loop.api.code_audit import audit
+from loop.agents.hooks.commands import in_commands, parse
+from loop.code_audit.scan import audit
 from loop.errors import LoopError
-from loop.guard.evals.inputs.documents import parse_document
-from loop.guard.pins.archives import package_in
-from loop.guard.pins.specs import MODELS
-from loop.guard.pins.versions import highest
-from loop.guard.request_log.piles import group_by_prompt
-from loop.guard.request_log.store import Entry, Metadata
+from loop.evals.inputs.documents import parse_document
+from loop.pins.git import highest
+from loop.pins.registries import package_in
+from loop.pins.specs import MODELS
+from loop.request_log.piles import group_by_prompt
+from loop.request_log.store import Entry, Metadata
 
 _PROMPT = {"id": "triage", "variables": {"text": {}}, "template": "Sort {{text}}"}
 _PACKAGE = json.dumps({"id": "all", "specs": [_PROMPT]}).encode()
@@ -82,7 +82,7 @@ def _group_requests(content: bytes, folder: Path) -> None:
 
 def _judge_command(content: bytes, folder: Path) -> None:
     """The line is only read, never run."""
-    dangers.in_commands(shell.parse(as_text(content), folder), folder)
+    in_commands(parse(as_text(content), folder), folder)
 
 
 TARGETS = {

@@ -10,8 +10,8 @@ from pathlib import Path
 import openpyxl
 
 from fuzz.target import Target, saved
-from loop.extras import missing_extra
-from loop.tables import read_table, stream_table
+from loop.installation import missing_extra
+from loop.tables.reading import read_table, stream_table
 
 _ROWS = [
     ["id", "text", "label"],

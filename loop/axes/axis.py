@@ -1,16 +1,83 @@
-"""What every kind of axis does, and how any of them recognizes a label."""
+"""Labels as tables hold them, after a spreadsheet, pandas or NumPy has had its way.
 
+What every kind of axis does, and how any of them recognizes a label.
+
+Exactly one label a row.
+
+Any number of labels a row, none included. A row is right when its whole set is.
+
+One label a row, from a scale. A near miss is still wrong, but an objective may weigh it less.
+
+Private: the kinds of label. Each owns its schema, its parsing, what is right, and its counts.
+"""
+
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import gcd
+from statistics import fmean
+from typing import Any, ClassVar, Literal
 
-from loop.axes.cells import cell_key
-from loop.axes.reply_parser import AxisParser
+from loop.axes.reply_parser import AxisParser, listed, split_list
 from loop.metrics.counts import Answers, RowCount, Value, distinct_pairs
-from loop.words import text_key
+from loop.text import text_key
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
+_GUARDED = re.compile(r"^'(?=[=+\-@])")
+_ARRAY = re.compile(r"(?:np\.)?array\((\[.*\])(?:,\s*dtype=[^)]*)?\)", re.DOTALL)
+_ITEM = re.compile(
+    r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|(-?\d+(?:\.\d*)?))\)?(?:\s*,\s*|\s+|$)"""
+)
+
 
 NO_ANSWER = "(no answer)"
+
+
+MISSED, NOT_THERE = "(missed)", "(not there)"
+
+
+# Counts are whole numbers, so a scale is cut into at most this many equal steps.
+_MOST_STEPS = 10**5
+_FINEST_STEP = 1e-6
+
+
+AxisKind = Literal["single", "multi", "ordinal"]
+
+
+def cell_key(label: str) -> str:
+    """Equal for 1 and 1.0, but not for 1.1 and 1.10, or for 7 and 007."""
+    key = _GUARDED.sub("", text_key(label))
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(key)) else key
+
+
+def list_items(cell: str) -> list[str] | None:
+    """The items of a list, as JSON has it or as Python and NumPy print a list, tuple or set."""
+    if (items := listed(cell)) is not None:
+        return items
+    if array := _ARRAY.fullmatch(cell):
+        cell = array[1]
+    if cell in ("set()", "()"):
+        return []
+    brackets, inner = cell[:1] + cell[-1:], cell[1:-1].strip()
+    # "(1)" may be a label's name.
+    if brackets not in ("[]", "{}", "()") or (brackets == "()" and "," not in inner):
+        return None
+    items, at = [], 0
+    while found := _ITEM.match(inner, at):
+        items.append("".join(found.groups("")).strip())
+        at = found.end()
+    if at == len(inner):
+        return [item for item in items if item]
+    is_bare_list = brackets == "[]" and re.fullmatch(r"[^\W\d][\w -]*(,[\w -]+)+", inner)
+    return split_list(inner, ",") if is_bare_list else None
+
+
+def split_cell(cell: str, separator: str | None = None) -> list[str]:
+    items = list_items(cell)
+    return split_list(cell, separator) if items is None else items
 
 
 class UnknownLabel(ValueError):
@@ -103,3 +170,98 @@ def labels_in(value: Value | None) -> Sequence[str]:
 
 def shown(value: Value | None) -> str:
     return NO_ANSWER if value is None else ", ".join(labels_in(value)) or "(none)"
+
+
+class SingleAxis(Axis):
+    kind = "single"
+    how_to_answer = "exactly one label"
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "enum": self.labels}
+
+    def longest_answer(self) -> Value:
+        return max(self.labels, key=lambda label: len(label.encode()))
+
+    def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
+        # Annotation tools export one label as a list of one.
+        items = None if text_key(cell) in self._by_key else list_items(cell)
+        if items is None:
+            return self._true_label(cell) if text_key(cell) else None
+        if len(items) > 1:
+            raise UnknownLabel(
+                f'{cell[:80]} holds several labels; set kind = "multi" on axes.{self.name}'
+            )
+        return self._true_label(items[0]) if items else None
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, str) and value in self._places
+
+    def confusions(self, truth: Value, answer: Value | None) -> list[tuple[str, str]]:
+        return [] if self.is_right(truth, answer) else [(shown(truth), shown(answer))]
+
+
+class MultiAxis(Axis):
+    kind = "multi"
+    takes_several = True
+    how_to_answer = "every label that applies, which may be none,"
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "array", "items": {"type": "string", "enum": self.labels}}
+
+    def longest_answer(self) -> Value:
+        return self.labels
+
+    def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
+        items = [cell] if text_key(cell) in self._by_key else split_cell(cell, separator)
+        return self._in_order(map(self._true_label, items))
+
+    def holds(self, value: object) -> bool:
+        if not isinstance(value, list) or any(label not in self._places for label in value):
+            return False
+        return value == self._in_order(value)
+
+    def confusions(self, truth: Value, answer: Value | None) -> list[tuple[str, str]]:
+        true, given = labels_in(truth), labels_in(answer)
+        if answer is None:
+            return [(label, NO_ANSWER) for label in true or [NOT_THERE]]
+        missed = [(label, MISSED) for label in true if label not in given]
+        return missed + [(NOT_THERE, label) for label in given if label not in true]
+
+    def _in_order(self, labels: Iterable[str]) -> list[str]:
+        return sorted(set(labels), key=self._places.__getitem__)
+
+
+class OrdinalAxis(SingleAxis):
+    kind = "ordinal"
+    how_to_answer = "exactly one label from the ordered scale"
+
+    def count(self, truth: Value, answer: Value | None) -> RowCount:
+        true, given = self._places_of(truth, answer)
+        return replace(super().count(truth, answer), ranks=(self._steps[true], self._steps[given]))
+
+    def mean_error(self, truth: Sequence[Value], answers: Answers) -> float:
+        """The mean absolute error, in the labels' numbers, or in places if they have none."""
+        pairs = (self._places_of(*pair) for pair in zip(truth, answers, strict=True))
+        return fmean([abs(self.values[true] - self.values[given]) for true, given in pairs] or [0])
+
+    def _places_of(self, truth: Value, answer: Value | None) -> tuple[int, int]:
+        """No answer is as far off as an answer could be, so that a prompt gains nothing by it."""
+        true = self._places.get(str(truth), 0)
+        ends = (0, len(self.labels) - 1)
+        farthest = max(ends, key=lambda end: abs(self.values[end] - self.values[true]))
+        return true, self._places.get(answer, farthest) if isinstance(answer, str) else farthest
+
+    @cached_property
+    def _steps(self) -> list[int]:
+        """Each label's distance from the lowest. Weighted kappa is the same in any unit."""
+        lowest = min(self.values)
+        fine = [round((value - lowest) / _FINEST_STEP) for value in self.values]
+        step = max(gcd(*fine), max(fine) / _MOST_STEPS) or 1
+        return [round(distance / step) for distance in fine]
+
+
+AXIS_KINDS: dict[AxisKind, type[Axis]] = {
+    "single": SingleAxis,
+    "multi": MultiAxis,
+    "ordinal": OrdinalAxis,
+}

@@ -1,4 +1,9 @@
-"""`loop versus`, `loop settle`, `loop recheck`, `loop rerun` and `loop label`."""
+"""`loop report`, `loop verify` and `loop export`: what a log shows, and what it gives.
+
+`loop calibrate`.
+
+`loop versus`, `loop settle`, `loop recheck`, `loop rerun` and `loop label`.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,14 +11,26 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from loop.api import decide
-from loop.api.options import DEFAULT_ROWS, DEFAULT_TASK, FIRST_SHEET_ROWS, CallLimits
 from loop.cli import options
-from loop.cli.console import print_result
-from loop.cli.display import watched
-from loop.cli.report import print_decision
+from loop.cli.console import print_json, print_result, say, say_verbatim, warn
+from loop.cli.display import program, quoted, watched
+from loop.comparisons import decision
+from loop.comparisons import rerun as rerun_api
+from loop.comparisons import settle as settle_api
+from loop.comparisons import versus as versus_api
+from loop.comparisons.rerun import DEFAULT_ROWS
+from loop.errors import LoopError
+from loop.inference.limits import CallLimits
+from loop.reports import kinds
+from loop.reports.names import FIRST_SHEET_ROWS
+from loop.ship import calibrate as calibrate_api
+from loop.ship import export as export_api
+from loop.ship import label as label_api
+from loop.ship.export import ExportFormat
+from loop.task.spec import DEFAULT_TASK
 
 commands = typer.Typer()
+
 _pays = options.with_settings(*CallLimits.model_fields)
 
 _DID_NOT_HOLD = 2
@@ -26,6 +43,95 @@ _Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The input f
 _Sheet = Annotated[
     str | None, typer.Option(metavar="NAME", help="The sheet to read from a workbook.")
 ]
+
+
+@commands.command()
+def report(
+    path: options.Log,
+    as_json: options.AsJson = False,
+    suspects: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="Write the suspect labels to this new file."),
+    ] = None,
+) -> None:
+    """Say whether the prompt got better on held-out rows, and how sure that is."""
+    result = kinds.report(path, suspects=suspects)
+    if result.verification.mismatch:
+        warn(f"warning: {path} fails `loop verify` at {result.verification.mismatch}")
+    if isinstance(result, decision.Decision):
+        return print_result(result, as_json)
+    if suspects:
+        warn(f"Wrote {len(result.suspects):,} suspect labels to {suspects}")
+    if as_json:
+        if result.torn_line:
+            warn(f"warning: {path}, line {result.torn_line}: torn, and left out")
+        return print_json(result.to_dict())
+    return say(result.text)
+
+
+def print_decision(result: decision.Decision, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        say(f"{result.text}\nLog: {result.log}")
+
+
+@commands.command()
+def verify(path: options.Log, as_json: options.AsJson = False) -> None:
+    """Recompute a log from its own rows and answers. Needs no model and no other file."""
+    verification = kinds.verify(path)
+    if as_json:
+        print_json(verification.to_dict())
+    if verification.mismatch:
+        raise LoopError(f"{path}, {verification.mismatch}")
+    if not as_json:
+        say(kinds.verification_text(path, verification))
+
+
+@commands.command()
+def export(
+    log: options.Log,
+    form: Annotated[
+        ExportFormat,
+        typer.Option(
+            "--format",
+            help="request: the JSON that the model was sent. python: a module that sends it. "
+            "promptops: an eval suite, with a dataset from B and a policy.",
+        ),
+    ] = "text",
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A new file, or the folder for promptops.")
+    ] = None,
+) -> None:
+    """Print the winning prompt: the one that scored best on B."""
+    exported = export_api.export(
+        log, format=form, out=out, on_event=lambda event: warn(f"warning: {event.message}")
+    )
+    if form == "promptops":
+        say(exported)
+    elif not out:
+        say_verbatim(exported)
+
+
+@commands.command()
+def calibrate(
+    log: options.Log,
+    min_accuracy: Annotated[
+        float | None,
+        typer.Option(metavar="F", help="Leave uncertain rows unanswered, to reach this accuracy."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="LOG", help="The log to write. Default: a new one beside LOG."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit a temperature and a bias per label to a run's probabilities. Calls no model."""
+    result = calibrate_api.calibrate(log, min_accuracy=min_accuracy, out=out)
+    print_result(result, as_json)
+    if not as_json:
+        say(f"Log: {result.log}")
+        say(f"Next: {program()} label ROWS.csv --with {quoted(result.log)} --out labelled.csv")
 
 
 class _UsageIsAnError(TyperCommand):
@@ -75,7 +181,7 @@ def versus(
     """Compare two prompts, or two models, on the same labelled rows."""
     given = {"model": model, "model_a": model_a, "model_b": model_b, "seed": seed, **limits}
     with watched(as_json) as display:
-        result = decide.versus(
+        result = versus_api.versus(
             task, a, b, test=test, margin=margin, out=out, on_event=display, **given
         )
     print_decision(result, as_json)
@@ -115,7 +221,7 @@ def settle(
     limits |= {"objective": objective, "margin": margin, "judge": judge, "model": model}
     limits |= {"text": text, "encoding": encoding, "sheet": sheet}
     with watched(aside=True) as display:
-        result = decide.settle(
+        result = settle_api.settle(
             log, pile=pile, rows=rows, out=out, labels=labels, on_event=display, **limits
         )
     print_decision(result, as_json)
@@ -135,7 +241,7 @@ def rerun(
     It exits 2 if more answers differ than the model's own sampling explains.
     """
     with watched(aside=True) as display:
-        result = decide.rerun(log, rows=rows, model=model, on_event=display, **limits)
+        result = rerun_api.rerun(log, rows=rows, model=model, on_event=display, **limits)
     print_result(result, as_json)
     if not result.ok:
         raise typer.Exit(_DID_NOT_HOLD)
@@ -163,11 +269,11 @@ def recheck(
 
     It exits 0 if the result held, 2 after a drop or a missed floor, and 1 on an error.
     """
-    from loop.api import recheck as api
+    from loop.comparisons import recheck as recheck_api
 
     limits |= {"prompt": prompt, "model": model, "test": test, "margin": margin}
     with watched(aside=True) as display:
-        result = api.recheck(
+        result = recheck_api.recheck(
             log, out=out, junit=junit, markdown=markdown, on_event=display, **limits
         )
     print_decision(result, as_json)
@@ -193,5 +299,5 @@ def label(
     """Label a table of any length with a run's winning prompt."""
     reading: dict[str, Any] = {"text": text, "encoding": encoding, "sheet": sheet}
     with watched(aside=True) as display:
-        result = decide.label(pile, log, out, model=model, on_event=display, **reading, **limits)
+        result = label_api.label(pile, log, out, model=model, on_event=display, **reading, **limits)
     print_result(result, as_json)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from loop.api.options import Settings, model_choices
+from loop.models.resolution import model_choices
+from loop.optimize.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -1,4 +1,7 @@
-"""`loop request-log`. An error exits with 2, and a logger that did not start with 1."""
+"""`loop request-log configure`: says what will be kept, and asks before keeping it.
+
+`loop request-log`. An error exits with 2, and a logger that did not start with 1.
+"""
 
 import signal
 import threading
@@ -9,16 +12,89 @@ import typer
 from typer.core import TyperGroup
 
 from loop.cli.console import print_json, say, warn
-from loop.cli.request_log_consent import CLIENTS, configure, describe
 from loop.errors import LoopError
 
 if TYPE_CHECKING:
     from loop.events import Event
 
 
+CLIENTS = "codex, claude-code, opencode, pi or generic (any program that uses an SDK)."
+
+commands = typer.Typer()
+
+Client = Annotated[str, typer.Argument(metavar="CLIENT", help=CLIENTS)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def configure(
+    adapters: Annotated[
+        str | None, typer.Option(metavar="CLIENT[:PROVIDER],...", help=CLIENTS)
+    ] = None,
+    save_dir: Annotated[Path | None, typer.Option(help="Where the requests are kept.")] = None,
+    retention_days: Annotated[int | None, typer.Option(help="Default: 7.")] = None,
+    max_bytes: Annotated[int | None, typer.Option(help="Default: 250 MiB.")] = None,
+    unlimited: Annotated[bool, typer.Option("--unlimited", help="Allow a limit of 0.")] = False,
+    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="Default: 43123.")] = None,
+    upstream: Annotated[
+        list[str] | None, typer.Option(metavar="PROVIDER=URL", help="Where to forward to.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Opt in without being asked.")] = False,
+) -> None:
+    """Opt in, and choose the clients, the folder and how long requests are kept."""
+    from loop.request_log import commands as commands_api
+
+    if not yes:
+        current = commands_api.status().settings
+        if not adapters and not current["adapters"]:
+            adapters = _ask(f"Clients to log, from {CLIENTS}", "generic")
+        if not save_dir and not current["save_dir"]:
+            save_dir = Path(_ask("Folder for the requests", "~/loop-requests"))
+    changes: dict[str, Any] = {
+        "adapters": None if adapters is None else adapters.split(","),
+        "save_dir": save_dir,
+        "retention_days": retention_days,
+        "max_bytes": max_bytes,
+        "indefinite_retention_confirmed": unlimited or None,
+        "bind_host": host,
+        "bind_port": port,
+        "upstreams": dict(pair.partition("=")[::2] for pair in upstream or []),
+    }
+    say(describe(commands_api.configure(dry_run=True, **changes)))
+    say("Whole request bodies are kept: prompts, users' text, and any secret inside them.")
+    if not yes and _ask("Type yes to opt in", "no").strip().lower() != "yes":
+        raise LoopError("nothing was changed: type yes, or pass --yes")
+    first_client = next(iter(commands_api.configure(**changes)["adapters"]))
+    program = " -- python app.py" if first_client == "generic" else ""
+    say(f"Logging is on. Next: loop request-log run {first_client}{program}")
+
+
+def describe(settings: dict[str, Any]) -> str:
+    gateways, upstreams = settings["gateways"], settings["upstreams"]
+    routes = [
+        f"{client} -> {gateways.get(f'{client}:{provider}', upstreams[provider])}"
+        for client, providers in settings["adapters"].items()
+        for provider in providers
+    ]
+    days, size = settings["retention_days"], settings["max_bytes"]
+    age_limit = f"{days:,} days" if days else "any age"
+    size_limit = f"{size:,} bytes" if size else "any size"
+    return (
+        f"Routes: {', '.join(routes)}\n"
+        f"Folder: {settings['save_dir']}, up to {age_limit} and {size_limit}"
+    )
+
+
+def _ask(question: str, default: str) -> str:
+    try:
+        return input(f"{question} [{default}]: ") or default
+    except EOFError:
+        raise LoopError("nothing was changed: answer the questions, or pass --yes") from None
+
+
 class _Group(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
-        from loop.api.request_log import StartFailed
+        from loop.request_log.commands import StartFailed
 
         try:
             return super().invoke(ctx)
@@ -32,11 +108,7 @@ logger = typer.Typer(
     help="Keep the requests that a program sends to a provider, once you opt in.",
     no_args_is_help=True,
 )
-commands = typer.Typer()
 commands.add_typer(logger, name="request-log")
-
-Client = Annotated[str, typer.Argument(metavar="CLIENT", help=CLIENTS)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 logger.command()(configure)
@@ -45,9 +117,9 @@ logger.command()(configure)
 @logger.command()
 def status(as_json: AsJson = False) -> None:
     """Show the settings, and whether the logger is running."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    found = request_log.status()
+    found = commands_api.status()
     if as_json:
         print_json(found.to_dict())
     elif not found.settings["enabled"]:
@@ -62,28 +134,28 @@ def status(as_json: AsJson = False) -> None:
 @logger.command()
 def serve() -> None:
     """Run the logger in the foreground."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
     ended = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: ended.set())
-    request_log.serve(on_event=lambda event: warn(event.message), cancel=ended)
+    commands_api.serve(on_event=lambda event: warn(event.message), cancel=ended)
 
 
 @logger.command()
 def start() -> None:
     """Run the logger in the background."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    say(f"The request logger is running on {request_log.start().origin}.")
+    say(f"The request logger is running on {commands_api.start().origin}.")
 
 
 @logger.command()
 def stop() -> None:
     """Stop the logger."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    routed = request_log.stop().installed
+    routed = commands_api.stop().installed
     say("The request logger is stopped.")
     if routed:
         warn(f"warning: {', '.join(routed)} cannot connect until you `start` or `disable` it")
@@ -98,12 +170,12 @@ def run(
     ] = None,
 ) -> None:
     """Run a client once through the logger, changing none of its settings."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
     # Ctrl-C belongs to the client, which may go on afterwards. SIGTERM ends both.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, _exit_by_signal)
-    raise typer.Exit(request_log.run(client, arguments or [], on_event=_warn_of))
+    raise typer.Exit(commands_api.run(client, arguments or [], on_event=_warn_of))
 
 
 @logger.command()
@@ -112,9 +184,9 @@ def install(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the change.")] = False,
 ) -> None:
     """Route a client through the logger, until `disable`."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    routed = request_log.install(client, dry_run=dry_run, on_event=_warn_of)
+    routed = commands_api.install(client, dry_run=dry_run, on_event=_warn_of)
     say(routed.diff or f"{routed.file} already routes {client} through the logger.")
     if routed.diff and not dry_run:
         if client == "generic":
@@ -128,9 +200,9 @@ def disable(
     client: Annotated[str | None, typer.Argument(help="By default, every client.")] = None,
 ) -> None:
     """Stop logging, and put the clients' settings back. Kept requests stay."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    for file in request_log.disable(client):
+    for file in commands_api.disable(client):
         say(f"Restored {file}")
     say(f"Request logging is disabled{f' for {client}' if client else ''}.")
 
@@ -138,9 +210,9 @@ def disable(
 @logger.command("list")
 def list_requests(as_json: AsJson = False) -> None:
     """List the kept requests, newest first."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    listed = [request.metadata for request in request_log.list_requests()]
+    listed = [request.metadata for request in commands_api.list_requests()]
     if as_json:
         print_json(listed)
         return
@@ -157,9 +229,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one request and its body."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    request = request_log.show(request_id)
+    request = commands_api.show(request_id)
     body = request.body_file.read_text("utf-8", "replace")
     if as_json:
         print_json(request.to_dict() | {"body": body})
@@ -171,9 +243,9 @@ def show(
 @logger.command()
 def prune(as_json: AsJson = False) -> None:
     """Delete the requests that are past the limits of age and size."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    pruned = request_log.prune()
+    pruned = commands_api.prune()
     if as_json:
         print_json(pruned.to_dict())
     else:
@@ -187,9 +259,9 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write each system prompt, with its whole request and a pile of its real inputs."""
-    from loop.api import request_log
+    from loop.request_log import commands as commands_api
 
-    exported = request_log.export(out, column=text)
+    exported = commands_api.export(out, column=text)
     if as_json:
         print_json(exported.to_dict())
         return

@@ -1,29 +1,141 @@
-"""Scores an imported search's seed and winner on the held-out rows, and writes its log."""
+"""An imported search as the records of a run log.
+
+Scores an imported search's seed and winner on the held-out rows, and writes its log.
+"""
 
 import hashlib
+import threading
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from loop.decide.exposure.index import remember
-from loop.decide.versus.compare import require_one_model
-from loop.events import Callbacks
-from loop.importing.records import CandidateOnC, ImportTarget, first_record, held_out, iterations_of
-from loop.importing.search import ImportedSearch
+from loop.comparisons.asking import require_one_model
+from loop.events import Callbacks, OnEvent
+from loop.importing.search import (
+    ImportedCandidate,
+    ImportedSearch,
+    Seen,
+    examples_in,
+    exposure_of_search,
+)
+from loop.importing.sources import read_search
 from loop.inference import logged
+from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
-from loop.inference.prediction import by_axis
-from loop.inference.predictor import Predictor
+from loop.inference.seen_rows import Exposure, recall, remember, with_exposure
 from loop.inference.session import Session
-from loop.inference.template import RequestTemplate
+from loop.inference.template import RequestTemplate, by_axis
+from loop.models.model import Model
+from loop.models.resolution import ModelSpec, default_model, resolve_model
+from loop.optimize.plan import measured_fields
+from loop.optimize.settings import SearchSettings
 from loop.outputs import OutputKind, check_output
-from loop.present.numbers import count
-from loop.runlog.assemble import build_summary
+from loop.results import AnyPath
 from loop.runlog.comparisons import Paid
 from loop.runlog.decisions import best_of
-from loop.runlog.derived import truth_of
-from loop.runlog.items import Item
+from loop.runlog.derived import build_iteration, build_summary, now, truth_of
+from loop.runlog.journal import unused_log_path, write_log
 from loop.runlog.reader import read_log
-from loop.runlog.records import Flip, Row, RunMetadata, Unanswered
-from loop.runlog.whole import write_log
+from loop.runlog.records import AxisAnswers, Flip, Item, Iteration, Row, RunMetadata, Unanswered
+from loop.task.classifier_setup import read_setup
+from loop.task.loading import Task, load_task
+from loop.task.spec import find_task
+from loop.text import count, listing
+
+
+@dataclass(frozen=True)
+class ImportTarget:
+    """The task and the model that an imported run is measured on."""
+
+    folder: Path
+    task: Task
+    model: Model
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    timestamp: str = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class CandidateOnC:
+    """A candidate on C."""
+
+    answers: AxisAnswers
+    observed: dict[str, Any]
+    """Further fields of its iteration."""
+
+
+def split_as_usual(task: Path) -> tuple[Path, Task]:
+    return find_task(task), load_task(task, SearchSettings().seed)
+
+
+def first_record(search: ImportedSearch, target: ImportTarget) -> RunMetadata:
+    """It says what the optimizer saw. `held_out` then takes those rows out of C."""
+    task, model, seed = target.task, target.model, search.candidates[0].prompt
+    spec, notices = task.spec, list(task.notices)
+    exposure = exposure_of_search(search, task, notices)
+    exposure |= recall(seed, [target.folder, target.folder.parent])
+    note = (
+        f"The prompts come from {search.optimizer}, whose own calls are not counted. Only its seed "
+        "and its winner were measured here, on C, with the task's request."
+    )
+    return RunMetadata(
+        **dict(read_setup(target.folder, spec, seed)),
+        run_id=target.run_id,
+        timestamp=target.timestamp,
+        optimizer=search.optimizer,
+        proposer=search.optimizer,
+        model_note=" ".join(filter(None, [model.note, note])),
+        public=spec.data.public and exposure.is_public,
+        tuned_on=exposure.record,
+        notices=notices,
+        seed=SearchSettings().seed,
+        prices={model.name: model.price},
+        start_prompt=seed,
+        **measured_fields(task, model),
+    )
+
+
+def held_out(metadata: RunMetadata) -> RunMetadata:
+    remedy = "give the task a test file of rows that the optimizer never saw"
+    exposure = Exposure.logged(metadata.tuned_on, metadata.public)
+    return with_exposure(metadata, exposure, f"{metadata.optimizer}'s winner", remedy)
+
+
+def iterations_of(
+    search: ImportedSearch, metadata: RunMetadata, measured: Mapping[int, CandidateOnC]
+) -> list[Iteration]:
+    steps: list[Iteration] = []
+    for number, candidate in enumerate(search.candidates):
+        # Where the source names no parent, the diff is against the seed.
+        first, *others = candidate.parents or [0]
+        on_c = measured.get(number)
+        steps.append(
+            build_iteration(
+                metadata,
+                number,
+                steps[first] if number else None,
+                candidate.prompt,
+                {"C": on_c.answers} if on_c else {},
+                other_parents=others,
+                parts=candidate.parts if len(candidate.parts) > 1 else {},
+                optimizer_score=candidate.score,
+                optimizer_row_scores=candidate.row_scores,
+                proposer_request=candidate.request,
+                agent_rationale=candidate.rationale,
+                edit_summary=edit_summary(candidate, search.candidates[first]) if number else None,
+                rejected_proposals=candidate.rejected,
+                **on_c.observed if on_c else {},
+            )
+        )
+    return steps
+
+
+def edit_summary(candidate: ImportedCandidate, parent: ImportedCandidate) -> str:
+    if len(candidate.parents) > 1:
+        return f"Merged candidates {listing([*map(str, candidate.parents)])}"
+    changed = [name for name, text in candidate.parts.items() if parent.parts.get(name) != text]
+    return f"Rewrote {listing(changed) if len(candidate.parts) > 1 and changed else 'the prompt'}"
 
 
 def own_draft(target: ImportTarget) -> OutputKind:
@@ -114,3 +226,35 @@ def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str)
     return CandidateOnC(
         by_axis(predictions), observed | dict(session.take_provenance(predictor.model))
     )
+
+
+def import_run(
+    source: AnyPath | object,
+    task: AnyPath,
+    *,
+    model: ModelSpec | None = None,
+    seen: Seen | None = None,
+    out: AnyPath | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> Path:
+    """Scores a finished run's seed and winner on the task's held-out rows, and returns its log.
+
+    `source` is a GEPA result or a DSPy program, or its JSON file, or a GEPA run folder. `seen` is
+    every row that the optimizer trained or validated on: tables, or the examples themselves.
+    """
+    spending, target = CallLimits.parse(**limits), _target(task, model)
+    search = read_search(source, target.task.prompt)
+    if seen is not None:
+        search.examples += examples_in(seen, target.task)
+        search.knows_examples = True
+    path = Path(out) if out else unused_log_path(f"{target.task.spec.name}-{search.optimizer}")
+    measure_and_write(path, search, target, spending, Callbacks(on_event, cancel))
+    return path
+
+
+def _target(task: AnyPath, model: ModelSpec | None) -> ImportTarget:
+    folder, loaded = split_as_usual(Path(task))
+    texts = (x for row in loaded.rows["A"] for x in row.fields.values() or [row.text])
+    return ImportTarget(folder, loaded, resolve_model(model or default_model(texts)))

@@ -1,15 +1,38 @@
-"""What another optimizer did, as far as it says, whatever it was read from."""
+"""What another optimizer did, as far as it says, whatever it was read from.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+Which of a task's rows another optimizer saw, from its examples in whatever form they have.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass
 from math import isfinite
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from loop.runlog.parts import joined
-from loop.runlog.records import Rejection
+from loop.errors import LoopError
+from loop.inference.seen_rows import Exposure, seen_rows
+from loop.runlog.prompts import joined
+from loop.runlog.records import Rejection, Row
+from loop.runlog.setup import SeenRow
+from loop.tables.duplicates import same_as
+from loop.tables.reading import read_table
+from loop.tables.table import column_key
+from loop.task.classifier_setup import row_text
+from loop.task.loading import Task
+from loop.text import count, listing, text_key, words
 
 GEPA = "GEPA"
+
+
+# A shorter text may stand inside another by chance.
+_FEWEST_QUOTED_WORDS = 4
+_TABLE_NAME = re.compile(r"\S+\.(csv|tsv|jsonl?|xlsx|parquet|gz)")
+
+# A table, a list of tables, or the examples themselves.
+Seen = str | os.PathLike[str] | Iterable[Any]
 
 
 @dataclass
@@ -54,3 +77,106 @@ class ImportedSearch:
     fewest_examples: int = 0
     """It saw at least so many, so a shorter list of them is not whole."""
     notices: list[str] = field(default_factory=list)
+
+
+def examples_in(seen: Seen, task: Task) -> list[Any]:
+    given = [seen] if isinstance(seen, str | os.PathLike) else list(seen)
+    examples: list[Any] = []
+    for each in given:
+        if isinstance(each, os.PathLike) or each is seen or _names_a_file(each):
+            examples += _table_examples(Path(each), task)
+        else:
+            examples.append(each)
+    return examples
+
+
+def exposure_of_search(search: ImportedSearch, task: Task, notices: list[str]) -> Exposure:
+    shown = [row for example in search.examples for row in _as_rows(example, task)]
+    own = [row for split in task.rows.values() for row in split]
+    # Through the task's own rows, since only those say which group a text belongs to.
+    matched = [row for row, at in zip(own, same_as(own, shown), strict=True) if at is not None]
+    texts = [row.text for row in shown] + [each.prompt for each in search.candidates[1:]]
+    matched += _quoted(task.rows["C"], texts)
+    is_complete = search.knows_examples
+    if is_complete and len(search.examples) < search.fewest_examples:
+        is_complete = False
+        notices.append(
+            f"{search.optimizer} saw at least {count(search.fewest_examples, 'row')}, and only "
+            f"{len(search.examples):,} are named: give its training and its validation rows"
+        )
+    known = {text_key(row.text) for row in own}
+    foreign = [row for row in shown if text_key(row.text) not in known]
+    is_public = is_complete and task.spec.data.public and not foreign
+    return Exposure(seen_rows(matched), is_complete, is_public) | Exposure(foreign)
+
+
+def _names_a_file(given: object) -> bool:
+    """A list may also hold the rows' own texts. A misspelt file must not pass for one."""
+    return isinstance(given, str) and bool(os.path.isfile(given) or _TABLE_NAME.fullmatch(given))  # noqa: PTH113
+
+
+def _table_examples(path: Path, task: Task) -> list[dict[str, str]]:
+    """A table without the rows' texts would clear every row of C, so it is refused."""
+    spec = task.spec
+    table = read_table(path, spec.texts)
+    places = [table.find(name) for name in spec.texts]  # A dotted path becomes a column.
+    if spec.group_column:
+        table.find(spec.group_column)
+    if None not in places:
+        has_texts = any(cells[at] for _, cells in table.rows for at in places if at is not None)
+    else:
+        texts = [cell for _, cells in table.rows for cell in cells]
+        keys, own = set(map(text_key, texts)), [row for x in task.rows.values() for row in x]
+        has_texts = any(text_key(row.text) in keys for row in own) or bool(_quoted(own, texts))
+    if not has_texts:
+        raise LoopError(
+            f"{path} has no text in a column {listing(spec.texts)}, and no other column holds a "
+            "row of the task"
+        )
+    return [dict(zip(table.header, cells, strict=False)) for _, cells in table.rows]
+
+
+def _as_rows(example: Any, task: Task) -> list[SeenRow]:
+    """Where its keys are not the task's columns, any text in it may be the row's."""
+    if isinstance(example, SeenRow):
+        return [example]
+    example, spec = _plain(example), task.spec
+    named = {column_key(str(k)): v for k, v in example.items()} if isinstance(example, dict) else {}
+    given = named.get(column_key(spec.group_column or ""))
+    group = None if given is None else text_key(str(given)) or None
+    if all(isinstance(named.get(column_key(name)), str) for name in spec.texts):
+        fields = {name: named[column_key(name)] for name in spec.texts}
+        kept = fields if task.setup.text_columns else {}
+        return [SeenRow(text=row_text(fields), fields=kept, group=group)]
+    labels = {text_key(label) for axis in task.setup.axes.values() for label in axis.labels}
+    texts = (text for text in _strings(example) if text_key(text) not in {*labels, ""})
+    return [SeenRow(text=text, group=group) for text in dict.fromkeys(texts)]
+
+
+def _plain(example: Any) -> Any:
+    """`dspy.Example` is no mapping, but has items."""
+    if callable(getattr(example, "items", None)):
+        return dict(example.items())
+    if is_dataclass(example) and not isinstance(example, type):
+        return asdict(example)
+    return getattr(example, "__dict__", example)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
+
+
+def _quoted(rows: Sequence[Row], texts: Sequence[str]) -> list[Row]:
+    """An example may wrap a row in a template, and a prompt may quote one."""
+    haystack = "|".join(f" {' '.join(words(text))} " for text in texts)
+    quoted = []
+    for row in rows:
+        columns = [words(text) for text in row.fields.values() or [row.text]]
+        is_telling = sum(map(len, columns)) >= _FEWEST_QUOTED_WORDS
+        if is_telling and all(f" {' '.join(own)} " in haystack for own in columns if own):
+            quoted.append(row)
+    return quoted

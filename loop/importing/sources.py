@@ -1,19 +1,210 @@
-"""From whatever `loop import` is given to the search that it holds."""
+"""Reads an optimizer's plain files, and refuses its pickles.
 
+A DSPy program as `program.save` writes it. It holds the result of a search, and not the seed.
+
+GEPA's finished result, and the plain files of its run folder.
+
+From whatever `loop import` is given to the search that it holds.
+"""
+
+import json
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from loop.errors import LoopError, explain
-from loop.importing.dspy_program import from_program, predictors_in
-from loop.importing.gepa_files import CANDIDATES_FILE, from_folder, from_result
-from loop.importing.json_files import NO_PICKLES, read_json
-from loop.importing.search import ImportedCandidate, ImportedSearch
-from loop.runlog.reader import log_kind, read_log
+from loop.importing.search import GEPA, ImportedCandidate, ImportedSearch
+from loop.runlog.journal import log_kind
+from loop.runlog.reader import read_log
+from loop.runlog.records import Rejection
+from loop.tables.text_files import decode
+
+MAX_BYTES = 256 * 2**20
+NO_PICKLES = (
+    "a pickle can run any code as it loads, so none is ever opened. Save GEPA's result with "
+    "json.dump(result.to_dict(), file), or a DSPy program with program.save('program.json')"
+)
+_PICKLE_SUFFIXES = {".pkl", ".pickle", ".bin"}
+
+
+CANDIDATES_FILE = "candidates.json"
+_Parts = Annotated[dict[str, str], Field(min_length=1)]
+_Candidates = Annotated[list[_Parts], Field(min_length=1)]
+_TREE_NODES = re.compile(r"^const NODES = (?=\[)", re.MULTILINE)
+
 
 _SOURCES = "a GEPA result as JSON, a GEPA run folder, or a DSPy program saved as JSON"
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_limited(path))
+    except (ValueError, RecursionError) as error:
+        raise LoopError(f"{path} is not JSON: {error}") from None
+
+
+def read_limited(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise LoopError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB")
+        content = path.read_bytes()
+    except OSError as error:
+        raise LoopError(f"cannot read {path}: {error.strerror}") from None
+    if path.suffix.lower() in _PICKLE_SUFFIXES or content.startswith(b"\x80"):
+        raise LoopError(f"{path} is a pickle; {NO_PICKLES}")
+    return decode(content).text
+
+
+class _Signature(BaseModel):
+    instructions: str
+
+
+class _DspyPredictor(BaseModel):
+    signature: _Signature
+    demos: list[dict[str, Any]] = []
+
+    @property
+    def text(self) -> str:
+        shown = [{k: v for k, v in demo.items() if k != "augmented"} for demo in self.demos]
+        examples = [json.dumps(demo, ensure_ascii=False, default=str) for demo in shown]
+        instructions = self.signature.instructions
+        return "\n".join([instructions, "", "Examples:", *examples]) if examples else instructions
+
+
+def predictors_in(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A lone predictor is saved without a name."""
+    named = {"self": state} if "demos" in state else state
+    return {k: v for k, v in named.items() if isinstance(v, Mapping) and "signature" in v}
+
+
+def from_program(state: Mapping[str, Any], start_prompt: str) -> ImportedSearch:
+    predictors = {k: _DspyPredictor.model_validate(v) for k, v in predictors_in(state).items()}
+    program = ImportedCandidate({name: each.text for name, each in predictors.items()}, [0])
+    return ImportedSearch(
+        "DSPy",
+        [ImportedCandidate({"prompt": start_prompt}), program],
+        winner=1,
+        examples=[demo for each in predictors.values() for demo in each.demos],
+        notices=["A saved program does not hold its seed, so the baseline is the task's prompt."],
+    )
+
+
+class _GepaResult(BaseModel):
+    candidates: _Candidates
+    parents: list[list[int | None]]
+    val_aggregate_scores: list[float | None] = []
+    val_subscores: list[dict[Any, float] | list[float]] = []
+    best_idx: int | None = None
+
+
+class _Minibatch(BaseModel):
+    parent_idx: int | None = None
+    subsample_ids: list[Any] = []
+    subsample_scores: list[float] = []
+    new_subsample_scores: list[float] | None = None
+
+    @property
+    def has_gained(self) -> bool:
+        return sum(self.new_subsample_scores or ()) > sum(self.subsample_scores)
+
+    @property
+    def outcome(self) -> str:
+        before, after = sum(self.subsample_scores), sum(self.new_subsample_scores or ())
+        rows = len(self.subsample_scores)
+        return f"On a minibatch of {rows} training rows, it scored {after:g} against {before:g}."
+
+
+class _GepaRound(_Minibatch):
+    selected_program_candidate: int | None = None
+    tasks: list[_Minibatch] = []
+    merged_entities: list[int] = []
+    new_program_idx: int | None = None
+    new_program_indices: list[int] = []
+    evaluated_val_indices: list[Any] = []
+
+    @property
+    def added(self) -> list[int]:
+        return self.new_program_indices or [*filter(None, [self.new_program_idx])]
+
+    @property
+    def proposals(self) -> list[_Minibatch]:
+        """Those that gained come first. Older versions of GEPA log one, among the other keys."""
+        own = self.model_copy(update={"parent_idx": self.selected_program_candidate})
+        scored = [each for each in self.tasks or [own] if each.new_subsample_scores is not None]
+        return sorted(scored, key=lambda each: not each.has_gained)
+
+
+class _TreeNode(BaseModel):
+    idx: int
+    score: float
+    role: str = ""
+
+
+def from_result(fields: Mapping[str, Any]) -> ImportedSearch:
+    """Of `GEPAResult.to_dict()`."""
+    result = _GepaResult.model_validate(fields)
+    if len(result.parents) != len(result.candidates):
+        raise LoopError("parents: there is not one list of them for each candidate")
+    candidates = [
+        ImportedCandidate(parts, [parent for parent in parents if parent is not None])
+        for parts, parents in zip(result.candidates, result.parents, strict=True)
+    ]
+    by_row = [dict(enumerate(x)) if isinstance(x, list) else x for x in result.val_subscores]
+    for at, candidate in enumerate(candidates):
+        overall = result.val_aggregate_scores[at : at + 1] or [None]
+        candidate.set_scores(by_row[at] if at < len(by_row) else {}, overall[0])
+    validated = max(map(len, by_row), default=0)
+    return ImportedSearch(GEPA, candidates, result.best_idx, fewest_examples=validated)
+
+
+def from_folder(folder: Path) -> ImportedSearch:
+    listed = TypeAdapter(_Candidates).validate_python(read_json(folder / CANDIDATES_FILE))
+    search = ImportedSearch(GEPA, [ImportedCandidate(parts) for parts in listed])
+    if (trace := folder / "run_log.json").is_file():
+        for each in TypeAdapter(list[_GepaRound]).validate_python(read_json(trace)):
+            _add_round(search, each)
+    nodes = _tree_nodes(folder / "candidate_tree.html")
+    if [node.idx for node in nodes] == list(range(len(listed))):
+        for node, candidate in zip(nodes, search.candidates, strict=True):
+            candidate.set_scores({}, node.score)
+        search.winner = next((node.idx for node in nodes if node.role == "Best"), None)
+    return search
+
+
+def _add_round(search: ImportedSearch, logged: _GepaRound) -> None:
+    proposals, parents = logged.proposals, logged.merged_entities[:2]
+    for lost in proposals[len(logged.added) :]:
+        search.rejected.append(Rejection(reason=lost.outcome, stage="race"))
+    if parents and not logged.added:
+        search.rejected.append(
+            Rejection(reason="The merge did not beat its parents.", stage="race")
+        )
+    for place, number in enumerate(logged.added):
+        if not 0 < number < len(search.candidates):
+            raise LoopError(f"run_log.json names candidate {number}, which {CANDIDATES_FILE} lacks")
+        candidate = search.candidates[number]
+        candidate.rejected, search.rejected = search.rejected, []
+        parent = logged.selected_program_candidate
+        if place < len(proposals):
+            parent, candidate.rationale = proposals[place].parent_idx, proposals[place].outcome
+        candidate.parents = parents or ([] if parent is None else [parent])
+    places = [at + 1 for at in logged.subsample_ids if isinstance(at, int)]
+    search.fewest_examples = max(search.fewest_examples, len(logged.evaluated_val_indices), *places)
+
+
+def _tree_nodes(page: Path) -> list[_TreeNode]:
+    """Outside the pickle, only the data in GEPA's own picture of the tree has the scores."""
+    with suppress(LoopError, ValueError, RecursionError):
+        text = read_limited(page)
+        if found := _TREE_NODES.search(text):
+            nodes, _ = json.JSONDecoder().raw_decode(text, found.end())
+            return TypeAdapter(list[_TreeNode]).validate_python(nodes)
+    return []
 
 
 def read_search(source: object, start_prompt: str) -> ImportedSearch:

@@ -1,11 +1,24 @@
-"""The limits and the pace of any command that calls a model."""
+"""The limits and the pace of any command that calls a model.
 
+What a pass over rows will spend, estimated before any call.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from loop.errors import LoopError, explain
-from loop.models.retry import DEFAULT_RETRIES
+from loop.inference.classifier import Predictor
+from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
+from loop.models.live import DEFAULT_RETRIES
+from loop.models.model import LanguageModel
+from loop.models.prices import cost_of
+from loop.runlog.records import Item
+from loop.runlog.setup import Price, Usage
+from loop.text import duration
 
 
 class SettingsGroup(BaseModel):
@@ -38,3 +51,49 @@ class CallLimits(SettingsGroup):
 
 
 UNLIMITED = CallLimits(token_budget=None)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    calls: int = 0
+    tokens: int = 0
+    cost: float | None = 0
+    seconds: float | None = None
+    """For a model that runs on this machine."""
+
+    @classmethod
+    def of(cls, usage: Usage, price: Price | None, *, batched: bool = False) -> "Estimate":
+        return cls(usage.calls, usage.tokens, cost_of(usage, price, batched=batched))
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+        seconds = (self.seconds or 0) + (other.seconds or 0) or None
+        return Estimate(self.calls + other.calls, self.tokens + other.tokens, cost, seconds)
+
+    def __str__(self) -> str:
+        cost = "cost unknown" if self.cost is None else f"${self.cost:,.2f}"
+        if self.seconds:
+            time = f"about {duration(self.seconds)}"
+            cost = time if self.cost == 0 else f"{cost}, {time}"
+        return f"{self.calls:,} calls, {self.tokens:,} tokens, {cost}"
+
+
+def likely_usage(predictor: Predictor, items: Iterable[Item]) -> Usage:
+    """At four characters a token. It needs no key."""
+    if not isinstance(model := predictor.model, LanguageModel):
+        return Usage()
+    calls = input_tokens = shared = 0
+    for item in items:
+        for asked in predictor.asked_about([item]):
+            request = model.as_counted(predictor.request(asked))
+            calls += 1
+            input_tokens += likely_input_tokens(request)
+            shared = likely_input_tokens(request) - len(asked.text) // CHARS_PER_TOKEN
+    axes = predictor.template.axes
+    answer = len(json.dumps({name: axis.labels[0] for name, axis in axes.items()}))
+    if model.runs_here and calls:
+        # It reads what the rows share once, and after each row the tree of all the labels.
+        labels = sum(len(label) for axis in axes.values() for label in axis.labels)
+        input_tokens += calls * ((labels + answer) // CHARS_PER_TOKEN) - (calls - 1) * shared
+    output_tokens = 0 if model.scores_labels else calls * answer // CHARS_PER_TOKEN
+    return Usage(calls=calls, input_tokens=input_tokens, output_tokens=output_tokens)

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.folders import cache_folder
-from loop.inference.predictor import Predictor
+from loop.inference.classifier import Predictor
 from loop.inference.template import RequestTemplate
+from loop.installation import cache_folder
 from loop.models import function
-from loop.models.language import LanguageModel
-from loop.models.model import Model
+from loop.models.model import LanguageModel, Model
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.outputs import ANYTHING, write_file
 from loop.runlog.comparisons import Comparison, VariantId
 from loop.runlog.reader import RunLog
 from loop.runlog.records import RunMetadata
+from loop.runlog.setup import ClassifierSetup
 
 _PROGRAMS = (function.PREFIX, "command:")
 
@@ -152,3 +152,9 @@ def _same_model(spec: ModelSpec, logged_name: str, cache_name: str | None) -> Mo
 def _note(run_id: str | None) -> Path:
     name = hashlib.sha256(str(run_id).encode()).hexdigest()[:32]
     return cache_folder() / "programs" / f"{name}.json"
+
+
+def _as_requested(model: ModelSpec, setup: ClassifierSetup) -> ModelSpec:
+    """A provider's bare name stands for the model that the task's own request names."""
+    named = setup.request and setup.request.body.get("model")
+    return f"{model}:{named}" if named and model in ("anthropic", "openai") else model

@@ -9,35 +9,26 @@ from typing import Self, cast
 
 from loop.errors import LoopError
 from loop.events import Callbacks, Event
-from loop.inference.checked_client import CheckedClient
-from loop.inference.classifiers import Classifier
-from loop.inference.classifiers.function import AnswerStore, FunctionClassifier
-from loop.inference.classifiers.language import LanguageClassifier
-from loop.inference.classifiers.local import LocalClassifier
-from loop.inference.forecast import Estimate, likely_usage
-from loop.inference.identity import changed_between, decisive_rows
-from loop.inference.limits import UNLIMITED, CallLimits
-from loop.inference.prediction import Prediction
-from loop.inference.predictor import Predictor
-from loop.inference.swap import combined, mirrored
+from loop.inference.classifier import Classifier, Predictor, combined, mirrored
+from loop.inference.language_model import LanguageClassifier
+from loop.inference.limits import UNLIMITED, CallLimits, Estimate, likely_usage
+from loop.inference.local_model import LocalClassifier
+from loop.inference.model_changes import CheckedClient, changed_between, decisive_rows
+from loop.inference.own_function import AnswerStore, FunctionClassifier
+from loop.inference.template import Prediction
 from loop.metrics.counts import Answers, Value
-from loop.metrics.objective import Objective, round_score
-from loop.models.account import Bill
-from loop.models.budget import Amount, Meter
+from loop.metrics.objectives import Objective, round_score
+from loop.models.budget import Amount, Bill, Meter
 from loop.models.cache import ReplyCache
 from loop.models.calls import Progress, no_progress
 from loop.models.client import DEFAULT_CONCURRENCY, require_price
-from loop.models.function import FunctionModel
-from loop.models.language import LanguageModel
-from loop.models.local.model import LocalModel
-from loop.models.model import Model
+from loop.models.function import FunctionModel, UserCode
+from loop.models.model import LanguageModel, LocalModel, Model
 from loop.models.prices import FREE, prices_date
 from loop.models.providers.protocol import Body, InProcessProvider
-from loop.models.user_code import UserCode
 from loop.runlog.comparisons import Paid
-from loop.runlog.items import Item
-from loop.runlog.records import Provenance
-from loop.runlog.usage import Usage
+from loop.runlog.records import Item, Provenance
+from loop.runlog.setup import Usage
 
 
 class Session:

@@ -1,31 +1,41 @@
-"""How a row is put to a language model, and how its reply is read: the request that ships."""
+"""What a classifier gives back for one row, whatever kind of model it is.
+
+Puts a prompt, examples and a row into the request that the application sends.
+
+How a row is put to a language model, and how its reply is read: the request that ships.
+"""
 
 import json
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import regex
 
 from loop.axes.axis import labels_in
-from loop.axes.reply_parser import (
-    AxisParser,
-    ReplyParser,
-    json_object,
-)
+from loop.axes.reply_parser import AxisParser, ReplyParser, json_object
 from loop.errors import LoopError
-from loop.inference.own_request import OwnRequest, conversation
-from loop.inference.prediction import Prediction
 from loop.metrics.counts import Value
 from loop.models.messages import AskedAxis, Finish, Reply, Request, Turn
-from loop.models.scored_reply import json_reply
-from loop.placeholders import as_text, fill, placeholders
-from loop.request_forms import Body, TextPath, output_limit_of, texts_in
-from loop.runlog.examples import with_examples_as_text, without_placeholders
-from loop.runlog.items import Item
-from loop.runlog.records import Row
-from loop.runlog.setup import ClassifierSetup
+from loop.models.replies import json_reply
+from loop.placeholders import as_text, fill, fill_all, placeholders
+from loop.request_forms import (
+    SYSTEM_ROLES,
+    Body,
+    TextPath,
+    forced_tool,
+    output_limit_of,
+    prose_in,
+    texts_in,
+    turns_key,
+    turns_of,
+    with_text,
+)
+from loop.runlog.probabilities import confidence
+from loop.runlog.prompts import with_examples_as_text, without_placeholders
+from loop.runlog.records import AxisAnswers, Item, Row
+from loop.runlog.setup import ClassifierSetup, RequestBody
 from loop.task.classifier_setup import row_text
 
 # Where a reply may hold more than the labels, such as its reasons.
@@ -33,6 +43,148 @@ _FREE_REPLY_TOKENS = 1024
 _PATTERN_SECONDS = 2
 # What a budget reserves for a reply where the application's request sets no limit.
 _UNSTATED_OUTPUT_LIMIT = 4096
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One row's result. Your own function may return one, with a `label`, `probabilities` or both.
+
+    There, `probabilities` is `{label: p}` for the primary axis, or `{axis: {label: p}}`.
+    """
+
+    label: Value | None = None
+    """On the primary axis. `None` is no answer, which is wrong."""
+    probabilities: Mapping[str, Any] = field(default_factory=dict)
+    """By axis and label, where the model gives them."""
+    labels: dict[str, Value | None] = field(default_factory=dict)
+    """By axis. An axis that is left out is not measured."""
+    reply: str | None = None
+    """The model's own text."""
+    served_model: str | None = None
+    cause: str | None = None
+    """Why the primary axis has no answer: how the reply finished, or `outside_labels`."""
+    flip: tuple[Value | None, Value | None] | None = None
+    """Under `[swap]`, the two orders' answers where they differ."""
+    withheld: Value | None = None
+    """The answer, where it was too unsure to be given."""
+    seconds: float | None = None
+    cost: float | None = None
+    """Of the original call, also where the reply came from the cache."""
+
+    def confidence(self, axis: str) -> float | None:
+        """That of the answer or, where the classifier abstained, of the one that it withheld."""
+        chances, answer = self.probabilities.get(axis), self.labels.get(axis)
+        return confidence(chances, self.withheld if answer is None else answer)
+
+
+def by_axis(predictions: Sequence[Prediction], among: Sequence[Prediction] = ()) -> AxisAnswers:
+    """For each axis that any of them, or of the others in their pass, speaks of."""
+    axes = dict.fromkeys(axis for each in among or predictions for axis in each.labels)
+    return {axis: [each.labels.get(axis) for each in predictions] for axis in axes}
+
+
+class OwnRequest:
+    def __init__(self, request: RequestBody, columns: Sequence[str]) -> None:
+        self._request = request
+        self._slots = [
+            path for path, text in texts_in(request.body) if placeholders(text) & {*columns}
+        ]
+        turns = turns_of(request.body)
+        holding = (at for at, turn in enumerate(turns) if placeholders(turn) & {*columns})
+        self._row_turn = next(holding, None)
+        is_in_turns = all(path[0] == turns_key(request.body) for path in self._slots)
+        self.takes_example_turns = (
+            is_in_turns
+            and self._row_turn is not None
+            and turns[self._row_turn].get("role") == "user"
+        )
+
+    def body(
+        self,
+        prompt: str,
+        fields: Mapping[str, str],
+        examples: Sequence[tuple[Mapping[str, str], str]] = (),
+    ) -> Body:
+        """`prompt` is already filled in. Each example is a row's texts and the reply to it."""
+        body: Body = with_text(self._request.body, tuple(self._request.instructions), prompt)
+        for path, text in texts_in(self._request.body):
+            if path in self._slots:
+                body = with_text(body, path, fill(text, fields))
+        if not examples:
+            return body
+        asking = [
+            turn
+            for turn in turns_of(self._request.body)[self._row_turn :]
+            if turn.get("role") == "user"
+        ]
+        added = [
+            turn
+            for number, (texts, reply) in enumerate(examples, 1)
+            for turn in (
+                *_unmarked(fill_all(asking, texts)),
+                *self._answer(reply, f"example_{number}"),
+            )
+        ]
+        turns = turns_of(body)
+        return body | {
+            turns_key(body): [*turns[: self._row_turn], *added, *turns[self._row_turn :]]
+        }
+
+    def _answer(self, reply: str, call_id: str) -> list[Body]:
+        """The turns that give this reply: as text, or through the tool that must be called."""
+        if (tool := forced_tool(self._request.body)) is None:
+            return [{"role": "assistant", "content": reply}]
+        name, done = tool["name"], "Recorded."
+        if self._request.form == "messages":
+            call = {"type": "tool_use", "id": call_id, "name": name, "input": json.loads(reply)}
+            result = {"type": "tool_result", "tool_use_id": call_id, "content": done}
+            return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+        if self._request.form == "chat":
+            call = {
+                "id": call_id,
+                "type": "function",
+                "function": {"name": name, "arguments": reply},
+            }
+            return [
+                {"role": "assistant", "content": None, "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": call_id, "content": done},
+            ]
+        return [
+            {"type": "function_call", "call_id": call_id, "name": name, "arguments": reply},
+            {"type": "function_call_output", "call_id": call_id, "output": done},
+        ]
+
+
+def conversation(body: Body) -> tuple[str, list[Turn]]:
+    """The system text and the turns, for a model that takes no such body. Tool calls are JSON."""
+    system = [text for key in ("system", "instructions") for _, text in prose_in(body.get(key))]
+    turns: list[Turn] = []
+    for turn in turns_of(body):
+        texts = [text for _, text in prose_in(turn.get("content"))]
+        if turn.get("role") in SYSTEM_ROLES:
+            system += texts
+        elif turn.get("role") == "user" and texts:
+            earlier = [turns.pop().text] if turns and turns[-1].role == "user" else []
+            turns.append(Turn("user", "\n\n".join([*earlier, *texts])))
+        elif turn.get("role") not in ("user", "tool") and (said := _tool_arguments(turn) or texts):
+            turns.append(Turn("assistant", "\n\n".join(said)))
+    while turns and turns[-1].role == "assistant":  # The opening of a reply, written in advance.
+        turns.pop()
+    return "\n\n".join(system), turns or [Turn("user", "")]
+
+
+def _tool_arguments(turn: Body) -> list[str]:
+    content = turn.get("content")
+    blocks = [each for each in content if "input" in each] if isinstance(content, list) else []
+    as_text = [text for path, text in texts_in(turn) if path[-1] == "arguments"]
+    return [json.dumps(block["input"], ensure_ascii=False) for block in blocks] or as_text
+
+
+def _unmarked(value: Any) -> Any:
+    """A request may hold only a few marks for the prompt cache, so copies of a turn get none."""
+    if isinstance(value, dict):
+        return {key: _unmarked(part) for key, part in value.items() if key != "cache_control"}
+    return [*map(_unmarked, value)] if isinstance(value, list) else value
 
 
 class RequestTemplate:

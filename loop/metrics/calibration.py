@@ -11,7 +11,7 @@ from math import sqrt
 import numpy as np
 
 from loop.metrics.counts import Floats
-from loop.metrics.objective import Objective, RankKey
+from loop.metrics.objectives import Objective, RankKey
 
 # The pull of the biases toward 0, and of the temperature toward 1, in rows' worth.
 _RIDGE = 0.1

@@ -1,15 +1,22 @@
-"""Two sets of answers to the same rows: the change in an objective, its interval, the verdict."""
+"""Two sets of answers to the same rows: the change in an objective, its interval, the verdict.
+
+How small a change a set of rows could show, and how many rows a change needs.
+
+Whether a model disagrees with its logged answers more than it disagrees with itself.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from math import ceil, floor, log10, sqrt
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from loop.metrics.counts import Answers, Counts, Floats, Integers, Tally, Value
-from loop.metrics.intervals import CELLS_AT_ONCE, DRAWS, PairedChange, paired_change, spanning
-from loop.metrics.objective import Objective, round_score
+from loop.metrics.intervals import CELLS_AT_ONCE, DRAWS, Z_95, PairedChange, paired_change, spanning
+from loop.metrics.objectives import Objective, round_score
 
 Verdict = Literal["improved", "worse", "not_worse", "no_detectable_change", "not_measurable"]
 
@@ -20,6 +27,15 @@ UNSEEN_ROWS = 3
 
 # A row's truth and its two answers.
 _Triple = tuple[Value, Value | None, Value | None]
+
+
+# The share of rows that an edit is taken to turn from right to wrong or back.
+CHANGED_SHARE = 0.15
+# With fewer rows in a split, one of them moves the label's F1 there by 0.1 or more.
+MEASURABLE_ROWS = 5
+# With fewer rows changed, all in one direction, an exact test cannot reach 5%.
+_FEWEST_CHANGED_ROWS = 6
+_Z_80_POWER = Z_95 + NormalDist().inv_cdf(0.8)
 
 
 class AnsweredRows(NamedTuple):
@@ -131,3 +147,55 @@ def _kinds_of_unit(
     examples, sizes = dict(zip(keys, units.values(), strict=True)), Counter(keys)
     order = sorted(sizes)
     return [examples[key] for key in order], np.array([sizes[key] for key in order])
+
+
+def detectable_change(rows: int) -> float:
+    """The true change that a paired test at 5% would find with 80% power."""
+    rows = max(1, rows)
+    spread = _Z_80_POWER * sqrt(CHANGED_SHARE / rows)
+    return min(1.0, max(spread, _FEWEST_CHANGED_ROWS / rows))
+
+
+def chance_change(rows: int) -> float:
+    """What an edit that is no better reaches by luck, one time in twenty."""
+    return min(1.0, Z_95 * sqrt(CHANGED_SHARE / max(1, rows)))
+
+
+def rows_to_settle(change: PairedChange, n: int) -> int | None:
+    """About how many rows would show a true change of this size with 80% power."""
+    if change.delta == 0:
+        return None
+    size = abs(change.delta)
+    rows = max(n * (_Z_80_POWER * change.standard_error / size) ** 2, UNSEEN_ROWS / size)
+    step: int = 10 ** max(0, floor(log10(rows)) - 1)
+    return ceil(rows / step) * step
+
+
+class AskedAgain(NamedTuple):
+    """Rows that were drawn at random from one part of a log."""
+
+    weight: float
+    """That part's share of the log."""
+    rows: int
+    differed: int
+    """From the log."""
+
+
+def chance_of_sampling(parts: Sequence[AskedAgain], wavered: int) -> float:
+    """A one-sided p-value. `wavered` rows, of all these, got two different answers just now.
+
+    Each rate is taken at its exact (Clopper-Pearson) bound, against the finding. The parts are
+    weighted because rows where two prompts differ are drawn more often, and hold more flukes.
+    """
+    random, rows = np.random.default_rng(SEED), sum(part.rows for part in parts)
+    if wavered == rows:
+        return 1.0
+    with_log = np.zeros(DRAWS)
+    for part in parts:
+        if part.differed:
+            with_log += part.weight * random.beta(
+                part.differed, part.rows - part.differed + 1, DRAWS
+            )
+    with_itself = random.beta(wavered + 1, rows - wavered, DRAWS)
+    total = sum(part.weight for part in parts)
+    return float(np.mean(with_itself >= with_log / total))

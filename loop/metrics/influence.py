@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loop.metrics.counts import Countable, Floats, Integers, Tally, Value
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 
 # The pairs of a usual label and a given answer that are worked out.
 _MOST_PAIRS = 30_000

@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from loop.metrics.counts import Floats, Integers
-from loop.metrics.objective import round_score
+from loop.metrics.objectives import round_score
 
 Z_95 = NormalDist().inv_cdf(0.975)
 # One less than a multiple of 20, so that 5% of the draws plus the observation is a whole number.

@@ -1,27 +1,29 @@
-"""The change in an objective on a pool that both variants answered, from labels for a few rows.
+"""Uncertainty where rows come in groups, such as customers, and so are not independent.
+
+The change in an objective on a pool that both variants answered, from labels for a few rows.
 
 The labelled rows are a random sample within strata. The objective is made linear around a smooth
 estimate of the pool's counts, which gives each row an influence, and the mean influence is
 estimated with the help of all that is known of the unlabelled rows. docs/methods.md has more.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from math import ceil, sqrt
+from math import ceil, floor, inf, log2, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loop.metrics.comparison import UNSEEN_ROWS
+from loop.metrics.comparison import SEED, UNSEEN_ROWS
 from loop.metrics.counts import Floats, Integers, Value, ratio
-from loop.metrics.groups import reach_over_groups, shared_squares
 from loop.metrics.influence import Answered, Influences, PoolModel
-from loop.metrics.intervals import PairedChange
-from loop.metrics.objective import Objective, round_score
+from loop.metrics.intervals import CELLS_AT_ONCE, DRAWS, PairedChange
+from loop.metrics.objectives import Objective, round_score
 
 DIFFER, AGREE, AGREE_ON_THE_LABEL = STRATA = range(3)
 
@@ -34,6 +36,47 @@ _LEAST_SHARE, _MOST_SHARE_AGREEING = 0.04, 0.45
 # Copies of a text may be one burst, which later traffic will not repeat. Past this many, they are
 # a standing part of the traffic, and count as several bursts.
 _LONGEST_BURST = 10
+
+
+def shared_squares(values: Floats, groups: Sequence[Hashable | None]) -> float:
+    """What the rows of each group add to a total's variance by moving together."""
+    totals: Counter[Hashable] = Counter()
+    alone = 0.0
+    for group, value in zip(groups, values, strict=True):
+        if group is not None:
+            totals[group] += value
+            alone += value**2
+    return float(max(0, sum(total**2 for total in totals.values()) - alone))
+
+
+def fewest_groups(alpha: float) -> int:
+    """With fewer, even all of them moving one way could be chance."""
+    return floor(log2(2 / alpha)) + 1
+
+
+def reach_over_groups(
+    totals: Floats, sizes: Floats, alpha: float, everywhere: tuple[float, float] = (0, 0)
+) -> tuple[float, float]:
+    """How far below and above the mean a row's interval reaches, given each group's total.
+
+    These are the means that a test by flipping the groups' signs would not reject. They are
+    quantiles of the mean over a random half of the groups, and hold however unequal the sizes
+    are. `everywhere` is the total and the size of rows that belong to all the groups alike.
+    """
+    if len(sizes) < fewest_groups(alpha):
+        return inf, inf
+    random, means = np.random.default_rng(SEED), []
+    mean = (totals.sum() + everywhere[0]) / (sizes.sum() + everywhere[1])
+    step = max(1, CELLS_AT_ONCE // len(sizes))
+    for start in range(0, DRAWS, step):
+        halves = random.integers(2, size=(min(step, DRAWS - start), len(sizes))).astype(np.float64)
+        total, size = halves @ totals + everywhere[0] / 2, halves @ sizes + everywhere[1] / 2
+        means.append(np.divide(total, size, out=np.full(len(size), np.nan), where=size > 0))
+    shifts = np.concatenate(means) - mean
+    rank = max(1, floor(alpha / 2 * (DRAWS + 1)))
+    # An empty half says nothing, so it counts against both ends.
+    below, above = (np.sort(np.nan_to_num(side, nan=inf))[-rank] for side in (-shifts, shifts))
+    return float(below), float(above)
 
 
 class Drawn(NamedTuple):

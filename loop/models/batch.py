@@ -7,15 +7,14 @@ from time import sleep
 
 from loop.errors import LoopError
 from loop.events import Callbacks
-from loop.models.account import Account
-from loop.models.budget import Amount
+from loop.models.budget import Account, Amount
 from loop.models.cache import OpenBatch, PaidCall
 from loop.models.calls import LAPSE_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault, UnknownModel
+from loop.models.live import Outage, Retrier
 from loop.models.messages import Reply
 from loop.models.providers.protocol import BatchProvider
 from loop.models.replies import Received, is_lapse, reply_of
-from loop.models.retry import Outage, Retrier
 
 # The service takes 100,000 requests or 256 MB.
 MOST_REQUESTS = 100_000

@@ -1,34 +1,105 @@
-"""A provider behind the reply cache, the budget and the retries."""
+"""Notices a server that drops the part of a prompt that does not fit its context.
+
+Hands calls to a model that runs in this process, all at once so that it can batch them.
+
+A provider behind the reply cache, the budget and the retries.
+"""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, cast
 
 from loop.errors import LoopError
 from loop.events import Callbacks
-from loop.models.account import Account, Bill
 from loop.models.batch import BatchSender
-from loop.models.budget import Meter
+from loop.models.budget import Account, Amount, Bill, Meter
 from loop.models.cache import CachedReply, reply_key
-from loop.models.calls import Call, Progress, Sender, no_progress
-from loop.models.cut_prompts import CutPromptDetector
+from loop.models.calls import Call, Delivery, Progress, Receiver, Sender, no_progress
 from loop.models.failures import RequestRejected
-from loop.models.in_process import InProcessSender
 from loop.models.live import LiveSender
 from loop.models.messages import Reply, Request
+from loop.models.model import open_provider
 from loop.models.providers.protocol import BatchProvider, Body, InProcessProvider
-from loop.models.registry import open_provider
-from loop.models.rejections import Delivery
-from loop.runlog.usage import Price
+from loop.models.replies import reply_of
+from loop.runlog.setup import Price
+
+# No context is smaller. Below it, a low count is a server that leaves cached tokens out.
+_LEAST_CONTEXT = 500
+# English runs to about four characters a token, and no text to this many.
+_MOST_CHARS_PER_TOKEN = 7
+# So many requests that differ by so many characters do not have one count by chance.
+_TELLING_REQUESTS = 5
+_TELLING_SPREAD = 1000
+
 
 DEFAULT_CONCURRENCY = 8
 # What matters of the reply to the request at this place, such as its label.
 Reading = Callable[[int, Reply], object]
 Hit = tuple[Call, CachedReply]
+
+
+class CutPromptDetector:
+    def __init__(self) -> None:
+        self._highest_count = 0
+        self._lengths_at_highest: set[int] = set()
+        self._warned = False
+
+    def warning(self, request: Request, reply: Reply) -> str | None:
+        """Given once, for the first reply that counts too few input tokens."""
+        counted = reply.usage.tokens - reply.usage.output_tokens
+        if self._warned or counted < _LEAST_CONTEXT:
+            return None
+        length = len(" ".join(request.prose.split()))
+        if length <= counted * _MOST_CHARS_PER_TOKEN and not self._is_ceiling(counted, length):
+            return None
+        self._warned = True
+        return (
+            f"the server counted {counted:,} input tokens for a request of {length:,} characters, "
+            "so it seems to be cutting the prompt to fit its context. Raise the context: "
+            "OLLAMA_CONTEXT_LENGTH for Ollama, -c for llama.cpp, Context Length in LM Studio"
+        )
+
+    def _is_ceiling(self, counted: int, length: int) -> bool:
+        """Requests of very different lengths share the highest count so far."""
+        if counted < self._highest_count:
+            return False
+        if counted > self._highest_count:
+            self._highest_count, self._lengths_at_highest = counted, set()
+        lengths = self._lengths_at_highest
+        lengths.add(length)
+        return len(lengths) >= _TELLING_REQUESTS and max(lengths) - min(lengths) > _TELLING_SPREAD
+
+
+@dataclass(frozen=True)
+class InProcessSender:
+    provider: InProcessProvider
+    account: Account
+    callbacks: Callbacks
+
+    def send(self, calls: list[Call], receive: Receiver) -> None:
+        outcomes = self.provider.send_all([call.body for call in calls], self._reserve)
+        started, has_warned = time.monotonic(), False
+        for done, (call, outcome) in enumerate(zip(calls, outcomes, strict=True), 1):
+            if isinstance(outcome, RequestRejected):
+                if not has_warned:
+                    has_warned = True
+                    self.callbacks.notice(f"a row gets no answer, since {outcome.reason}")
+                receive(call, outcome)
+                continue
+            seconds = (time.monotonic() - started) / done
+            reply = self.account.priced(replace(reply_of(outcome, call.request), seconds=seconds))
+            self.account.pay(reply, call.key if call.may_reuse(reply) else None)
+            receive(call, reply)
+
+    def _reserve(self, tokens: int) -> None:
+        self.callbacks.check()
+        if refusal := self.account.meter.refusal(Amount(tokens)):
+            raise refusal
 
 
 class Client:

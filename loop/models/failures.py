@@ -7,7 +7,7 @@ from typing import Any
 from loop.errors import LoopError
 from loop.models.messages import RejectionCause, Reply
 from loop.redaction import redact
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

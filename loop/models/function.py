@@ -1,23 +1,117 @@
-"""The user's own `function(prompt, text)` as a model."""
+"""Tells one function from another of the same name, such as two lambdas.
 
+Calls a user's function, plain or async, from any thread and beside any event loop.
+
+The user's own `function(prompt, text)` as a model.
+"""
+
+import asyncio
+import hashlib
+import inspect
 import pkgutil
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from types import CodeType
+from typing import Any, TypeVar
 
 from loop.errors import LoopError
+from loop.events import Callbacks
 from loop.models.client import DEFAULT_CONCURRENCY
-from loop.models.fingerprints import function_fingerprint
 from loop.models.model import Model
-from loop.models.user_code import is_async
 from loop.redaction import redact
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
 
 PREFIX = "python:"
 
 # It returns a label, a list of them, `{axis: label}`, a model's reply as text, or `None`.
 UserFunction = Callable[[str, str], Any]
+
+
+def function_fingerprint(function: Callable[..., Any]) -> str:
+    """Of its own code. The values that it closes over and the code that it calls are not in it."""
+    while isinstance(function, partial):
+        function = function.func
+    function = getattr(function, "__wrapped__", function)
+    code = getattr(function, "__code__", None)
+    with suppress(AttributeError):
+        code = code or type(function).__call__.__code__
+    described = _described(code) if code else type(function).__qualname__
+    return hashlib.sha256(repr(described).encode(errors="replace")).hexdigest()[:16]
+
+
+def _described(value: object) -> object:
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, [*map(_described, value.co_consts)]
+    # A set's order differs from one process to the next.
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+class UserCode:
+    """All coroutines run on one event loop of its own, since async clients stay bound to theirs."""
+
+    def __init__(
+        self, function: Callable[..., Any], role: str, concurrency: int, callbacks: Callbacks
+    ) -> None:
+        self._function = function
+        self._role = role
+        self._concurrency = concurrency
+        self._callbacks = callbacks
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+
+    def call(self, *arguments: str) -> Any:
+        self._callbacks.check()
+        try:
+            given = self._function(*arguments)
+            if inspect.isawaitable(given):
+                return asyncio.run_coroutine_threadsafe(_awaited(given), self._own_loop()).result()
+        except Exception as error:
+            raise LoopError(redact(f"{self._role} raised {error!r}")) from error
+        return given
+
+    def map(self, work: Callable[[Given], Made], items: Sequence[Given]) -> Iterator[Made]:
+        """In order. After a failure, no more of the work is begun."""
+        if self._concurrency == 1:
+            yield from map(work, items)
+            return
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            yield from pool.map(work, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _own_loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=_serve, args=(self._loop,), daemon=True).start()
+            return self._loop
+
+
+async def _awaited(given: Awaitable[Any]) -> Any:
+    return await given
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from loop.metrics.counts import Value
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 
 # The server would not take this one request, though it takes others.
 RejectionCause = Literal["filtered", "too_long", "rejected"]

@@ -1,8 +1,37 @@
-"""A model, resolved once from its name. A `Session` opens it."""
+"""A model, resolved once from its name. A `Session` opens it.
 
+A language model behind a provider.
+
+The local models, by name.
+
+The provider behind a language model's name. An SDK is imported only when it is used.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from loop.runlog.usage import Price
+from loop.errors import LoopError
+from loop.models import embedders
+from loop.models.embedders import MINILM, MINILM_REVISION, Embedder
+from loop.models.messages import Request
+from loop.models.prices import FREE, price_of
+from loop.models.providers import PROVIDERS, Registration
+from loop.models.providers.protocol import Provider
+from loop.runlog.setup import Price
+
+_LANGUAGE_DESCRIPTION = (
+    "The classifier is a language model ({name}). It reads the whole prompt as instructions, so it "
+    "can follow definitions, exceptions and tie-breaking rules."
+)
+
+
+_LOCAL_DESCRIPTION = (
+    "The classifier is not a language model. It {compares} each label's cues: the parts between "
+    "semicolons on the label's own line (`- label: cue; cue`) and on lines indented under it, "
+    'examples written `"text" -> label`, and any other line that names that label alone. It '
+    "cannot follow instructions, negation or conditions, so naming what a label is not pulls such "
+    "texts toward it. Short, concrete descriptions of what a label's texts say work best."
+)
 
 
 @dataclass(frozen=True)
@@ -22,3 +51,81 @@ class Model:
     """Its fingerprint names its very weights, so it cannot change unnoticed."""
     cache_name: str | None = None
     """What the answers of the user's own function are cached under."""
+
+
+@dataclass(frozen=True)
+class LanguageModel(Model):
+    repeats_schema: bool = False
+    runs_here: bool = False
+    scores_labels: bool = False
+
+    def as_counted(self, request: Request) -> Request:
+        """With all that its provider is likely to add. It needs no key and no SDK."""
+        return request.with_schema_in_words() if self.repeats_schema and request.schema else request
+
+
+def resolve(spec: str) -> LanguageModel | None:
+    if (parts := split_name(spec)) is None:
+        return None
+    prefix, provider, model_id = parts
+    name = f"{prefix}:{model_id}"
+    return LanguageModel(
+        name,
+        FREE if provider.runs_here else price_of(name),
+        fingerprint=name,
+        description=_LANGUAGE_DESCRIPTION.format(name=name),
+        is_metered=True,
+        has_batches=provider.has_batches,
+        is_pinned=provider.runs_here,
+        repeats_schema=provider.repeats_schema,
+        runs_here=provider.runs_here,
+        scores_labels=provider.scores_labels,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalModel(Model):
+    embedder: Callable[[], Embedder]
+    is_pinned: bool = True
+
+
+LOCAL_MODELS: dict[str, LocalModel] = {
+    "local": LocalModel(
+        "local",
+        FREE,
+        f"{MINILM}@{MINILM_REVISION}",
+        note=f"The classifier is an embedding model ({MINILM}), not a language model.",
+        description=_LOCAL_DESCRIPTION.format(compares="compares a text's embedding with those of"),
+        embedder=embedders.minilm,
+    ),
+    "local:words": LocalModel(
+        "local:words",
+        FREE,
+        "word stems",
+        note="The classifier is a word-feature embedding model, not a language model.",
+        description=_LOCAL_DESCRIPTION.format(
+            compares="counts the word stems that a text shares with"
+        ),
+        embedder=embedders.word_stems,
+    ),
+}
+
+
+def split_name(model: str) -> tuple[str, Registration, str] | None:
+    """The prefix, its provider and the model's id. `None` if it names no language model."""
+    prefix, colon, given = model.partition(":")
+    provider = PROVIDERS.get(prefix)
+    model_id = given if colon else provider and provider.default_model
+    return (prefix, provider, model_id) if provider and model_id else None
+
+
+def open_provider(model: str) -> Provider:
+    _, provider, model_id = _require(model)
+    return provider.open(model_id)
+
+
+def _require(model: str) -> tuple[str, Registration, str]:
+    if (parts := split_name(model)) is None:
+        choices = " or ".join(f"{prefix}:ID" for prefix in PROVIDERS)
+        raise LoopError(f"{model} is not a language model; use {choices}")
+    return parts

@@ -8,7 +8,7 @@ import tomli
 from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
-from loop.runlog.usage import Price, Rates, Usage
+from loop.runlog.setup import Price, Rates, Usage
 from loop.tables.text_files import read_text
 
 BATCH_DISCOUNT = 0.5

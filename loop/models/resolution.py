@@ -1,13 +1,30 @@
-"""From what a user names or passes to the model that it stands for."""
+"""From what a user names or passes to the model that it stands for.
+
+The local model that can read some texts, for a user who names none.
+"""
+
+from collections.abc import Iterable
+
+import regex
 
 from loop.errors import LoopError
-from loop.models import function, language
+from loop.models import function
 from loop.models.function import UserFunction
-from loop.models.local.model import LOCAL_MODELS
-from loop.models.model import Model
+from loop.models.model import LOCAL_MODELS, Model, resolve
 from loop.models.providers import PROVIDERS
 
 ModelSpec = str | UserFunction
+
+
+_LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
+_MOST_CHARS = 200
+# Names of products and people are in Latin letters in any language.
+_LEAST_OTHER_LETTERS = 1 / 3
+_LEAST_OTHER_TEXTS = 1 / 3
+
+OTHER_SCRIPT = (
+    "the rows are not in the Latin script, which is all that the embedding model `local` can read"
+)
 
 
 def resolve_model(spec: ModelSpec, cache_name: str | None = None) -> Model:
@@ -20,7 +37,7 @@ def resolve_model(spec: ModelSpec, cache_name: str | None = None) -> Model:
         return function.load(spec, cache_name)
     if cache_name:
         raise LoopError(f"a cache name is for your own function, and the model is {spec}")
-    if model := LOCAL_MODELS.get(spec) or language.resolve(spec):
+    if model := LOCAL_MODELS.get(spec) or resolve(spec):
         return model
     raise LoopError(f"unknown model {spec!r}; use {model_choices()}")
 
@@ -32,3 +49,16 @@ def model_choices() -> str:
         for form in ([prefix] if provider.default_model else []) + [f"{prefix}:ID"]
     ]
     return f"{', '.join([*LOCAL_MODELS, *hosted])} or {function.PREFIX}MODULE:FUNCTION"
+
+
+def default_model(texts: Iterable[str]) -> str:
+    """`local` knows English words. `local:words` counts the words of any script."""
+    are_other = [_is_in_other_script(text[:_MOST_CHARS]) for text in texts]
+    return "local:words" if sum(are_other) > _LEAST_OTHER_TEXTS * len(are_other) else "local"
+
+
+def _is_in_other_script(text: str) -> bool:
+    if text.isascii():
+        return False
+    letters = len(_LETTER.findall(text))
+    return letters - len(_LATIN.findall(text)) > _LEAST_OTHER_LETTERS * letters

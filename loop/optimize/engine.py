@@ -1,4 +1,7 @@
-"""The loop: score the baseline, then revise and re-score until a done-signal fires."""
+"""Keeps two forms of request out of one verdict.
+
+The loop: score the baseline, then revise and re-score until a done-signal fires.
+"""
 
 import time
 from collections.abc import Sequence
@@ -6,28 +9,37 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from loop.errors import LoopError
 from loop.inference.session import Session
 from loop.models.budget import BudgetReached
-from loop.optimize.callbacks import RunCallbacks
+from loop.optimize.feedback import Proposer
 from loop.optimize.guards import Guards, PromptVersion
-from loop.optimize.ledger import Ledger
 from loop.optimize.plan import RunPlan
-from loop.optimize.proposers import Proposer
-from loop.optimize.proposers.outside import AwaitingProposal
-from loop.optimize.request_form import require_same_form
+from loop.optimize.proposers.sources import AwaitingProposal
 from loop.optimize.rounds import briefing_on, search_from
 from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
-from loop.rules.selection import best_iteration
-from loop.rules.stop import DoneSignal
-from loop.runlog.assemble import build_held_out, build_iteration, build_summary, with_held_out
-from loop.runlog.decisions import done_signal, next_parent, validation_scores
-from loop.runlog.derived import truth_of
-from loop.runlog.items import Item
+from loop.optimize.spending import Ledger
+from loop.optimize.status import RunCallbacks
+from loop.runlog.decisions import (
+    DoneSignal,
+    best_iteration,
+    done_signal,
+    next_parent,
+    validation_scores,
+)
+from loop.runlog.derived import (
+    build_held_out,
+    build_iteration,
+    build_summary,
+    truth_of,
+    with_held_out,
+)
 from loop.runlog.journal import Journal
 from loop.runlog.records import (
     Budgets,
     HeldOutPass,
+    Item,
     Iteration,
     ProposalRequest,
     Rejection,
@@ -35,6 +47,28 @@ from loop.runlog.records import (
     RunSummary,
     Split,
 )
+
+# These change what a call costs, and not what the model reads.
+_CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint", "prompt_cache_options")
+
+
+def require_same_form(plan: RunPlan, session: Session, steps: Sequence[Iteration]) -> None:
+    """A server that needs a fallback now, or no longer does, is sent another request."""
+    if not (steps and steps[0].request):
+        return
+    today = session.request_body(plan.predictor(*plan.baseline))
+    if _without_hints(today) != _without_hints(steps[0].request):
+        raise LoopError(
+            f"{plan.model.name} is now sent another form of request than the baseline was, so "
+            "their scores could not be compared. Go on from the best prompt so far, with "
+            "`loop run --from LOG`"
+        )
+
+
+def _without_hints(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: _without_hints(v) for k, v in value.items() if k not in _CACHE_HINTS}
+    return [*map(_without_hints, value)] if isinstance(value, list) else value
 
 
 @dataclass

@@ -1,13 +1,20 @@
-"""All that a proposer learns about a run. It is made from A alone, and has no room for B or C."""
+"""All that a proposer learns about a run. It is made from A alone, and has no room for B or C.
+
+Private: what turns feedback into a revised prompt.
+
+Reads a proposer's answer, whichever way it came.
+"""
 
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
+from typing import Any, Protocol
 
 from loop.axes.axis import Axis, labels_in, shown
+from loop.axes.reply_parser import json_objects
 from loop.metrics.counts import Answers, Counts, Value
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 from loop.optimize.guards import Constraints, PromptVersion
 from loop.runlog.probabilities import confidence
 from loop.runlog.records import Failure, Row
@@ -16,6 +23,9 @@ from loop.runlog.setup import ClassifierSetup
 SNIPPET_CHARS = 1000
 # Rows that are right, shown for every three failures.
 _KEEPERS_PER_FAILURE = 1 / 3
+
+
+FIELDS = ("revised_prompt", "rationale", "edit_summary")
 
 
 @dataclass(frozen=True)
@@ -159,3 +169,46 @@ def _sample_keepers(
     for example in random.Random(draw).sample(right, len(right)):
         by_label.setdefault(shown(example.truth), []).append(example)
     return list(filter(None, chain.from_iterable(zip_longest(*by_label.values()))))[:count]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    prompt: str
+    rationale: str
+    summary: str
+    examples: tuple[str, ...] | None = None
+    """Ids in A, in order. `None` keeps the parent's."""
+
+
+@dataclass(frozen=True)
+class NoProposal:
+    reason: str
+
+
+class Proposer(Protocol):
+    def propose(self, feedbacks: Sequence[Feedback]) -> list[Proposal | NoProposal]:
+        """An outcome for each feedback, in order."""
+
+
+def proposal_in(text: str) -> Proposal | NoProposal:
+    """With or without prose and fences. Of several, the last stands."""
+    if not (objects := json_objects(text)):
+        return NoProposal("the reply is not a JSON object")
+    return proposal_of(next((each for each in objects[::-1] if FIELDS[0] in each), objects[-1]))
+
+
+def proposal_of(fields: Mapping[str, Any]) -> Proposal | NoProposal:
+    ids = fields.get("examples")
+    if ids is not None and not (
+        isinstance(ids, list | tuple) and all(isinstance(x, str | int) for x in ids)
+    ):
+        return NoProposal("the reply's examples are not a list of ids")
+    if missing := [name for name in FIELDS if not isinstance(fields.get(name), str)]:
+        return NoProposal(f"the reply lacks {', '.join(missing)}, as text")
+    prompt, rationale, summary = (_encodable(fields[name]) for name in FIELDS)
+    examples = None if ids is None else tuple(_encodable(str(name)) for name in ids)
+    return Proposal(prompt, rationale, " ".join(summary.split()), examples)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from loop.placeholders import placeholders
-from loop.rules.copies import CopyFinder
-from loop.rules.frozen import keeps_block
+from loop.runlog.prompts import CopyFinder, keeps_block
 from loop.runlog.records import Iteration, RunMetadata
 
 # A revision shorter than this share of its parent has lost its content.

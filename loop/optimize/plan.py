@@ -8,26 +8,23 @@ from typing import Any
 
 from loop.axes.axis import Axis
 from loop.errors import LoopError
-from loop.inference.predictor import Predictor
+from loop.inference.classifier import Predictor
 from loop.inference.template import RequestTemplate
-from loop.metrics.objective import Objective
+from loop.metrics.objectives import Objective
 from loop.models.client import require_price
-from loop.models.language import LanguageModel
-from loop.models.local.model import LocalModel
-from loop.models.model import Model
+from loop.models.model import LanguageModel, LocalModel, Model
 from loop.models.prices import FREE
 from loop.optimize import settings as defaults
 from loop.optimize.feedback import Brief
 from loop.optimize.guards import Constraints, PromptVersion
 from loop.optimize.proposers.sources import EXAMPLES, ProposerSource
 from loop.optimize.settings import SearchSettings, Settings
-from loop.present.calibration import no_probabilities
-from loop.rules.policies import POLICIES
-from loop.runlog.assemble import now
-from loop.runlog.derived import split_hash
+from loop.reports.calibration import no_probabilities
+from loop.runlog.decisions import POLICIES
+from loop.runlog.derived import now, split_hash
 from loop.runlog.records import Calibration, Row, RunMetadata, Split
 from loop.runlog.setup import ObjectiveSettings
-from loop.task.load import Task
+from loop.task.loading import Task
 
 
 @dataclass(frozen=True)

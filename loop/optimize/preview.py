@@ -1,17 +1,38 @@
-"""What can be known about a run without calling a model."""
+"""What can be known about a run without calling a model.
 
+A task's preview, as `init` and `check` print it.
+"""
+
+import os
+import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from loop.axes.axis import labels_in
-from loop.metrics.comparison import rows_that_count
-from loop.metrics.power import MEASURABLE_ROWS, detectable_change
-from loop.optimize.forecast import Forecast, forecast
-from loop.optimize.plan import RunPlan
-from loop.results import Result
+from loop.inference.logged import _as_requested
+from loop.inference.seen_rows import with_start_prompt_recalled
+from loop.metrics.comparison import (
+    CHANGED_SHARE,
+    MEASURABLE_ROWS,
+    detectable_change,
+    rows_that_count,
+)
+from loop.models.resolution import OTHER_SCRIPT, ModelSpec, default_model, resolve_model
+from loop.optimize.plan import RunPlan, plan_run
+from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
+from loop.optimize.settings import Settings
+from loop.optimize.spending import Forecast, forecast
+from loop.results import AnyPath, Result, Rows
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Split
-from loop.task.units import COPIES
+from loop.task.init import init
+from loop.task.loading import Task, load_task
+from loop.task.request_file import read_request
+from loop.task.spec import DEFAULT_TASK, find_task, read_spec
+from loop.task.splits import COPIES
+from loop.text import listing, text_table
 
 
 @dataclass(frozen=True)
@@ -67,3 +88,78 @@ def _independent_rows(plan: RunPlan) -> int:
         for at, row in enumerate(plan.rows["C"])
     }
     return rows_that_count(truth_of([*distinct.values()], plan.axis), plan.objective)
+
+
+def columns_sentence(preview: Preview) -> str:
+    columns = [*map(repr, preview.text_columns)]
+    noun = "columns" if len(columns) > 1 else "column"
+    return f"The text is the {noun} {listing(columns)}, and the label to tune is {preview.axis!r}."
+
+
+def preview_text(preview: Preview) -> str:
+    splits = preview.splits.values()
+    counts = {
+        label: [*(split.labels[label] for split in splits), total]
+        for label, total in preview.labels.items()
+    }
+    rows = [*counts.items(), ("rows", [*(split.rows for split in splits), preview.rows])]
+    cells = [[name, *(f"{size:,}" for size in sizes)] for name, sizes in rows]
+    lines = text_table([[preview.axis, *preview.splits, "all"], *cells], right=[1, 2, 3, 4])
+    if preview.small_classes:
+        names = ", ".join(preview.small_classes)
+        lines.append(
+            f"Too small to measure, with under {MEASURABLE_ROWS} rows in a split: {names}."
+        )
+    lines.append(
+        f"C could detect a change of about {preview.detectable_change:.2f} or more "
+        f"(with 80% power, if an edit changes {CHANGED_SHARE:.0%} of its rows)."
+    )
+    return "\n".join(lines)
+
+
+def check(
+    task: AnyPath | Rows = DEFAULT_TASK,
+    *,
+    model: ModelSpec | None = None,
+    proposer: ProposerSpec | None = None,
+    **options: Any,
+) -> Preview:
+    """Validates a task and forecasts a run of it, without calling a model."""
+    loaded, plan = planned(task, model, proposer, Settings.parse(**options))
+    return preview(plan, loaded.spec.texts)
+
+
+def request_model(task: AnyPath) -> str | None:
+    """The `--model` that the task's own request is meant for, if it has one."""
+    folder = find_task(task if isinstance(task, str) else Path(task))
+    if (name := read_spec(folder).request) is None:
+        return None
+    request = read_request(folder / name).record
+    provider = "anthropic" if request.form == "messages" else "openai"
+    return f"{provider}:{request.body.get('model') or 'ID'}"
+
+
+def planned(
+    task: AnyPath | Rows, model: ModelSpec | None, proposer: ProposerSpec | None, settings: Settings
+) -> tuple[Task, RunPlan]:
+    """Rows in place of a task's folder become the task that `init` would make of them."""
+    if isinstance(task, str | os.PathLike):
+        loaded = load_task(Path(task), settings.seed)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            loaded = load_task(init(task, Path(scratch, "task")), settings.seed)
+    named = "local" if model is None else _as_requested(model, loaded.setup)
+    classifier = resolve_model(named, settings.cache_name)
+    texts = (text for row in loaded.rows["A"] for text in row.fields.values() or [row.text])
+    if classifier.name == "local" and (fitting := default_model(texts)) != "local":
+        if model is None:
+            classifier = resolve_model(fitting)
+            loaded.notices.append(f"{OTHER_SCRIPT}, so the default model is {fitting}")
+        else:
+            loaded.notices.append(f"{OTHER_SCRIPT}; --model {fitting} reads any script")
+    source = resolve_proposer(proposer, classifier, examples=settings.examples)
+    plan = plan_run(loaded, classifier, source, settings)
+    near = [folder for path in loaded.data_files for folder in (path.parent, path.parent.parent)]
+    metadata = with_start_prompt_recalled(plan.metadata, near)
+    loaded = replace(loaded, rows=metadata.rows or {}, notices=metadata.notices)
+    return loaded, replace(plan, metadata=metadata)

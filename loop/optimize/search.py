@@ -1,21 +1,46 @@
-"""One round's search for the next prompt: propose, check, merge, race. It sees only A."""
+"""Combines two edits of one prompt, line by line.
+
+One round's search for the next prompt: propose, check, merge, race. It sees only A.
+"""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from itertools import combinations
 from math import ceil
 from typing import Literal
 
-from loop.optimize.feedback import Feedback
+from loop.optimize.feedback import Feedback, NoProposal, Proposal, Proposer
 from loop.optimize.guards import Guards, PromptVersion
-from loop.optimize.merge import merge_edits
-from loop.optimize.proposers import NoProposal, Proposal, Proposer
 from loop.optimize.proposers.examples import first_examples
 from loop.optimize.proposers.instructions import render_request
-from loop.optimize.rungs import first_sample
-from loop.optimize.successive_halving import SuccessiveHalving
+from loop.optimize.scoring import SuccessiveHalving
+from loop.optimize.settings import first_sample
 from loop.runlog.records import Failure, Rejection
+
+# The parent's lines from one index up to another, and what replaces them.
+_Hunk = tuple[int, int, tuple[str, ...]]
+
+
+def merge_edits(parent: str, first: str, second: str) -> str | None:
+    """`None` if the two rewrite the same lines. Insertions at one place are both kept."""
+    lines = parent.split("\n")
+    hunks = dict.fromkeys(_hunks(lines, first) + _hunks(lines, second))
+    merged: list[str] = []
+    at = 0
+    for start, end, replacement in sorted(hunks, key=lambda hunk: hunk[:2]):
+        if start < at:
+            return None
+        merged += [*lines[at:start], *replacement]
+        at = end
+    return "\n".join(merged + lines[at:])
+
+
+def _hunks(lines: list[str], revised: str) -> list[_Hunk]:
+    after = revised.split("\n")
+    changes = SequenceMatcher(None, lines, after, autojunk=False).get_opcodes()
+    return [(a, b, tuple(after[c:d])) for kind, a, b, c, d in changes if kind != "equal"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
-"""What a user may set for a run. Each setting is declared here once, for Python and the flags."""
+"""What a user may set for a run. Each setting is declared here once, for Python and the flags.
+
+The schedule of successive halving: at each rung half drop out, and the sample doubles.
+"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -18,6 +21,10 @@ LARGE_TASK = 3000
 _SAMPLE = 750
 # What a sample of B should hold of each label, and of one that the objective or a floor names.
 _ROWS_PER_LABEL, _ROWS_PER_NAMED_LABEL = 5, 50
+
+
+SMALLEST_SAMPLE = 100
+FIRST_SHARE = 1 / 8
 
 
 class SearchDefaults(NamedTuple):
@@ -107,3 +114,21 @@ def sampling_of_large_task(
     for_named = (_ROWS_PER_NAMED_LABEL * len(rows["B"]) // max(1, sizes[x]) for x in named)
     sample = max(_SAMPLE, _ROWS_PER_LABEL * len(axis.labels), *for_named)
     return {"held_out": "end", "sample": sample if sample < len(rows["A"]) else None}
+
+
+class Rung(NamedTuple):
+    rows: int
+    candidates: int
+    survivors: int
+
+
+def first_sample(a_size: int) -> int:
+    return min(a_size, max(SMALLEST_SAMPLE, round(a_size * FIRST_SHARE)))
+
+
+def rungs(candidates: int, a_size: int) -> Iterator[Rung]:
+    rows = first_sample(a_size)
+    while candidates > 1:
+        rung = Rung(rows, candidates, (candidates + 1) // 2)
+        yield rung
+        rows, candidates = min(a_size, rows * 2), rung.survivors

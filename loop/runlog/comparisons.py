@@ -16,8 +16,7 @@ from loop.runlog.records import (
     RunResumed,
     SplitScore,
 )
-from loop.runlog.setup import Record, RequestBody, ScoredSetup, is_empty
-from loop.runlog.usage import Price, Usage
+from loop.runlog.setup import Price, Record, RequestBody, ScoredSetup, Usage, is_empty
 
 VariantId = Literal["a", "b"]
 VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")

@@ -1,14 +1,107 @@
-"""Hands a log's history to the rules, with nothing of C. The engine and `verify` both ask here."""
+"""All that a decision may know about an iteration. It has no room for C.
 
-from collections.abc import Sequence
-from dataclasses import replace
+Build on the prompt that is best on B, so that a regression is dropped.
+
+Build on the latest prompt, even after a regression.
+
+Build on a prompt that leads on some label of B, drawn by the number of labels it leads.
+
+Which iteration the next edit builds on. Logs name a policy, so none may change its choices.
+
+The done-signals that follow from the history alone, in their order of precedence.
+
+Hands a log's history to the rules, with nothing of C. The engine and `verify` both ask here.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import fsum
+from typing import Literal
 
-from loop.metrics.objective import RankKey, round_score
-from loop.rules.policies import POLICIES
-from loop.rules.selection import ValidationScore, best_iteration
-from loop.rules.stop import DoneSignal, StopRules
+from loop.metrics.objectives import RankKey, round_score
 from loop.runlog.records import Budgets, Iteration, RunMetadata
+
+DoneSignal = Literal[
+    "threshold", "plateau", "budget_iterations", "budget_tokens", "budget_cost", "proposer_failed"
+]
+
+
+@dataclass(frozen=True)
+class ValidationScore:
+    iteration: int
+    b_rank_key: RankKey
+    b_per_class_f1: Mapping[str, float]
+
+
+def best_iteration(history: Sequence[ValidationScore]) -> int:
+    """Best on B, earliest on a tie."""
+    return max(history, key=lambda score: score.b_rank_key).iteration
+
+
+def _best_parent(history: Sequence[ValidationScore], seed: int) -> int:
+    return best_iteration(history)
+
+
+def _last_parent(history: Sequence[ValidationScore], seed: int) -> int:
+    return history[-1].iteration
+
+
+def _pareto_parent(history: Sequence[ValidationScore], seed: int) -> int:
+    leaders = [_leader(history, label) for label in sorted(history[0].b_per_class_f1)]
+    if not leaders:
+        return best_iteration(history)
+    # A hash, since `verify` must repeat the draw under any version of Python.
+    draw = int.from_bytes(hashlib.sha256(f"{seed}:{len(history)}".encode()).digest())
+    return leaders[draw % len(leaders)]
+
+
+def _leader(history: Sequence[ValidationScore], label: str) -> int:
+    # The objective breaks ties, so a dominated prompt never leads.
+    return max(history, key=lambda s: (s.b_per_class_f1[label], s.b_rank_key)).iteration
+
+
+ParentPolicy = Callable[[Sequence[ValidationScore], int], int]
+
+POLICIES: dict[str, ParentPolicy] = {
+    "last": _last_parent,
+    "best": _best_parent,
+    "pareto": _pareto_parent,
+}
+
+
+@dataclass(frozen=True)
+class StopRules:
+    """`None` turns a rule off."""
+
+    target: float | None
+    plateau: int | None
+    iteration_cap: int | None
+    token_budget: int | None
+    cost_budget: float | None
+    target_needs_best: bool = True
+    """Before log format 3, any edit past the target stopped the run."""
+
+    def is_reached(self, score: ValidationScore) -> bool:
+        """The target, with every floor."""
+        return self.target is not None and score.b_rank_key >= RankKey(0, self.target)
+
+    def signal(
+        self, history: Sequence[ValidationScore], tokens: int, cost: float | None
+    ) -> DoneSignal | None:
+        last = history[-1]
+        is_best = best_iteration(history) == last.iteration or not self.target_needs_best
+        if last.iteration > 0 and is_best and self.is_reached(last):
+            return "threshold"
+        if self.plateau is not None and last.iteration - best_iteration(history) >= self.plateau:
+            return "plateau"
+        if self.iteration_cap is not None and last.iteration >= self.iteration_cap:
+            return "budget_iterations"
+        if self.token_budget is not None and tokens >= self.token_budget:
+            return "budget_tokens"
+        if self.cost_budget is not None and cost is not None and cost >= self.cost_budget:
+            return "budget_cost"
+        return None
 
 
 def validation_scores(iterations: Sequence[Iteration]) -> list[ValidationScore]:

@@ -11,7 +11,7 @@ import numpy as np
 from loop.axes.axis import Axis, labels_in
 from loop.metrics.calibration import DecisionRule, fit_rule
 from loop.metrics.counts import Answers, Counts, Floats, Value
-from loop.metrics.objective import Objective, RankKey
+from loop.metrics.objectives import Objective, RankKey
 from loop.runlog.records import Calibration, Probabilities, Row
 
 LOGGED_LABELS = 10

@@ -1,17 +1,278 @@
-"""The one reader of logs. A new kind of log is a class in `LOG_KINDS`."""
+"""What every kind of log has: a first record that describes it, and records by line.
 
+The log of a run.
+
+The logs of a comparison and of a settlement.
+
+The one reader of logs. A new kind of log is a class in `LOG_KINDS`.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast, get_args
 
 from loop.errors import LoopError
-from loop.runlog.comparison_logs import ComparisonLog, SettlementLog
+from loop.metrics.counts import Value
+from loop.runlog.comparisons import (
+    AnswersVoided,
+    Comparison,
+    ComparisonMetadata,
+    ComparisonRecord,
+    ComparisonSummary,
+    DrawnRow,
+    InterimAnalysis,
+    Paid,
+    SettlementMetadata,
+    SettlementRecord,
+    Sheet,
+    VariantAnswers,
+    VariantId,
+)
+from loop.runlog.decisions import best_of
+from loop.runlog.derived import with_held_out
 from loop.runlog.dialects import NATIVE, Dialect, dialect_of
-from loop.runlog.lines import log_kind, read_lines
-from loop.runlog.log import Log
-from loop.runlog.run_log import RunLog
+from loop.runlog.journal import LogFile, log_kind, read_lines
+from loop.runlog.records import (
+    AnyRecord,
+    Budgets,
+    Iteration,
+    ProposalRequest,
+    Provenance,
+    RunMetadata,
+    RunResumed,
+    RunSummary,
+    Trial,
+)
 from loop.runlog.setup import Record
+from loop.runlog.shape import check_shape
 
-__all__ = ["AnyLog", "RunLog", "log_kind", "read_any_log", "read_as", "read_log"]
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Log(LogFile):
+    kind: ClassVar[str]
+    record_types: ClassVar[tuple[type[Record], ...]]
+    """The first is that of the first record, and of no other."""
+
+    metadata: Any
+    records: Mapping[int, Any]
+    """Every known record, by line number."""
+    dialect: Dialect = NATIVE
+
+    @staticmethod
+    def check(record: Any, earlier: list[Any]) -> None:
+        """Raises `ValueError`, naming the field, unless the record can follow the earlier ones."""
+
+    def every(self, kind: type[R]) -> list[R]:
+        return [record for record in self.records.values() if isinstance(record, kind)]
+
+
+@dataclass(frozen=True)
+class RunLog(Log):
+    kind = "run"
+    record_types = get_args(AnyRecord)
+
+    metadata: RunMetadata
+    records: dict[int, AnyRecord]
+
+    @staticmethod
+    def check(record: AnyRecord, earlier: list[Any]) -> None:
+        iterations = sum(isinstance(each, Iteration) for each in earlier)
+        check_shape(record, earlier[0] if earlier else None, iterations)
+
+    @cached_property
+    def iterations(self) -> list[Iteration]:
+        """A winner that was scored on C at the end has that score here, like any other."""
+        steps = self.every(Iteration)
+        for summary in self.every(RunSummary):
+            best = summary.best_iteration
+            steps[best] = with_held_out(steps[best], summary.held_out)
+        return steps
+
+    @property
+    def best(self) -> int:
+        """The iteration that is best on B so far, or that another optimizer chose. Needs one."""
+        if self.summary and self.summary.winner_is_declared:
+            return self.summary.best_iteration
+        return best_of(self.iterations)
+
+    @property
+    def served_models(self) -> list[str]:
+        """Those that the server named, in order."""
+        names = (name for step in self._provenances for name in step.served_models)
+        return list(dict.fromkeys(names))
+
+    @property
+    def replies_reused(self) -> int | None:
+        counts = [s.replies_reused for s in self._provenances if s.replies_reused is not None]
+        return sum(counts) if counts else None
+
+    @property
+    def _provenances(self) -> list[Provenance]:
+        held_out = (summary.held_out for summary in self.every(RunSummary))
+        return [*self.every(Iteration), *filter(None, held_out)]
+
+    @property
+    def fingerprint(self) -> str | None:
+        """The classifier's, as it was last vouched for."""
+        vouched = [record.fingerprint for record in self.every(RunResumed) if record.fingerprint]
+        return vouched[-1] if vouched else self.metadata.fingerprint
+
+    @property
+    def waiting_request(self) -> ProposalRequest | None:
+        last = next(r for r in reversed(self.records.values()) if not isinstance(r, Trial))
+        return last if isinstance(last, ProposalRequest) else None
+
+    @property
+    def summary(self) -> RunSummary | None:
+        """`None` while the run is unfinished."""
+        last = next(reversed(self.records.values()))
+        return last if isinstance(last, RunSummary) else None
+
+    @property
+    def budgets(self) -> Budgets:
+        """The limits in force at the end of the log."""
+        return next(r for r in reversed(self.records.values()) if isinstance(r, Budgets))
+
+    @property
+    def is_mock(self) -> bool:
+        """Unversioned logs do not declare it, so a dry run is known by its traces."""
+        if self.metadata.mock or self.dialect is NATIVE:
+            return self.metadata.mock
+        steps = self.iterations
+        if any((step.agent_rationale or "").startswith("[dry-run]") for step in steps):
+            return True
+        # Only a baseline of settings is scored without a language model.
+        paid = steps if self.dialect.subject == "prompt" else steps[1:]
+        return bool(paid) and all(step.tokens_spent == 0 for step in paid)
+
+    @property
+    def has_predictions(self) -> bool:
+        """For every split that an iteration was scored on."""
+        scored = [step for step in self.iterations if step.scores]
+        return bool(scored) and all(step.predictions for step in scored)
+
+
+@dataclass(frozen=True)
+class ComparisonLog(Log):
+    kind = "comparison"
+    record_types = get_args(ComparisonRecord)
+
+    metadata: ComparisonMetadata
+    records: dict[int, ComparisonRecord]
+
+    @staticmethod
+    def check(record: Record, earlier: list[Any]) -> None:
+        _check_comparison(record, earlier)
+
+    @property
+    def answers(self) -> dict[VariantId, VariantAnswers]:
+        """Of the variants that have been asked."""
+        return _standing_answers(self.records.values())
+
+    @property
+    def payments(self) -> list[Paid]:
+        check = [self.summary.model_check] if self.summary else []
+        return [*self.every(Paid), *check]
+
+    @property
+    def summary(self) -> ComparisonSummary | None:
+        return next((r for r in self.records.values() if isinstance(r, ComparisonSummary)), None)
+
+    @property
+    def budgets(self) -> Budgets:
+        return next(r for r in reversed(self.records.values()) if isinstance(r, Budgets))
+
+
+@dataclass(frozen=True)
+class SettlementLog(Log):
+    kind = "settlement"
+    record_types = get_args(SettlementRecord)
+
+    metadata: SettlementMetadata
+    records: dict[int, SettlementRecord]
+
+    @staticmethod
+    def check(record: Record, earlier: list[Any]) -> None:
+        _check_settlement(record, earlier)
+
+    @property
+    def sheets(self) -> list[Sheet]:
+        return self.every(Sheet)
+
+    @property
+    def interim_analyses(self) -> list[InterimAnalysis]:
+        return self.every(InterimAnalysis)
+
+    @property
+    def labels(self) -> dict[str, Value]:
+        """By id, as of the latest interim analysis."""
+        return self.interim_analyses[-1].labels if self.interim_analyses else {}
+
+    @cached_property
+    def drawn(self) -> dict[str, DrawnRow]:
+        """By id."""
+        return {row.id: row for sheet in self.sheets for row in sheet.rows}
+
+
+def _standing_answers(records: Iterable[Record]) -> dict[VariantId, VariantAnswers]:
+    answers: dict[VariantId, VariantAnswers] = {}
+    for record in records:
+        if isinstance(record, AnswersVoided):
+            answers.clear()
+        elif isinstance(record, VariantAnswers):
+            answers[record.side] = record
+    return answers
+
+
+def _check_setup(setup: Comparison) -> None:
+    if [axis.role for axis in setup.axes.values()].count("primary") != 1:
+        raise ValueError("axes: exactly one must have the role primary")
+    setup.open_objective()
+
+
+def _check_comparison(record: Record, earlier: list[Any]) -> None:
+    asked = _standing_answers(earlier)
+    if any(isinstance(each, ComparisonSummary) for each in earlier):
+        raise ValueError("type: a record after the summary")
+    if isinstance(record, ComparisonMetadata):
+        _check_setup(record)
+        for index, row in enumerate(record.rows):
+            if record.primary_axis not in row.labels:
+                raise ValueError(f"rows.{index}.labels: no label for {record.primary_axis}")
+    elif isinstance(record, VariantAnswers):
+        if record.side in asked:
+            raise ValueError(f"side: {record.side} has answered already")
+        rows, primary = len(earlier[0].rows), earlier[0].primary_axis
+        if primary not in record.predictions:
+            raise ValueError(f"predictions.{primary}: missing")
+        for axis, answers in record.predictions.items():
+            if len(answers) != rows:
+                raise ValueError(f"predictions.{axis}: {len(answers)} answers for {rows} rows")
+    elif isinstance(record, ComparisonSummary) and set(asked) != set(earlier[0].answering):
+        raise ValueError("type: a summary before both variants have answered")
+
+
+def _check_settlement(record: Record, earlier: list[Any]) -> None:
+    drawn = [row.id for each in earlier if isinstance(each, Sheet) for row in each.rows]
+    if isinstance(record, SettlementMetadata):
+        _check_setup(record)
+    elif isinstance(record, Sheet):
+        for index, row in enumerate(record.rows):
+            if row.pattern >= len(earlier[0].patterns):
+                raise ValueError(f"rows.{index}.pattern: there is no such pattern")
+        if len({*drawn, *(row.id for row in record.rows)}) < len(drawn) + len(record.rows):
+            raise ValueError("rows: an id is used twice")
+        if not set(record.ids) <= {*drawn, *(row.id for row in record.rows)}:
+            raise ValueError("asked: they are not rows that were drawn")
+    elif isinstance(record, InterimAnalysis) and not (
+        record.labels and record.labels.keys() <= set(drawn)
+    ):
+        raise ValueError("labels: they are not of rows in the sheets")
+
 
 AnyLog = RunLog | ComparisonLog | SettlementLog
 LOG_KINDS: dict[str, type[Log]] = {log.kind: log for log in (RunLog, ComparisonLog, SettlementLog)}

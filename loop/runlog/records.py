@@ -1,16 +1,18 @@
 """The records of a run log. `None` means not measured, never zero.
 
 A format only adds to the one before, and an added field's default is what that one meant.
+
+A row as a classifier may see it.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
 from loop.metrics.counts import Value
-from loop.runlog.setup import Record, ScoredSetup, is_empty
-from loop.runlog.usage import Price, Usage
+from loop.runlog.setup import Price, Record, ScoredSetup, Usage, is_empty
 
 FORMAT_VERSION = 3
 
@@ -391,3 +393,15 @@ class RunSummary(Record):
 AnyRecord = (
     RunMetadata | Iteration | ProposalRequest | OutsideProposal | Trial | RunResumed | RunSummary
 )
+
+
+@dataclass(frozen=True)
+class Item:
+    """It has no room for the labels or the notes."""
+
+    text: str
+    fields: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, row: Row) -> "Item":
+        return cls(row.text, tuple(row.fields.items()))

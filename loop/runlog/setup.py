@@ -1,15 +1,16 @@
-"""What a task says about its classifier. The task file sets it, and the log keeps it."""
+"""What a task says about its classifier. The task file sets it, and the log keeps it.
+
+What calls used, and the prices that they were paid at.
+"""
 
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from loop.axes import AXIS_KINDS, AxisKind
-from loop.axes.axis import Axis
-from loop.metrics.measures import DEFAULT_MEASURE, MEASURES
-from loop.metrics.objective import Floor, Objective, Rate
+from loop.axes.axis import AXIS_KINDS, Axis, AxisKind
+from loop.metrics.objectives import DEFAULT_MEASURE, MEASURES, Floor, Objective, Rate
 
 Role = Literal["primary", "tracked", "guardrail"]
 
@@ -201,3 +202,40 @@ class ScoredSetup(ClassifierSetup):
     def open_objective(self) -> Objective:
         """Needs a primary axis, which every log with rows has."""
         return self.objective.on(self.open_primary_axis())
+
+
+class Usage(Record):
+    """Calls that were paid for. A reply found in the reply cache adds nothing."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    """Input that was neither read from nor written to the provider's prompt cache."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + self.output_tokens + cached
+
+    def __add__(self, other: Self) -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+
+class Rates(Record):
+    """US dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float = Field(ge=0)
+    cache_write: float = Field(ge=0)
+
+
+class PriceTier(Rates):
+    above: int = Field(ge=0)
+    """These rates hold for a call whose prompt has more tokens than this."""
+
+
+class Price(Rates):
+    tiers: list[PriceTier] = Field(default=[], exclude_if=is_empty)

@@ -9,14 +9,12 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from loop.axes import AxisKind
-from loop.axes.axis import labels_in
+from loop.axes.axis import AxisKind, labels_in
 from loop.errors import LoopError, explain
 from loop.metrics.counts import Value
-from loop.runlog.assemble import build_iteration, build_summary, now
-from loop.runlog.derived import split_hash
+from loop.runlog.derived import build_iteration, build_summary, now, split_hash
 from loop.runlog.journal import Journal
-from loop.runlog.parts import joined
+from loop.runlog.prompts import joined
 from loop.runlog.records import SPLITS, AxisAnswers, Failure, Iteration, Row, RunMetadata, Split
 from loop.runlog.setup import AxisSettings, ObjectiveSettings
 from loop.runlog.shape import check_shape

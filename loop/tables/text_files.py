@@ -1,4 +1,7 @@
-"""Users' files, as text."""
+"""The most that a task may hold. Anything larger is refused before it is worked on.
+
+Users' files, as text.
+"""
 
 import json
 import logging
@@ -9,12 +12,27 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from loop.errors import LoopError
-from loop.tables.limits import MAX_FILE_BYTES, MAX_PROMPT_CHARS
+
+MAX_FILE_BYTES = 200 * 2**20
+MAX_UNPACKED_BYTES = 2**30
+MAX_ROWS = 500_000
+# Empty rows too. A spreadsheet may save all of its 1,048,576.
+MAX_ROW_NUMBER = 1_100_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 10_000_000
+MAX_CELL_CHARS = 1_000_000
+MAX_ROW_CHARS = 10_000_000
+# A workbook stores a repeated text once, so its size on disk does not bound this.
+MAX_TABLE_CHARS = MAX_FILE_BYTES
+MAX_LABELS = 1_000
+MAX_LABEL_CHARS = 200
+MAX_PROMPT_CHARS = 500_000
+
+
+_LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')
 
 # It would print a warning for a file that then gets an error of ours.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
-
-_LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')
 
 
 class Decoded(NamedTuple):

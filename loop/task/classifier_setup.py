@@ -1,18 +1,46 @@
-"""A task's message and reply settings, checked against one another before any call."""
+"""The prompt that a task starts from: the user's own, or one made of the label names.
+
+A task's message and reply settings, checked against one another before any call.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import regex
 
+from loop.axes.axis import Axis
 from loop.errors import LoopError
 from loop.placeholders import placeholders
+from loop.runlog.prompts import frozen_span
 from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings, Swap
 from loop.tables.text_files import read_prompt, read_text
 from loop.task.request_file import RequestFile, read_request
 from loop.task.spec import TASK_FILE, TaskSpec
+from loop.text import words
+
+
+def read_start_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> str:
+    path = folder / spec.prompt_file
+    is_request = spec.prompt_file == spec.request
+    prompt = read_request(path).prompt if is_request else read_prompt(path, notices)
+    for name, axis in spec.axes.items():
+        if axis.frozen_block and not frozen_span(prompt, axis.frozen_block):
+            raise LoopError(
+                f"no line of {path} starts with {axis.frozen_block!r}, "
+                f"which axes.{name}.frozen_block names"
+            )
+    return prompt
+
+
+def prompt_of_labels(axes: Iterable[Axis]) -> str:
+    choices, lines = [], []
+    for axis in axes:
+        choices.append(f"{axis.how_to_answer} for {axis.name}")
+        lines += ["", f"Labels for {axis.name}:"]
+        lines += [f"- {label}: {' '.join(words(label)) or label}" for label in axis.labels]
+    return "\n".join([f"Classify the text. Choose {' and '.join(choices)}.", *lines]) + "\n"
 
 
 def row_text(fields: Mapping[str, str]) -> str:

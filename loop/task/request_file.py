@@ -28,7 +28,7 @@ from loop.request_forms import (
     with_text,
 )
 from loop.runlog.setup import RequestBody
-from loop.tables import column_key
+from loop.tables.table import column_key
 from loop.tables.text_files import read_text
 
 _MOST_CHARS = 2**22

@@ -1,21 +1,124 @@
-"""From a table to labelled rows. Every row that is left out gets a notice."""
+"""Where a table holds an axis's labels, and how: as names, as codes, or in a column each.
+
+From a table to labelled rows. Every row that is left out gets a notice.
+
+Rows that come as Python values and not as a file. No data-frame library is imported.
+"""
 
 import hashlib
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
-from loop.axes.axis import shown
+from loop.axes.axis import Axis, UnknownLabel, cell_key, list_items, shown, split_cell
+from loop.axes.reply_parser import json_object
 from loop.errors import LoopError
 from loop.metrics.counts import Value
-from loop.runlog.setup import ClassifierSetup
-from loop.tables import Table
+from loop.runlog.records import Item
+from loop.runlog.setup import ClassifierSetup, SourceColumns
+from loop.tables.table import Table, column_key
 from loop.task.classifier_setup import row_text
-from loop.task.label_columns import LabelColumn
 from loop.task.spec import TaskSpec
-from loop.words import text_key
+from loop.text import text_key
+
+_FLAGS = {
+    **dict.fromkeys(("1", "true", "yes", "y", "x", "t"), True),
+    **dict.fromkeys(("0", "false", "no", "n", "f", ""), False),
+}
+
 
 _LISTED = 20
+
+
+def read_flag(cell: str) -> bool | None:
+    """A cell of a one-hot column, or `None` if it cannot be one."""
+    return _FLAGS.get(cell_key(cell))
+
+
+class LabelColumn:
+    def __init__(
+        self, table: Table, axis: Axis, places: Sequence[int], source: SourceColumns
+    ) -> None:
+        self.axis = axis
+        self.places = places
+        """One, or on a one-hot axis one for each label."""
+        self._table = table
+        self._separator = source.separators.get(axis.name)
+        self._names = {cell_key(c): name for c, name in source.names.get(axis.name, {}).items()}
+        self._values: dict[str, Value | None] = {}
+        name = table.header[places[0]]
+        is_annotation = name in table.hints.labels or name.startswith("annotations.")
+        self._unlabelled = {
+            number
+            for number, column in table.hints.unlabelled
+            if is_annotation and column in (None, name)
+        }
+
+    @classmethod
+    def find(
+        cls, table: Table, axis: Axis, source: SourceColumns, *, required: bool = False
+    ) -> Self | None:
+        """A file that we wrote has one column with the axis's name, whatever the task's had."""
+        names = source.labels.get(axis.name, [])
+        if axis.name in source.one_hot:
+            if set(map(column_key, names)) == set(map(column_key, axis.labels)):
+                names = axis.labels  # The two lists may be in different orders.
+            has_own = table.find(axis.name) is not None
+            found = [table.find(name) is not None for name in names]
+            if all(found) or (not has_own and (any(found) or required)):
+                return cls(table, axis, [*map(table.require, names)], source)
+            names = []
+        at = table.find(*names, axis.name)
+        if at is None and required:
+            at = table.require(*(names or [axis.name]))
+        return None if at is None else cls(table, axis, [at], source)
+
+    def is_blank(self, cells: Sequence[str]) -> bool:
+        return not any(cells[at] for at in self.places)
+
+    def read(self, number: int, cells: Sequence[str]) -> Value | None:
+        """`None` for a row that has no label on this axis."""
+        if number in self._unlabelled:
+            return None
+        try:
+            if len(self.places) > 1:
+                return self.axis.read_cell(json.dumps(self._marked(cells)))
+            cell = cells[self.places[0]]
+            if cell not in self._values:
+                self._values[cell] = self.axis.read_cell(self._named(cell), self._separator)
+            return self._values[cell]
+        except UnknownLabel as error:
+            raise LoopError(f"{self._table.path}, row {number}: {error}") from None
+
+    def spellings(self) -> Mapping[str, list[str]]:
+        """Of each label that the rows read so far have written in more than one way."""
+        found: dict[str, list[str]] = {}
+        for cell, value in self._values.items():
+            if isinstance(value, str) and cell_key(value) == cell_key(cell):
+                found.setdefault(value, []).append(cell)
+        return {label: sorted(cells) for label, cells in sorted(found.items()) if len(cells) > 1}
+
+    def _marked(self, cells: Sequence[str]) -> list[str]:
+        marked = []
+        for label, at in zip(self.axis.labels, self.places, strict=True):
+            if (flag := read_flag(cells[at])) is None:
+                column = self._table.header[at]
+                raise UnknownLabel(f"{cells[at][:40]!r} in the column {column!r} is not 0 or 1")
+            if flag:
+                marked.append(label)
+        return marked
+
+    def _named(self, cell: str) -> str:
+        if not self._names or not cell:
+            return cell
+        if name := self._names.get(cell_key(cell)):
+            return name
+        items = split_cell(cell, self._separator) if self.axis.takes_several else list_items(cell)
+        if items is None or cell in self.axis.labels:
+            return cell
+        return json.dumps([self._names.get(cell_key(item), item) for item in items])
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,3 +228,49 @@ def _duplicate_notices(rows: list[SourceRow], axis: str) -> list[str]:
     if len(conflicts) > _LISTED:
         notices.append(f"{len(conflicts) - _LISTED:,} more texts have conflicting labels")
     return notices
+
+
+def as_json_lines(data: Any) -> bytes:
+    if hasattr(data, "to_dicts"):  # polars
+        data = data.to_dicts()
+    elif hasattr(data, "columns") and hasattr(data, "to_dict"):  # pandas
+        data = data.to_dict("records")
+    if isinstance(data, Mapping) or not isinstance(data, Iterable):
+        raise LoopError(
+            f"rows are a file, a DataFrame or a list of dicts, not a {type(data).__name__}"
+        )
+    lines = []
+    for number, row in enumerate(data, 1):
+        if not isinstance(row, Mapping):
+            raise LoopError(f"row {number} is a {type(row).__name__}, not a dict")
+        lines.append(json.dumps({str(name): _plain(cell) for name, cell in row.items()}) + "\n")
+    return "".join(lines).encode()
+
+
+def item_of(given: str | Mapping[str, str], columns: Sequence[str]) -> Item:
+    """Several text columns come as a mapping, or as its JSON."""
+    if isinstance(given, str) and len(columns) > 1:
+        given = json_object(given) or {}
+    if isinstance(given, str):
+        given = {columns[0] if columns else "": given}
+    elif set(given) != set(columns) and (columns or len(given) != 1):
+        raise LoopError(f"give each text as a JSON object of {', '.join(columns) or 'one column'}")
+    fields = {name: str(given[name]) for name in columns or given}
+    if not any(text.strip() for text in fields.values()):
+        raise LoopError("there is nothing to classify in an empty text")
+    return Item(row_text(fields), tuple(fields.items()) if columns else ())
+
+
+def _plain(cell: Any) -> Any:
+    if hasattr(cell, "tolist"):  # A NumPy scalar or array.
+        cell = cell.tolist()
+    if isinstance(cell, Mapping):
+        return {str(name): _plain(value) for name, value in cell.items()}
+    if isinstance(cell, list | tuple | set):
+        return [_plain(item) for item in (sorted(cell, key=str) if isinstance(cell, set) else cell)]
+    if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")):
+        return None
+    # One missing value turns a column of whole numbers into floats.
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    return cell if isinstance(cell, str | int | float) else str(cell)

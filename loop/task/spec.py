@@ -1,4 +1,7 @@
-"""The task file, `task.toml`."""
+"""The task file, `task.toml`.
+
+As much of a task's file as its log tells, so that more rows can be read in the same way.
+"""
 
 from collections import Counter
 from contextlib import suppress
@@ -18,12 +21,12 @@ from pydantic import (
 )
 
 from loop.errors import LoopError, explain
-from loop.folders import bundled_folder
+from loop.installation import bundled_folder
+from loop.runlog.records import RunMetadata
 from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings, SourceColumns
-from loop.tables import column_key
-from loop.tables.limits import MAX_LABEL_CHARS, MAX_LABELS
-from loop.tables.text_files import read_text
-from loop.words import text_key
+from loop.tables.table import column_key
+from loop.tables.text_files import MAX_LABEL_CHARS, MAX_LABELS, read_text
+from loop.text import text_key
 
 DEFAULT_TASK = "defense-news"
 TASK_FILE = "task.toml"
@@ -297,3 +300,35 @@ def parse_spec(text: str, source: str) -> TaskSpec:
         raise LoopError(f"{source}: its values are nested too deeply") from None
     except ValueError as error:
         raise LoopError(f"{source}: {error}") from None
+
+
+def logged_spec(metadata: RunMetadata) -> TaskSpec:
+    columns = metadata.columns
+    axes = {
+        name: AxisSpec.model_construct(
+            **dict(axis),
+            columns=columns.labels.get(name, []),
+            separator=columns.separators.get(name),
+            names=columns.names.get(name, {}),
+            one_hot=name in columns.one_hot,
+        )
+        for name, axis in metadata.axes.items()
+    }
+    return TaskSpec.model_construct(
+        name=metadata.task or "task",
+        text_column=next(iter(columns.texts), "text"),
+        text_columns=metadata.text_columns,
+        id_column=columns.id,
+        notes_column=columns.notes,
+        group_column=columns.group,
+        time_column=columns.time,
+        split_column=columns.split,
+        data=DataSpec(
+            train=Source(path="-"),
+            test_note=metadata.test_note,
+            credit=metadata.credit,
+            public=metadata.public,
+        ),
+        objective=ObjectiveSpec(**dict(metadata.objective)),
+        axes=axes,
+    )

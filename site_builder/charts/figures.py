@@ -1,16 +1,37 @@
-"""Charts as Plotly figures. Colours are CSS variables, which the page resolves for its theme."""
+"""Charts as Plotly figures. Colours are CSS variables, which the page resolves for its theme.
+
+The copy of plotly.js that a page embeds.
+"""
 
 import html
+import re
 import textwrap
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
+from loop.errors import LoopError
+from loop.tables.text_files import decode
 from site_builder.charts.chart import Chart, Series
+from site_builder.pages.page import pack
+from site_builder.theme import read_small
 
 # The static SVG has the same margins, so nothing moves when Plotly takes its place.
 MARGIN = {"l": 44, "r": 8, "t": 22, "b": 24}
 _MARKS = {"a": ("circle", "2px,3px"), "b": ("square", "6px,4px"), "c": ("diamond", "solid")}
 _Trace = dict[str, Any]
 _LINE: dict[str, Any] = {"mode": "lines", "hoverinfo": "skip"}
+
+
+# The bundle's last module, which adds every other kind of chart to the core.
+_ENTRY = re.compile(
+    r"=(?P<core>[\w$]+)\(\);[\w$]+\.register\(\[[\w$(),]+\]\);"
+    r"[\w$]+\.exports=[\w$]+\}\);return [\w$]+\(\);"
+)
+_ENTRY_SEARCHED = 20_000
+_MOST_BYTES = 32 * 2**20
 
 
 def figure_json(chart: Chart) -> dict[str, Any]:
@@ -146,3 +167,41 @@ def _annotations(chart: Chart) -> list[dict[str, Any]]:
         place = {"xref": "paper", "x": 0.5, "y": 0.15, "font": {"size": 18}}
         notes.append(place | {"text": chart.watermark})
     return [{"showarrow": False, "yref": "paper", "yanchor": "bottom"} | note for note in notes]
+
+
+@dataclass(frozen=True)
+class PlotlyBundle:
+    script: str
+    blob: str
+
+
+def plotly_bundle(path: Path | None) -> PlotlyBundle:
+    """The user's bundle as it is, or else the core of the one that Plotly's package holds."""
+    if path is None:
+        return _installed_bundle()
+    script = decode(read_small(path, _MOST_BYTES, "a Plotly bundle")).text
+    if "Plotly" not in script:
+        raise LoopError(f"{path} is not a plotly.js bundle")
+    return PlotlyBundle(script, pack(script.encode()))
+
+
+@cache
+def _installed_bundle() -> PlotlyBundle:
+    source = files("plotly").joinpath("package_data", "plotly.min.js")
+    script = _core_of(source.read_text(encoding="utf-8"))
+    return PlotlyBundle(script, pack(script.encode()))
+
+
+def _core_of(script: str) -> str:
+    """Line charts need only the core, a quarter of the bundle. The licences at its end stay.
+
+    Each module stands after those that it needs, so everything after the core can go. A bundle
+    that is laid out in another way is kept whole.
+    """
+    entry = _ENTRY.search(script, len(script) - _ENTRY_SEARCHED)
+    if not entry:
+        return script
+    core = re.search(rf"var {re.escape(entry['core'])}=[\w$]+\([^{{}}]*\{{[^{{}}]*\}}\);", script)
+    if not core:
+        return script
+    return f"{script[: core.end()]}return {entry['core']}();{script[entry.end() :]}"

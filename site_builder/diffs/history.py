@@ -1,15 +1,21 @@
-"""What a line of prompts, each built on the one before, says about who wrote what."""
+"""What a line of prompts, each built on the one before, says about who wrote what.
+
+How one list of examples differs from another.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import groupby, pairwise
+from typing import Literal
 
-from loop.words import words
-from site_builder.diffs.lines import is_in, line_diff, lines_of, moves
-from site_builder.diffs.words import word_diff
+from loop.axes.axis import shown
+from loop.runlog.records import Row
+from loop.text import words
+from site_builder.diffs.lines import is_in, line_diff, lines_of, moves, word_diff
 
 Lineage = Mapping[int, str]
 """Prompts by iteration, from the baseline on."""
@@ -113,3 +119,29 @@ def _opposed(one: int, other: int) -> int:
 
 def _size(change: Counter[tuple[str, str]]) -> int:
     return sum(map(abs, change.values()))
+
+
+@dataclass(frozen=True)
+class ExampleChange:
+    kind: Literal["added", "removed", "moved", "kept"]
+    id: str
+    label: str
+    text: str
+    """Empty on a page that hides rows."""
+
+
+def example_changes(before: Sequence[Row], after: Sequence[Row], axis: str) -> list[ExampleChange]:
+    """The later list in its order, with each example that left at the place where it stood."""
+    old, new = [row.id for row in before], [row.id for row in after]
+
+    def change(kind: Literal["added", "removed", "moved", "kept"], row: Row) -> ExampleChange:
+        return ExampleChange(kind, row.id, shown(row.labels.get(axis)), row.text)
+
+    changes = []
+    for tag, old_start, old_end, start, end in SequenceMatcher(None, old, new, False).get_opcodes():
+        changes += [change("removed", x) for x in before[old_start:old_end] if x.id not in new]
+        for row in after[start:end]:
+            changes.append(
+                change("kept" if tag == "equal" else "moved" if row.id in old else "added", row)
+            )
+    return changes

@@ -7,26 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loop.guard.evals.evidence.changes import FlippedCase, RuleResult
-from loop.guard.evals.evidence.results import FlakyCase, MetricScore
-from loop.guard.evals.reports.page import (
-    CaseResult,
-    EvalRun,
-    as_text,
-    eval_headline,
-    is_weak,
-    load_run,
-    provenance_sentences,
-)
-from loop.present import numbers
+from loop.evals.evidence.results import CaseResult, FlakyCase, FlippedCase, MetricScore, RuleResult
+from loop.evals.evidence.stored import EvalRun
+from loop.evals.gate import eval_headline, is_weak, load_run
+from loop.evals.summary import provenance_sentences
+from loop.placeholders import as_text
+from loop.text import count, dollars
 from site_builder.diffs.layout import Diff, prompt_diff
-from site_builder.pages.context import SiteContext
-from site_builder.pages.integrity import quotable
-from site_builder.pages.page import Listing, Page, PageSummary, shortened
+from site_builder.pages.page import (
+    Listing,
+    Page,
+    PageSummary,
+    Share,
+    SiteContext,
+    quotable,
+    shortened,
+)
 from site_builder.privacy.levels import Privacy
-from site_builder.privacy.scrubber import SourceText
-from site_builder.privacy.words import PageWords
-from site_builder.sharing.share import Share
+from site_builder.privacy.scrubber import PageWords, SourceText
 
 _MOST_CASES, _MOST_FLIPS, _MOST_TRIALS = 1000, 200, 5
 _LABEL = re.compile(r"[^\s@\d]{1,60}")
@@ -67,11 +65,11 @@ def eval_page(name: str, path: Path, site: SiteContext) -> Page:
     public = run.is_public
     words = site.words(_source_text(run), public)
     cases = len({case.case_id for case in run.cases})
-    budget = "" if run.cost_budget is None else f" of {numbers.dollars(run.cost_budget)} allowed"
+    budget = "" if run.cost_budget is None else f" of {dollars(run.cost_budget)} allowed"
     facts = {
         "Models": ", ".join(map(words.note, run.models)),
-        "Cases": f"{cases:,}, with {numbers.count(run.trials, 'trial')} each",
-        "Cost": numbers.dollars(run.total_cost) + budget,
+        "Cases": f"{cases:,}, with {count(run.trials, 'trial')} each",
+        "Cost": dollars(run.total_cost) + budget,
     }
     suite, headline, view = words.note(run.name), eval_headline(run), _view(run, words, facts)
     listing = Listing(name, "Eval runs", run.verdict, headline, suite, run.started_at, facts)
@@ -85,7 +83,7 @@ def eval_page(name: str, path: Path, site: SiteContext) -> Page:
     measured = {
         "model": facts["Models"],
         "rows": f"{cases:,}",
-        "cost": numbers.dollars(run.total_cost),
+        "cost": dollars(run.total_cost),
     }
     return Page(
         summary,
@@ -211,7 +209,7 @@ class _CaseViews:
 
 def _left_out(run: EvalRun, flips: int, privacy: Privacy) -> list[str]:
     notes = [
-        f"All but {most:,} of the {numbers.count(total, noun)}."
+        f"All but {most:,} of the {count(total, noun)}."
         for total, most, noun in (
             (len(run.cases), _MOST_CASES, "case result"),
             (flips, _MOST_FLIPS, "flip"),

@@ -1,32 +1,49 @@
-"""Fills templates, and seals each page with a policy that allows only its own scripts."""
+"""Gives users' text its own direction. templates/scripts/dom.js has the same rule.
+
+The list of runs, and which of them share a split.
+
+Fills templates, and seals each page with a policy that allows only its own scripts.
+"""
 
 import base64
 import hashlib
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import regex
 from jinja2 import Environment, FileSystemBytecodeCache, FunctionLoader, StrictUndefined
 from jinja2.bccache import Bucket
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from loop.axes.axis import shown
-from loop.folders import cache_folder
-from loop.present import calibration, names, numbers, wording
-from site_builder import paths
-from site_builder.charts.plotly_bundle import PlotlyBundle
-from site_builder.pages.direction import direction, isolated
-from site_builder.pages.index import UNREADABLE, IndexView
-from site_builder.pages.page import SHOWCASE, Listing, Page
-from site_builder.paths import INDEX, card_path, embed_path, log_path, page_path
+from loop.installation import cache_folder
+from loop.reports import calibration, names, wording
+from loop.runlog.records import SPLITS
+from loop.text import NOT_MEASURED, count, dollars, duration, p_value, score, signed, span
+from site_builder import sources as paths
+from site_builder.charts.figures import PlotlyBundle
+from site_builder.pages.card import draw_card
+from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Listing, Page
 from site_builder.privacy.levels import Privacy
 from site_builder.settings import SiteSettings
-from site_builder.sharing.card import draw_card
+from site_builder.sources import INDEX, card_path, embed_path, log_path, page_path
 from site_builder.theme import Theme, asset
+
+_RIGHT_TO_LEFT = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
+_LETTER = regex.compile(_RIGHT_TO_LEFT)
+_LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
+_PHRASE = regex.compile(rf"{_RIGHT_TO_LEFT}(?:[\p{{M}}\p{{Cf}} _-]*{_RIGHT_TO_LEFT})*\p{{M}}*")
+
+
+UNREADABLE = "Unreadable"
+
 
 # Runs before the first paint, so that the page never shows a layout it is about to replace.
 _FIRST_SCRIPT = 'document.documentElement.className="js"'
@@ -34,6 +51,69 @@ _FIRST_SCRIPT = 'document.documentElement.className="js"'
 _DASH = "–"
 _COMMON_SCRIPTS = ("dom", "folds", "lists", "copying")
 _OTHERS = b"<!--others-->"
+
+
+def direction(text: str) -> str:
+    """A browser goes by the first letter, which in an Arabic row may be a Latin name's."""
+    if text.isascii():
+        return "auto"
+    return "rtl" if len(_LETTER.findall(text)) > len(_LEFT_TO_RIGHT.findall(text)) else "auto"
+
+
+def isolated(sentence: str) -> Markup:
+    """One of our sentences, in which a label written from right to left cannot move the rest."""
+    return Markup(_PHRASE.sub(r"<bdi>\g<0></bdi>", str(escape(sentence))))
+
+
+@dataclass(frozen=True)
+class IndexView:
+    featured: Listing | None
+    groups: dict[str, list[Listing]]
+    """The newest first, and the showcase after the user's own."""
+    shared_splits: dict[tuple[str, ...], list[str]] | None
+    """Groups of runs by name, and the splits that each has in common. `None` for a lone run."""
+
+
+def index_page(listings: Sequence[Listing], featured: str | None) -> IndexView:
+    newest_first = sorted(listings, key=lambda listing: listing.recency, reverse=True)
+    groups = defaultdict(list)
+    for listing in sorted(newest_first, key=_place):
+        is_apart = not listing.is_users_own and listing.group != UNREADABLE
+        groups["The showcase" if is_apart else listing.group].append(listing)
+    with_splits = [listing for listing in newest_first if listing.split_hashes]
+    return IndexView(
+        featured=next((listing for listing in listings if listing.name == featured), None),
+        groups=dict(groups),
+        shared_splits=shared_splits(with_splits) if len(with_splits) > 1 else None,
+    )
+
+
+def _place(listing: Listing) -> tuple[int, bool]:
+    in_showcase = -1 if listing.is_users_own else SHOWCASE_PAGES.index(listing.name)
+    return in_showcase, not listing.split_hashes
+
+
+def unreadable_listing(name: str, has_page: bool) -> Listing:
+    """The error is left to the terminal: it names paths, and may quote a row."""
+    headline = "Its files could not be read when this site was built."
+    if has_page:
+        headline += " Its page is from an earlier build."
+    return Listing(name, UNREADABLE, "unreadable", headline, has_page=has_page)
+
+
+def shared_splits(listings: Sequence[Listing]) -> dict[tuple[str, ...], list[str]]:
+    groups = defaultdict(list)
+    for split in SPLITS:
+        hashes = {run.name: digest for run in listings if (digest := run.split_hashes.get(split))}
+        # Unversioned logs cut the same hash to different lengths.
+        length = max(12, min(map(len, hashes.values()), default=0))
+        runs = defaultdict(list)
+        for name, digest in hashes.items():
+            runs[digest[:length]].append(name)
+        for sharing in runs.values():
+            if len(sharing) > 1:
+                groups[tuple(sharing)].append(str(split))
+    return dict(groups)
 
 
 class Renderer:
@@ -175,19 +255,19 @@ def _environment() -> Environment:
         "asset": lambda name: Markup(asset(name)),
     }
     environment.filters |= {
-        "count": numbers.count,
+        "count": count,
         "css_string": _css_string,
         "direction": direction,
         "isolated": isolated,
-        "dollars": numbers.dollars,
-        "duration": numbers.duration,
+        "dollars": dollars,
+        "duration": duration,
         "label": shown,
-        "number": lambda value: numbers.NOT_MEASURED if value is None else f"{value:,}",
-        "p_value": numbers.p_value,
-        "score": lambda value: _DASH if value is None else numbers.score(value),
+        "number": lambda value: NOT_MEASURED if value is None else f"{value:,}",
+        "p_value": p_value,
+        "score": lambda value: _DASH if value is None else score(value),
         "shell_word": _shell_word,
-        "signed": lambda value: _DASH if value is None else numbers.signed(value),
-        "span": numbers.span,
+        "signed": lambda value: _DASH if value is None else signed(value),
+        "span": span,
     }
     return environment
 

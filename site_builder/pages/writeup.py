@@ -10,8 +10,8 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from loop.errors import LoopError
-from site_builder.inputs import IMAGE_TYPES, data_url, is_remote, read_small_text
 from site_builder.pages.page import Page, shortened
+from site_builder.theme import IMAGE_TYPES, data_url, is_remote, read_small_text
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
 _CODE = re.compile(r"<code\b.*?</code>", re.DOTALL)

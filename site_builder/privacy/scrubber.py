@@ -2,23 +2,39 @@
 
 One scrubber serves a whole site, so that a sentence is masked alike on every page that has it. A
 word stays only if it is known to be harmless. docs/site.md lists the rules.
+
+The words of one page. Every text that may hold a row reaches the page through here.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from loop.rules.copies import COPIED_RUN
-from site_builder.privacy.rows import MARK, RowIndex, Span, cased_words, hidden
-from site_builder.privacy.vocabulary import FUNCTION_WORDS, is_ordinary, word_key, word_keys
+from loop.reports.verification import Mismatch, Verification
+from loop.runlog.prompts import COPIED_RUN
+from site_builder.privacy.levels import Privacy
+from site_builder.privacy.rows import (
+    FUNCTION_WORDS,
+    MARK,
+    RowIndex,
+    Span,
+    cased_words,
+    hidden,
+    is_ordinary,
+    word_key,
+    word_keys,
+)
 
 _QUOTED = re.compile(r"""["“]([^"“”\n]+)["”]|(?<!\w)['‘`]([^\n]+?)['’`](?!\w)""")
 _DEFINED_NAME = re.compile(r"(?:\W*\d+[.)])?(.{1,120}?)(?:[:：=(]|\s[-–—]\s)")
 # A pair of words in no more rows than this may single one of them out.
 _FEW_ROWS = 3
+
+
+Shown = TypeVar("Shown")
 
 
 @dataclass(frozen=True)
@@ -151,3 +167,42 @@ def _words(line: str) -> list[_Word]:
 
 def _lines(texts: Iterable[str]) -> set[str]:
     return {line.strip() for text in texts for line in text.split("\n")}
+
+
+class PageWords:
+    def __init__(self, privacy: Privacy, own: SourceText, scrubber: Callable[[], Scrubber]) -> None:
+        """`scrubber` gives the site's, which is costly, and needed only for masked prose."""
+        self.privacy = privacy
+        self._rows, self._scrubber = RowIndex(own.texts, own.ids), scrubber
+        self._masked: set[str] = set()
+
+    def if_public(self, value: Shown) -> Shown | None:
+        """For rows, replies and notices."""
+        return None if self.privacy.hides_rows else value
+
+    def note(self, text: str) -> str:
+        """For a name, or for the user's description of a run."""
+        return self._rows.without_copies(text) if self.privacy.hides_rows else text
+
+    def prose(self, text: str) -> str:
+        """For a prompt, and for anything that a proposer wrote. Empty where that is private."""
+        if self.privacy.hides_prompts:
+            return ""
+        if self.privacy.hides_rows:
+            text = self._scrubber().prose(text)
+            self._masked.add(text)
+        return text
+
+    def verification(self, verification: Verification) -> Verification:
+        """A mismatch may quote a row, so a private page gives only its place."""
+        mismatch = verification.mismatch
+        if not (mismatch and self.privacy.hides_rows):
+            return verification
+        field = mismatch.field.partition(".")[0]
+        mismatch = Mismatch(mismatch.line, field, "it does not follow from the rest")
+        return Verification(mismatch, verification.checked, verification.unchecked)
+
+    def needs_review(self, name: str) -> list[str]:
+        """The rows' words that the page's masked prose still holds, all of them."""
+        words = self._scrubber().row_words_in(self._masked) if self._masked else []
+        return [f"in {name}, words that rows hold too: {', '.join(words)}"] if words else []

@@ -15,4 +15,4 @@ def project(monkeypatch, tmp_path):
 
 @pytest.fixture
 def builtin_in_process(monkeypatch):
-    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_builtin_here)
+    monkeypatch.setattr("loop.evals.runner.run_adapter", run_builtin_here)

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.agents.install import additions
-from loop.agents.install.draft import ProjectDraft
-from loop.api import agents
+from loop.agents import install as additions
+from loop.agents.install import ProjectDraft, bundled_skills, install, uninstall
 
 OWN_HOOK = {"matcher": "Bash", "hooks": [{"type": "command", "command": "mine"}]}
 OWN_FILES = {
@@ -42,17 +41,17 @@ def read_json(name):
 def test_a_second_install_changes_nothing_and_uninstall_restores_every_byte(files):
     write(files)
     before = tree()
-    planned = agents.install(hooks=True, dry_run=True)
+    planned = install(hooks=True, dry_run=True)
     assert tree() == before
-    assert agents.install(hooks=True) == planned
-    assert agents.install(hooks=True).changes == agents.install().changes == {}
-    agents.uninstall()
-    assert tree() == before and agents.uninstall().changes == {}
+    assert install(hooks=True) == planned
+    assert install(hooks=True).changes == install().changes == {}
+    uninstall()
+    assert tree() == before and uninstall().changes == {}
 
 
 def test_it_merges_and_adds_hooks_only_when_asked():
     write(OWN_FILES)
-    agents.install()
+    install()
     assert not Path(".codex/hooks.json").exists()
     assert set(read_json(".mcp.json")["mcpServers"]) == {"é", "loop"}
     assert set(tomllib.loads(Path(".codex/config.toml").read_text())["mcp_servers"]) == {
@@ -60,7 +59,7 @@ def test_it_merges_and_adds_hooks_only_when_asked():
         "loop",
     }
     assert Path(".agents/skills/loop-optimize/SKILL.md").is_file()
-    agents.install(hooks=True)
+    install(hooks=True)
     claude, codex = (read_json(f)["hooks"] for f in (".claude/settings.json", ".codex/hooks.json"))
     assert len(claude) == len(codex) == 5 and claude["PreToolUse"][0] == OWN_HOOK
     said = subprocess.check_output(
@@ -73,7 +72,7 @@ def test_it_merges_and_adds_hooks_only_when_asked():
 
 
 def test_what_the_user_has_since_added_or_edited_stays():
-    agents.install(hooks=True)
+    install(hooks=True)
     settings, servers = read_json(".claude/settings.json"), read_json(".mcp.json")
     settings["hooks"]["Stop"][0]["hooks"] += OWN_HOOK["hooks"]
     servers["mcpServers"]["loop"]["args"] += ["--cost-budget", "5"]
@@ -85,17 +84,17 @@ def test_what_the_user_has_since_added_or_edited_stays():
             skill: "a",
         }
     )
-    assert agents.install(hooks=True).changes == {}
-    assert agents.uninstall().kept == [skill, "mcpServers.loop in .mcp.json"]
+    assert install(hooks=True).changes == {}
+    assert uninstall().kept == [skill, "mcpServers.loop in .mcp.json"]
     assert read_json(".claude/settings.json") == {"hooks": {"Stop": [{"hooks": OWN_HOOK["hooks"]}]}}
     assert read_json(".mcp.json") == servers and Path(skill).read_text() == "a"
 
 
 def test_a_new_environment_replaces_the_old_ones_entries(monkeypatch):
-    agents.install(hooks=True)
+    install(hooks=True)
     old = sys.executable
     monkeypatch.setattr(sys, "executable", "/new place/python")
-    agents.install()
+    install()
     assert not any(content and old.encode() in content for content in tree().values())
     assert len(read_json(".codex/hooks.json")["hooks"]["Stop"]) == 1
 
@@ -113,19 +112,19 @@ def test_settings_that_cannot_be_parsed_stop_everything(name, text):
     write({name: text})
     before = tree()
     with pytest.raises(loop.LoopError, match=name):
-        agents.install(hooks=True)
+        install(hooks=True)
     assert tree() == before
 
 
 def test_a_link_out_of_the_project_is_not_written_through():
     Path(".claude").symlink_to(Path.home())
     with pytest.raises(loop.LoopError, match="outside"):
-        agents.install()
+        install()
     assert not [*Path.home().iterdir()]
 
 
 def test_codex_passes_the_server_its_keys_and_folders():
-    agents.install()
+    install()
     entry = tomllib.loads(Path(".codex/config.toml").read_text())["mcp_servers"]["loop"]
     assert {"ANTHROPIC_API_KEY", "OPENAI_BASE_URL", "LOOP_CACHE_DIR"} <= set(entry["env_vars"])
 
@@ -133,10 +132,10 @@ def test_codex_passes_the_server_its_keys_and_folders():
 @pytest.mark.parametrize("files_written", [1, 2, 26, 28])
 def test_an_upgrade_that_was_cut_short_can_be_finished_and_undone(monkeypatch, files_written):
     with monkeypatch.context() as older:
-        skills = dict.fromkeys([*additions.skills(), ".claude/skills/gone/SKILL.md"], b"old")
-        older.setattr(additions, "skills", lambda: skills)
+        skills = dict.fromkeys([*bundled_skills(), ".claude/skills/gone/SKILL.md"], b"old")
+        older.setattr(additions, "bundled_skills", lambda: skills)
         older.setattr(sys, "executable", "/old/python")
-        agents.install(hooks=True)
+        install(hooks=True)
     put, left = ProjectDraft.put, iter(range(files_written))
 
     def put_until_cut(*arguments):
@@ -145,7 +144,7 @@ def test_an_upgrade_that_was_cut_short_can_be_finished_and_undone(monkeypatch, f
 
     with monkeypatch.context() as cut, pytest.raises(StopIteration):
         cut.setattr(ProjectDraft, "put", put_until_cut)
-        agents.install()
-    assert agents.install().kept == []
+        install()
+    assert install().kept == []
     assert not any(content and b"/old/python" in content for content in tree().values())
-    assert (agents.uninstall().kept, tree()) == ([], {})
+    assert (uninstall().kept, tree()) == ([], {})

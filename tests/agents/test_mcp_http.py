@@ -8,8 +8,7 @@ from starlette.testclient import TestClient
 
 from loop import LoopError
 from loop.agents.mcp.allowance import Allowance
-from loop.agents.mcp.auth import SCOPE, Verifier
-from loop.agents.mcp.server import HTTP_OPTIONS, open_server
+from loop.agents.mcp.server import HTTP_OPTIONS, SCOPE, Verifier, open_server
 from loop.agents.mcp.workspace import Workspace
 
 ISSUER, RESOURCE = "https://127.0.0.1:9/issuer", "https://127.0.0.1:9/mcp"

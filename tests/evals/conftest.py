@@ -15,7 +15,7 @@ def _built_once(group, context, name):
 
 @pytest.fixture
 def empty(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_echo_here)
+    monkeypatch.setattr("loop.evals.runner.run_adapter", run_echo_here)
     monkeypatch.setattr("loop.cli.main._ByStage.get_command", _built_once)
     monkeypatch.setattr("os.fsync", lambda _: None)
     return Workspace(tmp_path, monkeypatch, capsys)
@@ -28,4 +28,4 @@ def project(empty):
 
 @pytest.fixture
 def in_process(empty, monkeypatch):
-    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_builtin_here)
+    monkeypatch.setattr("loop.evals.runner.run_adapter", run_builtin_here)

@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import loop
-from loop.api import evals
-from loop.guard.evals.checks import bounded
+from loop.evals import assertions as bounded
+from loop.evals.assertions import _Worker
+from loop.evals.gate_commands import diff_evals, read_eval, read_trial
+from loop.evals.validation import list_suites
 from tests.evals.workspace import assert_children_ended
 
 KEY = "made-up-Zq81kLm3Vx77"
@@ -35,7 +37,7 @@ def like_windows(monkeypatch, tmp_path_factory):
             lines.append(f"del {module.__name__}.{name}")
     (folder / "sitecustomize.py").write_text("\n".join(lines))
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    worker = bounded._Worker()
+    worker = _Worker()
     monkeypatch.setattr(bounded, "_worker_of", lambda _: worker)
 
 
@@ -67,22 +69,22 @@ def test_a_whole_round_from_another_folder_inside_an_event_loop_prints_nothing(t
 
 def test_a_result_is_what_the_command_prints(project):
     printed = project.eval("run", "--json").json
-    assert loop.gate("run").to_dict() == evals.read_eval("run").to_dict() == printed
+    assert loop.gate("run").to_dict() == read_eval("run").to_dict() == printed
     assert project.loop("gate", "run").out == f"{loop.gate('run')}\n"
 
 
 def test_stored_runs_are_listed_read_and_compared(project, elsewhere):
     project.write("promptops/suites/broken.yaml", "id: broken")
-    listed = evals.list_suites(project=elsewhere)
+    listed = list_suites(project=elsewhere)
     assert ([suite.id for suite in listed.suites], [*listed.invalid]) == (["s"], ["broken.yaml"])
     loop.evaluate("s", adapter="echo", output_dir="old", project=elsewhere)
     project.prompt("c3 {{text}}")
     loop.evaluate("promptops/suites/s.yaml", adapter="echo", output_dir="new", project=elsewhere)
-    diff = evals.diff_evals("new", "old", project=elsewhere)
+    diff = diff_evals("new", "old", project=elsewhere)
     assert (diff.status, [trial.case_id for trial in diff.changed_trials]) == ("fail", ["c3"])
-    assert evals.read_trial("new", "c3", "m", project=elsewhere).output == "no idea"
+    assert read_trial("new", "c3", "m", project=elsewhere).output == "no idea"
     with pytest.raises(loop.LoopError, match="no trial 2"):
-        evals.read_trial("new", "c3", "m", 2, project=elsewhere)
+        read_trial("new", "c3", "m", 2, project=elsewhere)
 
 
 def test_cancelling_from_another_thread_ends_the_adapter_without_signals(project, like_windows):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop.errors import LoopError
-from loop.guard.evals.checks import bounded
-from loop.guard.evals.checks.assertions import JUDGED, Sample, apply_assertion
+from loop.evals import assertions as bounded
+from loop.evals.assertions import JUDGED, Sample, apply_assertion
 
 NEEDS_A = {"type": "object", "required": ["a"]}
 # Type, value, an output that passes, an output that fails.

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from loop.guard.evals.reports.page import is_weak, load_run
+from loop.evals.gate import is_weak, load_run
 from tests.evals.workspace import MILLISECONDS, RATIO
 from tests.fake_api import Fails, Raw, Says
 
@@ -295,7 +295,7 @@ def test_only_wrong_cases_miss_a_balanced_threshold_and_each_shows_its_label(fas
 @pytest.mark.parametrize(("limit", "calls", "code"), [(100_000, 20, 0), (10_000, 4, 2)])
 def test_a_large_run_gets_a_verdict_or_stops_early(fast, api, monkeypatch, limit, calls, code):
     for name, value in {"_LARGE_RUN": 10, "_SIZE_SAMPLE": 4, "MAX_EVIDENCE_BYTES": limit}.items():
-        monkeypatch.setattr(f"loop.guard.evals.builtin.execute.{name}", value)
+        monkeypatch.setattr(f"loop.evals.builtin.execute.{name}", value)
     api.script = lambda call: Says(call.user + "." * 1000)
     cases = [
         {

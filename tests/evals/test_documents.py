@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop.errors import LoopError
-from loop.guard.evals.inputs import documents
-from loop.guard.evals.inputs.digest import digest_value
-from loop.guard.evals.inputs.documents import digest_file
-from loop.guard.evals.inputs.syntax import BadSyntax, parse_json, parse_yaml
+from loop.evals.inputs import documents
+from loop.evals.inputs.digest import digest_value
+from loop.evals.inputs.documents import digest_file
+from loop.evals.inputs.syntax import BadSyntax, parse_json, parse_yaml
 
 VECTOR = "sha256:09ad9fd2fb648cb2f62141215828ea00a62c299db05d20aa9ade2f527a301cc6"
 VALUES = st.recursive(

@@ -1,6 +1,6 @@
 import pytest
 
-from loop.guard.evals.inputs.digest import digest_value
+from loop.evals.inputs.digest import digest_value
 from tests.evals.workspace import MILLISECONDS, RATIO
 
 QUICK = """\

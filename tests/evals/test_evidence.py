@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from loop.guard.evals.running.process import run_adapter
+from loop.evals.runner import run_adapter
 from tests.evals.workspace import assert_children_ended
 
 REJECTED = {
@@ -58,7 +58,7 @@ def test_bad_evidence_is_rejected_and_never_gated(project, fault):
 
 
 def test_good_evidence_is_sealed_with_the_protocols_keys(project, monkeypatch):
-    monkeypatch.setattr("loop.guard.evals.running.runner.run_adapter", run_adapter)
+    monkeypatch.setattr("loop.evals.runner.run_adapter", run_adapter)
     assert project.eval().code == 0
     assert set(project.read("run/invocation.json")) == {
         *("adapter_digest", "adapter_id", "adapter_version", "request_digest", "exit_code")
@@ -86,7 +86,7 @@ def test_a_crash_is_no_pass_even_with_whole_evidence(project):
 def test_a_timeout_ends_the_adapter_and_its_children(project, monkeypatch, limit):
     # The clock jumps once the children are there.
     clock = SimpleNamespace(monotonic=lambda: 21 if (project.root / "children").exists() else 0)
-    monkeypatch.setattr("loop.guard.evals.running.process.time", clock)
+    monkeypatch.setattr("loop.evals.runner.time", clock)
     project.adapter("hang")
     project.suite(**limit)
     ended = project.eval()
@@ -144,7 +144,7 @@ def test_an_unfinished_run_is_set_aside_and_a_finished_one_is_not(project):
 
 
 def test_evidence_may_be_larger_than_a_users_file(project, monkeypatch):
-    monkeypatch.setattr("loop.guard.evals.inputs.documents.MAX_JSON_BYTES", 1000)
+    monkeypatch.setattr("loop.evals.inputs.documents.MAX_JSON_BYTES", 1000)
     assert project.eval().code == project.loop("baseline", "v1", "run").code == 0
     assert project.loop("gate", "run", "--policy", "strict").code == 0
 

@@ -7,17 +7,16 @@ from hypothesis import strategies as st
 
 import loop
 from loop.errors import LoopError
-from loop.guard.evals.builtin.prompts import language_request, read_sampling
-from loop.guard.evals.gating.record import load_run
-from loop.guard.evals.inputs.project import Project
-from loop.guard.evals.inputs.resolve import Overrides, resolve_suite
-from loop.guard.evals.inputs.specs import Case, Prompt
-from loop.guard.evals.scaffold.export import export_promptops
+from loop.evals.builtin.prompts import language_request, read_sampling
+from loop.evals.gate import load_run
+from loop.evals.inputs.project import Project
+from loop.evals.inputs.resolve import Overrides, resolve_suite
+from loop.evals.inputs.specs import Case, Prompt
 from loop.inference.template import RequestTemplate
-from loop.runlog.items import Item
 from loop.runlog.reader import RunLog, read_log
-from loop.runlog.records import Iteration, Row, RunMetadata, SplitScore
+from loop.runlog.records import Item, Iteration, Row, RunMetadata, SplitScore
 from loop.runlog.setup import AxisSettings
+from loop.ship.eval_suite import export_promptops
 from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task
 
 LABELS = {"topic": ["no", "中文"], "place": ["here", "there"]}

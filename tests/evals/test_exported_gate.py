@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.guard.evals.scaffold.export import export_promptops
 from loop.runlog.reader import read_log
+from loop.ship.eval_suite import export_promptops
 from tests.fake_api import Says
 from tests.tickets import CUES, make_task, ticket_rows
 

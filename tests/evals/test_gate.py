@@ -6,8 +6,8 @@ import markdown
 import pytest
 
 from loop.errors import LoopError
-from loop.guard.evals.evidence.stored import is_run_folder
-from loop.guard.evals.gating.record import load_run
+from loop.evals.evidence.stored import is_run_folder
+from loop.evals.gate import load_run
 from tests.evals.workspace import CASE_IDS, MILLISECONDS, RATIO
 
 FROZEN = Path(__file__).parent.parent / "fixtures/evals-1"

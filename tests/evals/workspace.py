@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from loop.cli.main import main
-from loop.guard.evals.builtin import main as builtin
-from loop.guard.evals.running.process import AdapterCrashed, run_adapter
+from loop.evals.builtin import __main__
+from loop.evals.runner import AdapterCrashed, run_adapter
 
 RATIO = {"version": "1", "unit": "ratio", "direction": "higher_is_better"}
 MILLISECONDS = {"version": "1", "unit": "ms", "direction": "lower_is_better"}
@@ -136,7 +136,7 @@ def run_builtin_here(adapter, folder, *others):
         return run_echo_here(adapter, folder, *others)
     flags = [word for word in adapter.command if word.startswith("--")]
     try:
-        return builtin.main([*flags, str(folder / "run_request.json"), str(folder)])
+        return __main__.main([*flags, str(folder / "run_request.json"), str(folder)])
     except SystemExit as ending:
         raise AdapterCrashed(ending.code) from None
 

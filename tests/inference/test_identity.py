@@ -6,7 +6,7 @@ import random
 import pytest
 
 import loop
-from loop.inference.identity import MOST_CALLS
+from loop.inference.model_changes import MOST_CALLS
 from loop.models.budget import BudgetReached
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails, Says

@@ -6,8 +6,8 @@ import math
 import pytest
 
 import loop
-from loop.models.logprobs import Token, label_probabilities
 from loop.models.messages import AskedAxis
+from loop.models.replies import Token, label_probabilities
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails
 from tests.models.asking import body

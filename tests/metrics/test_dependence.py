@@ -8,10 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import traffic
-from loop.metrics.comparison import AnsweredRows, compare_unpaired
-from loop.metrics.groups import reach_over_groups
-from loop.metrics.sampling_noise import AskedAgain, chance_of_sampling
-from loop.metrics.stratified import draw_order
+from loop.metrics.comparison import AnsweredRows, AskedAgain, chance_of_sampling, compare_unpaired
+from loop.metrics.stratified import draw_order, reach_over_groups
 
 
 def test_one_large_group_cannot_give_a_verdict_alone():

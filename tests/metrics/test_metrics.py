@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.calibration import BALANCED, WORLDS, tolerated_rate
-from loop.axes.single import SingleAxis
-from loop.metrics.comparison import compare
+from loop.axes.axis import SingleAxis
+from loop.metrics.comparison import compare, rows_to_settle
 from loop.metrics.intervals import mcnemar, paired_mean_interval, wilson
-from loop.metrics.objective import Objective
-from loop.metrics.power import rows_to_settle
+from loop.metrics.objectives import Objective
 
 ANSWER = st.sampled_from(["a", "b", "c", "absent", None])
 PAIRS = st.lists(st.tuples(st.sampled_from("abc"), ANSWER, ANSWER), min_size=1, max_size=30)

@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from loop.axes import AXIS_KINDS
+from loop.axes.axis import AXIS_KINDS
 from loop.metrics.comparison import compare
 from loop.metrics.counts import Counts
-from loop.metrics.measures import MEASURES
-from loop.metrics.objective import Floor, Objective
+from loop.metrics.objectives import MEASURES, Floor, Objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.settle_trials import Population
-from loop.axes import AXIS_KINDS
-from loop.metrics.objective import Objective
+from loop.axes.axis import AXIS_KINDS
+from loop.metrics.objectives import Objective
 from loop.metrics.stratified import DIFFER, Drawn, alpha_of_look, powered_mean
 
 ppi = pytest.importorskip("ppi_py")

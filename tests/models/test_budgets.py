@@ -3,7 +3,7 @@ import pytest
 import loop
 from loop.models.prices import cost_of, price_of
 from loop.runlog.reader import read_log
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 from tests.fake_api import Says, proposal
 from tests.tickets import PROMPT, decisions
 

@@ -3,9 +3,9 @@ import os
 import pytest
 
 import loop
-from loop.axes.single import SingleAxis
-from loop.models.local.cues import read_cues
-from loop.models.local.embedders import MiniLmEmbedder
+from loop.axes.axis import SingleAxis
+from loop.models.cues import read_cues
+from loop.models.embedders import MiniLmEmbedder
 
 
 def cues(prompt, **labels):

@@ -7,8 +7,8 @@ import pytest
 
 import loop
 from loop.models.cache import ReplyCache, reply_key
+from loop.models.live import Outage, Retrier
 from loop.models.messages import Request
-from loop.models.retry import Outage, Retrier
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails, Raw, Says
 from tests.models.asking import open_client

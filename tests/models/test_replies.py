@@ -9,9 +9,9 @@ import pytest
 from loop import LoopError
 from loop.models.budget import BudgetReached, Meter
 from loop.models.cache import ReplyCache, reply_key
+from loop.models.live import Outage
 from loop.models.messages import Request, Tool, ToolCall, Turn
-from loop.models.retry import Outage
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 from tests.fake_api import Fails, Raw, Says
 from tests.models.asking import (
     ANSWER,

@@ -11,8 +11,8 @@ from loop import LoopError
 from loop.events import Callbacks, Cancelled
 from loop.models.budget import Amount, Meter
 from loop.models.cache import ReplyCache
-from loop.models.retry import Outage
-from loop.runlog.usage import Usage
+from loop.models.live import Outage
+from loop.runlog.setup import Usage
 from tests.fake_api import Fails, Says
 from tests.models.asking import ANSWER, ask, noting, open_client, rows
 

@@ -1,7 +1,7 @@
 import pytest
 
 import loop
-from loop.optimize.proposers.glossary.terms import typical_terms
+from loop.optimize.proposers.glossary_terms import typical_terms
 from loop.runlog.reader import read_log
 from tests.tickets import PROMPT, make_task
 

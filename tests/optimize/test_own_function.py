@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import loop
-from loop.inference.identity import PROBED_ROWS
+from loop.inference.model_changes import PROBED_ROWS
 from loop.runlog.reader import read_log
 from tests.tickets import ticket_rows
 

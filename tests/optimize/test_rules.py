@@ -2,17 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loop.axes.single import SingleAxis
-from loop.metrics.objective import RankKey
+from loop.axes.axis import SingleAxis
+from loop.metrics.objectives import RankKey
 from loop.optimize.feedback import AnsweredRow, sample_failures
 from loop.optimize.guards import Constraints, Guards, PromptVersion
-from loop.optimize.merge import merge_edits
+from loop.optimize.search import merge_edits
 from loop.optimize.settings import default_feedback_rows
-from loop.rules.copies import CopyFinder
-from loop.rules.policies import POLICIES
-from loop.rules.selection import ValidationScore
-from loop.rules.stop import StopRules
-from loop.runlog.decisions import done_signal
+from loop.runlog.decisions import POLICIES, StopRules, ValidationScore, done_signal
+from loop.runlog.prompts import CopyFinder
 from loop.runlog.records import Iteration, Row, RunMetadata
 from tests.tickets import PROMPT
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.guard.evals.inputs.digest import digest_value
+from loop.evals.inputs.digest import digest_value
 from tests.pins.repository import prompt, write_prompt
 
 PACKAGE = {"id": "mail", "specs": ["a-name", prompt("published")]}

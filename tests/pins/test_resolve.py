@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import loop
 from loop.cli.main import app
-from loop.guard.evals.inputs.documents import digest_file
-from loop.guard.pins import versions
+from loop.evals.inputs.documents import digest_file
+from loop.pins.git import highest
 from tests.pins.repository import Repository, prompt, write_prompt
 
 TAGS = ["v0.1.0", "v0.1.5", "0.2.0", "v1.2.0", "1.2.9", "v1.10.0", "v1.11.0-rc.1", "v2.0.0", "best"]
@@ -46,7 +46,7 @@ def write_manifest(entry, **more):
     ],
 )
 def test_a_range_gives_the_highest_stable_tag(wanted, tag):
-    assert versions.highest(TAGS, wanted) == tag
+    assert highest(TAGS, wanted) == tag
 
 
 @given(st.lists(st.tuples(*[st.integers(1, 12)] * 3), min_size=1))
@@ -54,7 +54,7 @@ def test_a_caret_keeps_the_major_version(released):
     names = {".".join(map(str, version)): version for version in released}
     first = next(iter(names))
     expected = max(version for version in released if version[0] == names[first][0])
-    assert names[versions.highest(names, f"^{first}")] == expected
+    assert names[highest(names, f"^{first}")] == expected
 
 
 def test_the_workspace_prompt_is_rendered_and_follows_edits(application):

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from loop.api import request_log
+from loop.request_log import commands
 
 _CLIENT_VARIABLES = (
     "APASTRA_CONFIG_DIR CLAUDE_CONFIG_DIR CODEX_HOME OPENCODE_CONFIG OPENCODE_CONFIG_CONTENT "
@@ -27,7 +27,7 @@ def opt_in(tmp_path):
     def configure(upstream=NOWHERE, adapters=("generic",), **changes):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        request_log.configure(
+        commands.configure(
             **{"adapters": [*adapters], "save_dir": tmp_path / "kept", "bind_port": port} | changes,
             upstreams={"openai": upstream, "anthropic": upstream},
         )

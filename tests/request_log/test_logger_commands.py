@@ -9,11 +9,21 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from loop.api import request_log
 from loop.cli.main import app
 from loop.errors import LoopError
-from loop.guard.request_log import clients, settings, store
-from loop.guard.request_log.settings import PROVIDERS_OF, load_settings
+from loop.request_log import clients, settings, store
+from loop.request_log.commands import (
+    configure,
+    disable,
+    export,
+    install,
+    list_requests,
+    prune,
+    run,
+    start,
+    stop,
+)
+from loop.request_log.settings import PROVIDERS_OF, load_settings
 from loop.task.request_file import read_request
 from tests.request_log.conftest import NOWHERE
 
@@ -83,7 +93,7 @@ def test_pruning_takes_only_old_and_marked_requests(opt_in):
     old, foreign = keep(folder, b"", days_old=8), keep(folder, b"", days_old=8)
     cut_off, recent = keep(folder, b"", days_old=8, finished=False), keep(folder, b"hello")
     (foreign.folder / store.MARKER).unlink()
-    assert request_log.prune().removed == 2
+    assert prune().removed == 2
     assert [e.folder.exists() for e in (old, foreign, cut_off, recent)] == [
         False,
         True,
@@ -101,7 +111,7 @@ def test_retention_covers_what_a_killed_logger_left_but_no_request_in_flight(opt
         for entry in left:
             (entry.folder / store.MARKER).write_text(str(dead.pid))
     (left[0].folder / "metadata.json").write_text("{")
-    assert request_log.prune().removed == 2
+    assert prune().removed == 2
     assert [*folder.glob("*/*")] == [in_flight.folder]
 
 
@@ -127,15 +137,15 @@ def test_installing_has_a_way_back(opt_in, client, home):
 
     preview = command("install", client, "--dry-run").stdout
     assert f"/{client}" in preview and "made-up-key" not in preview and content() == original
-    assert request_log.install(client).diff and load_settings().origin() in content()
-    assert not request_log.install(client).diff
+    assert install(client).diff and load_settings().origin() in content()
+    assert not install(client).diff
     assert command("disable", client).exit_code == 0
     assert content() == original and not load_settings().enabled
 
 
 def test_settings_that_changed_or_cannot_be_parsed_are_left_alone(opt_in):
     opt_in(adapters=["codex"])
-    file = request_log.install("codex").file
+    file = install("codex").file
     file.write_text(edited := file.read_text() + 'model = "new"\n')
     assert "has changed" in command("disable").stderr and file.read_text() == edited
     file.write_text("model = ")
@@ -159,7 +169,7 @@ def test_a_session_routes_the_client_and_returns_its_code(
     Path(program).write_text(f"#!/bin/sh\n{shows} > seen\nexit 7\n")
     Path(program).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert request_log.run(client, ["--help"]) == 7
+    assert run(client, ["--help"]) == 7
     assert f"/{PROVIDERS_OF[client][0]}/{client}" in Path("seen").read_text()
     assert not clients.settings_file_of(client).exists()
 
@@ -186,30 +196,28 @@ def test_a_base_url_ends_in_v1_only_where_the_client_does_not_add_it(opt_in):
 
 def test_a_client_that_called_a_gateway_still_reaches_it_and_not_the_provider(api, monkeypatch):
     monkeypatch.setitem(settings.UPSTREAMS, "openai", NOWHERE)
-    request_log.configure(
-        adapters=["generic:openai"], save_dir="kept", upstreams=settings.UPSTREAMS
-    )
+    configure(adapters=["generic:openai"], save_dir="kept", upstreams=settings.UPSTREAMS)
     program = (
         "import os, sys, urllib.request as web\n"
         "web.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', sys.argv[1].encode())"
     )
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]})
-    assert request_log.run("generic", [sys.executable, "-S", "-c", program, body]) == 0
-    assert len(api.calls) == len(request_log.list_requests()) == 1
-    request_log.install("generic")
+    assert run("generic", [sys.executable, "-S", "-c", program, body]) == 0
+    assert len(api.calls) == len(list_requests()) == 1
+    install("generic")
     assert load_settings().address("openai", "generic", "/v1/models") == f"{api.url}/v1/models"
-    request_log.disable()
+    disable()
     assert "gateways" not in settings.settings_file().read_text()
 
 
 def test_the_background_logger_starts_once_and_stops(opt_in):
     opt_in()
     try:
-        started = request_log.start()
-        assert request_log.start().pid == started.pid
+        started = start()
+        assert start().pid == started.pid
         assert urllib.request.urlopen(f"{started.origin}/health").status == 200
     finally:
-        assert not request_log.stop().running
+        assert not stop().running
 
 
 def test_a_missing_extra_names_the_install_command(opt_in, monkeypatch):
@@ -238,7 +246,7 @@ def test_export_groups_every_api_by_system_prompt(opt_in):
     keep(folder, b"not json")
     keep(folder, {"input": "a vector"}, "/v1/embeddings")
 
-    exported = request_log.export("out", column="ticket")
+    exported = export("out", column="ticket")
     sort, judge = exported.groups
     assert (sort.prompt.read_text(), judge.prompt.read_text()) == ("Sort", "Judge")
     rows = [json.loads(line)["ticket"] for line in sort.pile.read_text().splitlines()]
@@ -249,7 +257,7 @@ def test_export_groups_every_api_by_system_prompt(opt_in):
     }
     assert read_request(sort.request)
     with pytest.raises(LoopError, match="not an empty folder"):
-        request_log.export("out")
+        export("out")
 
 
 def test_export_drops_what_claude_code_adds_and_keeps_the_piles_out_of_git(opt_in):
@@ -259,7 +267,7 @@ def test_export_drops_what_claude_code_adds_and_keeps_the_piles_out_of_git(opt_i
         system = [{"text": f"x-anthropic-billing-header: cch={number};"}, {"text": "Sort"}]
         said = [{"text": f"<system-reminder>\nDay {number}\n</system-reminder>\n"}, {"text": "hi"}]
         keep(folder, {"system": system, "messages": [{"role": "user", "content": said}]})
-    (group,) = request_log.export("out").groups
+    (group,) = export("out").groups
     assert (group.prompt.read_text(), json.loads(group.pile.read_text())["text"]) == ("Sort", "hi")
     assert subprocess.check_output(["git", "status", "--porcelain", "out"]) == b""
     sent = {"system": system[1:], "messages": [{"role": "user", "content": [{"text": "{{text}}"}]}]}

@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from loop.api import request_log
-from loop.guard.request_log.server import serving
-from loop.guard.request_log.settings import load_settings
+from loop.request_log.commands import configure, disable, list_requests
+from loop.request_log.proxy import serving
+from loop.request_log.settings import load_settings
 
 ROUTE = "/openai/generic/v1/chat/completions"
 
@@ -45,7 +45,7 @@ async def ok(request):
 
 
 def logged(key):
-    return [request.metadata[key] for request in request_log.list_requests()]
+    return [request.metadata[key] for request in list_requests()]
 
 
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
@@ -67,7 +67,7 @@ def test_exact_bytes_are_forwarded_and_kept_but_no_key_query_or_answer(
 
     assert through_proxy(upstream, visit) == (429, "3", "private answer")
     assert seen == [body, "/v1/chat/completions?key=private%26q", "Bearer private-key"]
-    [request] = request_log.list_requests()
+    [request] = list_requests()
     assert request.body_file.read_bytes() == body
     assert (request.metadata["response_status"], request.metadata["error_class"]) == (429, None)
     for path in (tmp_path / "kept").rglob("*"):
@@ -157,7 +157,7 @@ def test_refused_requests_are_not_forwarded(through_proxy, tmp_path):
         shutil.rmtree(tmp_path / "kept")
         (tmp_path / "kept").touch()
         replies.append(await session.post(ROUTE))
-        request_log.disable()
+        disable()
         replies.append(await session.post(ROUTE))
         return [reply.status for reply in replies]
 
@@ -167,7 +167,7 @@ def test_refused_requests_are_not_forwarded(through_proxy, tmp_path):
 
 def test_an_unreachable_provider_gives_502(through_proxy):
     async def visit(session):
-        request_log.configure(upstreams={"openai": "http://127.0.0.1:9"})
+        configure(upstreams={"openai": "http://127.0.0.1:9"})
         return (await session.post(ROUTE)).status
 
     assert through_proxy(ok, visit) == 502
@@ -180,4 +180,4 @@ def test_the_oldest_requests_go_once_the_folder_is_full(through_proxy):
             await session.post(ROUTE, data=json.dumps([number, "x" * 10_000]))
 
     through_proxy(ok, visit, max_bytes=25_000)
-    assert [json.loads(r.body_file.read_text())[0] for r in request_log.list_requests()] == [4, 3]
+    assert [json.loads(r.body_file.read_text())[0] for r in list_requests()] == [4, 3]

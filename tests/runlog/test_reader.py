@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loop.analysis.verification import verify
 from loop.errors import LoopError
-from loop.present.report import report
+from loop.reports.summary import report
+from loop.reports.verification import verify
 from loop.runlog.reader import read_log
 from loop.runlog.schema import schema_text
 from tests.runlog.logs import FROZEN_LOG, prompt_loop, records_of, save, settings_loop, write_run

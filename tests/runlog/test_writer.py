@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop import LogWriter
-from loop.analysis.verification import verify
 from loop.errors import LoopError
-from loop.present.report import report
+from loop.reports.summary import report
+from loop.reports.verification import verify
 from loop.runlog.reader import read_log
 from tests.runlog.logs import answers, rows, write_run
 

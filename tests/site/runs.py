@@ -6,8 +6,7 @@ import re
 
 from bs4 import BeautifulSoup
 
-from loop.runlog.assemble import build_held_out, build_iteration, build_summary
-from loop.runlog.derived import split_hash
+from loop.runlog.derived import build_held_out, build_iteration, build_summary, split_hash
 from loop.runlog.records import Row, RunMetadata
 from tests.runlog.logs import rows, write_run
 

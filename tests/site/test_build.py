@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 import site_builder
 from loop.errors import LoopError
 from loop.events import Cancelled
-from site_builder.charts.plotly_bundle import plotly_bundle
+from site_builder.charts.figures import plotly_bundle
 from site_builder.cli import app
-from site_builder.pages import read_page
+from site_builder.pages.kinds import read_page
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, records_of, save, write_run
 from tests.site.runs import files_in, text_of
 
@@ -109,7 +109,7 @@ def test_the_newest_real_finished_run_is_featured_unless_one_is_named(runs, buil
 
 
 def test_a_large_run_says_what_it_leaves_out(tmp_path, runs, build, monkeypatch):
-    for share in ("payloads._LOG", "run.payloads._ROWS", "run.payloads._REQUESTS"):
+    for share in ("page._LOG", "run.rows._ROWS", "run.rows._REQUESTS"):
         monkeypatch.setattr(f"site_builder.pages.{share}_SHARE", 1000)
     page = build(runs).pages[0].read_text()
     assert "text after its first 120 characters" in page and "proposer requests." in page

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from benchmarks.made_up_runs import MadeUpRun
 from site_builder.diffs.history import Revert, credited_lines, reverts
 from site_builder.diffs.layout import prompt_diff
-from site_builder.diffs.lines import is_in, line_diff, lines_of
-from site_builder.diffs.words import sides, word_diff
+from site_builder.diffs.lines import is_in, line_diff, lines_of, sides, word_diff
 
 TEXT = st.lists(
     st.sampled_from([*"ab \n.", "\r\n", "Rules:", "word", "中", "😉"]) | st.text(max_size=2)

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from loop.errors import LoopError
-from loop.guard.evals.reports.page import load_run
+from loop.evals.gate import load_run
 from loop.outputs import move_file
 from loop.runlog.reader import read_log
-from site_builder.privacy.public import is_public
-from site_builder.privacy.runs import ALLOWED
+from site_builder.privacy.runs import ALLOWED, is_public
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, prompt_loop, records_of, rows, save, write_run
 from tests.site.runs import branching_run, everything_in, files_in, text_of
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 import site_builder
 from loop.errors import LoopError
-from site_builder.sharing.card import draw_card
-from site_builder.sharing.share import Share
+from site_builder.pages.card import draw_card
+from site_builder.pages.page import Share
 from site_builder.theme import Theme
 from tests.runlog.logs import write_run
 from tests.site.runs import files_in, text_of

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.present.numbers import signed
 from loop.runlog.reader import read_log
+from loop.text import signed
 from site_builder.pages.page import SHOWCASE_PAGES
 from tests.site.runs import text_of
 

@@ -8,10 +8,9 @@ import plotly.graph_objects as go
 import pytest
 from bs4 import BeautifulSoup
 
-from loop.guard.evals.reports.page import load_run
-from site_builder.charts.chart import Timeline
+from loop.evals.gate import load_run
+from site_builder.charts.chart import Timeline, tree_of
 from site_builder.charts.picture import Mark, picture_of
-from site_builder.charts.tree import tree_of
 from tests.runlog.logs import EVAL_RUN, prompt_loop, records_of, save, settings_loop, write_run
 from tests.site.runs import branching_run, text_of
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loop.tables import read_table
-from loop.tables.same_row import PlainRow, cluster, same_as
+from loop.tables.duplicates import PlainRow, cluster, same_as
+from loop.tables.reading import read_table
 from loop.tables.writing import write_table
 from tests.tickets import ticket_rows
 

@@ -1,7 +1,7 @@
 import pytest
 
-from loop.rules.copies import CopyFinder
-from loop.words import words
+from loop.runlog.prompts import CopyFinder
+from loop.text import words
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 import loop
-from loop.axes import AXIS_KINDS
+from loop.axes.axis import AXIS_KINDS
 from loop.runlog.setup import ObjectiveSettings
-from loop.task.load import load_task
+from loop.task.loading import load_task
 from loop.task.spec import read_spec
 from tests.tables.test_formats import as_lines, chat, parquet_bytes, studio_task
 from tests.tickets import CUES, make_task, ticket_rows, write_csv

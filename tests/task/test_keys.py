@@ -7,7 +7,7 @@ import pytest
 
 import loop
 from loop.runlog.reader import read_log
-from loop.task.load import load_task
+from loop.task.loading import load_task
 from tests.fake_api import Says
 from tests.tickets import CUES, PROMPT, TASK, make_task, ticket_rows, write_csv
 

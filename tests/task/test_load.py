@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import loop
-from loop.task.load import load_task
+from loop.task.loading import load_task
 from tests.tickets import TASK, make_task, ticket_rows
 
 NO_TEST = TASK.replace('test = "test.csv"\n', "")

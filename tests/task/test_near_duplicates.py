@@ -4,7 +4,7 @@ from collections import defaultdict
 import pytest
 
 import loop
-from loop.task.load import load_task
+from loop.task.loading import load_task
 from tests.tables.test_same_row import prose
 from tests.tickets import CUES, TASK, make_task
 

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from loop.agents.hooks.shell import SHELLS, ShellCommand
+from loop.agents.hooks.commands import SHELLS, ShellCommand
 from loop.waiting import WaitingRun
 
 _BLIND_COMMANDS = ("ask", "tell", "resume", "check", "run", "init", "validate", "agent")

@@ -1,5 +1,12 @@
-"""Which promptops files changed in a session, and a receipt for each check of them."""
+"""Which promptops files changed in a session, and a receipt for each check of them.
 
+Checks one changed file.
+
+A file that breaks its own schema is an error. A fault between files is only a warning, since
+the agent may be about to write the other one.
+"""
+
+import ast
 import json
 import os
 import re
@@ -7,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from loop.errors import LoopError
 from loop.outputs import ANYTHING, OutputError, write_file
 
 RECORDS = "promptops/runs/hook-validations"
@@ -15,6 +23,17 @@ _GIT_SECONDS = 10
 
 Stamps = dict[str, list[int]]
 """Each file's time and size."""
+
+
+_KINDS = {
+    "prompts": "prompt-spec",
+    "datasets": "dataset-case",
+    "evaluators": "evaluator",
+    "suites": "suite",
+    "evals": "quick-eval",
+    "policies": "regression-policy",
+    "harnesses": "harness-adapter",
+}
 
 
 class Faults(NamedTuple):
@@ -66,8 +85,6 @@ class ChangeTracker:
         faults = Faults([], [])
         for file in files:
             if self._clean.get(file) != self._now[file]:
-                from loop.agents.hooks.validation import check_file
-
                 errors, warnings = check_file(self._root, file)
                 faults.errors.extend(errors)
                 faults.warnings.extend(warnings)
@@ -119,3 +136,31 @@ def _stamps(root: Path) -> Stamps:
                     stat = Path(folder, name).stat()
                     stamps[f"{place}/{name}"] = [stat.st_mtime_ns, stat.st_size]
     return stamps
+
+
+def check_file(root: Path, file: str) -> Faults:
+    try:
+        if file.endswith(".py"):
+            ast.parse((root / file).read_bytes())
+            return Faults([], [])
+        return _check_document(root, Path(file))
+    except SyntaxError as error:
+        return Faults([f"{file}:{error.lineno}: {error.msg}"], [])
+    except (LoopError, ValueError) as error:
+        return Faults([str(error)], [])
+
+
+def _check_document(root: Path, file: Path) -> Faults:
+    from loop.evals.validation import digest, validate
+
+    if file.stem == "consumption":
+        manifest = validate(file, kind="consumption-manifest", project=root)
+        return Faults([*map(str, manifest.problems)], [])
+    kind = _KINDS.get(file.parts[1])
+    if kind is None:
+        digest(file, project=root)
+        return Faults([], [])
+    in_project = validate(file, project=root)
+    if in_project.problems and (errors := validate(file, kind=kind, project=root).problems):
+        return Faults([*map(str, errors)], [])
+    return Faults([], [*map(str, (*in_project.problems, *in_project.warnings))])

@@ -63,18 +63,19 @@ def _user_prompt(event: HookEvent) -> Reply:
 
 
 def _before_tool(event: HookEvent) -> Reply:
-    from loop.agents.hooks import blindness, dangers, shell
+    from loop.agents.hooks import blindness
+    from loop.agents.hooks.commands import in_commands, in_path, parse
 
     tool, given = event.fields.get("tool_name"), event.fields["tool_input"]
     runs = waiting_runs(event.cwd, event.root)
     if tool == "Bash":
-        commands = shell.parse(given["command"], event.cwd)
-        reason = dangers.in_commands(commands, event.root)
+        commands = parse(given["command"], event.cwd)
+        reason = in_commands(commands, event.root)
         reason = reason or blindness.in_commands(commands, runs)
     else:
         reason = blindness.in_file_tool(tool, given, event.cwd, runs)
         if tool == "Read":
-            reason = reason or dangers.in_path(given["file_path"])
+            reason = reason or in_path(given["file_path"])
     if reason is None:
         return None
     return _specific(event, permissionDecision="deny", permissionDecisionReason=reason)

@@ -1,14 +1,106 @@
-"""The models and the spending that the owner allowed. No call can add to either."""
+"""What a server must know before it starts work for someone else: files, models and spending.
 
-from collections.abc import Sequence
-from contextlib import suppress
+The models and the spending that the owner allowed. No call can add to either.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from loop.agents.mcp.failures import Refusal
-from loop.api import serving
+from loop.agents.mcp.workspace import Refusal
 from loop.errors import LoopError
+from loop.evals.inputs.project import Project, load_adapter
+from loop.evals.inputs.resolve import Overrides
+from loop.evals.runner import prepare_eval
+from loop.events import Callbacks
+from loop.models import function
+from loop.models.cache import ReplyCache
+from loop.models.model import LOCAL_MODELS, split_name
+from loop.models.resolution import resolve_model
+from loop.outputs import ANYTHING, write_file
+from loop.runlog.journal import log_kind
+from loop.task.spec import TASK_FILE, read_spec
+
+FREE_MODELS = tuple(LOCAL_MODELS)
+
+
+@dataclass(frozen=True)
+class EvalEstimate:
+    suite_id: str
+    trials: int
+    models: list[str]
+    """The judge too."""
+    cost_budget: float | None
+
+
+def plan_eval(suite: Path, adapter: str, project: Path) -> EvalEstimate:
+    request = prepare_eval(
+        "suites", str(suite), project, Overrides(adapter=adapter), Callbacks()
+    ).request
+    judges = filter(None, [request.suite.sampling_config.get("judge")])
+    models = [*request.model_matrix, *map(str, judges)]
+    return EvalEstimate(
+        request.suite.id, request.trial_count, models, request.suite.budgets.cost_budget
+    )
+
+
+def adapter_id(adapter: str, project: Path) -> str:
+    return load_adapter(adapter, Project.find(project)).spec.id
+
+
+def full_name(model: str) -> str:
+    """`anthropic` with its default model's id. A user's function is not imported."""
+    return model if model.startswith(function.PREFIX) else resolve_model(model).name
+
+
+def is_free(model: str) -> bool:
+    """An `hf:` model is, but it downloads gigabytes, so the owner must still allow it."""
+    provider = split_name(model)
+    return provider is not None and provider[1].runs_here
+
+
+def is_run_log(path: Path) -> bool:
+    """Of an optimization, not of a comparison."""
+    return log_kind(path) == "run"
+
+
+def task_files(folder: Path) -> list[Path]:
+    """Every local file that loading the task would read."""
+    spec = read_spec(folder)
+    data = (source.path for source in (spec.data.train, spec.data.test) if source)
+    names = (
+        TASK_FILE,
+        spec.prompt_file,
+        spec.template,
+        spec.request,
+        spec.reply.schema_file,
+        *data,
+    )
+    return [folder / name for name in names if name]
+
+
+def save_record(path: Path, text: str) -> None:
+    """Of the server's own work, in a file that the server named."""
+    write_file(path, text, replaces=ANYTHING)
+
+
+@contextmanager
+def metered(charge: Callable[[int, float], None]) -> Iterator[None]:
+    """Charges the tokens and dollars of the calls made meanwhile, however the work ends.
+
+    It counts at the reply cache, so it also sees an adapter's process, and any other of this user.
+    """
+    with closing(ReplyCache()) as cache:
+        last_call = cache.last_call()
+        try:
+            yield
+        finally:
+            usage, dollars = cache.paid_since(last_call)
+            charge(usage.tokens, dollars)
 
 
 class Spent(BaseModel):
@@ -32,8 +124,8 @@ class Allowance:
     ) -> None:
         if cost_budget is not None and not 0 < cost_budget < float("inf"):
             raise LoopError("--cost-budget must be a number of dollars above 0")
-        self.named_models = [serving.full_name(model) for model in models]
-        self.models = [*dict.fromkeys([*self.named_models, *serving.FREE_MODELS])]
+        self.named_models = [full_name(model) for model in models]
+        self.models = [*dict.fromkeys([*self.named_models, *FREE_MODELS])]
         self.proposer = proposer
         self.spent = Spent()
         self._token_budget, self._cost_budget = token_budget, cost_budget
@@ -52,7 +144,7 @@ class Allowance:
         if asked is None:
             return self.models[0]
         with suppress(LoopError):
-            if (name := serving.full_name(asked)) in self.models:
+            if (name := full_name(asked)) in self.models:
                 return name
         raise Refusal("model_not_allowed", f"the owner allows {', '.join(self.models)}")
 
@@ -66,12 +158,12 @@ class Allowance:
         own = {"token_budget": already.tokens, "cost_budget": already.dollars}
         return {name: round(left + own[name], 9) for name, left in self.left.items()}
 
-    def admit_suite(self, plan: serving.EvalEstimate) -> None:
+    def admit_suite(self, plan: EvalEstimate) -> None:
         """The builtin adapter takes its models and its one cap from the suite."""
-        others = [model for model in plan.models if model not in serving.FREE_MODELS]
+        others = [model for model in plan.models if model not in FREE_MODELS]
         for model in others if self.named_models else ():
             self.model(model)
-        paid = [model for model in others if not serving.is_free(model)]
+        paid = [model for model in others if not is_free(model)]
         if paid and (limits := self.limits()):
             fits = plan.cost_budget is not None and plan.cost_budget <= limits.get(
                 "cost_budget", -1

@@ -9,11 +9,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from loop.agents.mcp.allowance import Allowance, Spent
-from loop.agents.mcp.failures import Refusal, as_refusal
-from loop.agents.mcp.workspace import Workspace
-from loop.api.serving import metered, save_record, waiting_runs
+from loop.agents.mcp.allowance import Allowance, Spent, metered, save_record
+from loop.agents.mcp.workspace import Refusal, Workspace, as_refusal
 from loop.events import Event
+from loop.waiting import waiting_runs
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 _STOPPING_SECONDS = 30

@@ -10,11 +10,9 @@ from typing import Any, Literal
 
 import loop
 import site_builder
-from loop.agents.mcp.allowance import Allowance
-from loop.agents.mcp.failures import Refusal, require_between, withheld
+from loop.agents.mcp.allowance import Allowance, is_run_log, task_files
 from loop.agents.mcp.jobs import Job, Jobs, Work
-from loop.agents.mcp.workspace import Workspace
-from loop.api import serving
+from loop.agents.mcp.workspace import Refusal, Workspace, require_between, withheld
 from loop.errors import LoopError
 
 _NEXT = {
@@ -167,7 +165,7 @@ class LoopTools:
         self.jobs.require_no_blind_run()
         path = self._readable(log)
         report = dict(loop.report(path).to_dict())
-        if serving.is_run_log(path):
+        if is_run_log(path):
             report["prompt"] = loop.export(path, on_event=lambda _: None)
         return report
 
@@ -245,7 +243,7 @@ class LoopTools:
 
     def _task(self, given: str) -> Path:
         folder = self.workspace.existing(Path(given, "task.toml")).parent
-        for file in serving.task_files(folder):
+        for file in task_files(folder):
             self.workspace.path(file)
         return folder
 
@@ -261,7 +259,7 @@ class LoopTools:
     def _readable(self, given: str) -> Path:
         """Any file but the log of an unfinished run, which an agent may yet propose to."""
         path = self.workspace.existing(given)
-        if serving.is_run_log(path) and loop.ask(path).status != "finished":
+        if is_run_log(path) and loop.ask(path).status != "finished":
             raise Refusal("run_unfinished", f"{given} is the log of a run that has not finished")
         return path
 

@@ -7,7 +7,7 @@ import pkgutil
 from dataclasses import dataclass
 
 from loop.errors import LoopError
-from loop.extras import missing_extra
+from loop.installation import missing_extra
 from loop.models.providers.protocol import Provider
 
 

@@ -22,7 +22,7 @@ from loop.models.providers.transport import (
     trust,
 )
 from loop.models.replies import Received
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 
 CURRENT_MODEL = "anthropic:claude-sonnet-5-6"
 

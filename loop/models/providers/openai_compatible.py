@@ -1,4 +1,7 @@
-"""OpenAI, and any other server of the Chat Completions API. docs/models.md lists their ways."""
+"""Parses a reply of OpenAI's Responses API, which only a task's own request is sent to.
+
+OpenAI, and any other server of the Chat Completions API. docs/models.md lists their ways.
+"""
 
 import os
 import re
@@ -11,9 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from loop.errors import LoopError
 from loop.models.failures import RequestRejected, ServiceFault, UnknownModel, quotable
-from loop.models.logprobs import tokens_of
 from loop.models.messages import Request, ToolCall
-from loop.models.providers import openai_responses
 from loop.models.providers.protocol import THINKING_ROOM, Body, own_body
 from loop.models.providers.transport import (
     TIMEOUT,
@@ -24,8 +25,8 @@ from loop.models.providers.transport import (
     json_or_text,
     trust,
 )
-from loop.models.replies import Received
-from loop.runlog.usage import Usage
+from loop.models.replies import Received, tokens_of
+from loop.runlog.setup import Usage
 
 CURRENT_MODEL = "openai:gpt-5.6"
 
@@ -35,6 +36,72 @@ _NO_LOGPROBS = "run without --logprobs"
 _TOOLS_NEED_NO_EFFORT = (
     'With tools, this API needs the setting effort = "none" (reasoning_effort in a request file)'
 )
+
+
+class _InputDetails(BaseModel):
+    cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
+
+
+class _ResponseUsage(BaseModel):
+    input_tokens: Count
+    output_tokens: Count = 0
+    input_tokens_details: _InputDetails | None = None
+
+
+class _Part(BaseModel):
+    type: str
+    text: str = ""
+    logprobs: Any = None
+
+
+class _Item(BaseModel):
+    type: str
+    content: list[_Part] | None = None
+    name: str = ""
+    arguments: str = ""
+
+
+class _Response(BaseModel):
+    status: str
+    output: list[_Item]
+    incomplete_details: dict[str, str] | None = None
+    usage: _ResponseUsage | None = None
+
+
+def _parse_responses_reply(body: Any) -> Received:
+    try:
+        response = _Response.model_validate(body)
+    except ValidationError:
+        return Received(None, error=body.get("error") if isinstance(body, dict) else None)
+    messages = [item for item in response.output if item.type == "message"]
+    parts = [part for item in messages for part in item.content or ()]
+    reason = (response.incomplete_details or {}).get("reason", response.status)
+    return Received(
+        _usage(response.usage) if response.usage else None,
+        "refusal" if any(part.type == "refusal" for part in parts) else reason,
+        text="".join(part.text for part in parts),
+        tool_calls=tuple(
+            ToolCall(item.name, json_or_text(item.arguments))
+            for item in response.output
+            if item.type == "function_call"
+        ),
+        error=body.get("error"),
+        model=body.get("model"),
+        tokens=[token for part in parts for token in tokens_of(part.logprobs)],
+    )
+
+
+def _usage(counts: _ResponseUsage) -> Usage:
+    details = counts.input_tokens_details or _InputDetails()
+    cached = details.cached_tokens + details.cache_write_tokens
+    return Usage(
+        calls=1,
+        input_tokens=max(0, counts.input_tokens - cached),
+        output_tokens=counts.output_tokens,
+        cache_read_tokens=details.cached_tokens,
+        cache_write_tokens=details.cache_write_tokens,
+    )
 
 
 class OpenAICompatible:
@@ -118,7 +185,7 @@ class OpenAICompatible:
             raise
         except UnknownModel as error:
             raise UnknownModel(f"{error}. {self._current_models()}") from None
-        parse = parse_response if "messages" in body else openai_responses.parse_response
+        parse = parse_response if "messages" in body else _parse_responses_reply
         return parse(json_or_text(response.text))
 
     def adapt(self, rejection: RequestRejected) -> str | None:

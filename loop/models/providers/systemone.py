@@ -22,7 +22,7 @@ from loop.models.providers.transport import (
 )
 from loop.models.replies import Received
 from loop.runlog.probabilities import likeliest
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 
 _BASE_URL = "SYSTEMONE_BASE_URL"
 _MOST_CHOICES = 255

@@ -7,10 +7,9 @@ from itertools import chain, zip_longest
 from math import ceil
 
 from loop.axes.axis import shown
-from loop.optimize.feedback import Brief, Feedback
-from loop.optimize.proposers import NoProposal, Proposal
-from loop.present.numbers import count, listing
+from loop.optimize.feedback import Brief, Feedback, NoProposal, Proposal
 from loop.runlog.records import Row
+from loop.text import count, listing
 
 # Every example is paid for on every call, so the longest tenth of the rows is passed over.
 _LENGTH_QUANTILE = 0.9

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from loop.metrics.power import chance_change
+from loop.metrics.comparison import chance_change
 from loop.optimize.feedback import SNIPPET_CHARS, AnsweredRow, Brief, Feedback
-from loop.present.numbers import count, listing
 from loop.request_forms import with_text
-from loop.rules.copies import COPIED_RUN, SHORTEST_COPY
 from loop.runlog.probabilities import confidence
+from loop.runlog.prompts import COPIED_RUN, SHORTEST_COPY
 from loop.runlog.records import Row
 from loop.runlog.setup import RequestBody
+from loop.text import count, listing
 
 MOST_EARLIER_EDITS = 12
 LEAST_CONFUSIONS = 30

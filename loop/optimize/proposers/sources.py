@@ -1,4 +1,9 @@
-"""From what a user names or passes as the proposer to what it is, and how to open it."""
+"""A language model as the proposer.
+
+An agent, a command or a function as the proposer. Each answer is logged before it is used.
+
+From what a user names or passes as the proposer to what it is, and how to open it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,20 +12,46 @@ from typing import Any
 from loop.errors import LoopError
 from loop.inference.session import Session
 from loop.models import function
-from loop.models.language import LanguageModel
-from loop.models.local.model import LOCAL_MODELS, LocalModel
-from loop.models.model import Model
+from loop.models.client import Client
+from loop.models.function import UserCode
+from loop.models.messages import Reply, Request
+from loop.models.model import LOCAL_MODELS, LanguageModel, LocalModel, Model
 from loop.models.prices import FREE
 from loop.models.resolution import resolve_model
-from loop.models.user_code import UserCode
-from loop.optimize.proposers import NoProposal, Proposal, Proposer, command
-from loop.optimize.proposers.answers import FIELDS, proposal_in, proposal_of
+from loop.optimize.feedback import (
+    FIELDS,
+    Feedback,
+    NoProposal,
+    Proposal,
+    Proposer,
+    proposal_in,
+    proposal_of,
+)
+from loop.optimize.proposers import command
 from loop.optimize.proposers.examples import ExampleProposer
-from loop.optimize.proposers.glossary.proposer import GlossaryProposer
-from loop.optimize.proposers.language_model import LanguageModelProposer
-from loop.optimize.proposers.outside import OutsideProposer, Respond, wait_for_agent
+from loop.optimize.proposers.glossary import GlossaryProposer
+from loop.optimize.proposers.instructions import render_request
 from loop.runlog.records import OutsideProposal, ProposerRoute
-from loop.runlog.usage import Price
+from loop.runlog.setup import Price
+
+_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in FIELDS},
+    "required": list(FIELDS),
+    "additionalProperties": False,
+}
+_SCHEMA_WITH_EXAMPLES = _SCHEMA | {
+    "properties": _SCHEMA["properties"]
+    | {"examples": {"type": "array", "items": {"type": "string"}}},
+    "required": [*FIELDS, "examples"],
+}
+_RATIONALE_TOKENS = 600
+_MOST_OUTPUT_TOKENS = 32_000
+
+
+# From a request's text to its answer.
+Respond = Callable[[str], Proposal | NoProposal]
+
 
 AGENT, EXAMPLES = "agent", "examples"
 
@@ -30,6 +61,87 @@ ProposerSpec = str | Callable[[str], Any]
 _KEYLESS_NOTE = "The edits come from a proposer that mines terms from A, not a language model."
 _EXAMPLES_NOTE = "The edits only choose rows of A as examples; the instructions stay as they are."
 _OUTSIDE_NOTE = "The edits come from outside the program; what their proposer spent is not counted."
+
+
+class LanguageModelProposer:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def propose(self, feedbacks: Sequence[Feedback]) -> list[Proposal | NoProposal]:
+        return [
+            _read(reply) for reply in self._client.complete([*map(proposal_request, feedbacks)])
+        ]
+
+
+def proposal_request(feedback: Feedback) -> Request:
+    bytes_per_char = len(feedback.prompt.encode()) / len(feedback.prompt)
+    room = int(feedback.brief.constraints.max_chars * bytes_per_char / 3) + _RATIONALE_TOKENS
+    limit = min(room, _MOST_OUTPUT_TOKENS)
+    schema = _SCHEMA_WITH_EXAMPLES if feedback.brief.examples else _SCHEMA
+    return Request("", render_request(feedback), limit, schema, sample=feedback.draw)
+
+
+def _read(reply: Reply) -> Proposal | NoProposal:
+    if reply.finish == "refused":
+        return NoProposal("the model refused")
+    if reply.finish == "truncated":
+        return NoProposal("the reply was truncated; keep the prompt and the rationale shorter")
+    if reply.finish != "complete":
+        return NoProposal(f"the request got no usable reply ({reply.finish.replace('_', ' ')})")
+    return proposal_in(reply.text)
+
+
+class AwaitingProposal(Exception):
+    """Nothing can go on until an agent answers this request."""
+
+    def __init__(self, request: str) -> None:
+        self.request = request
+
+
+def wait_for_agent(request: str) -> Proposal:
+    raise AwaitingProposal(request)
+
+
+class OutsideProposer:
+    """A round that is taken up again asks the same questions, and gets its logged answers."""
+
+    def __init__(
+        self,
+        respond: Respond,
+        logged: Sequence[OutsideProposal],
+        log: Callable[[OutsideProposal], None],
+    ) -> None:
+        self._respond = respond
+        self._unused = list(logged)
+        self._log = log
+
+    def propose(self, feedbacks: Sequence[Feedback]) -> list[Proposal | NoProposal]:
+        return [self._answer(feedback) for feedback in feedbacks]
+
+    def _answer(self, feedback: Feedback) -> Proposal | NoProposal:
+        iteration = len(feedback.earlier_edits) + 1
+        self._unused = [record for record in self._unused if record.iteration == iteration]
+        if self._unused:
+            record = self._unused.pop(0)
+        else:
+            record = record_of(self._respond(render_request(feedback)), iteration)
+            self._log(record)
+        if record.problem:
+            return NoProposal(record.problem)
+        examples = None if record.examples is None else tuple(record.examples)
+        return Proposal(record.revised_prompt, record.rationale, record.edit_summary, examples)
+
+
+def record_of(answer: Proposal | NoProposal, iteration: int) -> OutsideProposal:
+    if isinstance(answer, NoProposal):
+        return OutsideProposal(iteration=iteration, problem=answer.reason)
+    return OutsideProposal(
+        iteration=iteration,
+        revised_prompt=answer.prompt,
+        rationale=answer.rationale,
+        edit_summary=answer.summary,
+        examples=None if answer.examples is None else list(answer.examples),
+    )
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,22 @@
-"""CSV, TSV and their kin, including those whose quotation marks are only text."""
+"""CSV, TSV and their kin, including those whose quotation marks are only text.
+
+fastText's lines: a text, among whose words each `__label__name` is a label.
+"""
 
 import csv
 import io
+import json
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TextIO
 
-from loop.tables.escapes import unguard_formula
-from loop.tables.limits import MAX_ROW_CHARS
 from loop.tables.source import TableSource
 from loop.tables.table import Line
+from loop.tables.text_files import MAX_ROW_CHARS
+from loop.tables.writing import unguard_formula
 
 _DELIMITERS = ",;\t|"
 # Splits nothing, so that the commas in a file of one column stay text.
@@ -19,6 +24,9 @@ _ONE_COLUMN = "\0"
 _SAMPLE_CHARS = 2_000_000
 _SAMPLE_ROWS = 50
 _REMEMBERED_ROWS = 1000
+
+
+LABEL = re.compile(r"(?<!\S)__label__(\S*[^\s,]),?\s*")
 
 
 def delimited_lines(source: TableSource) -> Generator[Line]:
@@ -123,3 +131,15 @@ class _Reader:
 
 def _short_cells(cells: list[str]) -> set[tuple[int, str]]:
     return {(at, cell) for at, cell in enumerate(cells[:50]) if 0 < len(cell.strip()) < 60}
+
+
+def fasttext_lines(source: TableSource) -> Generator[Line]:
+    source.hints.texts["text"] = source.hints.labels["label"] = None
+    yield 0, ["text", "label"]
+    for number, line in source.numbered_lines():
+        parts = LABEL.split(line)
+        labels = parts[1::2]
+        # The data sets that come with fastText have a comma after the label.
+        text = "".join(parts[::2]).strip().removeprefix(", ")
+        cell = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
+        yield number, [text, cell]

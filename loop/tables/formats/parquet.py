@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from loop.errors import LoopError
-from loop.extras import missing_extra
+from loop.installation import missing_extra
 from loop.tables.formats.records import json_decoder, record_lines
-from loop.tables.limits import MAX_CELLS, MAX_ROW_CHARS, MAX_TABLE_CHARS, MAX_UNPACKED_BYTES
 from loop.tables.source import TableSource
 from loop.tables.table import Line, Record
+from loop.tables.text_files import MAX_CELLS, MAX_ROW_CHARS, MAX_TABLE_CHARS, MAX_UNPACKED_BYTES
 
 _BATCH_ROWS = 1024
 # Each item of a list counts, and a column of embeddings has hundreds a row.

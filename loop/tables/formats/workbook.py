@@ -7,10 +7,10 @@ from contextlib import closing
 from typing import IO, Any
 
 from loop.errors import LoopError
-from loop.tables.escapes import unescape_controls
-from loop.tables.limits import MAX_COLUMNS, MAX_ROW_CHARS, MAX_UNPACKED_BYTES
 from loop.tables.source import TableSource
 from loop.tables.table import Line
+from loop.tables.text_files import MAX_COLUMNS, MAX_ROW_CHARS, MAX_UNPACKED_BYTES
+from loop.tables.writing import unescape_controls
 
 _LAST_ROW = 2**20
 # A formatted cell in a far column brings every empty cell before it.

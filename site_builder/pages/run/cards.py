@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from loop.analysis.edits import Edit, edit_of
-from loop.analysis.unanswered import causes_of
 from loop.metrics.intervals import PairedChange
+from loop.reports.answers import Edit, edit_of
+from loop.reports.findings import causes_of
 from loop.runlog.decisions import lineage
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Failure, Iteration, Trial
 from site_builder.charts.chart import Timeline
-from site_builder.diffs.examples import ExampleChange, example_changes
-from site_builder.diffs.history import Revert, reverts
+from site_builder.diffs.history import ExampleChange, Revert, example_changes, reverts
 from site_builder.diffs.layout import Diff, prompt_diff
-from site_builder.pages.run.label_tables import LabelTables, label_tables
-from site_builder.pages.run.scores import Scores
-from site_builder.pages.task import every_label
+from site_builder.pages.page import every_label
+from site_builder.pages.run.scores import LabelTables, Scores, label_tables
 
 # Bytes in the page, for all of the cards' diffs together.
 _DIFFS_SHARE = 1_600_000

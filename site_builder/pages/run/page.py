@@ -1,27 +1,64 @@
-"""Reads a log into its page, and into its line in the index."""
+"""Everything that one run's page shows, worked out before any HTML is written.
+
+Reads a log into its page, and into its line in the index.
+"""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from loop.analysis.verification import verify
 from loop.errors import LoopError
-from loop.present.numbers import score, signed
-from loop.present.report import report
+from loop.reports.summary import Report, report
+from loop.reports.verification import Verification, verify
+from loop.reports.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
+from loop.runlog.prompts import with_examples_as_text
 from loop.runlog.reader import RunLog, read_log
-from site_builder.blobs import pack_json
-from site_builder.pages.context import SiteContext
-from site_builder.pages.integrity import ALTERED, log_warnings
-from site_builder.pages.later import later_facts, later_results
-from site_builder.pages.page import Claim, Listing, Page, PageSummary
-from site_builder.pages.run.rows import compact_picture
-from site_builder.pages.run.scores import Scores
-from site_builder.pages.run.story import placeholders
-from site_builder.pages.run.view import RunView
-from site_builder.privacy.public import is_public
-from site_builder.privacy.runs import PrivateRun, source_text
+from loop.runlog.records import Trial
+from loop.text import score, signed
+from site_builder.charts.chart import (
+    Chart,
+    Scale,
+    Series,
+    Timeline,
+    Tree,
+    scale_around_zero,
+    tree_of,
+)
+from site_builder.charts.figures import figure_json
+from site_builder.charts.picture import Picture
+from site_builder.diffs.history import ExampleChange, Passage, credited_lines
+from site_builder.pages.page import (
+    ALTERED,
+    Claim,
+    LaterResult,
+    Listing,
+    Page,
+    PageSummary,
+    Payloads,
+    Share,
+    SiteContext,
+    later_facts,
+    later_results,
+    log_warnings,
+    pack_json,
+)
+from site_builder.pages.run import curves
+from site_builder.pages.run.cards import Card, cards_of, examples_between
+from site_builder.pages.run.curves import Confidence, confidence_of
+from site_builder.pages.run.rows import (
+    ListedRow,
+    compact_picture,
+    payloads_of,
+    rows_worst_first,
+    whole_picture,
+)
+from site_builder.pages.run.scores import MATRIX_LABELS, Scores, labels_listed
+from site_builder.pages.run.story import Goodhart, Story, goodhart_of, placeholders, story_of
+from site_builder.privacy.levels import Privacy
+from site_builder.privacy.runs import PrivateRun, is_public, source_text
 from site_builder.privacy.scrubber import SourceText
-from site_builder.sharing.share import Share
 
 _SCRIPTS = (
     "search",
@@ -35,6 +72,166 @@ _SCRIPTS = (
     "charts",
     "coverage",
 )
+
+
+@dataclass(frozen=True)
+class RunView:
+    """On a private page, `scores` and `report` come from the log's private copy."""
+
+    scores: Scores
+    report: Report
+    privacy: Privacy
+    prompt_lengths: list[int]
+    """As logged, before anything was hidden."""
+    later: list[LaterResult]
+
+    @property
+    def log(self) -> RunLog:
+        return self.scores.log
+
+    @property
+    def verification(self) -> Verification:
+        return self.report.verification
+
+    @property
+    def is_trusted(self) -> bool:
+        """Its scores can be set against each other."""
+        return self.verification.ok and not self.report.model_changed
+
+    @cached_property
+    def story(self) -> Story:
+        return story_of(self.scores, self.report)
+
+    @property
+    def cautions(self) -> list[str]:
+        others = [SHARED_FLAW, ancestry_sentence(self.report), exposure_sentence(self.log)]
+        others += self.log.summary.notices if self.log.summary else []
+        return [*self.report.cautions, *(note for note in self.report.notes if note in others)]
+
+    @cached_property
+    def payloads(self) -> Payloads:
+        return payloads_of(self.log, self.report, self.rows, self.picture, self.privacy)
+
+    @property
+    def on_c(self) -> tuple[float, float] | None:
+        """The baseline's score and the best one's, where both can be trusted."""
+        if not self.log.iterations or self.report.mock or not self.is_trusted:
+            return None
+        before, after = (self.scores.at(at, "C") for at in (0, self.timeline.best))
+        return None if before is None or after is None else (before, after)
+
+    @cached_property
+    def rows(self) -> list[ListedRow]:
+        return rows_worst_first(self.scores, self.report)
+
+    @cached_property
+    def picture(self) -> Picture | None:
+        if not self.rows:
+            return None
+        labels = self.log.metadata.open_primary_axis().labels
+        return whole_picture(self.rows, labels, self.timeline.best)
+
+    @cached_property
+    def confidence(self) -> Confidence | None:
+        return confidence_of(self.log) if self.on_c else None
+
+    @cached_property
+    def goodhart(self) -> Goodhart | None:
+        return goodhart_of(self.scores, self.report)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return curves.timeline_of(self.log, self.report.best_iteration or 0)
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        """The baseline's first. Empty until that is scored."""
+        if not self.log.iterations:
+            return []
+        has_prompts = not self.privacy.hides_prompts
+        return cards_of(self.scores, self.timeline, self.report.edits, has_prompts)
+
+    @cached_property
+    def main_chart(self) -> Chart | None:
+        if not self.log.iterations:
+            return None
+        return curves.score_chart(self.scores, self.timeline, self.report.splits.get("C"))
+
+    @cached_property
+    def small_charts(self) -> list[Chart]:
+        if not self.log.iterations:
+            return []
+        return curves.small_charts(self.scores, self.timeline, self.prompt_lengths)
+
+    @cached_property
+    def gaps(self) -> list[Series]:
+        return curves.gap_series(self.scores)
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        charts = filter(None, [self.main_chart, *self.small_charts])
+        return {chart.id: figure_json(chart) for chart in charts}
+
+    @property
+    def winner_was_edited(self) -> bool:
+        return self.log.iterations[self.timeline.best].prompt != self.log.iterations[0].prompt
+
+    @property
+    def winning_text(self) -> str:
+        """As `loop export` gives it, with any examples after the instructions."""
+        metadata, winner = self.log.metadata, self.log.iterations[self.timeline.best]
+        if self.privacy.hides_rows or not winner.examples:
+            return winner.prompt
+        examples = metadata.rows_of_a(winner.examples)
+        return with_examples_as_text(metadata, winner.prompt, examples)
+
+    @property
+    def winning_examples(self) -> list[ExampleChange]:
+        return examples_between(self.log, self.timeline.best, self.timeline.best)
+
+    @property
+    def last_trials(self) -> list[Trial]:
+        """Those of a round that gave no iteration."""
+        return [x for x in self.log.every(Trial) if x.iteration >= len(self.log.iterations)]
+
+    @cached_property
+    def tree(self) -> Tree | None:
+        return tree_of(self.timeline)
+
+    @cached_property
+    def winner(self) -> list[list[Passage]]:
+        steps = self.log.iterations
+        return credited_lines({at: steps[at].prompt for at in self.timeline.kept})
+
+    @cached_property
+    def edit_scale(self) -> Scale:
+        changes = [card.on_b for card in self.cards if card.on_b]
+        return scale_around_zero([end for each in changes for end in (each.low, each.high)])
+
+    @cached_property
+    def split_scale(self) -> Scale:
+        changes = [paired.change for paired in self.report.splits.values()]
+        return scale_around_zero([end for each in changes for end in (each.low, each.high)])
+
+    @property
+    def left_out(self) -> list[str]:
+        notes = list(self.payloads.left_out)
+        if self.privacy.hides_rows:
+            notes.append("Every row's text and id, the requests, the notices and the log: private.")
+        if self.privacy.hides_prompts:
+            notes.append("The prompts, and the proposer's summaries and rationales: private.")
+        diffs = [diff for card in self.cards for diff in card.diffs.values()]
+        if not all(diff.has_unchanged_text for diff in diffs):
+            notes.append("The unchanged text in long diffs.")
+        if any(diff.cut_short for diff in diffs):
+            notes.append("The end of the longest diffs.")
+        scores = self.log.iterations[0].scores if self.cards else {}
+        labels = len({label for score in scores.values() for label in score.per_class_f1})
+        if labels > MATRIX_LABELS and self.cards[0].tables.matrices:
+            notes.append(f"In confusion matrices, all but {MATRIX_LABELS} of the {labels} labels.")
+        if labels and labels > (listed := labels_listed(len(self.cards))):
+            notes.append(f"In each edit's table, all but the {listed} labels that moved most.")
+        return notes
 
 
 def run_page(name: str, path: Path, site: SiteContext) -> Page:

@@ -12,15 +12,13 @@ import torch
 from loop.errors import LoopError
 from loop.models.failures import RequestRejected
 from loop.models.messages import AskedAxis, Request, Turn
-from loop.models.providers.hf.chat import Chat, shared_length
-from loop.models.providers.hf.label_tree import Choice, LabelTree, choices_of
+from loop.models.providers.hf.label_tree import Chat, Choice, LabelTree, choices_of, shared_length
 from loop.models.providers.hf.loading import Checkpoint
 from loop.models.providers.hf.scoring import PackedScorer, PlainScorer, open_scorer
 from loop.models.providers.protocol import Body
-from loop.models.replies import Received
-from loop.models.scored_reply import json_reply
+from loop.models.replies import Received, json_reply
 from loop.runlog.probabilities import likeliest
-from loop.runlog.usage import Usage
+from loop.runlog.setup import Usage
 
 # Tokens in one pass. More would only add attention between rows that the mask then hides.
 _PACK_ON_CPU, _PACK_ON_GPU = 640, 2048

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from loop.models.providers.hf.chat import shared_length
-from loop.models.providers.hf.label_tree import ROOT, LabelTree
+from loop.models.providers.hf.label_tree import ROOT, LabelTree, shared_length
 
 _PREFIX_STEP = 1024
 

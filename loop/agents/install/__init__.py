@@ -1,1 +1,0 @@
-"""Adds the skills, the MCP entry and the hooks to a project, and takes them out again."""

@@ -1,1 +1,0 @@
-"""Private: pure functions of a log. They give numbers, and `present` gives the words."""

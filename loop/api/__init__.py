@@ -1,1 +1,0 @@
-"""Private: a function for each command. Import them from `loop`."""

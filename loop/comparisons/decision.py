@@ -1,0 +1,121 @@
+"""The result and the sentences that a comparison and a settlement share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from loop.metrics.comparison import Verdict
+from loop.reports import wording
+from loop.reports.headlines import ALTERED, UNCONFIRMED, movement
+from loop.reports.names import capitalized, model_name, variant_names
+from loop.reports.verification import Verification
+from loop.results import Result
+from loop.runlog.comparisons import Comparison, Conclusion
+from loop.runlog.reader import ComparisonLog, SettlementLog
+from loop.text import span
+
+D = TypeVar("D", bound="Decision")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision(Result):
+    """Of b against a. The first three are `None` until there is a result."""
+
+    verdict: Verdict | None = None
+    delta: float | None = None
+    interval: tuple[float, float] | None = None
+    n: int = 0
+    """The labelled rows that it rests on."""
+    objective: str
+    margin: float | None
+    tokens: int
+    """What this comparison paid for. Replies from the cache add nothing."""
+    cost: float | None
+    served_models: list[str]
+    replies_reused: int | None
+    headline: str
+    notes: list[str]
+    variants: tuple[str, str]
+    """What the sentences call a and b."""
+    log: Path
+    verification: Verification
+    text: str = field(default="", repr=False)
+    """The whole report, as `loop report` prints it."""
+
+
+def headline(
+    comparison: Comparison,
+    found: Conclusion,
+    basis: str,
+    level: float = 0.95,
+    floors: str | None = None,
+) -> str:
+    """What `floors` says stands in place of "better" or "worse"."""
+    old, new = variant_names(comparison)
+    models = model_name(comparison.a.model), model_name(comparison.b.model)
+    setting = ""
+    if models[0] == models[1]:
+        setting = f"on {models[0]}, "
+    elif comparison.a.prompt == comparison.b.prompt:
+        old, new = f"{old} ({models[0]})", f"{new} ({models[1]})"
+    else:
+        old, new = f"{old} on {models[0]}", f"{new} on {models[1]}"
+    claim = {
+        "improved": f"{new} is better than {old}",
+        "worse": f"{new} is worse than {old}",
+        "not_worse": f"{new} is no worse than {old}, within a margin of {comparison.margin or 0:g}",
+        "no_detectable_change": f"there is no detectable change from {old} to {new}",
+    }[found.verdict]
+    if floors:
+        claim = floors if setting else f"from {models[0]} to {models[1]}, {floors}"
+    return sentence(comparison, f"{setting}{claim}", found, basis, level)
+
+
+def sentence(
+    comparison: Comparison, claim: str, found: Conclusion, basis: str, level: float = 0.95
+) -> str:
+    """A claim, with the change that it rests on."""
+    if not comparison.tuned_on.is_complete:
+        claim = f"{UNCONFIRMED}: {claim}"
+    moved = movement(comparison.open_objective().title, found.verdict, found.delta)
+    interval = f"{percent(level)} interval {span((found.low, found.high))}"
+    return f"{capitalized(claim)}: {moved} {basis} ({interval})."
+
+
+def distrusted(result: D) -> D:
+    """A log that was altered supports no verdict, whatever it says of itself."""
+    return result if result.verification.ok else replace(result, verdict=None, headline=ALTERED)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.5g}%"
+
+
+def shared_notes(
+    log: ComparisonLog | SettlementLog, found: Conclusion | None, verification: Verification
+) -> Iterator[str]:
+    if verification.mismatch:
+        yield wording.altered_sentence(log, verification.mismatch)
+    if log.torn_line:
+        yield f"Line {log.torn_line} of the log is incomplete and was left out."
+    if exposure := wording.exposure_sentence(log):
+        yield exposure
+    margin, (old, new) = log.metadata.margin, variant_names(log.metadata)
+    if not (found and margin):
+        return
+    if found.verdict == "not_worse" and found.high < 0:
+        yield f"{capitalized(new)} is detectably below {old}, but by less than the margin."
+    elif found.verdict == "no_detectable_change":
+        yield f"A fall of more than the margin of {margin:g} is not ruled out."
+    elif found.verdict == "worse" and found.high > -margin:
+        yield f"The fall may still be within the margin of {margin:g}."
+
+
+def source_lines(comparison: Comparison) -> Iterator[str]:
+    variants = comparison.a, comparison.b
+    for name, variant in zip(variant_names(comparison), variants, strict=True):
+        yield f"{capitalized(name)}: {variant.source} on {variant.model}."
+    yield from dict.fromkeys(filter(None, (each.model_note for each in variants)))
+    if comparison.credit:
+        yield f"Data: {comparison.credit}"

@@ -1,0 +1,265 @@
+"""Asks the models again about a sample of a log's rows, past every cache."""
+
+import random
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from loop.axes.axis import shown
+from loop.comparisons.asking import fresh_sample
+from loop.comparisons.inputs import _checked_rows
+from loop.errors import LoopError
+from loop.events import Callbacks, OnEvent
+from loop.inference import logged
+from loop.inference.classifier import Predictor
+from loop.inference.limits import CallLimits
+from loop.inference.session import Session
+from loop.metrics.comparison import AskedAgain, chance_of_sampling
+from loop.metrics.counts import Value
+from loop.models.model import LocalModel
+from loop.models.resolution import ModelSpec
+from loop.reports.findings import total
+from loop.reports.kinds import verify_any
+from loop.reports.wording import altered_sentence
+from loop.results import AnyPath, Result
+from loop.runlog.comparisons import VARIANT_IDS, Paid, VariantId
+from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog, read_any_log
+from loop.runlog.records import SPLITS, Item
+from loop.text import count, dollars, listing
+
+DEFAULT_ROWS = 50
+FALSE_ALARMS = 0.05
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    id: str
+    source: str
+    """The prompt that it was asked under."""
+    logged: Value | None
+    now: Value | None
+
+
+@dataclass(frozen=True)
+class RerunResult(Result):
+    ok: bool
+    """The model's own sampling could explain every disagreement."""
+    rows: int
+    agreed: int
+    """The rows that got the log's answer again, under every prompt that was asked."""
+    wavered: int | None
+    """The rows that got two different answers just now. `None` if they were asked only once."""
+    sources: list[str]
+    disagreements: list[Disagreement]
+    tokens: int
+    cost: float | None
+
+    @property
+    def text(self) -> str:
+        lines = [f"{self.agreed:,} of {count(self.rows, 'row')} got the log's answers again."]
+        lines += [
+            f"  {row.id}, {row.source}: the log has {shown(row.logged)}, and now {shown(row.now)}"
+            for row in self.disagreements[:10]
+        ]
+        if self.wavered is not None:
+            wavered = count(self.wavered, "row")
+            lines.append(f"Asked a second time, the model differed from itself on {wavered}.")
+        if not self.ok:
+            lines.append(
+                "That is more disagreement than the model's own sampling explains. Either the "
+                "model has changed, or the log's answers are not its own."
+            )
+        elif self.disagreements:
+            lines.append("On this many rows, that cannot be told from the model's own sampling.")
+        if self.tokens:
+            lines.append(f"Paid: {self.tokens:,} tokens, {dollars(self.cost)}.")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class _Logged:
+    id: str
+    item: Item
+    answers: tuple[Value | None, ...]
+    """On the primary axis, under each prompt."""
+
+    @property
+    def differs(self) -> bool:
+        return self.answers[0] != self.answers[-1]
+
+
+@dataclass(frozen=True)
+class _Tier:
+    """Rows of one split, or of all the sheets."""
+
+    rows: list[_Logged]
+    differing_share: float
+    """Of the rows that these stand for."""
+
+    @classmethod
+    def of(cls, rows: list[_Logged]) -> "_Tier":
+        return cls(rows, sum(row.differs for row in rows) / len(rows))
+
+
+def rerun_log(
+    log: AnyLog, rows: int, model: ModelSpec | None, limits: CallLimits, callbacks: Callbacks
+) -> RerunResult:
+    """Where an answer differs, it asks a second time, to learn how much the model samples."""
+    predictors, tiers = _logged(log, model)
+    job = f"rerun {log.path.resolve()} {rows}"
+    with fresh_sample(job) as number:
+        tiers = _sampled(tiers, rows, random.Random(number))
+        sample = [row for tier in tiers for row in tier.rows]
+        session = Session(limits, callbacks, job, sample=number, checkpoints=True)
+        now, paid = _ask(session, predictors, sample, "Asking again")
+        differed = [row.answers != given for row, given in zip(sample, now, strict=True)]
+        ok, wavered, payments = not any(differed), None, [paid]
+        if not ok and not all(isinstance(each.model, LocalModel) for each in predictors):
+            left = _less(limits, paid)
+            session = Session(left, callbacks, job, sample=number + 1, checkpoints=True)
+            again, paid = _ask(session, predictors, sample, "Asking a second time")
+            payments.append(paid)
+            wavered = sum(one != other for one, other in zip(now, again, strict=True))
+            ok = chance_of_sampling(_parts(tiers, differed), wavered) > FALSE_ALARMS
+    sources, costs = [*map(_source, predictors)], [each.cost for each in payments]
+    return RerunResult(
+        ok=ok,
+        rows=len(sample),
+        agreed=differed.count(False),
+        wavered=wavered,
+        sources=sources,
+        disagreements=[
+            Disagreement(row.id, source, then, today)
+            for row, given in zip(sample, now, strict=True)
+            for source, then, today in zip(sources, row.answers, given, strict=True)
+            if then != today
+        ],
+        tokens=sum(each.usage.tokens for each in payments),
+        cost=total(costs),
+    )
+
+
+def _ask(
+    session: Session, predictors: list[Predictor], sample: list[_Logged], purpose: str
+) -> tuple[list[tuple[Value | None, ...]], Paid]:
+    """Each row's answers, under each prompt."""
+    items, axis = [row.item for row in sample], predictors[0].template.primary
+    with session:
+        session.open(*predictors)
+        work = f"{purpose} about {count(len(items), 'row')}: {listing([*map(_source, predictors)])}"
+        estimates = (session.forecast(each, items) for each in predictors)
+        session.require_room(session.announce(work, estimates))
+        answers = [
+            [given.labels.get(axis) for given in session.predict(each, items, purpose)]
+            for each in predictors
+        ]
+        return [*zip(*answers, strict=True)], session.paid()
+
+
+def _source(predictor: Predictor) -> str:
+    return f"{predictor.source} on {predictor.model.name}"
+
+
+def _less(limits: CallLimits, paid: Paid) -> CallLimits:
+    tokens, cost = limits.token_budget, limits.cost_budget
+    left = {
+        "token_budget": tokens and tokens - paid.usage.tokens,
+        "cost_budget": cost and cost - (paid.cost or 0),
+    }
+    return limits.model_copy(update=left)
+
+
+def _sampled(tiers: list[_Tier], size: int, chance: random.Random) -> list[_Tier]:
+    """Up to half are rows whose answers differ, since a verdict is made of those."""
+    sampled = []
+    for tier in tiers:
+        mixed = chance.sample(range(len(tier.rows)), len(tier.rows))
+        differing = [at for at in mixed if tier.rows[at].differs]
+        chosen = list(dict.fromkeys([*differing[: (size + 1) // 2], *mixed]))[:size]
+        sampled.append(replace(tier, rows=[tier.rows[at] for at in sorted(chosen)]))
+        size -= len(chosen)
+    return sampled
+
+
+def _parts(tiers: list[_Tier], differed: list[bool]) -> list[AskedAgain]:
+    parts, outcomes = [], iter(differed)
+    for tier in tiers:
+        own = [(row.differs, next(outcomes)) for row in tier.rows]
+        for differs, share in ((True, tier.differing_share), (False, 1 - tier.differing_share)):
+            found = [outcome for kind, outcome in own if kind == differs]
+            parts.append(AskedAgain(share * len(own), len(found), sum(found)))
+    return parts
+
+
+def _logged(log: AnyLog, model: ModelSpec | None) -> tuple[list[Predictor], list[_Tier]]:
+    """The predictors, and their rows in tiers: those of the verdict first."""
+    if isinstance(log, RunLog):
+        return _of_run(log, model)
+    predictors = logged.of_comparison(log.metadata, model)
+    if isinstance(log, SettlementLog):
+        return list(predictors.values()), [_of_sheets(log)]
+    # A recheck copied its first answers from the log that it checks.
+    asked = VARIANT_IDS[1:] if log.metadata.recheck else VARIANT_IDS
+    return [predictors[variant] for variant in asked], [_of_comparison(log, asked)]
+
+
+def _of_run(log: RunLog, model: ModelSpec | None) -> tuple[list[Predictor], list[_Tier]]:
+    a, b = logged.baseline_and_winner(log, model).values()
+    logged.require_known_request(log, a.model)
+    if not log.has_predictions:
+        raise LoopError(f"{log.path} holds no answers to compare with")
+    if log.waiting_request:
+        raise LoopError(f"{log.path} is waiting for a proposer, who may learn nothing of B or C")
+    axis = log.metadata.primary_axis or ""
+    given = [log.iterations[at].predictions or {} for at in sorted({0, log.best})]
+    tiers = [
+        _Tier.of(
+            [
+                _Logged(f"{split} {row.id}", Item.of(row), tuple(x[split][axis][at] for x in given))
+                for at, row in enumerate(log.metadata.scored_rows[split])
+            ]
+        )
+        for split in reversed(SPLITS)
+        if all(split in answers for answers in given)
+    ]
+    if not tiers:
+        raise LoopError(f"{log.path} has no split that both the baseline and the winner answered")
+    return [a, b][: len(given)], tiers
+
+
+def _of_comparison(log: ComparisonLog, variants: Sequence[VariantId]) -> _Tier:
+    if log.summary is None:
+        raise LoopError(f"{log.path} is unfinished; `loop resume` continues it")
+    given = [log.answers[each].predictions[log.metadata.primary_axis or ""] for each in variants]
+    rows = zip(log.metadata.rows, zip(*given, strict=True), strict=True)
+    return _Tier.of([_Logged(row.id, Item.of(row), answers) for row, answers in rows])
+
+
+def _of_sheets(log: SettlementLog) -> _Tier:
+    patterns = log.metadata.patterns
+    drawn = ((row, patterns[row.pattern]) for row in log.drawn.values())
+    rows = [_Logged(r.id, Item(r.text, tuple(r.fields.items())), (p.a, p.b)) for r, p in drawn]
+    differing = sum(pattern.rows for pattern in patterns if pattern.a != pattern.b)
+    return _Tier(rows, differing / sum(pattern.rows for pattern in patterns))
+
+
+def rerun(
+    log: AnyPath,
+    *,
+    rows: int = DEFAULT_ROWS,
+    model: ModelSpec | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> RerunResult:
+    """Asks again about some of a log's rows, under both prompts of its verdict, past the cache.
+
+    The result's `ok` is false if more answers differ than the model's own sampling explains.
+    """
+    spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
+    opened = read_any_log(Path(log))
+    if mismatch := verify_any(opened).mismatch:
+        callbacks.warn(altered_sentence(opened, mismatch))
+    return rerun_log(opened, _checked_rows(rows), model, spending, callbacks)

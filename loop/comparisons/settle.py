@@ -1,0 +1,117 @@
+"""TODO"""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from loop.comparisons.inputs import _checked_rows, checked_margin
+from loop.comparisons.sampling import SheetRequest, draw_sheet
+from loop.comparisons.settle_result import SettleResult, settle_result
+from loop.comparisons.sheets import (
+    ID_COLUMN,
+    OpenComparison,
+    SettlementHistory,
+    objective_named,
+    read_labels,
+    settlement_of,
+)
+from loop.errors import LoopError
+from loop.events import Callbacks, OnEvent
+from loop.inference.limits import CallLimits
+from loop.models.resolution import ModelSpec, resolve_model
+from loop.reports.kinds import require_intact
+from loop.reports.names import FIRST_SHEET_ROWS
+from loop.results import AnyPath
+from loop.runlog.comparisons import SettlementMetadata
+from loop.runlog.reader import SettlementLog, read_any_log, read_as
+from loop.tables.reading import read_table
+from loop.tables.table import Table
+from loop.tables.writing import require_new
+from loop.task.pool import UnlabelledPool, _pool_file
+
+
+def settle(
+    log: AnyPath,
+    *,
+    pile: AnyPath | None = None,
+    rows: int = FIRST_SHEET_ROWS,
+    out: AnyPath | None = None,
+    labels: AnyPath | None = None,
+    objective: str | None = None,
+    margin: float | None = None,
+    judge: ModelSpec | None = None,
+    model: ModelSpec | None = None,
+    text: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> SettleResult:
+    """Settles the verdict of a run or a comparison, in two steps.
+
+    With `pile`, it writes `rows` rows to the sheet `out`, for a person to label. With `labels`,
+    it reads that sheet back. Both are kept in a log beside `log`, which is not changed.
+    """
+    spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
+    source = require_intact(read_any_log(Path(log)))
+    history = SettlementHistory.beside(source)
+    if labels and not (pile or out):
+        table = _sheet_table(source.path, history, Path(labels), (encoding, sheet), callbacks)
+        settlement = settlement_of(history, table)
+        _require_as_drawn(settlement.metadata, objective, margin, judge)
+        read_labels(settlement, history, table, callbacks)
+        return settle_result(read_as(SettlementLog, settlement.path))
+    if labels or not (pile and out):
+        raise LoopError("give --pile FILE and --out SHEET to draw rows, and later --labels SHEET")
+    if isinstance(source, SettlementLog):
+        raise LoopError(f"{log} is a settlement; draw more rows from the log that it settles")
+    require_new(Path(out))
+    comparison = OpenComparison(source)
+    request = SheetRequest(
+        comparison,
+        comparison.predictors(model),
+        resolve_model(judge) if judge else None,
+        objective_named(objective, source.metadata),
+        comparison.margin if margin is None else checked_margin(margin),
+        UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.metadata),
+        _checked_rows(rows),
+        Path(out),
+    )
+    settlement = draw_sheet(request, history, spending, callbacks)
+    return settle_result(settlement, Path(out) if settlement.sheets[-1].ids else None)
+
+
+def _sheet_table(
+    log: Path,
+    history: SettlementHistory,
+    path: Path,
+    reading: tuple[str | None, str | None],
+    callbacks: Callbacks,
+) -> Table:
+    if not history.logs:
+        raise LoopError(
+            f"no sheet was drawn for {log}: there is no {log.stem}.settle.jsonl beside it. "
+            "Start with --pile FILE --out SHEET"
+        )
+    table = read_table(path, [ID_COLUMN, *history.logs[-1].metadata.sheet_columns], *reading)
+    for notice in table.notices:
+        callbacks.notice(notice)
+    return table
+
+
+def _require_as_drawn(
+    drawn: SettlementMetadata, objective: str | None, margin: float | None, judge: ModelSpec | None
+) -> None:
+    """To choose any of them after the labels are in would be another, uncounted look."""
+    is_same = {
+        "objective": objective_named(objective, drawn) == drawn.objective,
+        "margin": margin is None or checked_margin(margin) == drawn.margin,
+        "judge": not judge or bool(drawn.judge and drawn.judge.model == resolve_model(judge).name),
+    }
+    if changed := [name for name, same in is_same.items() if not same]:
+        raise LoopError(
+            f"this sheet was drawn with another {changed[0]}: the objective, margin and judge are "
+            f"fixed with --pile, before any label. Leave out --{changed[0]}"
+        )

@@ -1,1 +1,0 @@
-"""Starts a run from an earlier run's winner and rows."""

@@ -1,1 +1,0 @@
-"""Asks whether a run's winner is still as good as its log says."""

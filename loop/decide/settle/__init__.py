@@ -1,1 +1,0 @@
-"""Settles an open comparison with a stratified sample of new labels."""

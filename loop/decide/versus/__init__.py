@@ -1,1 +1,0 @@
-"""Compares two variants, each a prompt on a model, on the same labelled rows."""

@@ -1,0 +1,1 @@
+"""`python -m loop.evals.builtin REQUEST FOLDER` runs the builtin adapter."""

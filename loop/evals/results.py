@@ -1,0 +1,176 @@
+"""What the eval functions share: where a caller's paths start, and how a failure reaches them.
+
+The result of an eval or a gate, and that of a suite on several models.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from loop.errors import LoopError
+from loop.evals.ci_files import CiFiles
+from loop.evals.evidence.results import FlakyCase, MetricScore, Regression, Status
+from loop.evals.evidence.stored import EvalRun
+from loop.evals.runner import NoAdapter
+from loop.evals.summary import run_summary, summary_as_text
+from loop.redaction import redact
+from loop.results import Result
+
+StrPath = str | PathLike[str]
+
+
+_WORST_FIRST: tuple[Status, ...] = ("fail", "warning", "not_evaluated", "pass")
+
+
+def starting_at(project: StrPath | None) -> Path:
+    here = Path(project or "")
+    if not here.is_dir():
+        raise LoopError(f"{here}: no such folder")
+    return here
+
+
+def under(here: Path, path: StrPath | None) -> Path | None:
+    return None if path is None else here / path
+
+
+def model_names(models: str | Sequence[str]) -> list[str]:
+    given = [models] if isinstance(models, str) else models
+    names = [name.strip() for listed in given for name in listed.split(",")]
+    if not all(names):
+        raise LoopError("--models has an empty name")
+    return names
+
+
+def status_of(error: Exception) -> str:
+    return "unsupported" if isinstance(error, NoAdapter) else "error"
+
+
+@contextmanager
+def reporting_to(
+    here: Path, junit: StrPath | None = None, markdown: StrPath | None = None
+) -> Iterator[CiFiles]:
+    """A failure loses any secret that it quotes from an adapter, and reaches CI's files too."""
+    files = CiFiles(under(here, junit), under(here, markdown))
+    files.check()
+    try:
+        yield files
+    except (LoopError, OSError) as error:
+        reason = redact(str(error))
+        with suppress(LoopError, OSError):  # The first failure is the one to tell of.
+            files.write_error(status_of(error), reason)
+        if isinstance(error, OSError):
+            raise LoopError(reason) from error
+        error.args = (reason,)
+        raise
+
+
+@dataclass(frozen=True)
+class EvalResult(Result):
+    status: Status
+    suite_id: str
+    output_dir: Path
+    metrics: dict[str, float]
+    """Over all models. `scorecard` has each model's."""
+    failed_criteria: list[str]
+    total_cost: float | None
+    """Reused replies count at the price that was first paid."""
+    served_models: dict[str, list[str]]
+    replies_reused: int | None
+    scorecard: list[MetricScore]
+    flaky: list[FlakyCase]
+    regression: Regression | None
+    _run: EvalRun = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, run: EvalRun) -> "EvalResult":
+        return cls(
+            status=run.verdict,
+            suite_id=run.suite_id,
+            output_dir=run.folder.resolve(),
+            metrics=run.evidence.pooled_means,
+            failed_criteria=run.failed_criteria,
+            total_cost=run.total_cost,
+            served_models=run.served_models,
+            replies_reused=run.replies_reused,
+            scorecard=run.scorecard,
+            flaky=run.flaky,
+            regression=run.regression,
+            _run=run,
+        )
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    def __str__(self) -> str:
+        return summary_as_text(run_summary(self._run))
+
+
+@dataclass(frozen=True)
+class ModelComparison(Result):
+    """What comparison.json holds."""
+
+    status: Status
+    """The worst model's."""
+    suite_id: str
+    models: list[str]
+    metrics: dict[str, dict[str, float]]
+    model_results: dict[str, dict[str, Any]]
+    runs: dict[str, Path]
+    comparison_tradeoffs: dict[str, dict[str, float]]
+    """For `cost`, `quality` and `latency`: the models for which it was measured."""
+    total_cost: float | None
+    output_dir: Path
+    execution_status: str = "completed"
+    schema_version: str = "3.0"
+
+    @classmethod
+    def of(cls, runs: Sequence[EvalRun], folder: Path) -> "ModelComparison":
+        by_model = {run.models[0]: run for run in runs}
+        costs = [run.total_cost for run in runs if run.total_cost is not None]
+        return cls(
+            status=min((run.status for run in runs), key=_WORST_FIRST.index),
+            suite_id=runs[0].suite_id,
+            models=[*by_model],
+            metrics={model: run.evidence.pooled_means for model, run in by_model.items()},
+            model_results={model: _model_result(run) for model, run in by_model.items()},
+            runs={model: run.folder.resolve() for model, run in by_model.items()},
+            comparison_tradeoffs=_tradeoffs(by_model),
+            total_cost=sum(costs) if len(costs) == len(runs) else None,
+            output_dir=folder.resolve(),
+        )
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if value is not None}
+
+
+def _model_result(run: EvalRun) -> dict[str, Any]:
+    return {
+        "status": run.status,
+        "metrics": run.evidence.pooled_means,
+        "failed_criteria": run.failed_criteria,
+        "served_models": run.served_models,
+        "replies_reused": run.replies_reused,
+    }
+
+
+def _tradeoffs(runs: dict[str, EvalRun]) -> dict[str, dict[str, float]]:
+    tradeoffs: dict[str, dict[str, float]] = {"cost": {}, "quality": {}, "latency": {}}
+    for model, run in runs.items():
+        means = run.evidence.pooled_means
+        measured = {
+            "cost": means.get("cost_usd", run.total_cost),
+            "quality": means.get("exact_match_score"),
+            "latency": means.get("latency_ms"),
+        }
+        for aspect, value in measured.items():
+            if value is not None:
+                tradeoffs[aspect][model] = value
+    return tradeoffs

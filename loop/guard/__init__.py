@@ -1,1 +1,0 @@
-"""Private: what keeps a prompt good after it ships: evals, pins, the audit and the logger."""

@@ -1,1 +1,0 @@
-"""Private: the eval and gate protocol."""

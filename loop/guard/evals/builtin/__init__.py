@@ -1,1 +1,0 @@
-"""The builtin adapter: `python -m loop.evals.builtin REQUEST FOLDER`."""

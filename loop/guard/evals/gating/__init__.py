@@ -1,1 +1,0 @@
-"""Baselines, and a run held against another."""

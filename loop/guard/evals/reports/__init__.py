@@ -1,1 +1,0 @@
-"""A verdict as text, Markdown and JUnit XML, and what its page says."""

@@ -1,1 +1,0 @@
-"""Carries out an eval: the adapter's process, and the run's folder."""

@@ -1,1 +1,0 @@
-"""Writes a first promptops/ tree: a starter, or the suite of a finished run."""

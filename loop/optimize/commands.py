@@ -1,0 +1,160 @@
+"""`run`, `resume`, `ask` and `tell`."""
+
+import os
+import re
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from loop.comparisons.asking import resume_comparison
+from loop.comparisons.versus_result import VersusResult, versus_result
+from loop.errors import LoopError
+from loop.events import Callbacks, OnEvent
+from loop.inference.seen_rows import remember
+from loop.models.resolution import ModelSpec
+from loop.optimize.feedback import FIELDS, NoProposal, proposal_in, proposal_of
+from loop.optimize.next_round import next_round, plan_next
+from loop.optimize.preview import planned
+from loop.optimize.proposers.sources import ProposerSpec, record_of
+from loop.optimize.rounds import page_of_a
+from loop.optimize.runner import Resumption, Start, open_run, resume_run
+from loop.optimize.settings import Settings
+from loop.optimize.status import RunStatus, status_of
+from loop.reports.calibration import calibrate_command
+from loop.reports.kinds import intact_log, require_intact
+from loop.results import AnyPath, Rows
+from loop.runlog.journal import log_kind, unused_log_path
+from loop.runlog.reader import ComparisonLog, read_as, read_log
+from loop.runlog.records import Trial
+from loop.tables.text_files import decode, read_text
+from loop.task.spec import DEFAULT_TASK
+
+
+def run(
+    task: AnyPath | Rows = DEFAULT_TASK,
+    *,
+    model: ModelSpec | None = None,
+    proposer: ProposerSpec | None = None,
+    out: AnyPath | None = None,
+    from_log: AnyPath | None = None,
+    corrections: AnyPath | None = None,
+    add: AnyPath | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **options: Any,
+) -> Path:
+    """Runs the loop and returns its log. `model` and `proposer` may be your own functions.
+
+    `from_log` starts from that run's winner, rows and models, in place of a task. `corrections`
+    and `add` are tables of corrected labels and of new rows. Otherwise, the model is `local`.
+    """
+    settings = Settings.parse(**options)
+    if from_log is None:
+        if corrections or add:
+            raise LoopError("--corrections and --add change the rows of a log; name it with --from")
+        loaded, plan = planned(task, model, proposer, settings)
+    elif isinstance(task, str) and task == DEFAULT_TASK:
+        files = (Path(path) if path else None for path in (corrections, add))
+        earlier = intact_log(Path(from_log))
+        loaded, plan = plan_next(earlier, next_round(earlier, *files), model, proposer, settings)
+    else:
+        raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")
+    path = Path(out) if out else unused_log_path(loaded.spec.name)
+    open_run(path, plan, settings, Callbacks(on_event, cancel), Start(data_files=loaded.data_files))
+    remember(read_log(path))
+    return path
+
+
+def resume(
+    log: AnyPath,
+    *,
+    model: ModelSpec | None = None,
+    proposer: ProposerSpec | None = None,
+    same_classifier: bool = False,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> Path:
+    """Continues a run or a comparison. `model` and `proposer` are for your own programs alone."""
+    callbacks = Callbacks(on_event, cancel)
+    if (kind := log_kind(Path(log))) == "settlement":
+        raise LoopError(f"{log} is a settlement: `loop settle` continues it")
+    if kind == "comparison":
+        comparison = require_intact(read_as(ComparisonLog, Path(log)))
+        resume_comparison(comparison, model, same_classifier, limits, callbacks)
+    else:
+        given = Resumption(model, proposer, same_classifier, limits)
+        resume_run(intact_log(Path(log)), given, callbacks)
+        remember(read_log(Path(log)))
+    return Path(log)
+
+
+def calibrate_hint(log: Path) -> str | None:
+    return calibrate_command(read_log(log))
+
+
+def outcome(log: Path) -> RunStatus | VersusResult:
+    """Of a run or a comparison that was resumed."""
+    return versus_result(read_as(ComparisonLog, log)) if log_kind(log) == "comparison" else ask(log)
+
+
+def ask(log: AnyPath, *, page: int | None = None) -> RunStatus:
+    """Where a run stands: the request that it is waiting on, or how it ended.
+
+    With `page`, counted from 1, `request` is more of A with the current prompt's answers.
+    """
+    opened = read_log(Path(log))
+    status = status_of(opened)
+    return status if page is None else replace(status, request=page_of_a(opened, page))
+
+
+def tell(
+    log: AnyPath,
+    proposal: Mapping[str, Any] | str | bytes | os.PathLike[str],
+    *,
+    trial: bool = False,
+    model: ModelSpec | None = None,
+    same_classifier: bool = False,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> RunStatus:
+    """Scores a proposal for a waiting run: the three fields, a text that holds them, or a file.
+
+    One that is malformed is an error, and uses no attempt. A `trial` is scored on A alone and uses
+    no iteration; its result is the status's `trial`.
+    """
+    earlier = intact_log(Path(log))
+    if (waiting := earlier.waiting_request) is None:
+        cause = "has finished" if earlier.summary else "is not waiting for one; try `loop resume`"
+        raise LoopError(f"{log} takes no proposal: the run {cause}")
+    if isinstance(proposal, bytes):
+        proposal = decode(proposal).text
+    elif isinstance(proposal, os.PathLike) or (isinstance(proposal, str) and _is_name(proposal)):
+        proposal = read_text(Path(proposal))
+    answer = proposal_of(proposal) if isinstance(proposal, Mapping) else proposal_in(proposal)
+    if isinstance(answer, NoProposal):
+        raise LoopError(
+            f"{answer.reason.replace('the reply', 'the proposal')}. It must be a JSON object of "
+            f"{', '.join(FIELDS)}. No attempt was used"
+        )
+    told, tried = ([], answer) if trial else ([record_of(answer, waiting.iteration)], None)
+    given = Resumption(model, None, same_classifier, limits, told, tried)
+    resume_run(earlier, given, Callbacks(on_event, cancel))
+    remember(after := read_log(Path(log)))
+    if not trial:
+        return status_of(after)
+    record = after.every(Trial)[-1]
+    result = {
+        "score": record.score.objective,
+        "tokens": record.usage.tokens,
+        "text": record.feedback,
+    }
+    return replace(status_of(after), trial=result)
+
+
+def _is_name(text: str) -> bool:
+    """Of a file, which may be missing. Anything else is the proposal's own text."""
+    return os.path.isfile(text) or not re.search(r"[\s{]|^$", text)  # noqa: PTH113

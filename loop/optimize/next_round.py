@@ -1,0 +1,288 @@
+"""New rows for a log's splits. Every earlier row stays where it was.
+
+Corrected labels for a log's rows, from the list of suspects or any table that names the rows.
+
+The task of the next round: a log's winner and rows, with corrected labels and new rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from loop.comparisons.sheets import cells_key, written_label
+from loop.errors import LoopError
+from loop.inference.logged import require_classifier, trusted
+from loop.inference.seen_rows import Exposure, recall, seen_rows, untuned, with_exposure
+from loop.models.resolution import ModelSpec, resolve_model
+from loop.optimize.plan import RunPlan, plan_run
+from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
+from loop.optimize.settings import Settings
+from loop.runlog.reader import RunLog
+from loop.runlog.records import Ancestor, Row, RunMetadata, Split
+from loop.tables.duplicates import group_names, same_as
+from loop.tables.reading import read_table
+from loop.tables.table import Table
+from loop.tables.writing import unguard_formula
+from loop.task.classifier_setup import row_text
+from loop.task.loading import Task
+from loop.task.rows import LabelColumn, SourceRow, duplicate_key, labelled_rows, row_numbers
+from loop.task.spec import TaskSpec, logged_spec
+from loop.task.splits import divide, shuffled
+from loop.text import count
+
+Splits = dict[Split, list[Row]]
+
+
+_Place = tuple[Split, int]
+
+
+def with_added(
+    rows: Splits, path: Path, metadata: RunMetadata, exposure: Exposure, notices: list[str]
+) -> Splits:
+    """A new row joins its twin or group, or goes where its column says, or is split as usual."""
+    old = [_as_source(row, split) for split, part in rows.items() for row in part]
+    spec, new = _read(path, metadata, old, notices)
+    seen = zip(new, same_as(new, exposure.rows), strict=True)
+    new = [row if twin is None else replace(row, split="A") for row, twin in seen]
+    seed = metadata.seed or 0
+    try:
+        places = _places(_beside_twins(new, old), old, spec, seed, notices)
+    except LoopError as error:
+        raise LoopError(f"{path}, {error}") from None
+    added = {split: [row for row in places if row.split == split] for split in rows}
+    sizes = ", ".join(f"{split} {len(part):,}" for split, part in added.items())
+    notices.append(f"added rows: {sizes}. Every earlier row keeps its split")
+    # Mixed in, so that any leading part of A and B is still a random sample.
+    return rows | {
+        split: shuffled(
+            [*(row for row in old if row.split == split), *part],
+            "" if split == "C" else str(seed),
+            notes=split == "A",
+        )
+        for split, part in added.items()
+        if part
+    }
+
+
+def _read(
+    path: Path, metadata: RunMetadata, old: list[SourceRow], notices: list[str]
+) -> tuple[TaskSpec, list[SourceRow]]:
+    spec = logged_spec(metadata)
+    table = read_table(path, spec.texts)
+    notices += table.notices
+    optional = {"id_column": spec.id_column, "time_column": spec.time_column}
+    absent = {key: None for key, name in optional.items() if name and table.find(name) is None}
+    spec = spec.model_copy(update=absent)
+    if spec.group_column:
+        table.require(spec.group_column)
+    known = {row.key for row in old}
+    new, repeats = [], []
+    for row in labelled_rows(table, spec, metadata, notices, is_test=True):
+        if row.key in known or duplicate_key(unguard_formula(row.text)) in known:
+            repeats.append(row.number)
+        else:
+            new.append(row)
+    if repeats:
+        notices.append(
+            f"{path.name}: left out {row_numbers(repeats)}, which the log has already; "
+            "--corrections changes a label"
+        )
+    return spec, _with_own_ids(new, old)
+
+
+def _beside_twins(new: list[SourceRow], old: list[SourceRow]) -> list[SourceRow]:
+    """A row that joins a split takes the rest of its group there, and they their twins."""
+    placed: list[SourceRow] = []
+    anchors = old
+    while anchors and new:
+        pairs = [*zip(new, same_as(new, anchors), strict=True)]
+        new = [row for row, at in pairs if at is None]
+        anchors = [_beside(row, anchors[at]) for row, at in pairs if at is not None]
+        placed += anchors
+    return placed + new
+
+
+def _beside(row: SourceRow, twin: SourceRow) -> SourceRow:
+    is_member = not row.group or row.group in group_names(twin.group)
+    return replace(row, split=twin.split, group=twin.group if is_member else row.group)
+
+
+def _places(
+    new: list[SourceRow], old: list[SourceRow], spec: TaskSpec, seed: int, notices: list[str]
+) -> list[SourceRow]:
+    """The new rows, each with the letter of its split."""
+    unplaced = [row for row in new if not row.split]
+    carved = divide(unplaced, [], spec.model_copy(update={"split_column": None}), seed, notices)
+    named = _with_splits(unplaced, carved) + [row for row in new if row.split]
+    # Every row now names its split, so this only reads the names and drops twins across them.
+    by_name = spec.model_copy(update={"split_column": spec.split_column or "its split"})
+    return _with_splits(named, divide([*old, *named], [], by_name, seed, []))
+
+
+def _with_splits(rows: list[SourceRow], splits: Splits) -> list[SourceRow]:
+    homes = {row.id: split for split, part in splits.items() for row in part}
+    return [replace(row, split=homes[row.id]) for row in rows if row.id in homes]
+
+
+def _as_source(row: Row, split: Split) -> SourceRow:
+    key, notes, group = duplicate_key(row.text), row.notes or "", row.group or ""
+    return SourceRow(0, row.id, row.text, row.fields, row.labels, key, notes, group, "", split)
+
+
+def _with_own_ids(new: Sequence[SourceRow], old: Sequence[SourceRow]) -> list[SourceRow]:
+    taken, renamed = {row.id for row in old}, []
+    for row in new:
+        name = row.id
+        while name in taken:
+            name += f"#{row.number}"
+        taken.add(name)
+        renamed.append(replace(row, id=name))
+    return renamed
+
+
+def corrected(metadata: RunMetadata, path: Path, notices: list[str]) -> dict[Split, list[Row]]:
+    """An empty cell changes nothing, and neither does a suggested label."""
+    table = read_table(path, ["id", "label", "text", *metadata.axes])
+    notices += table.notices
+    before = metadata.rows or {}
+    rows, finder = {s: list(part) for s, part in before.items()}, _Finder(metadata, table)
+    columns = _label_columns(metadata, table)
+    for number, cells in table.rows:
+        for name, column in columns.items():
+            label = written_label(column, table, number, cells)
+            for split, index in () if label is None else finder.places(number, cells):
+                row = rows[split][index]
+                if row.labels.get(name) not in (before[split][index].labels.get(name), label):
+                    raise LoopError(f"{path}, row {number}: an earlier row gives it another label")
+                rows[split][index] = row.model_copy(update={"labels": row.labels | {name: label}})
+    changed = sum(x != y for s in rows for x, y in zip(before[s], rows[s], strict=True))
+    notice = f"{path.name} corrected {count(changed, 'row')}"
+    if not changed:
+        heading = table.header[next(iter(columns.values())).places[0]]
+        notice += f": write each right label in its column {heading!r}"
+    notices.append(notice)
+    return rows
+
+
+def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, LabelColumn]:
+    """By axis. The list of suspects calls the primary one `label`."""
+    source, primary = metadata.columns, metadata.open_primary_axis()
+    if table.find("suggested_label") is not None:
+        return {primary.name: LabelColumn(table, primary, [table.require("label")], source)}
+    found = {n: LabelColumn.find(table, axis, source) for n, axis in metadata.open_axes().items()}
+    columns = {name: column for name, column in found.items() if column}
+    is_plain = table.find("label") is not None and "label" not in metadata.axes
+    if primary.name not in columns and (is_plain or not columns):
+        place = table.require(primary.name, "label")
+        columns[primary.name] = LabelColumn(table, primary, [place], source)
+    return columns
+
+
+class _Finder:
+    """A spreadsheet may have made a number of an id, or spoiled a text. Either finds the row."""
+
+    def __init__(self, metadata: RunMetadata, table: Table) -> None:
+        self._path = table.path
+        self._id_at = table.find("id", *filter(None, [metadata.columns.id]))
+        self._split_at = table.find("split")
+        own = {name: table.find(name) for name in metadata.text_columns or metadata.columns.texts}
+        if not own or None in own.values():
+            own = {"text": table.find("text")}
+        self._texts = {name: at for name, at in own.items() if at is not None}
+        if self._id_at is None and not self._texts:
+            table.require("id", "text")
+        self._index: dict[Hashable, list[_Place]] = defaultdict(list)
+        for split, part in (metadata.rows or {}).items():
+            for at, row in enumerate(part):
+                self._index[row.id].append((split, at))
+                self._index[cells_key([row.text])].append((split, at))
+
+    def places(self, number: int, cells: list[str]) -> list[_Place]:
+        row_id = "" if self._id_at is None else cells[self._id_at]
+        by_id = self._index.get(row_id) or self._index.get(row_id.removeprefix("'"), [])
+        text = row_text({name: cells[at] for name, at in self._texts.items()})
+        if by_text := self._index.get(cells_key([text])):
+            return [place for place in by_text if place in by_id] or by_text
+        split = "" if self._split_at is None else cells[self._split_at].upper()
+        found = [place for place in by_id if place[0] == split] or by_id
+        if len(found) != 1:
+            cause = "several splits have that id; add a column `split`" if found else "no such row"
+            raise LoopError(f"{self._path}, row {number}: in the log, {cause}")
+        return found
+
+
+@dataclass(frozen=True)
+class NextRound:
+    task: Task
+    ancestors: list[Ancestor]
+    exposure: Exposure
+    """What the winner has seen besides the rows of A and B."""
+    examples: list[str]
+    """The winner's, by id in A."""
+
+
+def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextRound:
+    require_classifier(log)
+    metadata, notices = log.metadata, list[str]()
+    if metadata.rows is None:
+        raise LoopError(f"{log.path} holds no rows, so no round can follow it")
+    spec, before = logged_spec(metadata), metadata.rows
+    mended = corrected(metadata, corrections, notices) if corrections else before
+    exposure = _earlier_exposure(log)
+    rows = with_added(mended, add, metadata, exposure, notices) if add else mended
+    added = {split: len(rows[split]) - len(before[split]) for split in rows}
+    ancestor = Ancestor(
+        run_id=metadata.run_id,
+        log=log.path.name,
+        best_iteration=log.best,
+        prompts_scored_on_c=sum("C" in step.scores for step in log.iterations),
+        corrected={s: sum(x != y for x, y in zip(before[s], mended[s], strict=True)) for s in rows},
+        added=added,
+    )
+    if add and spec.data.test_note and (more := ancestor.added["C"]):
+        note = f"{spec.data.test_note} Since then, {count(more, 'row')} came from {add.name}."
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"test_note": note})})
+    if add:  # The task vouched for its own rows alone.
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"public": False})})
+    # An older run may have split near-duplicates, and a new row may have twins in two splits.
+    tuned = Exposure(seen_rows([*rows["A"], *rows["B"]]))
+    rows = rows | {"C": untuned(rows["C"], tuned, "the winner", "--add gives new rows", notices)}
+    files = [path for path in (log.path, corrections, add) if path]
+    winner = log.iterations[log.best]
+    task = Task(spec, winner.prompt, metadata.without_rows(), rows, notices, files)
+    return NextRound(task, [*metadata.ancestors, ancestor], exposure, winner.examples)
+
+
+def plan_next(
+    log: RunLog,
+    following: NextRound,
+    model: ModelSpec | None,
+    proposer: ProposerSpec | None,
+    settings: Settings,
+) -> tuple[Task, RunPlan]:
+    """With the log's own models, examples and calibration, unless others are given."""
+    logged = log.metadata
+    name = trusted(logged.run_id, "model", logged.model) if model is None else model
+    classifier = resolve_model(name, settings.cache_name)
+    kept = {"examples": logged.examples, "calibrate": logged.calibrate or bool(logged.calibrates)}
+    if classifier.name == logged.model:
+        settings = settings.model_copy(
+            update={k: getattr(settings, k) or v for k, v in kept.items()}
+        )
+    if proposer is None and logged.proposer not in (None, logged.model, logged.optimizer):
+        proposer = trusted(logged.run_id, "proposer", logged.proposer or "")
+    source = resolve_proposer(proposer, classifier, examples=settings.examples)
+    plan = plan_run(following.task, classifier, source, settings)
+    inherited = {"ancestors": following.ancestors, "start_examples": following.examples}
+    metadata = plan.metadata.model_copy(update=inherited)
+    return following.task, replace(plan, metadata=with_exposure(metadata, following.exposure))
+
+
+def _earlier_exposure(log: RunLog) -> Exposure:
+    """Of the prompt that the first round began with, or of one that was imported."""
+    metadata = log.metadata
+    logged = Exposure.logged(metadata.tuned_on, metadata.public)
+    if metadata.ancestors:
+        return logged
+    return logged | recall(metadata.start_prompt, [log.path.parent])

@@ -1,0 +1,322 @@
+"""The part of a budget that the search must leave, so that the run can end with a verdict.
+
+A run's spending: what the log has recorded, and what the round under way has added.
+
+What a run will spend, estimated before any call.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
+from typing import Any, Literal
+
+from loop.errors import LoopError
+from loop.inference.classifier import Predictor
+from loop.inference.limits import Estimate, likely_usage
+from loop.inference.model_changes import MOST_CALLS
+from loop.inference.session import Session
+from loop.metrics.objectives import round_score
+from loop.models.budget import (
+    CHARS_PER_TOKEN,
+    Amount,
+    BudgetReached,
+    likely_input_tokens,
+    worst_case,
+)
+from loop.models.messages import Request
+from loop.models.prices import cost_of, prices_date
+from loop.optimize.feedback import Feedback
+from loop.optimize.guards import PromptVersion
+from loop.optimize.plan import RunPlan
+from loop.optimize.proposers.examples import first_examples
+from loop.optimize.proposers.sources import EXAMPLES, proposal_request
+from loop.optimize.settings import rungs
+from loop.runlog.decisions import total_cost
+from loop.runlog.records import Budgets, Item, Iteration, RunSummary, Trial
+from loop.runlog.setup import Usage
+
+# Four characters a token is too few tokens for newer tokenizers.
+_MARGIN = 1.5
+
+
+_RATIONALE_TOKENS = 200
+# In the runs that we have, a language model's edit took about half of the room under the length
+# cap, and Claude's first edits added about 3,000 characters each.
+_SHARE_OF_ROOM = 0.5
+_MOST_GROWTH = 3000
+_MOST_ROUNDS = 10_000
+
+Limit = Literal["max_iterations", "token_budget", "cost_budget"]
+
+
+def room_for_verdict(
+    plan: RunPlan, predictor: Predictor, answer_tokens: float | None = None
+) -> Amount:
+    """For any last pass over C, and for the check that the model is unchanged.
+
+    `answer_tokens` is what a reply has taken in this run, once that is known.
+    """
+    held_out = [*map(Item.of, plan.rows["C"])]
+    last_pass = held_out if plan.metadata.held_out == "end" else []
+    items = last_pass + ([] if plan.model.is_pinned else held_out[:MOST_CALLS])
+    if not (items and plan.model.is_metered):
+        return Amount()
+    price, batched = plan.model.price, bool(plan.metadata.batch)
+    likely = likely_usage(predictor, items)
+    output = likely.output_tokens if answer_tokens is None else answer_tokens * likely.calls
+    usage = Usage(
+        input_tokens=round(_MARGIN * likely.input_tokens), output_tokens=round(_MARGIN * output)
+    )
+    # The search's last call leaves the room that it had reserved for its reply.
+    largest = predictor.request(max(items, key=lambda item: len(item.text)))
+    last_call = worst_case(largest, 0, price, batched)
+    return Amount(usage.tokens, cost_of(usage, price, batched=batched) or 0) + last_call
+
+
+class Ledger:
+    def __init__(
+        self,
+        plan: RunPlan,
+        session: Session,
+        last_stop: RunSummary | None,
+        trials: Sequence[Trial] = (),
+    ) -> None:
+        self._plan = plan
+        self._session = session
+        self._meter = session.meter
+        self._last_stop = last_stop
+        self._trials = trials
+        self._room = Amount()
+
+    def begin_round(self, logged: Sequence[Iteration]) -> None:
+        """Replies that an interrupted round paid for are in the cache, and still count."""
+        earlier = Amount((logged[-1].tokens_spent or 0) if logged else 0, total_cost(logged) or 0)
+        self._session.begin_step(len(logged), earlier)
+        tried = sum((each.usage for each in self._trials if each.iteration == len(logged)), Usage())
+        if tried.tokens > self._meter.usage.tokens:  # They were paid for with another cache.
+            self._meter.usage = tried
+            self._meter.dollars = cost_of(tried, self._plan.model.price) or 0
+        stop = self._last_stop
+        # A log that is resumed with another cache has only its summary's word for that round.
+        if stop and stop.final_iteration == len(logged) - 1:
+            unlogged = stop.unfinished_usage or Usage()
+            if unlogged.tokens > self._meter.usage.tokens:
+                self._meter.usage = unlogged
+                self._meter.dollars = max(0, (stop.total_cost or 0) - earlier.dollars)
+
+    def keep_room_for_verdict(self, logged: Sequence[Iteration], version: PromptVersion) -> None:
+        """Any of these prompts may win, so the room is for the longest."""
+        plan = self._plan
+        if not plan.model.is_metered:
+            return
+        item = Item.of(plan.rows["C"][0])
+        predictors = (plan.predictor(*each) for each in (version, *map(PromptVersion.of, logged)))
+        longest = max(predictors, key=lambda each: len(each.request(item).input_text))
+        paid = logged[0].usage or Usage()
+        answer = paid.output_tokens / paid.calls if paid.calls else longest.request(item).max_tokens
+        self._hold(room_for_verdict(plan, longest, answer))
+
+    def release_room(self) -> None:
+        self._hold(Amount())
+
+    def shortfall(self, budget: BudgetReached) -> float:
+        """What the step that did not fit needed, the room for the verdict included."""
+        room = self._room.tokens if budget.signal == "budget_tokens" else self._room.dollars
+        return budget.needed + room
+
+    def round_fields(self) -> dict[str, Any]:
+        return {
+            "tokens_spent": self._meter.spent.tokens,
+            "usage": self._meter.usage,
+            "cost": self._dollars(self._meter.dollars),
+        }
+
+    def total_fields(self) -> dict[str, Any]:
+        return {
+            "total_tokens_spent": self._meter.spent.tokens,
+            "total_cost": self._dollars(self._meter.spent.dollars),
+            "unfinished_usage": self._meter.usage,
+        }
+
+    def _hold(self, room: Amount) -> None:
+        tokens, dollars = self._session.limits.token_budget, self._session.limits.cost_budget
+        self._room = room
+        self._meter.token_budget = None if tokens is None else tokens - room.tokens
+        self._meter.cost_budget = None if dollars is None else dollars - room.dollars
+
+    def _dollars(self, amount: float) -> float | None:
+        return None if None in self._plan.metadata.prices.values() else round_score(amount)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """At four characters a token, with no cache hit, no thinking and no rejected proposal."""
+
+    baseline: Estimate
+    iteration: Estimate
+    """With a prompt as long as the start prompt."""
+    iterations_fit: int
+    """With a prompt that grows as edits usually make it. -1 if not even the baseline fits."""
+    iterations_fit_at_length_cap: int
+    iterations_fit_without_growth: int
+    binding_limit: Limit
+    """The limit that ends the run after `iterations_fit`, unless it has stopped before."""
+    total: Estimate
+    """The baseline and `iterations_fit` iterations."""
+
+    def __str__(self) -> str:
+        fit, most = max(0, self.iterations_fit), self.iterations_fit_without_growth
+        without_growth = f" ({most} if the prompt does not grow)" if most > fit else ""
+        return (
+            f"Forecast (an estimate before cache discounts; price table of {prices_date()}):\n"
+            f"  baseline        {self.baseline}\n"
+            f"  each iteration  {self.iteration}, and more as the prompt grows\n"
+            f"  whole run       {self.total}\n"
+            f"  iterations that fit the limits: {fit}{without_growth}; "
+            f"--{self.binding_limit.replace('_', '-')} is reached first"
+        )
+
+
+@dataclass(frozen=True)
+class _Round:
+    estimate: Estimate
+    reserved: Amount
+    """A round starts only if the worst case of its proposal fits too."""
+    kept: Amount
+    """What it must leave for the verdict."""
+
+
+def forecast(plan: RunPlan) -> Forecast | None:
+    """`None` if no call of the run is counted."""
+    if not (plan.model.is_metered or plan.proposer.is_metered):
+        return None
+    start, limits = plan.metadata.start_prompt, plan.metadata
+    baseline = _estimate(plan, _scoring(plan, start, 0, 0), Usage())
+    cap = len(start) if plan.proposer.name == EXAMPLES else plan.brief.constraints.max_chars
+    shortest, longest = (_round(plan, start.ljust(length)) for length in (0, cap))
+    room = cap - len(start)
+    growing = (_between(shortest, longest, share) for share in _shares_of_room_used(room))
+    fit, binding_limit, total = _fit(limits, baseline, growing)
+    with Session() as session:
+        first, each, total = (
+            replace(part, seconds=session.seconds_for(plan.model, part.tokens))
+            for part in (baseline, shortest.estimate, total)
+        )
+    return Forecast(
+        first,
+        each,
+        iterations_fit=fit,
+        iterations_fit_at_length_cap=_fit(limits, baseline, repeat(longest))[0],
+        iterations_fit_without_growth=_fit(limits, baseline, repeat(shortest))[0],
+        binding_limit=binding_limit,
+        total=total,
+    )
+
+
+def require_room(expected: Forecast | None, budgets: Budgets) -> None:
+    if expected and expected.iterations_fit_without_growth < min(1, budgets.iteration_cap or 0):
+        least = expected.baseline + expected.iteration
+        needed, flag = f"{least.tokens:,} tokens", "--token-budget"
+        if expected.binding_limit == "cost_budget":
+            needed, flag = f"${least.cost or 0:,.4f}", "--cost-budget"
+        raise LoopError(
+            f"no iteration fits the budget: the baseline and one edit need at least {needed}, and "
+            f"room for the verdict and each call's worst case. Raise {flag}. Nothing was spent"
+        )
+
+
+def _shares_of_room_used(room: int) -> Iterator[float]:
+    used = 0.0
+    while True:
+        used += min(_MOST_GROWTH, _SHARE_OF_ROOM * (room - used))
+        yield used / room if room > 0 else 0
+
+
+def _round(plan: RunPlan, prompt: str) -> _Round:
+    scoring = _scoring(plan, prompt, 1, _halving_rows(plan))
+    estimate = _estimate(plan, scoring, _proposing(plan, prompt))
+    kept = room_for_verdict(plan, plan.predictor(prompt, plan.baseline.examples))
+    return _Round(estimate, _reserved_to_propose(plan, prompt), kept)
+
+
+def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
+    """What a round costs is linear in the prompt's length."""
+    low, high = shortest.estimate, longest.estimate
+    tokens = round(low.tokens + share * (high.tokens - low.tokens))
+    cost = None if low.cost is None else low.cost + share * ((high.cost or 0) - low.cost)
+    least, most = shortest.kept, longest.kept
+    kept = Amount(
+        round(least.tokens + share * (most.tokens - least.tokens)),
+        least.dollars + share * (most.dollars - least.dollars),
+    )
+    return _Round(Estimate(low.calls, tokens, cost), shortest.reserved, kept)
+
+
+def _fit(
+    limits: Budgets, baseline: Estimate, rounds: Iterator[_Round]
+) -> tuple[int, Limit, Estimate]:
+    """How many rounds fit, the limit that allows no more, and what is then spent."""
+    if passed := _limit_passed(limits, baseline.tokens, baseline.cost or 0):
+        return -1, passed, baseline
+    spent, cap = baseline, limits.iteration_cap or 0
+    for done, each in enumerate(islice(rounds, min(cap, _MOST_ROUNDS))):
+        tokens = spent.tokens + max(each.estimate.tokens, each.reserved.tokens)
+        dollars = (spent.cost or 0) + max(each.estimate.cost or 0, each.reserved.dollars)
+        if passed := _limit_passed(limits, tokens + each.kept.tokens, dollars + each.kept.dollars):
+            return done, passed, spent
+        spent += each.estimate
+    return cap, "max_iterations", spent
+
+
+def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
+    """Of two, the one that is passed by more."""
+    shares: dict[Limit, float] = {
+        "token_budget": tokens / limits.token_budget if limits.token_budget else 0,
+        "cost_budget": dollars / limits.cost_budget if limits.cost_budget else 0,
+    }
+    limit = max(shares, key=shares.__getitem__)
+    return limit if shares[limit] > 1 else None
+
+
+def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usage:
+    items = {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
+    examples = plan.baseline.examples
+    if iteration and plan.brief.examples:
+        examples = first_examples(plan.brief, 0)
+    usage = likely_usage(plan.predictor(prompt, examples), items)
+    share = 1 + extra_rows / len(items)
+    return Usage(**{name: round(count * share) for name, count in usage})
+
+
+def _halving_rows(plan: RunPlan) -> int:
+    """The rows that the losers classify, a merged candidate among them."""
+    schedule = rungs(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
+    return sum(rung.rows * (rung.candidates - rung.survivors) for rung in schedule)
+
+
+def _proposal_request(plan: RunPlan, prompt: str) -> Request:
+    all_wrong = Feedback.of(plan.brief, prompt, [None] * len(plan.rows["A"]))
+    return proposal_request(all_wrong.sampled(plan.brief.failures_shown, 0))
+
+
+def _proposing(plan: RunPlan, prompt: str) -> Usage:
+    if not plan.proposer.is_metered:
+        return Usage()
+    return Usage(
+        calls=plan.candidates,
+        input_tokens=plan.candidates * likely_input_tokens(_proposal_request(plan, prompt)),
+        output_tokens=plan.candidates * (len(prompt) // CHARS_PER_TOKEN + _RATIONALE_TOKENS),
+    )
+
+
+def _reserved_to_propose(plan: RunPlan, prompt: str) -> Amount:
+    if not plan.proposer.is_metered:
+        return Amount()
+    request = _proposal_request(plan, prompt)
+    return worst_case(request, request.max_tokens, plan.proposer.price, False)
+
+
+def _estimate(plan: RunPlan, scoring: Usage, proposing: Usage) -> Estimate:
+    batched = bool(plan.metadata.batch)
+    proposals = Estimate.of(proposing, plan.proposer.price)
+    return Estimate.of(scoring, plan.model.price, batched=batched) + proposals

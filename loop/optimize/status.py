@@ -1,0 +1,128 @@
+"""Where a run stands: what `loop run --json`, `loop ask` and `loop tell` give.
+
+What a run tells whoever is watching. An agent that is also its proposer hears only of A.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from loop.events import Callbacks
+from loop.inference.classifier import FLIPPED
+from loop.optimize.plan import RunPlan
+from loop.optimize.spending import Forecast
+from loop.reports import wording
+from loop.reports.follow_ups import FollowUp, follow_ups
+from loop.reports.summary import report
+from loop.reports.wording import cause_in_words, why_it_stopped
+from loop.results import Result
+from loop.runlog.reader import RunLog
+from loop.runlog.records import Iteration
+from loop.text import count, listing
+
+
+@dataclass(frozen=True)
+class RunStatus(Result):
+    """Until the run finishes, this holds nothing of B or C."""
+
+    status: Literal["waiting", "finished", "unfinished"]
+    """`unfinished`: it is being scored, or was cut short and needs `loop resume`."""
+    log: Path
+    request: str | None = None
+    """For the proposer, while the run waits."""
+    iteration: int | None = None
+    """The one that the request is for."""
+    rejected: str | None = None
+    """Why the last proposal was not scored."""
+    trial: dict[str, Any] | None = None
+    """What came of a prompt that was just tried on A."""
+    done_signal: str | None = None
+    stopped: str | None = None
+    stop_detail: str | None = None
+    best_iteration: int | None = None
+    proposals_tried: int | None = None
+    verdict: str | None = None
+    headline: str | None = None
+    served_models: list[str] = field(default_factory=list)
+    replies_reused: int | None = None
+    notes: list[str] = field(default_factory=list)
+    follow_ups: list[FollowUp] = field(default_factory=list)
+    next_command: str | None = None
+    """What to do about a run that ended without a verdict."""
+
+
+def status_of(log: RunLog) -> RunStatus:
+    if waiting := log.waiting_request:
+        return RunStatus("waiting", log.path, waiting.request, waiting.iteration, waiting.rejected)
+    if (summary := log.summary) is None:
+        return RunStatus("unfinished", log.path)
+    result = report(log, follow_ups=follow_ups(log))
+    about_answers = (
+        wording.unanswered_sentence(result.unanswered),
+        wording.provenance_sentence(result.served_models, result.replies_reused),
+    )
+    return RunStatus(
+        "finished",
+        log.path,
+        done_signal=summary.done_signal,
+        stopped=why_it_stopped(log),
+        stop_detail=summary.stop_detail,
+        best_iteration=result.best_iteration,
+        proposals_tried=summary.proposals_tried,
+        verdict=result.verdict,
+        headline=result.headline,
+        served_models=result.served_models,
+        replies_reused=result.replies_reused,
+        notes=[*result.notes, *filter(None, about_answers)],
+        follow_ups=result.follow_ups,
+        next_command=result.next_command,
+    )
+
+
+@dataclass(frozen=True)
+class RunCallbacks:
+    plan: RunPlan
+    caller: Callbacks
+
+    def planned(self, forecast: Forecast | None, *, is_new: bool) -> None:
+        plan, metadata = self.plan, self.plan.metadata
+        if plan.is_blind and not is_new:
+            return  # The agent was told at the start, and takes the run up at every proposal.
+        whole = {split: len(rows) for split, rows in (metadata.rows or {}).items()}
+        sizes = ", ".join(
+            f"{split} {len(rows):,}" + (f" of {whole[split]:,}" if len(rows) < whole[split] else "")
+            for split, rows in plan.rows.items()
+        )
+        aim = f"{plan.objective.title} of {plan.axis.name}"
+        self.caller.tell(
+            "planned",
+            f"{metadata.task} on {metadata.model}, {aim} ({sizes})",
+            note=metadata.model_note,
+            forecast=forecast,
+        )
+        for notice in metadata.notices:
+            self.caller.notice(notice)
+        if metadata.target and metadata.target > 1:
+            self.caller.notice(
+                f"{plan.objective.title} is at most 1, so the target will never be reached"
+            )
+
+    def scored(self, step: Iteration) -> None:
+        is_blind = self.plan.is_blind
+        splits = ["A"] if is_blind else list(step.scores)
+        guardrails = {} if is_blind else step.guardrails
+        unanswered = [row for row in step.unanswered if row.split in splits]
+        self.caller.tell(
+            "scored",
+            "baseline" if step.parent is None else step.edit_summary or "",
+            iteration=step.iteration,
+            parent=step.parent,
+            scores={s: score.objective for s, score in step.scores.items() if s in splits},
+            guardrails={axis: score.macro_f1 for axis, score in guardrails.items()},
+            unanswered=[row.model_dump() for row in unanswered],
+            tokens=step.tokens_spent,
+            replies_reused=step.replies_reused,
+        )
+        if unanswered := [row for row in unanswered if row.cause != FLIPPED]:
+            named = [f"{row.split} {row.id} ({cause_in_words(row.cause)})" for row in unanswered]
+            self.caller.notice(f"no answer for {count(len(named), 'row')}: {listing(named)}")

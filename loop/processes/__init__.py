@@ -1,1 +1,0 @@
-"""Private: runs other programs so that none outlives the work that started it."""

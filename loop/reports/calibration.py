@@ -1,0 +1,250 @@
+"""What a log's probabilities show: confidence, abstention, and calibration's share of a gain.
+
+What a log's probabilities allow, and what its calibration did, in words.
+"""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isclose
+
+from loop.metrics.calibration import abstention_threshold, rows_to_promise
+from loop.metrics.counts import Answers, Value
+from loop.runlog.derived import truth_of
+from loop.runlog.probabilities import (
+    TOLERANCE,
+    calibrated,
+    confidence,
+    fit_calibration,
+    is_likeliest,
+    likeliest,
+)
+from loop.runlog.reader import RunLog
+from loop.runlog.records import Calibration, Iteration, RunMetadata, Split
+from loop.text import count, signed
+
+# A fit's last digits depend on the processor.
+_FIT_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Abstention:
+    """The winner on C, answering only from `min_confidence` up."""
+
+    min_accuracy: float
+    min_confidence: float | None
+    """`None` if B could not promise that accuracy."""
+    coverage: float | None = None
+    accuracy_when_answered: float | None = None
+    answered: int = 0
+
+
+@dataclass(frozen=True)
+class GainShares:
+    """The change on C from the start prompt's own answers to the winner's calibrated ones."""
+
+    from_edits: float
+    from_calibration: float
+
+
+def has_probabilities(log: RunLog) -> bool:
+    return bool(log.iterations and log.iterations[log.best].probabilities)
+
+
+def confidences(metadata: RunMetadata, step: Iteration, split: Split) -> list[tuple[float, bool]]:
+    """For each row, the confidence of its answer under any calibration, and whether it is right."""
+    axis = metadata.open_primary_axis()
+    given = (step.predictions or {})[split][axis.name]
+    answers, chances = calibrated(step.calibration, axis, step.probabilities[split], given)
+    truth = truth_of(metadata.scored_rows[split], axis)
+    return [
+        (confidence(own, answer) or 0.0, axis.is_right(true, answer))
+        for true, answer, own in zip(truth, answers, chances, strict=True)
+    ]
+
+
+def threshold_on_b(metadata: RunMetadata, step: Iteration, min_accuracy: float) -> float | None:
+    """Of C it knows only the size. The rows of a group count as one row."""
+    rows = metadata.scored_rows
+    sure, is_right = zip(*confidences(metadata, step, "B"), strict=True)
+    units = len({row.group or at for at, row in enumerate(rows["B"])})
+    return abstention_threshold(sure, is_right, min_accuracy, len(rows["C"]), len(sure) / units)
+
+
+def abstention(log: RunLog) -> Abstention | None:
+    """`None` unless an accuracy was asked for."""
+    source = log.metadata.calibrates
+    if source is None or source.min_accuracy is None or log.summary is None:
+        return None
+    winner = log.iterations[log.best]
+    least = winner.calibration.min_confidence if winner.calibration else None
+    if least is None:
+        return Abstention(source.min_accuracy, None)
+    on_c = confidences(log.metadata, winner, "C")
+    answered = [is_right for sure, is_right in on_c if sure >= least and sure > 0]
+    accuracy = sum(answered) / len(answered) if answered else None
+    return Abstention(
+        source.min_accuracy, least, len(answered) / len(on_c), accuracy, len(answered)
+    )
+
+
+def gain_shares(log: RunLog) -> GainShares | None:
+    """`None` for a log without calibration, or without a score on C for its winner."""
+    metadata = log.metadata
+    if not (metadata.calibrate or metadata.calibrates) or not has_probabilities(log):
+        return None
+    baseline, winner = log.iterations[0], log.iterations[log.best]
+    if "C" not in winner.probabilities or "C" not in baseline.probabilities:
+        return None
+    if metadata.calibrates:
+        start, edited = metadata.calibrates.start_score, baseline.scores["C"].objective
+    else:
+        truth = truth_of(metadata.scored_rows["C"], metadata.open_primary_axis())
+        objective = metadata.open_objective()
+        start, edited = (
+            objective.score(truth, own_answers(metadata, s, "C")) for s in (baseline, winner)
+        )
+    return GainShares(edited - start, winner.scores["C"].objective - edited)
+
+
+def own_answers(metadata: RunMetadata, step: Iteration, split: Split) -> Answers:
+    """The model's answers before any calibration."""
+    axis = metadata.open_primary_axis()
+    given = (step.predictions or {})[split][axis.name]
+    if not (step.calibration and step.calibration.bias):
+        return given
+
+    def likeliest_of(chances: dict[str, float]) -> Value:
+        in_order = {label: chances[label] for label in axis.labels if label in chances}
+        return likeliest(in_order, several=axis.takes_several)
+
+    rows = zip(step.probabilities[split], given, strict=True)
+    return [likeliest_of(chances) if chances else answer for chances, answer in rows]
+
+
+def probability_checks(metadata: RunMetadata, step: Iteration) -> Iterator[tuple[str, bool, str]]:
+    """For `verify`: a field, whether it holds, and what is wrong if it does not."""
+    axis, rule = metadata.open_primary_axis(), step.calibration
+    for split, logged in step.probabilities.items():
+        field, rows = f"probabilities.{split}", [row for row in logged if row]
+        is_known = set().union(*rows) <= set(axis.labels)
+        yield field, is_known, "name something outside the labels"
+        yield (
+            field,
+            all(_is_distribution(row, axis.labels, axis.takes_several) for row in rows),
+            "are not probabilities",
+        )
+        answers = (step.predictions or {}).get(split, {}).get(axis.name)
+        yield field, answers is not None, "have no answers to go with them"
+        if rule and rule.bias:
+            follows = calibrated(rule, axis, logged, answers or [])[0] == answers
+            yield (
+                f"predictions.{split}",
+                follows,
+                "are not what the calibration makes of the probabilities",
+            )
+        elif not step.answers_are_sampled:
+            follows = all(map(is_likeliest, logged, answers or []))
+            yield (
+                f"predictions.{split}",
+                follows,
+                "are not the likeliest labels of the probabilities",
+            )
+    if rule:
+        yield from _rule_checks(metadata, step, rule)
+
+
+def _rule_checks(
+    metadata: RunMetadata, step: Iteration, rule: Calibration
+) -> Iterator[tuple[str, bool, str]]:
+    is_whole = step.probabilities.keys() == (step.predictions or {}).keys() >= {"A", "B"}
+    yield "calibration", is_whole, "has no probabilities to apply to"
+    if rule.bias:
+        axis, rows = metadata.open_primary_axis(), metadata.scored_rows["A"]
+        fitted = fit_calibration(
+            metadata.open_objective(), axis, rows, step.probabilities["A"], step.examples
+        )
+        yield "calibration", fitted is not None and _are_alike(rule, fitted), "is not the fit on A"
+    wanted = metadata.calibrates and metadata.calibrates.min_accuracy
+    least = threshold_on_b(metadata, step, wanted) if wanted else None
+    is_chosen = (least is None) == (rule.min_confidence is None) and isclose(
+        least or 0, rule.min_confidence or 0, abs_tol=1e-6
+    )
+    yield "calibration.min_confidence", is_chosen, "is not the threshold that B gives"
+
+
+def _is_distribution(row: dict[str, float], labels: list[str], several: bool) -> bool:
+    if not 0 <= min(row.values()) <= max(row.values()) <= 1:
+        return False
+    total, unlisted = sum(row.values()), (len(labels) - len(row)) * min(row.values())
+    return several or total - TOLERANCE <= 1 <= total + unlisted * (1 + TOLERANCE) + TOLERANCE
+
+
+def _are_alike(rule: Calibration, fitted: Calibration) -> bool:
+    return (
+        isclose(rule.temperature, fitted.temperature, rel_tol=_FIT_TOLERANCE)
+        and rule.bias.keys() == fitted.bias.keys()
+        and all(abs(rule.bias[x] - bias) <= _FIT_TOLERANCE for x, bias in fitted.bias.items())
+    )
+
+
+def calibration_notes(log: RunLog) -> list[str]:
+    notes, metadata = [], log.metadata
+    if shares := gain_shares(log):
+        notes.append(
+            f"From the start prompt's own answers, {metadata.open_objective().title} on C moved by "
+            f"{signed(shares.from_edits)} with the edits, and by {signed(shares.from_calibration)} "
+            "more with calibration."
+        )
+    if found := abstention(log):
+        notes.append(abstention_sentence(log, found))
+    return notes
+
+
+def calibrate_command(log: RunLog) -> str | None:
+    """For a finished run that has probabilities, and has not used them."""
+    metadata = log.metadata
+    if metadata.calibrate or metadata.calibrates or not (log.summary and has_probabilities(log)):
+        return None
+    return None if log.summary.model_changed else f"loop calibrate {shlex.quote(str(log.path))}"
+
+
+def abstention_sentence(log: RunLog, found: Abstention) -> str:
+    sizes = {split: len(rows) for split, rows in log.metadata.scored_rows.items()}
+    wanted = f"an accuracy of {found.min_accuracy:g}"
+    if found.min_confidence is None:
+        needed = rows_to_promise(found.min_accuracy, sizes["B"], sizes["C"])
+        return (
+            f"B is too small to promise {wanted}: at no confidence do enough of its "
+            f"{count(sizes['B'], 'row')} clear it. That takes {needed:,} answered rows without a "
+            "mistake, and more with any. So nothing abstains."
+        )
+    rule = f"answers only from a confidence of {found.min_confidence:.3f}, chosen on B"
+    if not found.min_confidence:
+        rule = "does not need to abstain, judging by B"
+    accuracy = found.accuracy_when_answered
+    result = f"It answers {found.coverage or 0:.0%} of C's {count(sizes['C'], 'row')}"
+    if accuracy is not None:
+        missed = ", which misses it" if accuracy < found.min_accuracy else ""
+        result += f", with an accuracy of {accuracy:.3f}{missed}"
+    return f"For {wanted}, the classifier {rule}. {result}."
+
+
+def no_probabilities(metadata: RunMetadata) -> str:
+    """Why there is nothing to calibrate, and what would give something."""
+    model = metadata.model
+    if metadata.policy is None and metadata.calibrates is None:
+        remedy = "Another program made this run; `loop run --from LOG` measures its winner here"
+    elif model.startswith("openai:") and not metadata.reply.logprobs:
+        remedy = "Run with --logprobs, to ask the server for them"
+    elif model.startswith("python:"):
+        remedy = "Have it return loop.Prediction(probabilities={label: p, ...})"
+    elif model.startswith("anthropic"):
+        remedy = "Claude gives none. hf:, systemone: and openai: with --logprobs do"
+    elif metadata.format_version < 3:
+        remedy = "Logs of earlier versions hold none; `loop run --from LOG` makes one that does"
+    elif metadata.reply.format == "text" and model.startswith("hf:"):
+        remedy = "A reply in free text is generated, and only a reply in JSON is scored"
+    else:
+        remedy = "On a multi-label axis, hf:, systemone: and your own function give them"
+    return f"there are no probabilities from {model} to calibrate. {remedy}"

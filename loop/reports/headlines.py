@@ -1,0 +1,183 @@
+"""A run's result in one sentence. It names what was measured, and claims no more than the log.
+
+What a reader must know before acting on a headline.
+"""
+
+from collections.abc import Iterator
+
+from loop.metrics.comparison import Verdict
+from loop.reports.answers import SplitComparison, answer_sheets
+from loop.reports.findings import Findings
+from loop.reports.labels import TELLING_ROWS, FloorResult, LabelResult, floor_results, label_faults
+from loop.reports.names import capitalized, classifier_name, floor_name, objective_title
+from loop.runlog.reader import RunLog
+from loop.text import count, listing, signed, span
+
+ALTERED = "This log fails `loop verify`, so it supports no verdict."
+UNCONFIRMED = "unconfirmed, as the optimizer may have seen these rows"
+
+
+def headline(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
+    if log.is_mock:
+        return "This is a mock run: its scores are made up and measure nothing."
+    if not log.iterations:
+        subject = log.dialect.subject
+        return f"This run is unfinished: the starting {subject} has not been scored yet."
+    if log.summary and log.summary.model_changed:
+        return f"No verdict: {classifier_name(log)} changed while the run was measuring it."
+    result = _result(log, verdict, on_c)
+    if on_c and log.best and not log.metadata.tuned_on.is_complete:
+        result = f"{UNCONFIRMED}: {result}"
+    return capitalized(result) if log.summary else f"This run is unfinished. So far, {result}"
+
+
+def movement(title: str, verdict: Verdict, delta: float) -> str:
+    """Only a verdict may say "rose" or "fell"."""
+    if verdict == "improved":
+        return f"{title} rose by {delta:.3f}"
+    if verdict == "worse":
+        return f"{title} fell by {-delta:.3f}"
+    return f"{title} moved by {signed(delta)}"
+
+
+def won_by_a_floor(log: RunLog) -> bool:
+    """The winner came nearer to the floors on B, so a fall in the objective is their price."""
+    before, after = (log.iterations[at].scores.get("B") for at in (0, log.best))
+    return bool(before and after and after.floor_shortfall < before.floor_shortfall)
+
+
+def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
+    subject, title = log.dialect.subject, objective_title(log)
+    before, after = (log.iterations[at].scores.get("C") for at in (0, log.best))
+    if before is None or after is None:
+        if log.summary:
+            return "not measurable: the baseline and the winner were not both scored on C."
+        return "the best prompt has no held-out score, which it gets when the run ends."
+    classifier = classifier_name(log)
+    measured_on = f" on {classifier}" if classifier else ""
+    if log.best == 0:
+        rows = count(on_c.n, "held-out row") if on_c else "the held-out rows"
+        standing = f"stands at {title} {before.objective:.3f} on {rows}"
+        if log.metadata.calibrates:
+            cause = "the calibration did not help on B"
+            return f"no change{measured_on}: {cause}, so the model's own rule {standing}."
+        return f"no change{measured_on}: the starting {subject} {standing}, as {_no_winner(log)}."
+    if on_c is None:
+        return (
+            f"not measurable{measured_on}: held-out {title} went from {before.objective:.3f} to "
+            f"{after.objective:.3f}, but the log has no predictions, so that cannot be told from "
+            "noise."
+        )
+    moved = movement(title, verdict, on_c.change.delta)
+    if floors := _about_floors(log):
+        moved = moved.replace("moved by", "did not clearly change, moving by")
+        claim = f"on {classifier}, {floors}; {moved}"
+    elif verdict == "no_detectable_change":
+        cause = " from calibration" if log.metadata.calibrates else ""
+        claim = f"no detectable change{cause}{measured_on}: {moved}"
+    elif log.metadata.calibrates:
+        claim = f"calibration {'helped' if verdict == 'improved' else 'hurt'}{measured_on}: {moved}"
+    else:
+        direction = "better" if verdict == "improved" else "worse"
+        claim = f"on {classifier}, the {subject} got {direction}: {moved}"
+    interval = span((on_c.change.low, on_c.change.high))
+    return f"{claim} on {count(on_c.n, 'held-out row')} (95% interval {interval})."
+
+
+def _no_winner(log: RunLog) -> str:
+    if len(log.iterations) == 1:
+        cause = "no edit has been scored"
+    elif log.metadata.optimizer:
+        cause = "the optimizer found no better one"
+    else:
+        cause = "no edit beat it on B"
+    if missed := [floor for floor in _floors(log) if floor.is_missed]:
+        return f"{cause}. It misses {_named(missed)}"
+    return cause
+
+
+def _about_floors(log: RunLog) -> str | None:
+    """Floors come before the objective, so they lead wherever they decided or were missed."""
+    floors = _floors(log)
+    if missed := [f for f in floors if f.on_b is not None and f.on_b < f.least]:
+        return f"the winner misses {_named(missed)}"
+    if missed := [floor for floor in floors if floor.is_missed]:
+        return f"the winner misses {_named(missed)} when held out"
+    if gained := [f for f in floors if f.baseline_on_b is not None and f.baseline_on_b < f.least]:
+        return f"the winner meets {_named(gained)}, which the baseline missed"
+    return None
+
+
+def _floors(log: RunLog) -> list[FloorResult]:
+    if not (log.metadata.objective.floors and log.has_predictions):
+        return []
+    return floor_results(answer_sheets(log), log.best)
+
+
+def _named(floors: list[FloorResult]) -> str:
+    first, *others = floors
+    name = floor_name(first.label, first.rate, first.least)
+    return f"{name} and {count(len(others), 'other')}" if others else name
+
+
+def cautions(log: RunLog, findings: Findings) -> list[str]:
+    return [
+        *_of_floors(findings),
+        *_of_labels(findings),
+        *_of_majority(log, findings),
+        *_of_unanswered(findings),
+    ]
+
+
+def _of_floors(findings: Findings) -> Iterator[str]:
+    for floor in findings.floors:
+        name = floor_name(floor.label, floor.rate, floor.least)
+        if floor.on_b is not None and floor.on_b < floor.least:
+            yield (
+                f"No prompt met every floor on B. The winner misses {name}, with {floor.on_b:.2f} "
+                f"there and {floor.on_c:.2f} on C."
+            )
+        elif floor.on_c < floor.least:
+            outcome = f"misses {name}" if floor.on_b is None else f"met {name} on B, but misses it"
+            yield f"The winner {outcome} on C, with {floor.on_c:.2f}."
+
+
+def _of_labels(findings: Findings) -> Iterator[str]:
+    faults, labels = list(label_faults(findings.labels)), findings.labels
+    for rate in ("recall", "precision"):
+        fallen = [
+            f"{fault.label} ({_percents(getattr(labels[fault.label], rate))})"
+            for fault in faults
+            if fault.kind == rate
+        ]
+        if fallen:
+            yield f"On C, {rate} collapsed for {listing(fallen)}."
+    if missed := [f.label for f in faults if f.kind == "rarely_caught"]:
+        yield f"The winner rarely catches {listing([_caught(x, labels[x]) for x in missed])} on C."
+    if few := [f"{x} ({r.support})" for x, r in labels.items() if r.support < TELLING_ROWS]:
+        yield f"C has too few rows for a reliable score of each of these labels: {listing(few)}."
+
+
+def _of_majority(log: RunLog, findings: Findings) -> Iterator[str]:
+    always = findings.majority
+    if always and log.iterations[log.best].scores["C"].objective <= always.objective:
+        yield (
+            f"Always answering {always.label} does as well on C, with {objective_title(log)} "
+            f"{always.objective:.3f}."
+        )
+
+
+def _of_unanswered(findings: Findings) -> Iterator[str]:
+    if (rows := findings.unanswered) and rows.could_explain_verdict:
+        yield (
+            f"Unanswered rows could explain this verdict: C had {rows.on_c[0]:,} under the "
+            f"baseline and {rows.on_c[1]:,} under the winner, and they count as wrong."
+        )
+
+
+def _percents(rate: tuple[float, float]) -> str:
+    return f"from {rate[0]:.0%} to {rate[1]:.0%}"
+
+
+def _caught(label: str, result: LabelResult) -> str:
+    return f"{label} ({round(result.recall[1] * result.support)} of {result.support})"

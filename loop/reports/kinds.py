@@ -1,0 +1,71 @@
+"""`report` and `verify`. They need the log and nothing else."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from loop.comparisons.decision import Decision
+from loop.comparisons.settle_result import Settlement, settle_result
+from loop.comparisons.versus_result import verify_comparison, versus_result
+from loop.errors import LoopError
+from loop.outputs import write_file
+from loop.reports import summary, verification
+from loop.reports.follow_ups import follow_up_notes, follow_ups
+from loop.reports.labels import suspects_csv
+from loop.reports.summary import Report
+from loop.reports.terminal import verification_lines
+from loop.reports.verification import Verification
+from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog, read_any_log, read_log
+
+L = TypeVar("L", bound=AnyLog)
+
+
+def report(
+    log: str | os.PathLike[str], *, suspects: str | os.PathLike[str] | None = None
+) -> Report | Decision:
+    """Whether the prompt got better on the held-out rows, with the evidence.
+
+    `suspects` names a new CSV file for the labels that look wrong. For the log of a comparison or a
+    settlement, the result is that of `versus` or `settle`.
+    """
+    opened = read_log(Path(log)) if suspects else read_any_log(Path(log))
+    if isinstance(opened, ComparisonLog):
+        return versus_result(opened, follow_up_notes(follow_ups(opened)))
+    if isinstance(opened, SettlementLog):
+        return settle_result(opened)
+    result = summary.report(opened, follow_ups=follow_ups(opened))
+    if suspects:
+        if not result.splits:
+            raise LoopError(f"{log} has no real predictions, so it can name no suspect labels")
+        write_file(Path(suspects), suspects_csv(result.suspects))
+    return result
+
+
+def verify(log: str | os.PathLike[str]) -> Verification:
+    """Recomputes a log. The result is true if nothing in it contradicts the rest."""
+    return verify_any(read_any_log(Path(log)))
+
+
+def verification_text(log: str | os.PathLike[str], found: Verification) -> str:
+    return "\n".join(verification_lines(read_any_log(Path(log)), found))
+
+
+def verify_any(log: AnyLog) -> Verification:
+    if isinstance(log, ComparisonLog):
+        return verify_comparison(log)
+    if isinstance(log, SettlementLog):
+        return Settlement(log).verify()
+    return verification.verify(log)
+
+
+def intact_log(path: Path) -> RunLog:
+    """A log that work may be built on."""
+    if not path.is_file():
+        raise LoopError(f"there is no log at {path}")
+    return require_intact(read_log(path))
+
+
+def require_intact(log: L) -> L:
+    if mismatch := verify_any(log).mismatch:
+        raise LoopError(f"{log.path} was changed, so it cannot be continued: {mismatch}")
+    return log

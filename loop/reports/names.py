@@ -1,0 +1,90 @@
+"""What sentences call a classifier, an objective, a floor and the two variants of a comparison.
+
+The commands that a result points to, as a user would type them.
+"""
+
+import shlex
+from pathlib import Path
+
+from loop.metrics.comparison import Verdict
+from loop.metrics.objectives import DEFAULT_MEASURE, MEASURES
+from loop.runlog.comparisons import Comparison, ComparisonMetadata, SettlementMetadata
+from loop.runlog.reader import RunLog
+from loop.text import one_line
+
+# Tracked and guardrail axes are always scored by this, whatever the objective.
+SIDE_MEASURE = MEASURES[DEFAULT_MEASURE].title
+BASELINE_AND_WINNER = "the baseline", "the winner"
+_LONGEST_MODEL = 60
+
+
+FIRST_SHEET_ROWS = 200
+
+
+def is_embedding_model(model: str | None) -> bool:
+    return model is not None and model.partition(":")[0] == "local"
+
+
+def model_name(model: str) -> str:
+    """A local model's own name would not tell a reader that it is no language model."""
+    if model == "local":
+        return "the local embedding model"
+    name = one_line(model, _LONGEST_MODEL)
+    return f"the embedding model {name}" if is_embedding_model(model) else name
+
+
+def classifier_name(log: RunLog) -> str | None:
+    """`None` where the log names no classifier that was measured."""
+    if log.is_mock or log.dialect.subject != "prompt":
+        return None
+    return model_name(log.metadata.model)
+
+
+def objective_title(log: RunLog) -> str:
+    """As it reads inside a sentence."""
+    return log.metadata.open_objective().title if log.metadata.primary_axis else SIDE_MEASURE
+
+
+def floor_name(label: str, rate: str, least: float) -> str:
+    return f"the floor of {least:g} for {rate} on {label}"
+
+
+def variant_names(comparison: Comparison) -> tuple[str, str]:
+    """For a and b. They are never called A and B, which are splits."""
+    a, b = comparison.a, comparison.b
+    if isinstance(comparison, ComparisonMetadata) and comparison.recheck:
+        return "the logged run", "the recheck"
+    if isinstance(comparison, SettlementMetadata) and a.source == f"{comparison.settles}:0":
+        return BASELINE_AND_WINNER
+    if a.prompt == b.prompt and (a.model, a.fingerprint) != (b.model, b.fingerprint):
+        return "the current model", "the new model"
+    return "the current prompt", "the new prompt"
+
+
+def capitalized(text: str) -> str:
+    """The rest keeps its case, which `str.capitalize` would lower."""
+    return text[:1].upper() + text[1:]
+
+
+def settle_command(log: Path | str) -> str:
+    quoted = shlex.quote(str(log))
+    return f"loop settle {quoted} --pile UNLABELLED.csv --rows {FIRST_SHEET_ROWS} --out sheet.csv"
+
+
+def labels_command(log: Path | str, sheet: Path | str = "SHEET") -> str:
+    return f"loop settle {shlex.quote(str(log))} --labels {shlex.quote(str(sheet))}"
+
+
+def settle_sentence(log: Path | str) -> str:
+    return f"To settle this with few new labels: {settle_command(log)}"
+
+
+def next_command(log: RunLog, verdict: Verdict) -> str | None:
+    """For a run that finished without a verdict. If no edit won, there is nothing to settle."""
+    if log.summary and log.summary.model_changed:
+        return f"loop versus TASK --b {shlex.quote(str(log.path))}"
+    if verdict != "no_detectable_change" or log.summary is None:
+        return None
+    if log.best:
+        return settle_command(log.path)
+    return f"loop run --from {shlex.quote(str(log.path))} --add MORE_ROWS.csv"

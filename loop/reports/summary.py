@@ -1,0 +1,94 @@
+"""A run's findings with the words that go with them: what `loop report` gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from loop.reports import wording
+from loop.reports.calibration import calibrate_command, calibration_notes
+from loop.reports.findings import Findings, findings_of
+from loop.reports.follow_ups import FollowUp, follow_up_notes, latest
+from loop.reports.headlines import ALTERED, cautions, headline
+from loop.reports.names import labels_command, next_command
+from loop.reports.terminal import report_lines
+from loop.reports.verification import Verification
+from loop.runlog.reader import RunLog
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Findings):
+    headline: str
+    notes: list[str]
+    """Everything to read beside the headline: the log's state first, and the cautions last."""
+    cautions: list[str]
+    follow_ups: list[FollowUp] = field(default_factory=list)
+    """Its later settlements and rechecks."""
+    next_command: str | None = None
+    """What to do about a run that has no verdict."""
+    text: str = field(default="", repr=False)
+    """The whole report, as `loop report` prints it."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "headline": self.headline} | super().to_dict()
+
+
+def report(
+    log: RunLog, verification: Verification | None = None, follow_ups: Sequence[FollowUp] = ()
+) -> Report:
+    """`verification` is that of the original, where `log` is a copy with its texts taken out."""
+    findings = findings_of(log, verification)
+    warnings = cautions(log, findings)
+    notes = [*wording.state_notes(log), *follow_up_notes(follow_ups)]
+    if _c_lags(findings):
+        notes.append(wording.SHARED_FLAW)
+    notes += filter(None, [wording.ancestry_sentence(findings), wording.exposure_sentence(log)])
+    notes += calibration_notes(log) if findings.verification else []
+    notes += [*(log.summary.notices if log.summary else ()), *warnings]
+    claim = headline(log, findings.verdict, findings.splits.get("C"))
+    command = _next_command(log, findings, follow_ups)
+    if mismatch := findings.verification.mismatch:
+        notes.insert(0, wording.altered_sentence(log, mismatch))
+        findings, claim, command = replace(findings, verdict="not_measurable"), ALTERED, None
+    opening = [claim, _verdict_line(findings, follow_ups), *notes]
+    if command:
+        opening.append(f"Next: {command}")
+    if findings.verification and (calibrating := calibrate_command(log)):
+        opening.append(f"To calibrate its probabilities, with no new call: {calibrating}")
+    return Report(
+        **vars(findings),
+        headline=claim,
+        notes=notes,
+        cautions=warnings,
+        follow_ups=list(follow_ups),
+        next_command=command,
+        text="\n".join([*opening, "", *report_lines(log, findings)]),
+    )
+
+
+def _settlement(findings: Findings, follow_ups: Sequence[FollowUp]) -> FollowUp | None:
+    """One in another objective does not settle the run's own verdict."""
+    return latest([x for x in follow_ups if x.objective == findings.objective], "settlement")
+
+
+def _verdict_line(findings: Findings, follow_ups: Sequence[FollowUp]) -> str:
+    settlement = _settlement(findings, follow_ups)
+    if settlement and settlement.verdict:
+        return f"Verdict: {findings.verdict} on C, and {settlement.verdict} in its settlement"
+    return f"Verdict: {findings.verdict}"
+
+
+def _next_command(log: RunLog, findings: Findings, follow_ups: Sequence[FollowUp]) -> str | None:
+    settlement = _settlement(findings, follow_ups)
+    if settlement and settlement.verdict is None:
+        return labels_command(log.path)
+    if settlement and settlement.verdict != "no_detectable_change":
+        return None
+    return next_command(log, findings.verdict)
+
+
+def _c_lags(findings: Findings) -> bool:
+    """A small C is no evidence against a gain: its interval has to leave that gain out."""
+    a, b, on_c = findings.delta["A"], findings.delta["B"], findings.interval["C"]
+    if a is None or b is None or on_c is None or findings.model_changed:
+        return False
+    return findings.verdict != "improved" and min(a, b) > max(0, on_c[1])

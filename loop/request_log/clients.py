@@ -1,0 +1,185 @@
+"""How each client is pointed at the proxy: in its settings, or for one session."""
+
+import json
+import os
+from collections.abc import Iterator, MutableMapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import json5
+import tomlkit
+
+from loop.errors import LoopError
+from loop.request_log.settings import UPSTREAMS, LoggerSettings, config_folder, version_prefix
+from loop.tables.text_files import read_bytes
+
+Routes = dict[tuple[str, ...], str]
+"""Where a base URL goes in a client's settings, and the URL."""
+
+_PROGRAMS = {"codex": "codex", "claude-code": "claude", "opencode": "opencode", "pi": "pi"}
+_PLACES = {
+    "codex": "{provider}_base_url",
+    "claude-code": "env.{PROVIDER}_BASE_URL",
+    "opencode": "provider.{provider}.options.baseURL",
+    "pi": "providers.{provider}.baseUrl",
+    "generic": "environment.{PROVIDER}_BASE_URL",
+}
+
+
+def routes(client: str, settings: LoggerSettings, origin: str) -> Routes:
+    return {
+        _keys(client, provider): f"{origin}/{provider}/{client}{version_prefix(provider, client)}"
+        for provider in settings.adapters[client]
+    }
+
+
+def _keys(client: str, provider: str) -> tuple[str, ...]:
+    return tuple(_PLACES[client].format(provider=provider, PROVIDER=provider.upper()).split("."))
+
+
+def settings_file_of(client: str) -> Path:
+    match client:
+        case "codex":
+            return _place("CODEX_HOME", "~/.codex") / "config.toml"
+        case "claude-code":
+            return _place("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+        case "opencode":
+            folder = _place("XDG_CONFIG_HOME", "~/.config") / "opencode"
+            name = "opencode.jsonc" if (folder / "opencode.jsonc").exists() else "opencode.json"
+            return _place("OPENCODE_CONFIG", folder / name)
+        case "pi":
+            return _place("PI_CODING_AGENT_DIR", "~/.pi/agent") / "models.json"
+    return config_folder() / "generic-provider-env.json"
+
+
+def with_routes(original: bytes, file: Path, wanted: Routes) -> tuple[bytes, Routes]:
+    """A client's settings with the routes in them, and the values that those replaced."""
+    is_toml = file.suffix == ".toml"
+    try:
+        text = original.decode("utf-8-sig")
+        document = tomlkit.parse(text) if is_toml else json5.loads(text.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise LoopError(f"{file} cannot be parsed, so it was left alone: {error}") from None
+    replaced = {}
+    for keys, url in wanted.items():
+        table = _table_at(document, keys[:-1], file)
+        if keys[-1] in table:
+            replaced[keys] = str(table[keys[-1]])
+        table[keys[-1]] = url
+    if is_toml:
+        return tomlkit.dumps(document).encode(), replaced
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(), replaced
+
+
+def gateways(client: str, settings: LoggerSettings) -> dict[str, str]:
+    """By `CLIENT:PROVIDER`, the servers that the client calls now in place of the providers."""
+    wanted = routes(client, settings, "")
+    present = {keys: os.environ.get(keys[-1], "") for keys in wanted}
+    if client == "codex":
+        present = dict.fromkeys(wanted, os.environ.get("OPENAI_BASE_URL", ""))
+    for file in filter(Path.exists, _files_read_by(client)):
+        present |= with_routes(file.read_bytes(), file, wanted)[1]
+    found = {}
+    for provider in settings.adapters[client]:
+        url = present[_keys(client, provider)].rstrip("/")
+        is_logger = url.removesuffix("/v1").endswith(f"/{provider}/{client}")
+        if url and not is_logger and url.removesuffix("/v1") != UPSTREAMS[provider]:
+            found[f"{client}:{provider}"] = url
+    return found
+
+
+def diversions(own: dict[str, str], settings: LoggerSettings) -> Iterator[str]:
+    """Where the user has chosen an upstream, it comes before a client's own server."""
+    for route, url in own.items():
+        client, _, provider = route.partition(":")
+        upstream = settings.upstreams[provider]
+        if settings.has_chosen_upstream(route) and not url.startswith(upstream.rstrip("/")):
+            yield (
+                f"{client} named another server, and the logger forwards to {upstream}; "
+                f"`loop request-log configure --upstream {provider}=URL` changes that"
+            )
+
+
+def _files_read_by(client: str) -> list[Path]:
+    """A later one comes before an earlier."""
+    of_project = {
+        "claude-code": [".claude/settings.json", ".claude/settings.local.json"],
+        "opencode": ["opencode.json", "opencode.jsonc"],
+    }
+    if client == "generic":
+        return []
+    return [settings_file_of(client), *map(Path, of_project.get(client, []))]
+
+
+def session(
+    client: str, arguments: Sequence[str], wanted: Routes, scratch: Path
+) -> tuple[list[str], dict[str, str]]:
+    """The command that starts a routed client, and what to add to its environment."""
+    command = _command(client, arguments)
+    match client:
+        case "codex":
+            options = [
+                part for keys, url in wanted.items() for part in ("-c", f'{keys[0]}="{url}"')
+            ]
+            return [command[0], *options, *command[1:]], {}
+        case "claude-code":
+            command = _with_claude_settings(command, wanted, scratch)
+        case "opencode":
+            name = "OPENCODE_CONFIG_CONTENT"
+            content, _ = with_routes(os.environ.get(name, "").encode(), Path(name), wanted)
+            return command, {name: content.decode()}
+        case "pi":
+            _mirror_with_routes(settings_file_of(client), wanted, scratch)
+            return command, {"PI_CODING_AGENT_DIR": str(scratch)}
+    return command, _variables(wanted)
+
+
+def _variables(wanted: Routes) -> dict[str, str]:
+    return {keys[-1]: url for keys, url in wanted.items()}
+
+
+def _with_claude_settings(command: list[str], wanted: Routes, scratch: Path) -> list[str]:
+    """Its settings files beat the environment, and `--settings` beats them. It takes only one."""
+    program, *others = command
+    own = None
+    for place, word in enumerate(others):
+        if word == "--settings" and others[place + 1 :]:
+            own, others = others[place + 1], others[:place] + others[place + 2 :]
+            break
+        if word.startswith("--settings="):
+            own, others = word.partition("=")[2], others[:place] + others[place + 1 :]
+            break
+    if own is None:
+        return [program, "--settings", json.dumps({"env": _variables(wanted)}), *others]
+    original = own.encode() if own.lstrip().startswith("{") else read_bytes(Path(own))
+    # In a file, since the user's own settings may hold a key.
+    merged = scratch / "settings.json"
+    merged.write_bytes(with_routes(original, Path("--settings"), wanted)[0])
+    return [program, "--settings", str(merged), *others]
+
+
+def _command(client: str, arguments: Sequence[str]) -> list[str]:
+    program = _PROGRAMS.get(client)
+    if program is None and not arguments:
+        raise LoopError("name the program to run: loop request-log run generic -- python app.py")
+    if program is None or (arguments and Path(arguments[0]).name == program):
+        return [*arguments]
+    return [program, *arguments]
+
+
+def _mirror_with_routes(file: Path, wanted: Routes, mirror: Path) -> None:
+    for item in file.parent.glob("*"):
+        if item != file:
+            (mirror / item.name).symlink_to(item)
+    routed, _ = with_routes(file.read_bytes() if file.exists() else b"", file, wanted)
+    (mirror / file.name).write_bytes(routed)
+
+
+def _table_at(document: Any, keys: Sequence[str], file: Path) -> MutableMapping[str, Any]:
+    if not isinstance(document, MutableMapping):
+        raise LoopError(f"{file} has a value where an object belongs, so it was left alone")
+    return _table_at(document.setdefault(keys[0], {}), keys[1:], file) if keys else document
+
+
+def _place(variable: str, default: str | Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()

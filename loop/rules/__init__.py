@@ -1,1 +1,0 @@
-"""Private: the pure decisions that the engine makes and `verify` repeats. None can read a log."""

@@ -1,0 +1,206 @@
+"""The log of a calibration: a run of one prompt, without a rule and then with one.
+
+So B chooses between the two as it does between prompts, and C gives the same paired verdict.
+
+`calibrate`: a better decision rule from a run's own probabilities.
+"""
+
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loop.errors import LoopError
+from loop.inference import logged
+from loop.metrics.comparison import Verdict
+from loop.outputs import check_output, unused_path, write_file
+from loop.reports.calibration import (
+    abstention,
+    calibration_notes,
+    no_probabilities,
+    own_answers,
+    threshold_on_b,
+)
+from loop.reports.findings import verdict_on
+from loop.reports.headlines import headline
+from loop.reports.kinds import intact_log
+from loop.results import AnyPath, Result
+from loop.runlog.derived import build_iteration, build_summary, now
+from loop.runlog.probabilities import calibrated, fit_calibration
+from loop.runlog.reader import RunLog, read_log
+from loop.runlog.records import SPLITS, Ancestor, CalibratedRun, Calibration, Iteration, RunMetadata
+from loop.runlog.setup import Usage
+
+DONE_SIGNAL = "calibrated"
+_KEPT = "request examples probabilities answers_are_sampled replies unanswered flips served_models"
+_OF_THE_SEARCH = (
+    "proposer proposer_route proposer_note target target_is_default plateau policy candidates "
+    "proposal_attempts feedback_rows max_prompt_chars iteration_cap token_budget cost_budget "
+    "held_out examples calibrate"
+)
+
+
+def write_calibration(run: RunLog, min_accuracy: float | None, path: Path) -> None:
+    winner, axis = _winner(run), run.metadata.open_primary_axis()
+    metadata = _metadata(run, winner, min_accuracy)
+    rows, on_a = metadata.scored_rows["A"], winner.probabilities["A"]
+    rule = fit_calibration(metadata.open_objective(), axis, rows, on_a, winner.examples)
+    if rule is None:
+        raise LoopError(no_probabilities(metadata))
+    scorer = _Rescorer(metadata, winner, min_accuracy)
+    plain = scorer.under(Calibration(), None)
+    steps = [plain, scorer.under(rule, plain)]
+    summary = build_summary(steps, DONE_SIGNAL, proposals_tried=1)
+    write_file(path, "".join(f"{r.model_dump_json()}\n" for r in (metadata, *steps, summary)))
+    logged.remember_like(metadata.run_id, run.metadata.run_id)
+
+
+@dataclass(frozen=True)
+class _Rescorer:
+    metadata: RunMetadata
+    winner: Iteration
+    min_accuracy: float | None
+
+    def under(self, rule: Calibration, parent: Iteration | None) -> Iteration:
+        metadata, winner, axis = self.metadata, self.winner, self.metadata.open_primary_axis()
+        predictions = {}
+        for split, by_axis in (winner.predictions or {}).items():
+            own = own_answers(metadata, winner, split)
+            answers, _ = calibrated(rule, axis, winner.probabilities[split], own)
+            predictions[split] = by_axis | {axis.name: answers}
+        step = build_iteration(
+            metadata,
+            1 if parent else 0,
+            parent,
+            winner.prompt,
+            predictions,
+            calibration=rule,
+            edit_summary="Fitted a temperature and a bias per label on A" if parent else None,
+            agent_rationale=_rationale(rule) if parent else None,
+            tokens_spent=0,
+            usage=Usage(),
+            cost=0,
+            row_evaluations=0,
+            **{name: getattr(winner, name) for name in _KEPT.split()},
+        )
+        least = threshold_on_b(metadata, step, self.min_accuracy) if self.min_accuracy else None
+        if least is None and not rule.bias:
+            return step.model_copy(update={"calibration": None})
+        return step.model_copy(
+            update={"calibration": rule.model_copy(update={"min_confidence": least})}
+        )
+
+
+def _winner(run: RunLog) -> Iteration:
+    logged.require_classifier(run)
+    if run.summary is None:
+        raise LoopError(f"{run.path} is unfinished; `loop resume` continues it")
+    if run.summary.model_changed:
+        raise LoopError(f"the model changed during {run.path}, so its probabilities do not agree")
+    winner = run.iterations[run.best]
+    if winner.probabilities.keys() != set(SPLITS):
+        raise LoopError(no_probabilities(run.metadata))
+    return winner
+
+
+def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> RunMetadata:
+    own, axis = run.metadata, run.metadata.open_primary_axis()
+    truth = [row.labels[axis.name] for row in own.scored_rows["C"]]
+    start = own.open_objective().score(truth, own_answers(own, run.iterations[0], "C"))
+    source = CalibratedRun(
+        log=run.path.name,
+        run_id=own.run_id,
+        iteration=run.best,
+        start_score=own.calibrates.start_score if own.calibrates else start,
+        min_accuracy=min_accuracy,
+    )
+    ancestor = Ancestor(
+        run_id=own.run_id,
+        log=run.path.name,
+        best_iteration=run.best,
+        prompts_scored_on_c=sum("C" in step.scores for step in run.iterations),
+    )
+    fields = {name: value for name, value in own if name not in _OF_THE_SEARCH.split()}
+    return RunMetadata(
+        **fields
+        | {
+            "run_id": uuid.uuid4().hex,
+            "timestamp": now(),
+            "fingerprint": run.fingerprint,
+            "start_prompt": winner.prompt,
+            "start_examples": winner.examples,
+            "calibrates": source,
+            "ancestors": [*own.ancestors, ancestor],
+        }
+    )
+
+
+def _rationale(rule: Calibration) -> str:
+    raised, lowered = (pick(rule.bias, key=rule.bias.__getitem__) for pick in (max, min))
+    return (
+        f"The temperature is {rule.temperature:g}. The bias favours {raised} most "
+        f"({rule.bias[raised]:+.2f}), and {lowered} least ({rule.bias[lowered]:+.2f}). "
+        "The prompt is unchanged, and no model was called."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationResult(Result):
+    verdict: Verdict
+    """On C, against the same prompt uncalibrated."""
+    delta: float
+    interval: tuple[float, float]
+    objective: str
+    kept: bool
+    """Whether B agreed with the fit. If not, the model's own answers stand."""
+    temperature: float | None
+    bias: dict[str, float]
+    min_accuracy: float | None = None
+    min_confidence: float | None = None
+    """`None` if B is too small to promise that accuracy."""
+    coverage: float | None = None
+    accuracy_when_answered: float | None = None
+    headline: str
+    notes: list[str]
+    log: Path
+    text: str = field(repr=False)
+
+
+def calibrate(
+    log: AnyPath, *, min_accuracy: float | None = None, out: AnyPath | None = None
+) -> CalibrationResult:
+    """Fits a temperature and a bias per label on A, keeps them if B agrees, and judges them on C.
+
+    With `min_accuracy`, it also picks on B the confidence below which to abstain. The result is a
+    new log, beside `log` unless `out` names it. No model is called.
+    """
+    if min_accuracy is not None and not 0 < min_accuracy < 1:
+        raise LoopError(f"--min-accuracy lies between 0 and 1, such as 0.9, and not {min_accuracy}")
+    run = intact_log(Path(log))
+    path = Path(out or unused_path(run.path.with_name(f"{run.path.stem}.calibrated.jsonl")))
+    check_output(path)
+    write_calibration(run, min_accuracy, path)
+    return _result(path)
+
+
+def _result(path: Path) -> CalibrationResult:
+    log = read_log(path)
+    (verdict, on_c), found = verdict_on(log), abstention(log)
+    assert on_c
+    rule = log.iterations[1].calibration if log.best else None
+    summary, notes = headline(log, verdict, on_c), calibration_notes(log)
+    return CalibrationResult(
+        verdict=verdict,
+        delta=on_c.change.delta,
+        interval=(on_c.change.low, on_c.change.high),
+        objective=log.metadata.objective.name,
+        kept=rule is not None,
+        temperature=rule.temperature if rule else None,
+        bias=rule.bias if rule else {},
+        **{name: value for name, value in vars(found).items() if name != "answered"}
+        if found
+        else {},
+        headline=summary,
+        notes=notes,
+        log=path,
+        text="\n".join([summary, *notes]),
+    )

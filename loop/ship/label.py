@@ -1,0 +1,250 @@
+"""Applies one prompt to a pile of any length, in the same memory."""
+
+import itertools
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loop.axes.axis import labels_in
+from loop.errors import LoopError
+from loop.events import Callbacks, OnEvent
+from loop.inference.classifier import Predictor
+from loop.inference.limits import CallLimits
+from loop.inference.logged import _as_requested
+from loop.inference.session import Session
+from loop.inference.template import Prediction, RequestTemplate
+from loop.metrics.counts import Value
+from loop.models.model import LocalModel
+from loop.models.resolution import ModelSpec, default_model, resolve_model
+from loop.reports.wording import causes_in_words
+from loop.results import AnyPath, Result
+from loop.runlog.journal import log_kind
+from loop.runlog.reader import read_log
+from loop.ship.export import winner_to_ship
+from loop.tables.formats.records import JsonCell
+from loop.tables.table import column_key
+from loop.tables.text_files import read_prompt
+from loop.tables.writing import require_new, write_table
+from loop.task.classifier_setup import read_setup, read_start_prompt
+from loop.task.pool import UnlabelledPool, _pool_file
+from loop.task.rows import item_of
+from loop.task.spec import DEFAULT_TASK, find_task, read_spec
+from loop.text import count, dollars, listing
+
+_ROWS_AT_ONCE = 500
+_ROWS_IN_A_BATCH = 10_000
+# A local model keeps the texts that it has read, the cues among them.
+_PARTS_REMEMBERED = 10
+
+
+@dataclass(frozen=True)
+class LabelledPile(Result):
+    out: Path
+    rows: int
+    columns: dict[str, str]
+    """The column that holds each axis."""
+    counts: dict[str, int]
+    """The rows that got each label of the primary axis, the most first."""
+    blank: int
+    """Rows without text, which were kept and not sent."""
+    unanswered: dict[str, int]
+    """Rows that got no label, by cause."""
+    tokens: int
+    cost: float | None
+    replies_reused: int
+
+    @property
+    def text(self) -> str:
+        labels = listing([f"{name} ({rows:,})" for name, rows in self.counts.items()], 8)
+        lines = [
+            f"Wrote {count(self.rows, 'row')} to {self.out}, model-labelled.",
+            labels and f"Labels: {labels}.",
+            self.blank and f"No text, and so no label: {count(self.blank, 'row')}.",
+            self.unanswered and f"Left without a label: {causes_in_words(self.unanswered)}.",
+            self.replies_reused and f"Taken from the reply cache: {self.replies_reused:,} replies.",
+            self.tokens and f"Paid: {self.tokens:,} tokens, {dollars(self.cost)}.",
+        ]
+        return "\n".join(str(line) for line in lines if line)
+
+
+def label_pile(
+    pile: UnlabelledPool, predictor: Predictor, out: Path, limits: CallLimits, callbacks: Callbacks
+) -> LabelledPile:
+    require_new(out)
+    # A fault anywhere in the file shows before anything is paid for.
+    with pile.open() as table:
+        rows = sum(1 for _ in table.rows)
+    require_new(out, rows)
+    axes = list(predictor.template.axes)
+    columns = _axis_columns(pile.header, axes, callbacks)
+    variant = f"{predictor.source} on {predictor.model.name}"
+    with Session(limits, callbacks, f"label {pile.path.resolve()}", checkpoints=True) as session:
+        session.open(predictor)
+        expected = session.announce(
+            f"{count(rows, 'row')} of {pile.path.name}: {variant}",
+            [session.forecast(predictor, pile.items())],
+            [*pile.notices, *table.notices],
+        )
+        session.require_room(expected)
+        callbacks.working("Labelling", rows)
+        labeller = _Labeller(pile, predictor, session)
+        labelled = labeller.rows()
+        # Only the answers show whether a function, or a server, gives probabilities.
+        opening = list(itertools.islice(labelled, _ROWS_AT_ONCE))
+        sure = [axis for axis in axes if any(axis in each.probabilities for _, each in opening)]
+        header = [*pile.header, *columns.values()]
+        header += _axis_columns(
+            header, [f"{columns[x]}_confidence" for x in sure], callbacks
+        ).values()
+        lines = (
+            [*cells, *map(each.labels.get, axes), *(_rounded(each.confidence(x)) for x in sure)]
+            for cells, each in itertools.chain(opening, labelled)
+        )
+        write_table(out, header, lines)
+        reused = session.take_provenance(predictor.model).replies_reused or 0
+        paid = session.paid()
+    return LabelledPile(
+        out,
+        rows,
+        columns,
+        dict(labeller.counts.most_common()),
+        labeller.blank,
+        dict(labeller.unanswered.most_common()),
+        paid.usage.tokens,
+        paid.cost,
+        reused,
+    )
+
+
+def _axis_columns(
+    header: Sequence[str], axes: Sequence[str], callbacks: Callbacks
+) -> dict[str, str]:
+    """None of the pile's own columns is written over."""
+    taken, columns = set(map(column_key, header)), {}
+    for axis in axes:
+        name = axis
+        while column_key(name) in taken:
+            name += "_predicted"
+        if name != axis:
+            callbacks.notice(f"the pile has a column {axis!r}, so the answers are in {name!r}")
+        taken.add(column_key(name))
+        columns[axis] = name
+    return columns
+
+
+class _Labeller:
+    def __init__(self, pile: UnlabelledPool, predictor: Predictor, session: Session) -> None:
+        self.counts = Counter[str]()
+        self.unanswered = Counter[str]()
+        self.blank = 0
+        self._pile = pile
+        self._predictor = predictor
+        self._session = session
+
+    def rows(self) -> Iterator[tuple[list[str], Prediction]]:
+        model, parts = self._predictor.model, itertools.count(1)
+        at_once = _ROWS_IN_A_BATCH if self._session.limits.batch else _ROWS_AT_ONCE
+        with self._pile.open() as table:
+            while part := [cells for _, cells in itertools.islice(table.rows, at_once)]:
+                yield from self._labelled(part)
+                if isinstance(model, LocalModel) and next(parts) % _PARTS_REMEMBERED == 0:
+                    model.embedder().forget()
+
+    def _labelled(self, part: list[list[str]]) -> Iterator[tuple[list[str], Prediction]]:
+        items = [*map(self._pile.item, part)]
+        answers = iter(self._session.predict(self._predictor, [item for item in items if item]))
+        self.blank += items.count(None)
+        self._session.callbacks.advance(items.count(None))
+        for cells, item in zip(part, items, strict=True):
+            prediction = next(answers) if item else Prediction()
+            self.counts.update(labels_in(prediction.label))
+            self.unanswered.update(filter(None, [prediction.cause]))
+            yield cells, prediction
+
+
+def _rounded(confidence: float | None) -> JsonCell | None:
+    """A number, in the formats that have numbers."""
+    return None if confidence is None else JsonCell.of(f"{confidence:.4f}")
+
+
+def label(
+    pile: AnyPath,
+    log: AnyPath,
+    out: AnyPath,
+    *,
+    model: ModelSpec | None = None,
+    text: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+    **limits: Any,
+) -> LabelledPile:
+    """Writes the pile to `out` with a column for each axis, filled in by the log's winner.
+
+    If it is cut short, call it again: no reply is paid for twice.
+    """
+    spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
+    run = read_log(Path(log))
+    predictor = winner_to_ship(run, model, callbacks)
+    rows = UnlabelledPool(_pool_file(pile, text, encoding, sheet), run.metadata)
+    return label_pile(rows, predictor, Path(out), spending, callbacks)
+
+
+def classify(
+    text: str | Mapping[str, str],
+    prompt: str | None = None,
+    *,
+    task: AnyPath = DEFAULT_TASK,
+    model: ModelSpec | None = None,
+    log: AnyPath | None = None,
+) -> dict[str, Value | None]:
+    """The text's label on each axis of the task, under `prompt` or the task's start prompt.
+
+    For a task with several text columns, `text` maps each to its text. With `log`, that run's
+    winner classifies in place of the task, with its model, its examples and any calibration.
+    """
+    return classify_all([text], prompt, task=task, model=model, log=log)[0]
+
+
+def classify_all(
+    texts: Sequence[str | Mapping[str, str]],
+    prompt: str | os.PathLike[str] | None = None,
+    *,
+    task: AnyPath = DEFAULT_TASK,
+    model: ModelSpec | None = None,
+    log: AnyPath | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+) -> list[dict[str, Value | None]]:
+    """As `classify`, with the calls made at once. A `prompt` that is a path may be a log's."""
+    callbacks = Callbacks(on_event, cancel)
+    if log and prompt:
+        raise LoopError("a log brings its own prompt, so give one of the two")
+    if isinstance(prompt, os.PathLike):
+        path = Path(prompt)
+        log, prompt = (path, None) if log_kind(path) else (None, read_prompt(path))
+    if log:
+        predictor = winner_to_ship(read_log(Path(log)), model, callbacks)
+    else:
+        predictor = _task_predictor(find_task(Path(task)), prompt, model, texts)
+    template = predictor.template
+    with Session(callbacks=callbacks) as session:
+        items = [item_of(text, template.setup.text_columns) for text in texts]
+        return [dict.fromkeys(template.axes) | x.labels for x in session.predict(predictor, items)]
+
+
+def _task_predictor(
+    folder: Path, prompt: str | None, model: ModelSpec | None, texts: Sequence[Any]
+) -> Predictor:
+    spec = read_spec(folder)
+    prompt = prompt or read_start_prompt(folder, spec, [])
+    setup = read_setup(folder, spec, prompt)
+    if model is None:
+        items = [item_of(text, setup.text_columns) for text in texts]
+        model = default_model(t for x in items for t in dict(x.fields).values() or [x.text])
+    return Predictor(resolve_model(_as_requested(model, setup)), RequestTemplate(setup), prompt)

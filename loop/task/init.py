@@ -1,0 +1,224 @@
+"""Makes a task folder from a table. It overwrites nothing, and writes nothing after an error."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from loop.axes.axis import AXIS_KINDS
+from loop.errors import LoopError
+from loop.outputs import write_files
+from loop.placeholders import placeholders
+from loop.results import AnyPath, Rows
+from loop.tables.formats.records import HISTORY, SYSTEM
+from loop.tables.reading import read_table
+from loop.tables.table import Table
+from loop.tables.text_files import read_bytes, read_prompt, read_text
+from loop.task import columns
+from loop.task.classifier_setup import make_setup, prompt_of_labels
+from loop.task.init_keys import InitFiles, InitOptions, judges_whole_chats, task_keys
+from loop.task.request_file import read_request
+from loop.task.rows import as_json_lines
+from loop.task.spec import TASK_FILE, parse_spec
+from loop.text import text_key
+
+PROMPT_FILE = "prompt.md"
+TEMPLATE_FILE = "message.md"
+REQUEST_FILE = "request.json"
+_LONGEST_LINE_OF_LABELS = 60
+
+Names = str | Sequence[str] | None
+
+
+def create_task(given: InitFiles, options: InitOptions, out: Path) -> None:
+    if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise LoopError(f"{blocker} is a file, and --out names the folder to make")
+    sources = {"train": given.data} | ({"test": given.test} if given.test else {})
+    names = _file_names(sources)
+    written = _own_files(given, options, sources, names, out.resolve().name)
+    contents = written | {names[role]: read_bytes(path) for role, path in sources.items()}
+    # A user's own file may be in its place already, with other line ends than ours.
+    own = {PROMPT_FILE: given.prompt, TEMPLATE_FILE: given.template, REQUEST_FILE: given.request}
+    for name, path in own.items():
+        if path and (out / name).exists() and path.samefile(out / name):
+            del contents[name]
+    write_files(out, contents)
+
+
+def _own_files(
+    given: InitFiles,
+    options: InitOptions,
+    sources: Mapping[str, Path],
+    names: Mapping[str, str],
+    name: str,
+) -> dict[str, str]:
+    usual = [*options.label_columns, *options.one_hot, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
+    tables = [
+        read_table(path, options.texts or usual, given.encoding, given.sheet)
+        for path in sources.values()
+    ]
+    prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
+    request = read_request(given.request) if given.request else None
+    named = placeholders([template or prompt, request and request.body])
+    keys = task_keys(tables, options, named, request.listed_values if request else [])
+    is_chat = tables[0].hints.is_chat and not judges_whole_chats(tables[0], options)
+    if is_chat and not (prompt or request):
+        prompt = _prompt_of_chat(tables[0], options)
+    next(iter(keys["axes"].values())).update(_given(reply_field=options.reply_field))
+    keys |= {
+        "template": template and TEMPLATE_FILE,
+        "request": request and REQUEST_FILE,
+        "prompt": PROMPT_FILE if prompt or not request else None,
+        "reply": _given(format=options.reply_format),
+    }
+    data = {**names, "encoding": given.encoding, "sheet": given.sheet, "public": options.public}
+    task_file = _task_file({"name": name, **keys}, data)
+    spec = parse_spec(task_file, TASK_FILE)
+    if not (prompt or request):
+        axes = (AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items())
+        prompt = prompt_of_labels(axes)
+    try:
+        make_setup(spec, prompt or (request.prompt if request else ""), template, None, request)
+    except ValueError as error:
+        raise LoopError(str(error)) from None
+    files = {PROMPT_FILE: prompt, TASK_FILE: task_file, TEMPLATE_FILE: template}
+    files[REQUEST_FILE] = read_text(given.request) if given.request else None
+    return {name: text for name, text in files.items() if text}
+
+
+def _given(**keys: str | None) -> dict[str, str]:
+    return {key: value for key, value in keys.items() if value}
+
+
+def _prompt_of_chat(train: Table, options: InitOptions) -> str | None:
+    """The system text, and after it any example turns that every row has."""
+    system, history = (
+        set() if at is None else {cells[at] for _, cells in train.rows}
+        for at in map(train.find, (SYSTEM, HISTORY))
+    )
+    if train.find(SYSTEM) in map(train.find, options.texts) or not (system := system - {""}):
+        return None
+    if len(set(map(text_key, system))) > 1:
+        raise LoopError(
+            f"{train.path} has {len(system):,} different system texts. Give the start prompt with "
+            f"--prompt FILE or, if each is part of its row, give --text {SYSTEM} --text text"
+        )
+    examples = [f"Examples:\n{turns}" for turns in history] if len(history) == 1 else []
+    return "\n\n".join([min(system), *examples]) + "\n"
+
+
+def _file_names(sources: Mapping[str, Path]) -> dict[str, str]:
+    names = {role: path.name for role, path in sources.items()}
+    if len(set(names.values())) < len(names):
+        return {role: f"{role}-{name}" for role, name in names.items()}
+    return names
+
+
+def _task_file(keys: dict[str, Any], data: Mapping[str, object]) -> str:
+    def pairs(values: Mapping[str, object]) -> str:
+        return tomlkit.dumps({key: value for key, value in values.items() if value})
+
+    axes, objective = keys.pop("axes"), keys.pop("objective")
+    prompt, reply = keys.pop("prompt"), keys.pop("reply")
+    start = "# The start prompt. Saying what each label means gives the loop a better start.\n"
+    if not prompt:
+        start = "# The loop edits the request's instructions, and sends the rest as it is.\n"
+    parts = [
+        "# `loop check` validates this task without calling a model.\n"
+        f"{pairs(keys)}{start}{pairs({'prompt': prompt})}",
+        "[data]\n"
+        "# train becomes A (read by the proposer) and B (decides when to stop).\n"
+        "# test becomes C (only reported). Without it, a fifth of train is held out as C.\n"
+        f"{pairs(data)}"
+        "# Tell the replay's readers who labelled C:\n"
+        '# test_note = "labelled by our support team"\n'
+        + ("" if data["public"] else "# Let pages show these rows:\n# public = true\n"),
+        pairs({"objective": objective}),
+        pairs({"reply": reply}),
+        "# Roles: the primary axis drives the loop, a tracked one is scored and reported, and a\n"
+        "# guardrail is scored on C only.\n"
+        + "\n".join(pairs({"axes": {name: _one_a_line(axis)}}) for name, axis in axes.items()),
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def _one_a_line(axis: dict[str, Any]) -> dict[str, Any]:
+    if sum(map(len, axis["labels"])) < _LONGEST_LINE_OF_LABELS:
+        return axis
+    return axis | {"labels": tomlkit.item(axis["labels"]).multiline(True)}
+
+
+def init(
+    data: Rows,
+    out: AnyPath,
+    *,
+    label: Names = (),
+    text: Names = None,
+    test: Rows = None,
+    prompt: AnyPath | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    template: AnyPath | None = None,
+    objective: str | None = None,
+    multi: Names = None,
+    ordinal: Names = None,
+    notes: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    split: str | None = None,
+    names: Names = None,
+    one_hot: Names = None,
+    public: bool = False,
+    request: AnyPath | None = None,
+    reply_format: str | None = None,
+    reply_field: str | None = None,
+) -> Path:
+    """Makes a task folder from a table, and returns it. The first label is the primary axis."""
+    options = InitOptions(
+        texts=_listed(text),
+        labels=_listed(label),
+        multi=_listed(multi),
+        ordinal=_listed(ordinal),
+        names=_listed(names),
+        one_hot=[name for listed in _listed(one_hot) for name in listed.split(",") if name],
+        objective=objective,
+        notes=notes,
+        group=group,
+        time=time,
+        split=split,
+        public=public,
+        reply_format=reply_format,
+        reply_field=reply_field,
+    )
+    with _as_file(data, "train") as train, _as_file(test, "test") as held_out:
+        if train is None:
+            raise LoopError("no rows were given")
+        files = InitFiles(
+            data=train,
+            test=held_out,
+            prompt=Path(prompt) if prompt else None,
+            template=Path(template) if template else None,
+            request=Path(request) if request else None,
+            encoding=encoding,
+            sheet=sheet,
+        )
+        create_task(files, options, Path(out))
+    return Path(out)
+
+
+def _listed(names: Names) -> list[str]:
+    return list(filter(None, [names] if isinstance(names, str) else names or ()))
+
+
+@contextmanager
+def _as_file(rows: Rows, name: str) -> Iterator[Path | None]:
+    if rows is None or isinstance(rows, str | os.PathLike):
+        yield Path(rows) if rows else None
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, f"{name}.jsonl")).write_bytes(as_json_lines(rows))
+        yield path

@@ -1,1 +1,0 @@
-"""`loop init`: from a table and some flags to a task folder."""

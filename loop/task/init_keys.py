@@ -1,0 +1,345 @@
+"""What `loop init` was told.
+
+The axis that a label column holds: its kind, its labels, and the names of its codes.
+
+The keys of a task file that follow from a table and from what `loop init` was told.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loop.axes.axis import cell_key, list_items, split_cell
+from loop.errors import LoopError
+from loop.metrics.objectives import MEASURES
+from loop.tables.formats.records import HISTORY
+from loop.tables.table import Table, column_key, nested_value
+from loop.tables.text_files import MAX_LABEL_CHARS, MAX_LABELS
+from loop.task import columns
+from loop.task.columns import joined_labels
+from loop.text import text_key
+
+_PLURAL_NAMES = ("labels", "tags", "intents", "topics", "categories", "classes")
+_PATHS_SHOWN = 4
+
+
+ONE_HOT_AXIS = "labels"
+SCALE_OBJECTIVE = "weighted_kappa"
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitFiles:
+    data: Path
+    test: Path | None = None
+    prompt: Path | None = None
+    template: Path | None = None
+    request: Path | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    texts: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    multi: Sequence[str] = ()
+    ordinal: Sequence[str] = ()
+    """Each is `COL`, whose labels are numbers, or `COL=first,second,...`."""
+    names: Sequence[str] = ()
+    """Each is `COL=first,second,...`, or `COL=code:name,code:name,...`."""
+    one_hot: Sequence[str] = ()
+    """A column for each label."""
+    objective: str | None = None
+    """`NAME`, or `NAME:LABEL`."""
+    notes: str | None = None
+    group: str | None = None
+    time: str | None = None
+    split: str | None = None
+    public: bool = False
+    reply_format: str | None = None
+    reply_field: str | None = None
+    """Of the primary axis, in the reply to the request."""
+
+    @property
+    def label_columns(self) -> list[str]:
+        with_values = (given.partition("=")[0] for given in (*self.ordinal, *self.names))
+        return [*self.labels, *self.multi, *with_values]
+
+
+def inner_column(table: Table, at: int) -> int:
+    """Of a column of JSON objects that have one key, that key's column. An object is no label."""
+    name, values = table.header[at], [*map(nested_value, {c[at] for _, c in table.rows} - {""})]
+    nested = [value for value in values if _holds_object(value)]
+    if not nested:
+        return at
+    paths = sorted({path for value in nested[:1000] for path in _leaf_paths(value, name)})
+    if len(paths) == 1 and len(nested) == len(values) and isinstance(nested[0], dict):
+        return table.require(paths[0])
+    raise LoopError(
+        f"{table.path}: the column {name!r} holds JSON objects, not labels. Give the path to the "
+        f"label, such as {' or '.join(f'--label {path}' for path in paths[:_PATHS_SHOWN])}"
+    )
+
+
+def axis_keys(tables: Sequence[Table], at: int, options: InitOptions) -> dict[str, Any]:
+    train, name = tables[0], tables[0].header[at]
+    is_multi = _is_multi(train, at, options)
+    labels = _collect_labels(tables, name, several=is_multi)
+    given_names = _values_for(train, at, options.names)
+    names = _code_names(name, labels, given_names, train.hints.names.get(name, []))
+    if names:
+        labels = list(dict.fromkeys(names.values()))
+    order, measure = _values_for(train, at, options.ordinal), MEASURES.get(options.objective or "")
+    needs_scale = not options.ordinal and measure is not None and measure.kinds == ("ordinal",)
+    keys: dict[str, Any] = {"kind": "multi"} if is_multi else {}
+    if not is_multi and (order is not None or needs_scale):
+        keys["kind"] = "ordinal"
+        labels = labels if names and not order else _in_order(name, labels, order or [])
+    return keys | {"labels": labels} | ({"names": names} if names else {})
+
+
+def _holds_object(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, dict) and item for item in items)
+
+
+def _leaf_paths(value: Any, path: str, depth: int = 8) -> Iterator[str]:
+    if not depth or not _holds_object(value):
+        yield path
+        return
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value[:1]):
+        yield from _leaf_paths(inner, f"{path}.{key}", depth - 1)
+
+
+def _values_for(table: Table, at: int, flags: Iterable[str]) -> list[str] | None:
+    """What follows `COL=` in the flag for this column, or `None` if it has no flag."""
+    for column, _, values in (flag.partition("=") for flag in flags):
+        if table.find(column) == at:
+            return [value.strip() for value in values.split(",")] if values else []
+    return None
+
+
+def _is_multi(table: Table, at: int, options: InitOptions) -> bool:
+    name, cells = table.header[at], sorted({cells[at] for _, cells in table.rows} - {""})
+    if at in map(table.find, options.multi) or any(len(list_items(c) or ()) > 1 for c in cells):
+        return True
+    joined = joined_labels(cells)
+    if not joined or _values_for(table, at, options.ordinal) is not None:
+        return False
+    if column_key(name) in _PLURAL_NAMES:
+        return True
+    if at in map(table.find, options.labels):
+        return False
+    raise LoopError(
+        f"{table.path}: in the column {name!r}, {joined[0][:80]!r} may be one label or several. "
+        f"Give --multi {name} if it is several, or --label {name} if it is one"
+    )
+
+
+def _collect_labels(tables: Iterable[Table], column: str, *, several: bool) -> list[str]:
+    """Each label in its most common spelling."""
+    spellings: dict[str, Counter[str]] = {}
+    for table in tables:
+        if (at := table.find(column)) is None:
+            continue
+        for cell, times in Counter(cells[at] for _, cells in table.rows).items():
+            items = split_cell(cell) if several else list_items(cell)
+            for label in [cell] if items is None else items:
+                if len(label) > MAX_LABEL_CHARS:
+                    number = next(number for number, cells in table.rows if cells[at] == cell)
+                    raise LoopError(
+                        f"{table.path}, row {number}: a label is over {MAX_LABEL_CHARS} characters"
+                    )
+                if key := cell_key(label):
+                    spellings.setdefault(key, Counter())[" ".join(label.split())] += times
+    if not 2 <= len(spellings) <= MAX_LABELS:
+        raise LoopError(
+            f"the column {column!r} holds {len(spellings):,} different labels; "
+            f"an axis needs from 2 to {MAX_LABELS:,}"
+        )
+    return [_usual_spelling(key, counts) for key, counts in sorted(spellings.items())]
+
+
+def _usual_spelling(key: str, counts: Counter[str]) -> str:
+    """1 is what was meant, however often it is written 1.0."""
+    is_whole_number = key.removeprefix("-").isdecimal() and key in counts
+    return key if is_whole_number else max(sorted(counts), key=counts.__getitem__)
+
+
+def _code_names(
+    column: str, labels: list[str], given: list[str] | None, stored: list[str]
+) -> dict[str, str]:
+    """By code. `stored` holds the file's own names for the codes from 0."""
+    if given is None:
+        names = {str(code): name for code, name in enumerate(stored)}
+        return names if set(map(cell_key, labels)) <= set(names) else {}
+    if len(given) < 2 or not all(given):
+        raise LoopError(f"--names needs a name for each code: --names {column}=first,second,...")
+    known = set(map(text_key, given))
+    codes = [cell_key(label) for label in labels if text_key(label) not in known]
+    pairs = [entry.partition(":") for entry in given]
+    if all(colon for _, colon, _ in pairs):
+        names = {cell_key(code): name.strip() for code, _, name in pairs}
+        if not set(names).isdisjoint(codes):
+            if missing := [code for code in codes if code not in names]:
+                raise LoopError(f"--names has no name for {missing[0]!r}, which is in {column!r}")
+            return names
+    return dict(zip(_all_codes(column, codes, given), given, strict=True))
+
+
+def _all_codes(column: str, found: list[str], names: list[str]) -> list[str]:
+    """In order, with those that no row has."""
+    if all(code.removeprefix("-").isdecimal() and len(code) < 20 for code in found):
+        if len(found) == len(names):
+            return sorted(found, key=int)
+        ranges = [[*map(str, range(start, start + len(names)))] for start in (0, 1)]
+        if len(fitting := [codes for codes in ranges if set(found) <= set(codes)]) == 1:
+            return fitting[0]
+    example = ",".join(f"{code}:{name}" for code, name in zip(found[:2], names, strict=False))
+    raise LoopError(
+        f"--names gives {len(names)} names, and {column!r} holds {json.dumps(found[:12])}, so it "
+        f"is not plain which is which. Give each with its code: --names {column}={example},..."
+    )
+
+
+def _in_order(column: str, labels: list[str], order: list[str]) -> list[str]:
+    if order:
+        if missing := [x for x in labels if cell_key(x) not in map(cell_key, order)]:
+            raise LoopError(f"--ordinal leaves out {missing[0]!r}, which is in {column!r}")
+        return order
+    try:
+        return sorted(labels, key=float)
+    except ValueError:
+        raise LoopError(
+            f"the labels of {column!r} are not all numbers, so give their order: "
+            f"--ordinal '{column}={','.join(labels[:8])}', lowest first"
+        ) from None
+
+
+def task_keys(
+    tables: Sequence[Table], options: InitOptions, named: set[str], replies: Sequence[str]
+) -> dict[str, Any]:
+    """`named` holds the placeholders, and `replies` the values that a request's reply may have."""
+    train = tables[0]
+    own_columns = len(train.header)
+    extras = {
+        f"{role}_column": train.require(name)
+        for role in ("notes", "group", "time", "split")
+        if (name := getattr(options, role))
+    }
+    text_ats = _text_columns(train, options, named)
+    label_ats, flag_ats = _label_columns(train, options, [*text_ats, *extras.values()], replies)
+    for table in tables[1:]:
+        for at in (*text_ats, *(label_ats[:1] or flag_ats)):
+            table.require(train.header[at])
+    # A placeholder may spell its column otherwise than the header does.
+    spelling = {train.find(name): name for name in named}
+    texts = [spelling.get(at, train.header[at]) for at in text_ats]
+    has_fields = len(texts) > 1 or not named.isdisjoint(texts)
+    axes: dict[str, dict[str, Any]] = {}
+    for at in label_ats:
+        column, keys = train.header[at], axis_keys(tables, at, options)
+        if at < own_columns:
+            axes[text_key(column)] = keys
+        else:
+            axes[_unused(_last_word(column), axes)] = keys | {"columns": [column]}
+    if flags := [train.header[at] for at in flag_ats]:
+        keys = {"kind": "multi", "labels": flags, "one_hot": True, "columns": flags}
+        axes[_unused(ONE_HOT_AXIS, axes)] = keys
+    first = [cells[label_ats[0]] for _, cells in train.rows] if label_ats else []
+    return {
+        **({"text_columns": texts} if has_fields else {"text_column": texts[0]}),
+        "id_column": _id_column(tables, [*text_ats, *label_ats, *flag_ats, *extras.values()]),
+        **{key: train.header[at] for key, at in extras.items()},
+        "objective": _objective(options.objective, next(iter(axes.values())), first),
+        "axes": {
+            name: {"role": "tracked" if place else "primary"} | keys
+            for place, (name, keys) in enumerate(axes.items())
+        },
+    }
+
+
+def judges_whole_chats(train: Table, options: InitOptions) -> bool:
+    """The chats end in answers, and those are not the labels but part of what is labelled."""
+    if not train.hints.is_chat or train.find("label") is None:
+        return False
+    if options.label_columns or options.one_hot:
+        first = next(iter(options.label_columns), "")
+        return text_key(first).partition(".")[0] != "label"
+    return not columns.answers_are_labels(train)
+
+
+def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[int]:
+    given = [train.require(name) for name in options.texts]
+    placed = sorted(at for at in map(train.find, named) if at is not None)
+    if given or placed:
+        return list(dict.fromkeys(given or placed))
+    if judges_whole_chats(train, options):
+        return [train.require("messages")]
+    # Earlier turns that every row has are examples, and any others are part of the row.
+    history = train.find(HISTORY) if train.hints.is_chat else None
+    if history is not None and len({cells[history] for _, cells in train.rows}) > 1:
+        return [history, train.require("text")]
+    return [columns.text_column(train)]
+
+
+def _label_columns(
+    train: Table, options: InitOptions, taken: list[int], replies: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """The columns that hold an axis each, and those that hold one axis between them."""
+    given = list(dict.fromkeys(map(train.require, options.label_columns)))
+    flags = list(dict.fromkeys(map(train.require, options.one_hot)))
+    if len(flags) == 1:
+        raise LoopError("--one-hot takes two or more columns, with commas between them")
+    multi = list(dict.fromkeys(map(train.require, options.multi)))
+    if not flags and len(marks := [at for at in multi if columns.holds_flags(train, at)]) > 1:
+        given, flags = [at for at in given if at not in marks], marks
+    if both := {*given, *flags}.intersection(taken):
+        raise LoopError(f"the column {train.header[both.pop()]!r} cannot be both text and label")
+    if not given and not flags:
+        given = [_guessed_label_column(train, taken, replies)]
+    return [inner_column(train, at) for at in given], flags
+
+
+def _guessed_label_column(train: Table, taken: list[int], replies: Sequence[str]) -> int:
+    at = columns.label_column(train, taken, replies)
+    name = text_key(train.header[at])
+    if not train.hints.labels and any(text_key(cells[at]) == name for _, cells in train.rows):
+        raise LoopError(
+            f"{train.path} seems to have no header, since {name!r} is also a label. Add a row "
+            "that names the columns, or confirm this one with --label"
+        )
+    return at
+
+
+def _last_word(path: str) -> str:
+    """An axis's name is a key of the reply, where a dot would mean a level."""
+    steps = [step for step in path.split(".") if step and not step.isdecimal()]
+    return text_key(steps[-1]) if steps else "label"
+
+
+def _unused(name: str, axes: dict[str, Any]) -> str:
+    return f"{name}_{len(axes) + 1}" if name in axes else name
+
+
+def _id_column(tables: Sequence[Table], taken: list[int]) -> str | None:
+    at = columns.id_column(tables[0], taken)
+    name = None if at is None else tables[0].header[at]
+    return name if name and all(table.find(name) is not None for table in tables) else None
+
+
+def _objective(given: str | None, axis: dict[str, Any], cells: list[str]) -> dict[str, str]:
+    """Of two labels, an objective of one label is about the rarer."""
+    if not given:
+        return {"name": SCALE_OBJECTIVE} if axis.get("kind") == "ordinal" else {}
+    name, _, label = given.partition(":")
+    if name in MEASURES and MEASURES[name].takes_label and not label:
+        if len(axis["labels"]) != 2 or not cells:
+            raise LoopError(f"{name} is of one label, so name it: --objective {name}:LABEL")
+        names = axis.get("names", {})
+        counts = Counter(cell_key(names.get(cell_key(cell), cell)) for cell in cells)
+        label = min(axis["labels"], key=lambda label: counts[cell_key(label)])
+    return {"name": name} | ({"label": label} if label else {})

@@ -1,1 +1,0 @@
-"""The pages that set two variants against each other: a comparison's and a settlement's."""

@@ -1,0 +1,208 @@
+"""The page of `loop versus`.
+
+The page of `loop settle`.
+
+A module for each kind of page. A kind reads one source into a `Page`, and has a template.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from loop.comparisons.decision import percent
+from loop.comparisons.settle_result import settle_result, strata_table
+from loop.comparisons.versus_result import (
+    both_variants,
+    flips_sentence,
+    variant_table,
+    versus_result,
+)
+from loop.errors import LoopError
+from loop.reports.labels import LabelResult
+from loop.runlog.comparisons import ComparisonMetadata
+from loop.runlog.journal import log_kind
+from loop.runlog.reader import ComparisonLog, SettlementLog, read_as
+from loop.text import count, signed, span
+from site_builder.pages.comparison import (
+    ComparisonDetails,
+    JudgedRow,
+    comparison_page,
+    rows_elsewhere,
+)
+from site_builder.pages.page import Page, SiteContext, every_label, later_results, recheck_status
+from site_builder.pages.run.page import run_page, run_texts
+from site_builder.privacy.levels import PrivacyPolicy
+from site_builder.privacy.runs import is_public
+from site_builder.privacy.scrubber import Scrubber, SourceText
+from site_builder.sources import is_eval_run
+
+
+@dataclass(frozen=True)
+class VersusView:
+    scores: tuple[float | None, float | None]
+    table: list[list[str]]
+    flips: str | None
+    labels: dict[str, LabelResult]
+
+
+def versus_page(name: str, path: Path, site: SiteContext) -> Page:
+    log = read_as(ComparisonLog, path)
+    metadata, result = log.metadata, versus_result(log)
+    is_paired = result.fixed is not None and result.broken is not None
+    view = VersusView(
+        scores=(result.a.score, result.b.score),
+        table=variant_table(result, metadata.open_objective().title),
+        flips=flips_sentence(result.fixed or 0, result.broken or 0) if is_paired else None,
+        labels=result.labels,
+    )
+    details = ComparisonDetails(
+        template="comparison/versus.html",
+        about=_about(metadata),
+        view=view,
+        text=_versus_text(log),
+        is_public=is_public(metadata, metadata.rows),
+        rows=_versus_rows(log) if is_paired else [],
+        notes={"Labels": metadata.test_note or "labeller not stated"},
+        figure=view.scores,
+        status=recheck_status(result),
+        later=later_results(log, site),
+    )
+    return comparison_page(name, log, result, details, site)
+
+
+def _about(metadata: ComparisonMetadata) -> str:
+    rows = count(len(metadata.rows), "row")
+    if not metadata.recheck:
+        compared = "prompts" if metadata.a.model == metadata.b.model else "models"
+        return f"Two {compared} answered the same {rows}."
+    asked = f"On {metadata.timestamp[:10]}, the model was asked"
+    if metadata.is_paired:
+        return f"{asked} afresh about {rows}, against its logged answers."
+    return f"{asked} about {count(len(metadata.rows), 'new row')}, against its logged score."
+
+
+def versus_texts(path: Path) -> list[SourceText]:
+    return [_versus_text(read_as(ComparisonLog, path))]
+
+
+def _versus_text(log: ComparisonLog) -> SourceText:
+    rows = log.metadata.rows
+    return SourceText(
+        [*(x.text for x in rows), *rows_elsewhere(log.metadata)],
+        [x.id for x in rows],
+        every_label(log.metadata),
+    )
+
+
+def _versus_rows(log: ComparisonLog) -> list[JudgedRow]:
+    sheet = both_variants(log.metadata, log.answers)
+    texts = [row.text for row in sheet.rows]
+    return [
+        JudgedRow(*row) for row in zip(texts, sheet.truth, *sheet.answers.values(), strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class SettlementView:
+    labelled: int
+    pile_rows: int
+    drawn: int
+    drawn_differing: int
+    strata: list[list[str]]
+    looks: list[list[str]]
+    """A header, then every look, so that the last cannot pass for the only one."""
+
+
+def settlement_page(name: str, path: Path, site: SiteContext) -> Page:
+    log = read_as(SettlementLog, path)
+    result = settle_result(log)
+    view = SettlementView(
+        labelled=result.n,
+        pile_rows=result.pile_rows,
+        drawn=result.differ.drawn + result.agree.drawn,
+        drawn_differing=result.differ.drawn,
+        strata=strata_table(result),
+        looks=_looks(log),
+    )
+    details = ComparisonDetails(
+        template="comparison/settlement.html",
+        about=f"Both answered {count(result.pile_rows, 'new row')}. A person labelled a sample.",
+        view=view,
+        text=_settlement_text(log),
+        is_public=log.metadata.public,
+        rows=_settlement_rows(log),
+        notes={},
+    )
+    return comparison_page(name, log, result, details, site)
+
+
+def settlement_texts(path: Path) -> list[SourceText]:
+    return [_settlement_text(read_as(SettlementLog, path))]
+
+
+def _settlement_text(log: SettlementLog) -> SourceText:
+    texts = [row.text for row in log.drawn.values()] + rows_elsewhere(log.metadata)
+    return SourceText(texts, list(log.drawn), every_label(log.metadata))
+
+
+def _looks(log: SettlementLog) -> list[list[str]]:
+    return [["Look", "Labels", "Change", "Interval", "Confidence", "Verdict"]] + [
+        [
+            f"Look {look.earlier_looks + 1}",
+            f"{look.n:,}",
+            signed(look.delta),
+            span((look.low, look.high)),
+            percent(1 - look.alpha),
+            look.verdict.replace("_", " "),
+        ]
+        for look in log.interim_analyses
+    ]
+
+
+def _settlement_rows(log: SettlementLog) -> list[JudgedRow]:
+    """Only rows that have their label: whoever labels the rest should not see the answers."""
+    looks, patterns = log.interim_analyses, log.metadata.patterns
+    labels = looks[-1].labels if looks else {}
+    rows = ((row, patterns[row.pattern]) for row in log.drawn.values() if row.id in labels)
+    return [JudgedRow(row.text, labels[row.id], given.a, given.b) for row, given in rows]
+
+
+class _PageKind(NamedTuple):
+    page: Callable[[str, Path, SiteContext], Page]
+    texts: Callable[[Path], list[SourceText]]
+
+
+_KINDS = {
+    "run": _PageKind(run_page, run_texts),
+    "comparison": _PageKind(versus_page, versus_texts),
+    "settlement": _PageKind(settlement_page, settlement_texts),
+}
+
+
+def read_page(name: str, path: Path, site: SiteContext) -> Page:
+    """Raises `LoopError` for a source that cannot be read."""
+    return _kind_of(path).page(name, path, site)
+
+
+def site_context(sources: Mapping[str, Path], policy: PrivacyPolicy) -> SiteContext:
+    @cache
+    def scrubber() -> Scrubber:
+        texts = []
+        for path in sources.values():
+            # Its error is reported when its page is read.
+            with suppress(LoopError):
+                texts += _kind_of(path).texts(path)
+        return Scrubber(texts)
+
+    return SiteContext(sources, policy, scrubber)
+
+
+def _kind_of(path: Path) -> _PageKind:
+    if is_eval_run(path):
+        from site_builder.pages.eval import eval_page, eval_texts
+
+        return _PageKind(eval_page, eval_texts)
+    return _KINDS[log_kind(path) or "run"]
