@@ -1,14 +1,9 @@
 """The base of every result that a public function returns."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from os import PathLike, fspath
 from typing import Any
-
-AnyPath = str | os.PathLike[str]
-# A file, a DataFrame or a list of dicts.
-Rows = Any
 
 
 @dataclass(frozen=True)

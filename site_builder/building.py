@@ -20,13 +20,14 @@ from loop.events import Callbacks
 from loop.installation import bundled_folder
 from loop.runlog.journal import log_kind
 from site_builder.charts.figures import plotly_bundle
+from site_builder.commands import BuiltSite
 from site_builder.pages.kinds import read_page, site_context
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Page, PageSummary
 from site_builder.pages.rendering import Renderer, index_page, unreadable_listing
 from site_builder.pages.writeup import with_writeup, writeups_beside, writeups_in
 from site_builder.privacy.levels import Privacy
 from site_builder.publishing import Publication, SiteChanges
-from site_builder.settings import BuiltSite, SiteSettings
+from site_builder.settings import SiteSettings
 from site_builder.sources import FEATURED, INDEX, comparison_logs, find_sources, page_path, paths_of
 from site_builder.theme import read_theme
 

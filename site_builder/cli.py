@@ -13,163 +13,42 @@ from typing import Annotated
 
 import typer
 
+from loop.cli.builder import APP_SETTINGS, ERROR, AsJson, Call, Program, as_command, version_option
 from loop.errors import LoopError
-from site_builder import api
-from site_builder.settings import DEFAULT_CONFIG, BuiltSite
+from loop.options import Option
+from site_builder.commands import DEFAULT_CONFIG, BuiltSite, build
 
-app = typer.Typer(
-    help="Publish run logs and eval runs as pages that need no server.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Sources = Annotated[
-    list[Path] | None,
-    typer.Argument(
-        metavar="[LOG|DIR]...",
-        help="Run logs, eval run folders, or folders of them. Default: runs",
-        show_default=False,
-    ),
-]
-Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The published folder. Default: public")
-]
-Featured = Annotated[
-    Path | None,
-    typer.Option(metavar="LOG", help="The run to feature. Default: your newest finished one."),
-]
-NoRows = Annotated[
-    bool | None,
-    typer.Option(
-        "--no-rows/--rows",
-        help="A private task's page has only scores, counts and labels. --no-rows shows masked "
-        "prompts and rationales, and no rows, for every task. --rows shows everything, for this "
-        "build only.",
-    ),
-]
-NoPrompts = Annotated[
-    bool | None,
-    typer.Option(
-        "--no-prompts/--prompts",
-        help="Show only scores, counts and labels, for public tasks too.",
-    ),
-]
-PlotlyJs = Annotated[Path | None, typer.Option(metavar="FILE", help="Another plotly.js bundle.")]
-Title = Annotated[str | None, typer.Option(help="The site's title.")]
-Writeup = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE|DIR",
-        help="Markdown for the featured run, or a folder with NAME.md for each page.",
-    ),
-]
-BaseUrl = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="The site's public URL, so that links to it get previews."),
-]
-Css = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own colours and fonts.")]
-Home = Annotated[str | None, typer.Option(metavar="URL", help="Where the site's title links to.")]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The site's settings. Default: site.toml")
-]
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"loop-site {version('loop-replay')}")
-        raise typer.Exit
+app = typer.Typer(cls=Program, no_args_is_help=True, **APP_SETTINGS)
 
 
 @app.callback()
-def _options(
-    _: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
+def _before_any_command(_: Annotated[bool, version_option("loop-site")] = False) -> None:
+    """Publish run logs and eval runs as pages that need no server."""
 
 
-@app.command()
-def build(
-    sources: Sources = None,
-    out: Out = None,
-    featured: Featured = None,
-    no_rows: NoRows = None,
-    no_prompts: NoPrompts = None,
-    plotly_js: PlotlyJs = None,
-    title: Title = None,
-    writeup: Writeup = None,
-    base_url: BaseUrl = None,
-    css: Css = None,
-    home: Home = None,
-    config: Config = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-) -> None:
-    """Build a page for each run, the featured page and an index."""
-    site = api.build(
-        sources or (),
-        out=out,
-        featured=featured,
-        no_rows=no_rows,
-        no_prompts=no_prompts,
-        plotly_js=plotly_js,
-        title=title,
-        writeup=writeup,
-        base_url=base_url,
-        css=css,
-        home=home,
-        config=config,
-    )
+def _build(call: Call[BuiltSite], as_json: AsJson = False) -> None:
+    site = call()
     if as_json:
         print(json.dumps(site.to_dict(), indent=2))
     else:
         removals = [f"Removed {path}, which this build does not make." for path in site.removed]
         _show(site, [*map(str, site.pages), *removals, *_about_showcase(site)])
     if site.errors:
-        raise typer.Exit(1)
+        raise typer.Exit(ERROR)
 
 
-@app.command()
-def serve(
-    sources: Sources = None,
-    out: Out = None,
-    featured: Featured = None,
-    no_rows: NoRows = None,
-    no_prompts: NoPrompts = None,
-    plotly_js: PlotlyJs = None,
-    title: Title = None,
-    writeup: Writeup = None,
-    base_url: BaseUrl = None,
-    css: Css = None,
-    home: Home = None,
-    config: Config = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+def _serve(
+    call: Call[BuiltSite],
+    port: Annotated[int, Option("0 takes any free port.", min=0, max=65535)] = 8000,
 ) -> None:
     """Preview the site on this machine, and reload it as logs grow. It publishes nothing."""
-    from site_builder.config import site_settings
     from site_builder.serve import preview
+    from site_builder.settings import site_settings
 
-    given = {
-        "sources": sources or None,
-        "out": out,
-        "featured": featured,
-        "no_rows": no_rows,
-        "no_prompts": no_prompts,
-        "plotly_js": plotly_js,
-        "title": title,
-        "writeup": writeup,
-        "base_url": base_url,
-        "css": css,
-        "home": home,
-    }
     # Ended in either way, the preview removes its pages.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    builds = preview(partial(site_settings, config, given), config or DEFAULT_CONFIG, port)
+    config = Path(call.keywords.get("config", DEFAULT_CONFIG))
+    builds = preview(partial(site_settings, call.keywords), config, port)
     with closing(builds), suppress(KeyboardInterrupt):
         for address, outcome in builds:
             if isinstance(outcome, BuiltSite):
@@ -177,6 +56,10 @@ def serve(
             else:
                 _warn(f"error: {outcome}")
             print(f"Serving {address} (Ctrl-C stops it)", flush=True)
+
+
+app.command("build")(as_command(build, _build))
+app.command("serve", help=_serve.__doc__)(as_command(build, _serve))
 
 
 def _show(site: BuiltSite, opening: list[str]) -> None:

@@ -19,8 +19,9 @@ from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.outputs import scratch_folder
 from site_builder.building import build_site
+from site_builder.commands import BuiltSite
 from site_builder.pages.rendering import with_live_reload
-from site_builder.settings import BuiltSite, SiteSettings
+from site_builder.settings import SiteSettings
 
 HOST = "127.0.0.1"
 _WATCHING: dict[str, Any] = {"recursive": False, "yield_on_timeout": True, "rust_timeout": 200}

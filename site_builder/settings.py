@@ -1,12 +1,37 @@
-"""What a build is asked for, and what it answers."""
+"""A site's settings: the options that were given, over those in site.toml."""
 
+import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
+from os import PathLike
 from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+from urllib.parse import urlsplit
 
-from loop.results import Result
+import tomli
+from pydantic import BeforeValidator, ValidationError, create_model
+
+from loop.errors import LoopError, explain
+from site_builder.commands import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, build
 from site_builder.privacy.levels import PrivacyPolicy
+from site_builder.publishing import remembered_privacy
+from site_builder.theme import read_small_text
 
-DEFAULT_SOURCE, DEFAULT_OUT, DEFAULT_CONFIG = Path("runs"), Path("public"), Path("site.toml")
+# The keys of site.toml are the options of `build`, here with their types.
+_OPTIONS = {
+    name: get_args(get_args(parameter.annotation)[0])
+    for name, parameter in inspect.signature(build).parameters.items()
+    if get_origin(parameter.annotation) is Annotated and name not in ("sources", "config")
+}
+_PATH_KEYS = [name for name, types in _OPTIONS.items() if PathLike[str] in types]
+# A switch is never false there: that would be `--rows`, which holds for one build only.
+_FIELDS: dict[str, Any] = {
+    name: ((Literal[True] if bool in types else str) | None, None)
+    for name, types in _OPTIONS.items()
+}
+_Sources = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
+_SiteFile = create_model("SiteFile", sources=(_Sources, []), **_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -26,25 +51,85 @@ class SiteSettings:
     plotly_js: Path | None
 
 
-@dataclass(frozen=True)
-class BuiltSite(Result):
-    pages: list[Path]
-    """The featured page, the index, then a page for each source."""
-    featured: str | None
-    """The name of the featured run."""
-    removed: list[Path]
-    """Files of an earlier build whose sources were not given this time."""
-    no_rows: bool
-    """No page shows rows."""
-    no_prompts: bool
-    """No page shows prompts."""
-    privacy: dict[str, str]
-    """By page name: `public`, `no-rows` or `no-prompts`."""
-    private_tasks: list[str]
-    """The names of the pages whose task does not say that it is public."""
-    published_rows: int
-    """Rows whose text a reader can get from the site."""
-    unvouched: list[str]
-    """What needs review: it is on a private page, and the build cannot tell it to be harmless."""
-    warnings: list[str]
-    errors: list[str]
+def site_settings(given: Mapping[str, Any]) -> SiteSettings:
+    """Puts the arguments of `build` over site.toml. An argument that is `None` was not given."""
+    config, named = given.get("config"), given.get("sources", ())
+    listed = [named] if isinstance(named, str | PathLike) else list(named or ())
+    given = {**given, "sources": listed or None}
+    path = Path(config or DEFAULT_CONFIG)
+    saved = _read(path) if config or path.exists() else {}
+    if given.get("no_rows") is False:
+        saved.pop("no_prompts", None)
+    chosen = saved | {key: value for key, value in given.items() if value is not None}
+    paths = {key: Path(chosen[key]) if chosen.get(key) else None for key in _PATH_KEYS}
+    out, sources = paths["out"] or DEFAULT_OUT, tuple(map(Path, chosen.get("sources", ())))
+    if not sources and (DEFAULT_SOURCE.exists() or not paths["featured"]):
+        sources = (DEFAULT_SOURCE,)
+    return SiteSettings(
+        sources=sources,
+        out=out,
+        featured=paths["featured"],
+        privacy=PrivacyPolicy.chosen(
+            remembered_privacy(out),
+            no_rows=chosen.get("no_rows"),
+            no_prompts=chosen.get("no_prompts"),
+        ),
+        title=chosen.get("title"),
+        writeup=paths["writeup"],
+        base_url=_base_url(chosen["base_url"]) if chosen.get("base_url") else None,
+        css=paths["css"],
+        home=_home(chosen["home"]) if chosen.get("home") else None,
+        plotly_js=paths["plotly_js"],
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Paths in the file are relative to its folder."""
+    try:
+        fields = tomli.loads(read_small_text(path, "a site's settings"))
+        for key, value in fields.items():
+            _check_key(key, value)
+        fields = {key: value for key, value in fields.items() if value is not False}
+        saved = _SiteFile.model_validate(fields).model_dump(exclude_none=True)
+    except (ValueError, RecursionError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise LoopError(f"{path}: {cause}") from None
+    paths = {key: path.parent / saved[key] for key in _PATH_KEYS if saved.get(key)}
+    return saved | paths | {"sources": [path.parent / source for source in saved["sources"]]}
+
+
+def _check_key(key: str, value: object) -> None:
+    if key in ("rows", "public"):
+        raise ValueError(
+            f"{key}: a site cannot make rows public for good. Set `public = true` under [data] "
+            "in the task's task.toml, or pass --rows for one build"
+        )
+    if key not in _SiteFile.model_fields:
+        close = get_close_matches(key, _SiteFile.model_fields, n=1)
+        keys = ", ".join(_SiteFile.model_fields)
+        hint = f"did you mean {close[0]}?" if close else f"the keys are {keys}"
+        raise ValueError(f"{key}: unknown key; {hint}")
+    if value is False and not key.startswith("no_"):
+        raise ValueError(f"{key}: give a text, or leave the key out")
+
+
+def _base_url(url: str) -> str:
+    if _scheme(url) not in ("http", "https") or set(url) & set("?#@ ") or not urlsplit(url).netloc:
+        raise LoopError(
+            "the base URL is the address of the site's folder, such as "
+            "https://example.com/replay/, with no query, fragment, space or password"
+        )
+    return url.rstrip("/") + "/"
+
+
+def _home(url: str) -> str:
+    if _scheme(url) not in ("http", "https") and not url.startswith("/"):
+        raise LoopError(f"the home link must start with https://, http:// or /, not {url!r}")
+    return url
+
+
+def _scheme(url: str) -> str | None:
+    try:
+        return urlsplit(url).scheme
+    except ValueError:
+        return None

@@ -18,12 +18,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import tomlkit
 from pydantic import BaseModel, ValidationError
 
 from loop.errors import LoopError
+from loop.options import AnyPath, Argument, DryRun, Option
 from loop.outputs import OutputError, move_file, remove_stale_drafts, scratch_folder
 from loop.results import Result
 
@@ -405,16 +406,23 @@ class AgentSetup(Result):
 
 
 def install(
-    project: str | os.PathLike[str] = ".", *, hooks: bool = False, dry_run: bool = False
+    project: Annotated[AnyPath, Argument("The project's root.", "[DIR]")] = ".",
+    *,
+    hooks: Annotated[bool, Option("Add the hooks too.")] = False,
+    dry_run: DryRun = False,
 ) -> AgentSetup:
-    """Adds the skills, the MCP entry and, if asked, the hooks, for Claude Code and Codex."""
+    """Add the skills and the MCP entry, merging with the settings that are there."""
     installation = _open(project)
     installation.install(hooks)
     return _finish(installation, dry_run)
 
 
-def uninstall(project: str | os.PathLike[str] = ".", *, dry_run: bool = False) -> AgentSetup:
-    """Removes what `install` added, and nothing else."""
+def uninstall(
+    project: Annotated[AnyPath, Argument("The project's root.", "[DIR]")] = ".",
+    *,
+    dry_run: DryRun = False,
+) -> AgentSetup:
+    """Remove what `install` added, and nothing else."""
     installation = _open(project)
     installation.uninstall()
     return _finish(installation, dry_run)

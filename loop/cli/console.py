@@ -42,3 +42,10 @@ def print_result(result: Any, as_json: bool) -> None:
         print_json(result.to_dict())
     else:
         say(result.text)
+
+
+def print_logged(result: Any, as_json: bool) -> None:
+    """Prints a result that has a `text`, and then the name of the `log` that holds it."""
+    print_result(result, as_json)
+    if not as_json:
+        say(f"Log: {result.log}")

@@ -1,9 +1,4 @@
-"""`loop audit`.
-
-`loop resolve` and `loop package`.
-
-`loop mcp` and `loop agent`.
-"""
+"""What the commands for the audit, pins and coding agents print, and `loop mcp`."""
 
 import json
 import os
@@ -17,50 +12,38 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from loop.cli.builder import ERROR, AsJson, Call, Commands
 from loop.cli.console import print_json, say, warn
 from loop.errors import LoopError
+from loop.installation import missing_extra, require_extra
+from loop.options import Option
 
 if TYPE_CHECKING:
-    from loop.code_audit.scan import AuditResult
+    from loop import AgentSetup, AuditResult, PackageResult, ResolvedPrompt
 
-if TYPE_CHECKING:
-    from loop.agents.install import AgentSetup
-
-
-commands = typer.Typer()
+commands = Commands()
+commands.add_group("agent", help="Set a project up for Claude Code and Codex.")
 
 _EVIDENCE = {"sdk_call": "is sent to a model", "wording": "reads like a prompt"}
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-setup = typer.Typer(help="Set a project up for Claude Code and Codex.", no_args_is_help=True)
-
-Project = Annotated[Path, typer.Argument(metavar="[DIR]", help="The project's root.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the changes.")]
-
-
-@commands.command()
+@commands.add("audit", "audit")
 def audit(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The code base.")] = Path(),
+    call: Call["AuditResult"],
     as_json: Annotated[
         bool | None,
-        typer.Option("--json/--text", help="By default, text on a terminal and JSON in a pipe."),
+        Option("By default, text on a terminal and JSON in a pipe.", flag="--json/--text"),
     ] = None,
 ) -> None:
-    """Find the prompts in a code base that nothing versions or tests."""
-    from loop.code_audit import scan
-
     as_text = sys.stdout.isatty() if as_json is None else not as_json
     if as_text:
-        say(_as_text(scan.audit(folder)))
+        say(_as_text(call()))
         return
     try:
-        print_json(scan.audit(folder).to_dict())
+        print_json(call().to_dict())
     except LoopError as error:
         warn(json.dumps({"status": "error", "reason": str(error)}))
-        raise typer.Exit(1) from None
+        raise typer.Exit(ERROR) from None
 
 
 def _as_text(result: "AuditResult") -> str:
@@ -79,45 +62,14 @@ def _as_text(result: "AuditResult") -> str:
     return "\n\n".join([*paragraphs, summary])
 
 
-@commands.command()
+@commands.add("resolve", "resolve")
 def resolve(
-    prompt_id: Annotated[
-        str, typer.Argument(metavar="ID", help="A prompt's id, or its alias in the manifest.")
-    ],
-    pin: Annotated[
-        str | None,
-        typer.Option(
-            metavar="REF",
-            help="A commit, tag or branch, semver:RANGE, git+URL#REF, sha256:HEX, a package's "
-            "file or https URL, github-release:, oci://, npm: or pypi:.",
-        ),
-    ] = None,
-    manifest: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A consumption manifest.")
-    ] = None,
-    var: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Fills in a placeholder.")
-    ] = None,
-    workspace: Annotated[
-        bool, typer.Option(help="Whether a file in promptops/ comes before the pin.")
-    ] = True,
-    refresh: Annotated[bool, typer.Option("--refresh", help="Fetch the pin again.")] = False,
+    call: Call["ResolvedPrompt"],
+    var: Annotated[list[str] | None, Option("Fills in a placeholder.", "NAME=VALUE")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the version of a prompt that an application would get."""
-    from loop.pins import resolver
-
-    variables = dict(map(_name_and_value, var or []))
     with warnings.catch_warnings(action="ignore"):
-        resolved = resolver.resolve(
-            prompt_id,
-            None,
-            variables,
-            pin=pin,
-            manifest=manifest,
-            workspace=workspace,
-            refresh=refresh,
-        )
+        resolved = call(variables=dict(map(_name_and_value, var or [])))
     for warning in resolved.metadata.get("warnings", []):
         warn(f"warning: {warning}")
     if as_json:
@@ -133,22 +85,9 @@ def resolve(
         print(resolved.template.removesuffix("\n"))
 
 
-@commands.command()
-def package(
-    prompt_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Prompts' ids.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The JSON file to write.")],
-    name: Annotated[
-        str | None, typer.Option(help="The package's id. Default: the first prompt's.")
-    ] = None,
-    version: Annotated[
-        str | None, typer.Option(help="Also states the first prompt's interface.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Put prompts in one file, which can be pinned by its digest."""
-    from loop.pins import packages
-
-    result = packages.package(prompt_ids, out, name=name, version=version)
+@commands.add("package", "package")
+def package(call: Call["PackageResult"], as_json: AsJson = False) -> None:
+    result = call()
     if as_json:
         print_json(result.to_dict())
     else:
@@ -162,10 +101,7 @@ def _name_and_value(given: str) -> tuple[str, str]:
     return name, value
 
 
-commands.add_typer(setup, name="agent")
-
-
-@commands.command()
+@commands.add("mcp", None)
 def mcp(
     workspace: Annotated[Path, typer.Option(metavar="DIR", help="Every path stays inside it.")],
     workspace_id: Annotated[str | None, typer.Option(help="Default: the folder's name.")] = None,
@@ -197,8 +133,6 @@ def mcp(
     ] = None,
 ) -> None:
     """Serve a workspace to a coding agent, over the Model Context Protocol."""
-    from loop.installation import require_extra
-
     require_extra("mcp")
     from loop.agents.mcp.allowance import Allowance
     from loop.agents.mcp.server import Verifier, open_server, serve_http, serve_stdio
@@ -220,35 +154,23 @@ def mcp(
             serve_stdio(server)
 
 
-@setup.command()
-def install(
-    project: Project = Path(),
-    hooks: Annotated[bool, typer.Option("--hooks", help="Add the hooks too.")] = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
-    """Add the skills and the MCP entry, merging with the settings that are there."""
-    from loop import installation
-    from loop.agents import install as install_api
-
-    result = install_api.install(project, hooks=hooks, dry_run=dry_run)
+@commands.add("agent install", "agent_install")
+def install(call: Call["AgentSetup"], as_json: AsJson = False) -> None:
+    result, dry_run = call(), call.keywords["dry_run"]
     _show(result, dry_run, as_json)
     if result.changes and not dry_run and not as_json:
         say("Restart your agent, and approve the new server when it asks.")
-        if hooks:
+        if call.keywords["hooks"]:
             say("Codex runs the hooks once you trust them in /hooks.")
     if not shutil.which("loop"):
         warn("warning: the skills run `loop`, so start your agent with it on the PATH")
-    if missing := installation.missing_extra("mcp"):
+    if missing := missing_extra("mcp"):
         warn(f"warning: the MCP server {missing}")
 
 
-@setup.command()
-def uninstall(project: Project = Path(), dry_run: DryRun = False, as_json: AsJson = False) -> None:
-    """Remove what `install` added, and nothing else."""
-    from loop.agents import install as install_api
-
-    _show(install_api.uninstall(project, dry_run=dry_run), dry_run, as_json)
+@commands.add("agent uninstall", "agent_uninstall")
+def uninstall(call: Call["AgentSetup"], as_json: AsJson = False) -> None:
+    _show(call(), call.keywords["dry_run"], as_json)
 
 
 def _show(result: "AgentSetup", dry_run: bool, as_json: bool) -> None:

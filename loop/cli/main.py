@@ -11,8 +11,8 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
 
+from loop.cli.builder import APP_SETTINGS, Program, version_option
 from loop.errors import LoopError
 
 FIRST_STEPS = [
@@ -53,7 +53,7 @@ STAGES: dict[str, list[tuple[str, str | None, str]]] = {
         ("versus", "decide", "Compare two prompts, or two models, on the same labelled rows."),
         ("settle", "decide", "Settle an unclear result by labelling a few new rows."),
         ("export", "decide", "Print the winning prompt, its request, or a module that sends it."),
-        ("classify", "optimize", "Classify a few texts from the command line."),
+        ("classify", "decide", "Classify a few texts from the command line."),
         ("label", "decide", "Label a table of any length with a run's winning prompt."),
     ],
     "Show: will a skeptic believe it?": [
@@ -83,7 +83,7 @@ STAGES: dict[str, list[tuple[str, str | None, str]]] = {
 MODULES = {name: module for stage in STAGES.values() for name, module, _ in stage if module}
 
 
-class _ByStage(TyperGroup):
+class _ByStage(Program):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(MODULES)
 
@@ -91,9 +91,7 @@ class _ByStage(TyperGroup):
         if cmd_name not in MODULES:
             self.commands = dict.fromkeys(MODULES, self)  # Typer suggests the nearest of these.
             return None
-        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-        holder.add_typer(import_module(f"loop.cli.{MODULES[cmd_name]}").commands)
-        return typer.main.get_group(holder).commands[cmd_name]
+        return import_module(f"loop.cli.{MODULES[cmd_name]}").commands.build(cmd_name)
 
     def format_help_text(self, ctx: Any, formatter: Any) -> None:
         super().format_help_text(ctx, formatter)
@@ -109,30 +107,11 @@ class _ByStage(TyperGroup):
                 formatter.write_dl([(name, summary) for name, _, summary in commands])
 
 
-app = typer.Typer(
-    cls=_ByStage,
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"loop {version('loop-replay')}")
-        raise typer.Exit
+app = typer.Typer(cls=_ByStage, no_args_is_help=True, **APP_SETTINGS)
 
 
 @app.callback()
-def _before_any_command(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+def _before_any_command(_: Annotated[bool, version_option("loop")] = False) -> None:
     """Improve a classifier's prompt, and learn whether it really got better."""
 
 

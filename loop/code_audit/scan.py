@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 from loop.code_audit import wording
 from loop.code_audit.flow import Tracer, may_call_sdk
@@ -15,6 +16,7 @@ from loop.code_audit.modules import CodeBase
 from loop.code_audit.wording import Finding, PromptSighting, describe, source_files
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
+from loop.options import AnyPath, Argument
 from loop.results import Result
 from loop.tables.text_files import decode, unix_lines
 
@@ -109,12 +111,12 @@ class AuditResult(Result):
 
 
 def audit(
-    folder: str | os.PathLike[str] = ".",
+    folder: Annotated[AnyPath, Argument("The code base.", "[DIR]")] = ".",
     *,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> AuditResult:
-    """Finds the prompts under `folder` that are written outside promptops/. It runs no code."""
+    """Find the prompts in a code base that nothing versions or tests. It runs none of the code."""
     root = Path(folder)
     if not root.is_dir():
         raise LoopError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")

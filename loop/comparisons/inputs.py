@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from loop.errors import LoopError
 from loop.inference.seen_rows import Exposure, exposure_of_iteration, recall
+from loop.options import Option
 from loop.runlog.journal import log_kind
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Row
@@ -66,6 +68,9 @@ def _checked_rows(rows: int) -> int:
     if rows < 1:
         raise LoopError(f"--rows is at least 1, and not {rows}")
     return rows
+
+
+Margin = Annotated[float | None, Option("The largest drop that still counts as `not_worse`.", "F")]
 
 
 def checked_margin(margin: float | None) -> float | None:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.comparisons.asking import ask_variant, fresh_sample
 from loop.comparisons.inputs import GivenPrompt, checked_margin, given_prompt, rows_of_test_file
@@ -32,13 +32,13 @@ from loop.inference.seen_rows import exposure_of_iteration, untuned
 from loop.inference.session import Session
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, resolve_model
+from loop.options import AnyPath, JunitFile, LogBeside, LogPath, MarkdownFile, Option, takes
 from loop.outputs import check_output, unused_path
 from loop.placeholders import placeholders
 from loop.redaction import redact
 from loop.reports.follow_ups import log_id
 from loop.reports.kinds import intact_log
 from loop.reports.names import floor_name
-from loop.results import AnyPath
 from loop.runlog.comparisons import (
     ComparisonMetadata,
     PromisedRow,
@@ -213,24 +213,30 @@ def write_reports(files: CiFiles, metadata: ComparisonMetadata, result: VersusRe
     files.write(junit_document("recheck", tests), summary)
 
 
+@takes(CallLimits)
 def recheck(
-    log: AnyPath,
+    log: LogPath,
     *,
-    prompt: AnyPath | None = None,
-    model: ModelSpec | None = None,
-    test: AnyPath | None = None,
-    margin: float | None = None,
-    out: AnyPath | None = None,
-    junit: AnyPath | None = None,
-    markdown: AnyPath | None = None,
+    prompt: Annotated[
+        AnyPath | None, Option("An edited prompt. Default: the winner.", "FILE")
+    ] = None,
+    model: Annotated[
+        ModelSpec | None, Option("Another model to test. Default: the run's.", "M")
+    ] = None,
+    test: Annotated[AnyPath | None, Option("New labelled rows, in place of C.", "FILE")] = None,
+    margin: Annotated[
+        float | None, Option("Pass a drop that is surely smaller than this.", "F")
+    ] = None,
+    out: LogBeside = None,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> VersusResult:
-    """Asks the model afresh about C, and compares its answers with the winner's in the log.
+    """Score a run's best prompt again, and fail if it is worse than its log says.
 
-    `prompt` and `model` replace the run's, and `test` is a table of new labelled rows. The
-    result's `held` is false after a drop or a missed floor. It takes a run's limits as keywords.
+    It asks the model afresh about C. The result's `held` is false after a drop or a missed floor.
     """
     files = CiFiles(Path(junit) if junit else None, Path(markdown) if markdown else None)
     files.check()

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.axes.axis import shown
 from loop.comparisons.asking import fresh_sample
@@ -19,11 +19,12 @@ from loop.inference.session import Session
 from loop.metrics.comparison import AskedAgain, chance_of_sampling
 from loop.metrics.counts import Value
 from loop.models.model import LocalModel
-from loop.models.resolution import ModelSpec
+from loop.models.resolution import ModelSpec, OwnModel
+from loop.options import LogPath, Option, takes
 from loop.reports.findings import total
 from loop.reports.kinds import verify_any
 from loop.reports.wording import altered_sentence
-from loop.results import AnyPath, Result
+from loop.results import Result
 from loop.runlog.comparisons import VARIANT_IDS, Paid, VariantId
 from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog, read_any_log
 from loop.runlog.records import SPLITS, Item
@@ -245,18 +246,20 @@ def _of_sheets(log: SettlementLog) -> _Tier:
     return _Tier(rows, differing / sum(pattern.rows for pattern in patterns))
 
 
+@takes(CallLimits)
 def rerun(
-    log: AnyPath,
+    log: LogPath,
     *,
-    rows: int = DEFAULT_ROWS,
-    model: ModelSpec | None = None,
+    rows: Annotated[int, Option("How many rows to check.", "N")] = DEFAULT_ROWS,
+    model: OwnModel = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> RerunResult:
-    """Asks again about some of a log's rows, under both prompts of its verdict, past the cache.
+    """Check a sample of a log's answers against the model, bypassing the cache.
 
-    The result's `ok` is false if more answers differ than the model's own sampling explains.
+    It asks under both prompts of the log's verdict. The result's `ok` is false if more answers
+    differ than the model's own sampling explains.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     opened = read_any_log(Path(log))

@@ -1,11 +1,10 @@
 """TODO"""
 
 import threading
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from loop.comparisons.inputs import _checked_rows, checked_margin
+from loop.comparisons.inputs import Margin, _checked_rows, checked_margin
 from loop.comparisons.sampling import SheetRequest, draw_sheet
 from loop.comparisons.settle_result import SettleResult, settle_result
 from loop.comparisons.sheets import (
@@ -19,10 +18,10 @@ from loop.comparisons.sheets import (
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.limits import CallLimits
-from loop.models.resolution import ModelSpec, resolve_model
+from loop.models.resolution import ModelSpec, OwnModel, resolve_model
+from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
 from loop.reports.kinds import require_intact
 from loop.reports.names import FIRST_SHEET_ROWS
-from loop.results import AnyPath
 from loop.runlog.comparisons import SettlementMetadata
 from loop.runlog.reader import SettlementLog, read_any_log, read_as
 from loop.tables.reading import read_table
@@ -31,28 +30,39 @@ from loop.tables.writing import require_new
 from loop.task.pool import UnlabelledPool, _pool_file
 
 
+@takes(CallLimits)
 def settle(
-    log: AnyPath,
+    log: Annotated[AnyPath, Argument("The log of a run or a comparison.", "LOG")],
     *,
-    pile: AnyPath | None = None,
-    rows: int = FIRST_SHEET_ROWS,
-    out: AnyPath | None = None,
-    labels: AnyPath | None = None,
-    objective: str | None = None,
-    margin: float | None = None,
-    judge: ModelSpec | None = None,
-    model: ModelSpec | None = None,
-    text: str | Sequence[str] | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
+    pile: Annotated[
+        AnyPath | None, Option("A table of unlabelled rows to sample from.", "FILE")
+    ] = None,
+    rows: Annotated[int, Option("How many rows to sample.", "N")] = FIRST_SHEET_ROWS,
+    out: Annotated[
+        AnyPath | None, Option("The .csv or .xlsx to write, for a person to label.", "SHEET")
+    ] = None,
+    labels: Annotated[
+        AnyPath | None, Option("That sheet, once it has its labels.", "SHEET")
+    ] = None,
+    objective: Annotated[
+        str | None, Option("The metric, as NAME or NAME:LABEL. Default: the log's.", "NAME")
+    ] = None,
+    margin: Margin = None,
+    judge: Annotated[
+        ModelSpec | None, Option("A model that also labels every row, to save labels.", "M")
+    ] = None,
+    model: OwnModel = None,
+    text: TextColumns = None,
+    encoding: Encoding = None,
+    sheet: SheetName = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> SettleResult:
-    """Settles the verdict of a run or a comparison, in two steps.
+    """Settle an unclear result by labelling a few well-chosen new rows.
 
-    With `pile`, it writes `rows` rows to the sheet `out`, for a person to label. With `labels`,
-    it reads that sheet back. Both are kept in a log beside `log`, which is not changed.
+    It takes two steps. With `pile`, it writes `rows` rows to the sheet `out`. With `labels`, it
+    reads that sheet back. Both are kept in a log beside `log`, which is not changed.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     source = require_intact(read_any_log(Path(log)))

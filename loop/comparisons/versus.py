@@ -5,10 +5,16 @@ import threading
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.comparisons.asking import start_comparison
-from loop.comparisons.inputs import GivenPrompt, checked_margin, given_prompt, rows_of_test_file
+from loop.comparisons.inputs import (
+    GivenPrompt,
+    Margin,
+    checked_margin,
+    given_prompt,
+    rows_of_test_file,
+)
 from loop.comparisons.versus_result import VersusResult, versus_result
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
@@ -20,7 +26,7 @@ from loop.inference.template import RequestTemplate
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, default_model, resolve_model
 from loop.optimize.settings import SearchSettings
-from loop.results import AnyPath
+from loop.options import AnyPath, NewLog, Option, TaskName, takes
 from loop.runlog.comparisons import VARIANT_IDS, ComparisonMetadata, VariantId
 from loop.runlog.derived import now, split_hash
 from loop.runlog.journal import unused_log_path
@@ -149,27 +155,39 @@ def _remedy(given: VersusRequest, prompt: GivenPrompt) -> str:
     return f"{remedy}, and --seed {prompt.exposure.seed} splits the task as its run did"
 
 
+@takes(CallLimits)
 def versus(
-    task: AnyPath = DEFAULT_TASK,
-    a: AnyPath | None = None,
-    b: AnyPath | None = None,
+    task: TaskName = DEFAULT_TASK,
+    a: Annotated[
+        AnyPath | None,
+        Option(
+            "What you have: a prompt file, a log (its winner) or LOG:N. Default: the task's.", "X"
+        ),
+    ] = None,
+    b: Annotated[
+        AnyPath | None, Option("What might replace it, in the same forms. Default: --a.", "X")
+    ] = None,
     *,
-    model: ModelSpec | None = None,
-    model_a: ModelSpec | None = None,
-    model_b: ModelSpec | None = None,
-    test: AnyPath | None = None,
-    margin: float | None = None,
-    seed: int | None = None,
-    out: AnyPath | None = None,
+    model: Annotated[
+        ModelSpec | None, Option("The model for both. Default: a log's own, or local.", "M")
+    ] = None,
+    model_a: Annotated[ModelSpec | None, Option("The model for --a.", "M")] = None,
+    model_b: Annotated[
+        ModelSpec | None, Option("The model for --b. Default: its log's, or that of --a.", "M")
+    ] = None,
+    test: Annotated[
+        AnyPath | None, Option("Labelled rows to test on, in place of C.", "FILE")
+    ] = None,
+    margin: Margin = None,
+    seed: Annotated[
+        int | None, Option("The seed of the splits. Default: a log's own, or 42.", "N")
+    ] = None,
+    out: NewLog = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> VersusResult:
-    """Whether b is better than a, on the task's held-out rows or those of `test`.
-
-    Each is a prompt file, a log (its winner) or `LOG:N`. By default a is the task's prompt, b is
-    a, and a log's prompt runs on the log's model.
-    """
+    """Compare two prompts, or two models, on the same labelled rows."""
     spending = CallLimits.parse(**limits)
     if not (a or b or model_a or model_b):
         raise LoopError("there is nothing to compare; give --b, --model-b or both")

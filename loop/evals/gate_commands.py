@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from loop.errors import LoopError
 from loop.evals.baselines import (
@@ -31,12 +31,22 @@ from loop.evals.regression import (
     side_by_side,
     strictest_policy,
 )
-from loop.evals.results import EvalResult, StrPath, reporting_to, starting_at
+from loop.evals.results import Adapter, EvalResult, Suite, reporting_to, starting_at
 from loop.evals.runner import prepare_eval, refuse_hopeless, run_eval
 from loop.evals.summary import comparison_table, table_as_text
 from loop.events import Callbacks, OnEvent
+from loop.options import AnyPath, Argument, JunitFile, MarkdownFile, Option
 from loop.outputs import OutputError
 from loop.results import Result
+
+Approved = Annotated[
+    AnyPath | None, Option("Accept only a run that this adapter (or `builtin`) produced.")
+]
+BaselineName = Annotated[
+    AnyPath | None, Option("A baseline's name or a run folder. By default, the policy's.")
+]
+PolicyName = Annotated[AnyPath | None, Option("A policy's file or name.")]
+SharedCases = Annotated[bool, Option("If the datasets differ, compare the cases that both have.")]
 
 
 @dataclass(frozen=True)
@@ -55,13 +65,16 @@ class SavedBaseline(Result):
 
 def baseline(
     name: str,
-    run: StrPath,
+    run: AnyPath,
     *,
     suite: str | None = None,
-    adapter: StrPath | None = None,
-    project: StrPath | None = None,
+    adapter: Approved = None,
+    project: AnyPath | None = None,
 ) -> SavedBaseline:
-    """Keeps a passing run as a baseline. With `suite` or `adapter`, the run must be theirs."""
+    """Keep a passing run as a baseline, under a name that cannot change.
+
+    With `suite` or `adapter`, the run must be theirs.
+    """
     here = starting_at(project)
     with reporting_to(here):
         owner = Project.for_run(here / run, here)
@@ -72,19 +85,19 @@ def baseline(
 
 
 def gate(
-    run: StrPath,
+    run: Annotated[AnyPath, Argument("An eval run's folder.", "RUN")],
     *,
-    baseline: StrPath | None = None,
-    policy: StrPath | None = None,
-    adapter: StrPath | None = None,
-    shared_cases: bool = False,
-    junit: StrPath | None = None,
-    markdown: StrPath | None = None,
-    project: StrPath | None = None,
+    baseline: BaselineName = None,
+    policy: PolicyName = None,
+    adapter: Approved = None,
+    shared_cases: SharedCases = False,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+    project: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> EvalResult:
-    """Recomputes a stored run's verdict and, with a policy, holds it against a baseline."""
+    """Recompute a stored eval run's verdict, and compare it with a baseline."""
     here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
         _check_choices(baseline, policy, adapter, shared_cases)
@@ -98,24 +111,27 @@ def gate(
 
 
 def ci_gate(
-    suite: StrPath,
+    suite: Suite,
     *,
-    adapter: StrPath,
-    revision: str,
-    mode: Literal["execute", "evidence"],
-    run_dir: StrPath,
-    baseline: StrPath | None = None,
-    policy: StrPath | None = None,
-    shared_cases: bool = False,
-    junit: StrPath | None = None,
-    markdown: StrPath | None = None,
-    project: StrPath | None = None,
+    adapter: Adapter,
+    revision: Annotated[str, Option("The full hash of the commit under test.", "SHA")],
+    mode: Annotated[
+        Literal["execute", "evidence"],
+        Option("Run the suite into --run-dir, or check the run that is there."),
+    ],
+    run_dir: Annotated[AnyPath, Option("The run's folder.", "DIR")],
+    baseline: BaselineName = None,
+    policy: PolicyName = None,
+    shared_cases: SharedCases = False,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+    project: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> EvalResult:
-    """The gate, on a run that must be of this commit, suite and adapter, and of today's inputs.
+    """Run the gate in CI, and check that the eval run belongs to this commit.
 
-    The mode `execute` first makes that run in `run_dir`, where `evidence` finds it.
+    The run must also be of this suite and adapter, and of today's inputs.
     """
     here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
@@ -142,7 +158,7 @@ def ci_gate(
 
 
 def _check_choices(
-    baseline: StrPath | None, policy: StrPath | None, adapter: StrPath | None, shared_cases: bool
+    baseline: AnyPath | None, policy: AnyPath | None, adapter: AnyPath | None, shared_cases: bool
 ) -> None:
     # An unset shell variable must not turn a check off.
     if "" in (baseline, policy, adapter):
@@ -152,7 +168,7 @@ def _check_choices(
         raise LoopError(f"{flag} needs --policy, which says how much change is allowed")
 
 
-def _admit(folder: Path, adapter: StrPath | None, project: Project) -> EvalRun:
+def _admit(folder: Path, adapter: AnyPath | None, project: Project) -> EvalRun:
     run = admit_run(folder)
     if adapter:
         require_adapter(run, load_adapter(fspath(adapter), project))
@@ -162,8 +178,8 @@ def _admit(folder: Path, adapter: StrPath | None, project: Project) -> EvalRun:
 def _open_gate(
     project: Project,
     suite_id: str,
-    policy: StrPath | None,
-    baseline: StrPath | None,
+    policy: AnyPath | None,
+    baseline: AnyPath | None,
     shared_cases: bool,
 ) -> Gate | None:
     if policy is None:
@@ -214,7 +230,7 @@ class StoredTrial(Result):
     """Of the run's files of evidence."""
 
 
-def compare(runs: StrPath | Sequence[StrPath], *, project: StrPath | None = None) -> SideBySide:
+def compare(runs: AnyPath | Sequence[AnyPath], *, project: AnyPath | None = None) -> SideBySide:
     """Sets runs, or the models of one run, side by side. Each is held against the first."""
     here = starting_at(project)
     folders = [runs] if isinstance(runs, str | PathLike) else runs
@@ -224,7 +240,7 @@ def compare(runs: StrPath | Sequence[StrPath], *, project: StrPath | None = None
         return SideBySide(side_by_side([admit_run(here / folder) for folder in folders]))
 
 
-def read_eval(run: StrPath, *, project: StrPath | None = None) -> EvalResult:
+def read_eval(run: AnyPath, *, project: AnyPath | None = None) -> EvalResult:
     """With the comparison that its last gate made, if any."""
     here = starting_at(project)
     with reporting_to(here):
@@ -232,7 +248,7 @@ def read_eval(run: StrPath, *, project: StrPath | None = None) -> EvalResult:
 
 
 def read_trial(
-    run: StrPath, case_id: str, model: str, trial: int = 1, *, project: StrPath | None = None
+    run: AnyPath, case_id: str, model: str, trial: int = 1, *, project: AnyPath | None = None
 ) -> StoredTrial:
     here = starting_at(project)
     with reporting_to(here):
@@ -254,7 +270,7 @@ def read_trial(
 
 
 def diff_evals(
-    candidate: StrPath, baseline: StrPath, *, project: StrPath | None = None
+    candidate: AnyPath, baseline: AnyPath, *, project: AnyPath | None = None
 ) -> EvalDiff:
     """Two runs of the same cases, with no tolerance on any metric."""
     here = starting_at(project)

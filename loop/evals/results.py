@@ -6,9 +6,8 @@ The result of an eval or a gate, and that of a suite on several models.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.errors import LoopError
 from loop.evals.ci_files import CiFiles
@@ -16,23 +15,27 @@ from loop.evals.evidence.results import FlakyCase, MetricScore, Regression, Stat
 from loop.evals.evidence.stored import EvalRun
 from loop.evals.runner import NoAdapter
 from loop.evals.summary import run_summary, summary_as_text
+from loop.options import AnyPath, Argument, Option
 from loop.redaction import redact
 from loop.results import Result
 
-StrPath = str | PathLike[str]
+Suite = Annotated[AnyPath, Argument("The suite or eval: its path, file name or id.")]
+Adapter = Annotated[
+    AnyPath | None, Option("`builtin`, or an adapter's file or its id in harnesses/.")
+]
 
 
 _WORST_FIRST: tuple[Status, ...] = ("fail", "warning", "not_evaluated", "pass")
 
 
-def starting_at(project: StrPath | None) -> Path:
+def starting_at(project: AnyPath | None) -> Path:
     here = Path(project or "")
     if not here.is_dir():
         raise LoopError(f"{here}: no such folder")
     return here
 
 
-def under(here: Path, path: StrPath | None) -> Path | None:
+def under(here: Path, path: AnyPath | None) -> Path | None:
     return None if path is None else here / path
 
 
@@ -50,7 +53,7 @@ def status_of(error: Exception) -> str:
 
 @contextmanager
 def reporting_to(
-    here: Path, junit: StrPath | None = None, markdown: StrPath | None = None
+    here: Path, junit: AnyPath | None = None, markdown: AnyPath | None = None
 ) -> Iterator[CiFiles]:
     """A failure loses any secret that it quotes from an adapter, and reaches CI's files too."""
     files = CiFiles(under(here, junit), under(here, markdown))

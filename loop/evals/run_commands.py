@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import fspath
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from loop.errors import LoopError
 from loop.evals.assertions import (
@@ -19,15 +19,15 @@ from loop.evals.assertions import (
     Sample,
     apply_assertion,
 )
-from loop.evals.ci_files import CiFiles
 from loop.evals.inputs.documents import read_document, read_text, to_json
 from loop.evals.inputs.resolve import Overrides, misread_assertion
 from loop.evals.inputs.specs import Open
 from loop.evals.inputs.syntax import refuse
 from loop.evals.results import (
+    Adapter,
     EvalResult,
     ModelComparison,
-    StrPath,
+    Suite,
     model_names,
     reporting_to,
     starting_at,
@@ -35,7 +35,6 @@ from loop.evals.results import (
 )
 from loop.evals.runner import (
     COMPARISON_FILE,
-    PreparedEval,
     claimed,
     fresh_folder,
     prepare_eval,
@@ -44,8 +43,15 @@ from loop.evals.runner import (
     run_eval,
 )
 from loop.events import Callbacks, OnEvent
+from loop.options import AnyPath, Argument, JunitFile, MarkdownFile, Option, takes
 from loop.outputs import write_file
 from loop.results import Result
+
+Models = Annotated[str | Sequence[str], Option("The models to run, separated by spaces or commas.")]
+OutputDir = Annotated[
+    AnyPath | None, Option("An empty folder. By default, a new one in promptops/runs/.", "DIR")
+]
+JudgeModel = Annotated[str | None, Option("The language model that grades judged checks.", "M")]
 
 
 def score_files(
@@ -100,71 +106,61 @@ class AssertionScores(Result):
     errors: list[str]
 
 
-def evaluate(
-    suite: StrPath,
+def _evaluate(
+    kind: Literal["suites", "evals"],
+    source: AnyPath,
     *,
-    adapter: StrPath | None = None,
-    models: str | Sequence[str] = (),
-    output_dir: StrPath | None = None,
-    trials: int | None = None,
-    timeout: float | None = None,
-    judge: str | None = None,
-    concurrency: int | None = None,
-    keep_requests: bool = False,
-    junit: StrPath | None = None,
-    markdown: StrPath | None = None,
-    project: StrPath | None = None,
+    adapter: Adapter = None,
+    models: Models = (),
+    output_dir: OutputDir = None,
+    trials: Annotated[int | None, Option("Trials of each case.", min=1)] = None,
+    timeout: Annotated[float | None, Option("Seconds that the adapter gets.")] = None,
+    judge: JudgeModel = None,
+    concurrency: Annotated[
+        int | None, Option("Calls at once, with the builtin adapter.", min=1)
+    ] = None,
+    keep_requests: Annotated[bool, Option("Keep the builtin adapter's request bodies.")] = False,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+    project: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> EvalResult:
-    """Runs a suite, given by its path, file name or id, and applies its thresholds."""
     here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here, junit, markdown) as files:
         overrides = Overrides(
             model_names(models), trials, timeout, judge, adapter, concurrency, keep_requests
         )
-        prepared = prepare_eval("suites", fspath(suite), here, overrides, callbacks)
-        return _run(prepared, under(here, output_dir), files, callbacks)
+        prepared = prepare_eval(kind, fspath(source), here, overrides, callbacks)
+        refuse_hopeless(prepared, callbacks)
+        run = run_eval(prepared, under(here, output_dir), callbacks)
+        files.write_verdict(run)
+        return EvalResult.of(run)
 
 
-def quick_eval(
-    file: StrPath,
-    *,
-    adapter: StrPath | None = None,
-    models: str | Sequence[str] = (),
-    output_dir: StrPath | None = None,
-    trials: int | None = None,
-    timeout: float | None = None,
-    judge: str | None = None,
-    concurrency: int | None = None,
-    keep_requests: bool = False,
-    junit: StrPath | None = None,
-    markdown: StrPath | None = None,
-    project: StrPath | None = None,
-    on_event: OnEvent | None = None,
-    cancel: threading.Event | None = None,
-) -> EvalResult:
-    """Runs a file that holds a prompt, cases and assertions."""
-    here, callbacks = starting_at(project), Callbacks(on_event, cancel)
-    with reporting_to(here, junit, markdown) as files:
-        overrides = Overrides(
-            model_names(models), trials, timeout, judge, adapter, concurrency, keep_requests
-        )
-        prepared = prepare_eval("evals", fspath(file), here, overrides, callbacks)
-        return _run(prepared, under(here, output_dir), files, callbacks)
+@takes(_evaluate)
+def evaluate(suite: Suite, **options: Any) -> EvalResult:
+    """Run a suite, and apply its thresholds."""
+    return _evaluate("suites", suite, **options)
+
+
+@takes(_evaluate)
+def quick_eval(file: Suite, **options: Any) -> EvalResult:
+    """Run a file that holds a prompt, cases and assertions."""
+    return _evaluate("evals", file, **options)
 
 
 def compare_models(
-    suite: StrPath,
+    suite: AnyPath,
     *,
-    adapter: StrPath | None = None,
-    models: str | Sequence[str] = (),
-    output_dir: StrPath | None = None,
-    project: StrPath | None = None,
+    adapter: Adapter = None,
+    models: Models = (),
+    output_dir: OutputDir = None,
+    project: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> ModelComparison:
-    """Runs a suite on each model in turn, under one budget, and writes comparison.json."""
+    """Run a suite on each of several models, under one budget, and write comparison.json."""
     here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     with reporting_to(here):
         overrides = Overrides(model_names(models), adapter=adapter)
@@ -178,16 +174,18 @@ def compare_models(
 
 
 def score(
-    output: StrPath,
-    assertions: StrPath,
-    measurements: StrPath | None = None,
+    output: Annotated[AnyPath, Argument("A file that holds a model's output.")],
+    assertions: Annotated[AnyPath, Argument("A JSON or YAML list of assertions.")],
+    measurements: Annotated[
+        AnyPath | None, Argument("A JSON file with `latency` in ms and `cost` in dollars.")
+    ] = None,
     *,
-    judge: str | None = None,
-    project: StrPath | None = None,
+    judge: JudgeModel = None,
+    project: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> AssertionScores:
-    """Scores the output in one file against the assertions in another."""
+    """Score one output against assertions."""
     here, callbacks = starting_at(project), Callbacks(on_event, cancel)
     results = score_files(
         here / output, here / assertions, under(here, measurements), judge, callbacks
@@ -201,12 +199,3 @@ def score(
     if errors or not results:
         return AssertionScores("error", rows, errors or [f"{assertions} has no assertions"])
     return AssertionScores("pass" if all(each.passed for each in results) else "fail", rows, [])
-
-
-def _run(
-    prepared: PreparedEval, folder: Path | None, files: CiFiles, callbacks: Callbacks
-) -> EvalResult:
-    refuse_hopeless(prepared, callbacks)
-    run = run_eval(prepared, folder, callbacks)
-    files.write_verdict(run)
-    return EvalResult.of(run)

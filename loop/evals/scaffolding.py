@@ -7,12 +7,14 @@ import re
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Annotated
 
 from loop.errors import LoopError
 from loop.evals.inputs.documents import write_all_new
 from loop.evals.inputs.project import BUILTIN, CONFIG_NAMES, Project, asset_files, cd_to, tree_in
 from loop.evals.inputs.syntax import shown_path
-from loop.evals.results import StrPath, reporting_to, starting_at
+from loop.evals.results import reporting_to, starting_at
+from loop.options import AnyPath, Argument, Option
 from loop.results import Result
 
 _STARTER = "triage"
@@ -124,17 +126,15 @@ class Scaffolded(Result):
 
 
 def scaffold(
-    folder: StrPath = ".",
+    folder: Annotated[AnyPath, Argument("Where promptops/ goes.")] = ".",
     *,
-    workflow: bool = False,
-    suite: str | None = None,
-    project: StrPath | None = None,
+    workflow: Annotated[
+        bool, Option("Write a GitHub workflow too, or that alone if there are suites.")
+    ] = False,
+    suite: Annotated[str | None, Option("The suite that the workflow gates.")] = None,
+    project: AnyPath | None = None,
 ) -> Scaffolded:
-    """Writes a starter promptops/ tree, and overwrites nothing.
-
-    With `workflow`, also writes a GitHub workflow that gates `suite`. A project that has suites
-    gets the workflow alone.
-    """
+    """Write a starter promptops/ tree that runs with no key. It overwrites nothing."""
     here = starting_at(project)
     if suite and not workflow:
         raise LoopError("--suite names the suite that the workflow gates, so it needs --workflow")

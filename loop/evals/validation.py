@@ -6,6 +6,7 @@ The functions that write or check a project's files, and run nothing.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 from loop.errors import LoopError
 from loop.evals.baselines import BaselineRecord
@@ -26,7 +27,8 @@ from loop.evals.inputs.resolve import (
 )
 from loop.evals.inputs.specs import AdapterSpec, Config, Evaluator, Open, Policy
 from loop.evals.inputs.syntax import InvalidFile, Problem, refuse, shown_path
-from loop.evals.results import StrPath, reporting_to, starting_at, under
+from loop.evals.results import reporting_to, starting_at, under
+from loop.options import AnyPath, Argument
 from loop.pins.specs import ConsumptionManifest, PromptPackage, ProviderArtifact
 from loop.placeholders import variables_of
 from loop.results import Result
@@ -228,9 +230,18 @@ class SuiteList(Result):
 
 
 def validate(
-    path: StrPath | None = None, *, kind: str | None = None, project: StrPath | None = None
+    path: Annotated[
+        AnyPath | None,
+        Argument("A project, a folder or a file; by default, this project. Or FILE's kind."),
+    ] = None,
+    *,
+    kind: str | None = None,
+    project: AnyPath | None = None,
 ) -> Validation:
-    """Checks a tree or a file. With a `kind`, checks one file against that schema alone."""
+    """Check a promptops/ tree without running anything.
+
+    With a `kind`, it checks one file against that schema alone.
+    """
     here = starting_at(project)
     with reporting_to(here):
         if kind is None:
@@ -245,14 +256,18 @@ def validate(
     return Validation(status, findings.files, findings.problems, findings.warnings)
 
 
-def digest(file: StrPath, *, project: StrPath | None = None) -> Digest:
-    """Of a JSON, JSONL or YAML file's content, whatever its formatting."""
+def digest(
+    file: Annotated[AnyPath, Argument("A JSON, JSONL or YAML file.")],
+    *,
+    project: AnyPath | None = None,
+) -> Digest:
+    """Give the digest of a file's content, whatever its formatting."""
     here = starting_at(project)
     with reporting_to(here):
         return Digest(digest_file(here / file))
 
 
-def list_suites(*, project: StrPath | None = None) -> SuiteList:
+def list_suites(*, project: AnyPath | None = None) -> SuiteList:
     owner = Project.find(starting_at(project))
     folder, listed = owner.tree / "suites", SuiteList([], {})
     for path in asset_files(folder):

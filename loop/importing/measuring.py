@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.comparisons.asking import require_one_model
 from loop.events import Callbacks, OnEvent
@@ -31,8 +31,8 @@ from loop.models.model import Model
 from loop.models.resolution import ModelSpec, default_model, resolve_model
 from loop.optimize.plan import measured_fields
 from loop.optimize.settings import SearchSettings
+from loop.options import AnyPath, Argument, NewLog, Option, takes
 from loop.outputs import OutputKind, check_output
-from loop.results import AnyPath
 from loop.runlog.comparisons import Paid
 from loop.runlog.decisions import best_of
 from loop.runlog.derived import build_iteration, build_summary, now, truth_of
@@ -228,21 +228,31 @@ def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str)
     )
 
 
+@takes(CallLimits)
 def import_run(
-    source: AnyPath | object,
-    task: AnyPath,
+    source: Annotated[
+        AnyPath | object,
+        Argument(
+            "A GEPA result as JSON, a GEPA run folder, or a DSPy program saved as JSON.", "SOURCE"
+        ),
+    ],
+    task: Annotated[AnyPath, Option("The task whose held-out rows judge it.", "TASK")],
     *,
-    model: ModelSpec | None = None,
-    seen: Seen | None = None,
-    out: AnyPath | None = None,
+    model: Annotated[
+        ModelSpec | None, Option("The model that it was tuned for. Default: local.", "M")
+    ] = None,
+    seen: Annotated[
+        Seen | None, Option("Rows that it trained or validated on. Repeatable.", "FILE")
+    ] = None,
+    out: NewLog = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> Path:
-    """Scores a finished run's seed and winner on the task's held-out rows, and returns its log.
+    """Give another optimizer's finished run a verdict on held-out rows, and a log to replay.
 
-    `source` is a GEPA result or a DSPy program, or its JSON file, or a GEPA run folder. `seen` is
-    every row that the optimizer trained or validated on: tables, or the examples themselves.
+    It returns the log's path. `source` may also be the GEPA result or the DSPy program itself,
+    and `seen` the examples themselves.
     """
     spending, target = CallLimits.parse(**limits), _target(task, model)
     search = read_search(source, target.task.prompt)

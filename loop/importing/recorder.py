@@ -28,9 +28,9 @@ from loop.inference.limits import CallLimits
 from loop.inference.session import Session
 from loop.inference.template import RequestTemplate
 from loop.models.resolution import ModelSpec
+from loop.options import AnyPath
 from loop.outputs import check_output
 from loop.redaction import redact
-from loop.results import AnyPath
 from loop.runlog.journal import unused_log_path, write_log
 from loop.runlog.records import Rejection, RunMetadata
 

@@ -6,11 +6,9 @@ What a pass over rows will spend, estimated before any call.
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from loop.errors import LoopError, explain
 from loop.inference.classifier import Predictor
 from loop.models.budget import CHARS_PER_TOKEN, likely_input_tokens
 from loop.models.live import DEFAULT_RETRIES
@@ -18,23 +16,8 @@ from loop.models.model import LanguageModel
 from loop.models.prices import cost_of
 from loop.runlog.records import Item
 from loop.runlog.setup import Price, Usage
+from loop.task.spec import SettingsGroup
 from loop.text import duration
-
-
-class SettingsGroup(BaseModel):
-    """A field's docstring is its flag's help, and its title what the help calls its value."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
-
-    @classmethod
-    def parse(cls, **given: Any) -> Self:
-        """`None` stands for the default."""
-        try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
-        except ValidationError as error:
-            raise LoopError(explain(error)) from None
 
 
 class CallLimits(SettingsGroup):

@@ -4,6 +4,7 @@ The local model that can read some texts, for a user who names none.
 """
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import regex
 
@@ -12,6 +13,7 @@ from loop.models import function
 from loop.models.function import UserFunction
 from loop.models.model import LOCAL_MODELS, Model, resolve
 from loop.models.providers import PROVIDERS
+from loop.options import Option
 
 ModelSpec = str | UserFunction
 
@@ -62,3 +64,12 @@ def _is_in_other_script(text: str) -> bool:
         return False
     letters = len(_LETTER.findall(text))
     return letters - len(_LATIN.findall(text)) > _LEAST_OTHER_LETTERS * letters
+
+
+AnyModel = Annotated[
+    ModelSpec | None,
+    Option(f"{model_choices()}. Default: a log's own, or else a local model.", "M"),
+]
+OwnModel = Annotated[
+    ModelSpec | None, Option("Your classifier function, if the run used one.", "M")
+]

@@ -6,49 +6,60 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.comparisons.asking import resume_comparison
 from loop.comparisons.versus_result import VersusResult, versus_result
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.seen_rows import remember
-from loop.models.resolution import ModelSpec
+from loop.models.resolution import AnyModel, OwnModel
 from loop.optimize.feedback import FIELDS, NoProposal, proposal_in, proposal_of
 from loop.optimize.next_round import next_round, plan_next
 from loop.optimize.preview import planned
-from loop.optimize.proposers.sources import ProposerSpec, record_of
+from loop.optimize.proposers.sources import AnyProposer, ProposerSpec, record_of
 from loop.optimize.rounds import page_of_a
 from loop.optimize.runner import Resumption, Start, open_run, resume_run
-from loop.optimize.settings import Settings
+from loop.optimize.settings import Changeable, Settings
 from loop.optimize.status import RunStatus, status_of
+from loop.options import AnyPath, Argument, LogPath, Option, Rows, takes
 from loop.reports.calibration import calibrate_command
 from loop.reports.kinds import intact_log, require_intact
-from loop.results import AnyPath, Rows
 from loop.runlog.journal import log_kind, unused_log_path
 from loop.runlog.reader import ComparisonLog, read_as, read_log
 from loop.runlog.records import Trial
 from loop.tables.text_files import decode, read_text
 from loop.task.spec import DEFAULT_TASK
 
+SameClassifier = Annotated[bool, Option("Go on although your function's code changed.")]
 
+
+@takes(Settings)
 def run(
-    task: AnyPath | Rows = DEFAULT_TASK,
+    task: Annotated[
+        AnyPath | Rows, Argument("A folder with a task.toml, or a bundled task.", "TASK")
+    ] = DEFAULT_TASK,
     *,
-    model: ModelSpec | None = None,
-    proposer: ProposerSpec | None = None,
-    out: AnyPath | None = None,
-    from_log: AnyPath | None = None,
-    corrections: AnyPath | None = None,
-    add: AnyPath | None = None,
+    model: AnyModel = None,
+    proposer: AnyProposer = None,
+    out: Annotated[
+        AnyPath | None, Option("The log to write. Default: runs/TASK-TIME.jsonl.", "LOG")
+    ] = None,
+    from_log: Annotated[
+        AnyPath | None,
+        Option("Start from an earlier run's best prompt and its rows.", "LOG", flag="--from"),
+    ] = None,
+    corrections: Annotated[
+        AnyPath | None, Option("With --from: a table of corrected labels.", "FILE")
+    ] = None,
+    add: Annotated[AnyPath | None, Option("With --from: new labelled rows.", "FILE")] = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **options: Any,
 ) -> Path:
-    """Runs the loop and returns its log. `model` and `proposer` may be your own functions.
+    """Revise the task's prompt until it stops improving, and log every step.
 
-    `from_log` starts from that run's winner, rows and models, in place of a task. `corrections`
-    and `add` are tables of corrected labels and of new rows. Otherwise, the model is `local`.
+    It returns the log's path. `model` and `proposer` may be your own functions.
     """
     settings = Settings.parse(**options)
     if from_log is None:
@@ -67,17 +78,20 @@ def run(
     return path
 
 
+@takes(Changeable, *(name for name in Changeable.model_fields if name != "batch"), defaults=False)
 def resume(
-    log: AnyPath,
+    log: LogPath,
     *,
-    model: ModelSpec | None = None,
-    proposer: ProposerSpec | None = None,
-    same_classifier: bool = False,
+    model: OwnModel = None,
+    proposer: Annotated[
+        ProposerSpec | None, Option("Your proposer program, if the run used one.", "M")
+    ] = None,
+    same_classifier: SameClassifier = False,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> Path:
-    """Continues a run or a comparison. `model` and `proposer` are for your own programs alone."""
+    """Continue a run or a comparison, without paying again for any reply."""
     callbacks = Callbacks(on_event, cancel)
     if (kind := log_kind(Path(log))) == "settlement":
         raise LoopError(f"{log} is a settlement: `loop settle` continues it")
@@ -100,31 +114,38 @@ def outcome(log: Path) -> RunStatus | VersusResult:
     return versus_result(read_as(ComparisonLog, log)) if log_kind(log) == "comparison" else ask(log)
 
 
-def ask(log: AnyPath, *, page: int | None = None) -> RunStatus:
-    """Where a run stands: the request that it is waiting on, or how it ended.
+def ask(
+    log: LogPath,
+    *,
+    page: Annotated[
+        int | None, Option("Give more of A, with the current prompt's answers.", "N")
+    ] = None,
+) -> RunStatus:
+    """Give the request that a run with `--proposer agent` is waiting on.
 
-    With `page`, counted from 1, `request` is more of A with the current prompt's answers.
+    For any other run, the result says where it stands. Pages are counted from 1.
     """
     opened = read_log(Path(log))
     status = status_of(opened)
     return status if page is None else replace(status, request=page_of_a(opened, page))
 
 
+@takes(Changeable, "concurrency", "retries", defaults=False)
 def tell(
-    log: AnyPath,
+    log: LogPath,
     proposal: Mapping[str, Any] | str | bytes | os.PathLike[str],
     *,
-    trial: bool = False,
-    model: ModelSpec | None = None,
-    same_classifier: bool = False,
+    trial: Annotated[bool, Option("Score it on A only, and use no iteration.")] = False,
+    model: OwnModel = None,
+    same_classifier: SameClassifier = False,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> RunStatus:
-    """Scores a proposal for a waiting run: the three fields, a text that holds them, or a file.
+    """Score a proposal for a waiting run, then ask again or finish.
 
-    One that is malformed is an error, and uses no attempt. A `trial` is scored on A alone and uses
-    no iteration; its result is the status's `trial`.
+    `proposal` is the three fields, a text that holds them, or a file. One that is malformed is an
+    error, and uses no attempt. The result of a trial is the status's `trial`.
     """
     earlier = intact_log(Path(log))
     if (waiting := earlier.waiting_request) is None:

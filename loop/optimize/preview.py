@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.axes.axis import labels_in
 from loop.inference.logged import _as_requested
@@ -19,12 +19,13 @@ from loop.metrics.comparison import (
     detectable_change,
     rows_that_count,
 )
-from loop.models.resolution import OTHER_SCRIPT, ModelSpec, default_model, resolve_model
+from loop.models.resolution import OTHER_SCRIPT, AnyModel, ModelSpec, default_model, resolve_model
 from loop.optimize.plan import RunPlan, plan_run
-from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
+from loop.optimize.proposers.sources import AnyProposer, ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
 from loop.optimize.spending import Forecast, forecast
-from loop.results import AnyPath, Result, Rows
+from loop.options import AnyPath, Argument, Rows, takes
+from loop.results import Result
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Split
 from loop.task.init import init
@@ -33,6 +34,9 @@ from loop.task.request_file import read_request
 from loop.task.spec import DEFAULT_TASK, find_task, read_spec
 from loop.task.splits import COPIES
 from loop.text import listing, text_table
+
+_FORECAST_SETTINGS = """seed max_iterations token_budget cost_budget batch candidates
+    max_prompt_chars held_out sample examples"""
 
 
 @dataclass(frozen=True)
@@ -117,14 +121,17 @@ def preview_text(preview: Preview) -> str:
     return "\n".join(lines)
 
 
+@takes(Settings, *_FORECAST_SETTINGS.split())
 def check(
-    task: AnyPath | Rows = DEFAULT_TASK,
+    task: Annotated[
+        AnyPath | Rows, Argument("A folder with a task.toml, or a bundled task.", "TASK")
+    ] = DEFAULT_TASK,
     *,
-    model: ModelSpec | None = None,
-    proposer: ProposerSpec | None = None,
+    model: AnyModel = None,
+    proposer: AnyProposer = None,
     **options: Any,
 ) -> Preview:
-    """Validates a task and forecasts a run of it, without calling a model."""
+    """Validate a task, show its splits and estimate a run's cost. It calls no model."""
     loaded, plan = planned(task, model, proposer, Settings.parse(**options))
     return preview(plan, loaded.spec.texts)
 

@@ -10,9 +10,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from loop.axes.axis import Axis, labels_in
-from loop.inference.limits import CallLimits, SettingsGroup
+from loop.inference.limits import CallLimits
 from loop.runlog.records import Budgets, Row, Split
 from loop.runlog.setup import ObjectiveSettings
+from loop.task.spec import SettingsGroup
 
 PROPOSAL_ATTEMPTS = 3
 DEFAULT_TARGET = 0.9

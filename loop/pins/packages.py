@@ -1,14 +1,14 @@
 """Prompts in one JSON document, whose digest is its identity, and the store that keeps them."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.errors import LoopError
 from loop.evals.inputs.digest import digest_value
+from loop.options import AnyPath, Argument, Option
 from loop.outputs import OutputKind, check_output, write_file
 from loop.pins.reading import keep, serialize
 from loop.pins.resolver import Wanted, find
@@ -54,13 +54,13 @@ class PackageResult(Result):
 
 
 def package(
-    prompt_ids: str | Sequence[str],
-    out: str | os.PathLike[str],
+    prompt_ids: Annotated[str | Sequence[str], Argument("Prompts' ids.", "ID...")],
+    out: Annotated[AnyPath, Option("The JSON file to write.", "FILE")],
     *,
-    name: str | None = None,
-    version: str | None = None,
+    name: Annotated[str | None, Option("The package's id. Default: the first prompt's.")] = None,
+    version: Annotated[str | None, Option("Also states the first prompt's interface.")] = None,
 ) -> PackageResult:
-    """Writes the workspace's prompts to `out` as one package, and stores it under its digest."""
+    """Put prompts in one file, which can be pinned by its digest."""
     ids = [prompt_ids] if isinstance(prompt_ids, str) else [*prompt_ids]
     if not ids:
         raise LoopError("name at least one prompt")

@@ -14,10 +14,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from loop.errors import LoopError
 from loop.evals.inputs.digest import digest_value
+from loop.options import AnyPath, Argument, Option
 from loop.outputs import OutputError
 from loop.pins.reading import (
     REMOTE_PREFIXES,
@@ -39,6 +40,11 @@ from loop.pins.reading import (
 from loop.placeholders import fill_all
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
+
+_PINS = (
+    "A commit, tag or branch, semver:RANGE, git+URL#REF, sha256:HEX, a package's file or https "
+    "URL, github-release:, oci://, npm: or pypi:."
+)
 
 
 def follow(pin: str, prompt_id: str, root: Path, refresh: bool) -> Found:
@@ -186,20 +192,26 @@ class ResolvedPrompt(NamedTuple):
 
 
 def resolve(
-    prompt_id: str,
-    ref_context: str | os.PathLike[str] | None = None,
+    prompt_id: Annotated[str, Argument("A prompt's id, or its alias in the manifest.", "ID")],
+    ref_context: AnyPath | None = None,
     variables: Mapping[str, Any] | None = None,
     dataset_digest: str | None = None,
     harness_version: str | None = None,
     model_ids: Sequence[str] | None = None,
     *,
-    pin: str | None = None,
-    manifest: str | os.PathLike[str] | None = None,
-    workspace: bool = True,
-    refresh: bool = False,
+    pin: Annotated[str | None, Option(_PINS, "REF")] = None,
+    manifest: Annotated[AnyPath | None, Option("A consumption manifest.", "FILE")] = None,
+    workspace: Annotated[
+        bool,
+        Option(
+            "Whether a file in promptops/ comes before the pin.", flag="--workspace/--no-workspace"
+        ),
+    ] = True,
+    refresh: Annotated[bool, Option("Fetch the pin again.")] = False,
 ) -> ResolvedPrompt:
-    """A prompt's template with `variables` filled in, and what is known of its origin.
+    """Give the version of a prompt that an application would get.
 
+    The result is the template with `variables` filled in, and what is known of its origin.
     `ref_context` is a manifest's path, an override's path or a pin. An override comes first, then
     a file in the workspace (unless `workspace` is false), then the pin. A pin that is hidden, or
     answered from the cache for want of a network, raises a `UserWarning`.

@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from loop.comparisons.decision import Decision
 from loop.comparisons.settle_result import Settlement, settle_result
 from loop.comparisons.versus_result import verify_comparison, versus_result
 from loop.errors import LoopError
+from loop.options import AnyPath, LogPath, Option
 from loop.outputs import write_file
 from loop.reports import summary, verification
 from loop.reports.follow_ups import follow_up_notes, follow_ups
@@ -21,12 +22,15 @@ L = TypeVar("L", bound=AnyLog)
 
 
 def report(
-    log: str | os.PathLike[str], *, suspects: str | os.PathLike[str] | None = None
+    log: LogPath,
+    *,
+    suspects: Annotated[
+        AnyPath | None, Option("Write the suspect labels to this new file.", "CSV")
+    ] = None,
 ) -> Report | Decision:
-    """Whether the prompt got better on the held-out rows, with the evidence.
+    """Say whether the prompt got better on held-out rows, and how sure that is.
 
-    `suspects` names a new CSV file for the labels that look wrong. For the log of a comparison or a
-    settlement, the result is that of `versus` or `settle`.
+    For the log of a comparison or a settlement, the result is that of `versus` or `settle`.
     """
     opened = read_log(Path(log)) if suspects else read_any_log(Path(log))
     if isinstance(opened, ComparisonLog):
@@ -41,8 +45,11 @@ def report(
     return result
 
 
-def verify(log: str | os.PathLike[str]) -> Verification:
-    """Recomputes a log. The result is true if nothing in it contradicts the rest."""
+def verify(log: LogPath) -> Verification:
+    """Recompute a log from its own rows and answers. It needs no model and no other file.
+
+    The result is true if nothing in the log contradicts the rest.
+    """
     return verify_any(read_any_log(Path(log)))
 
 

@@ -7,11 +7,12 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.installation import require_extra
+from loop.options import AnyPath, Argument, DryRun, Option
 from loop.request_log import daemon, piles, store
 from loop.request_log.routing import Routing, routing_diff
 from loop.request_log.settings import (
@@ -26,7 +27,8 @@ from loop.request_log.settings import (
 from loop.request_log.store import Inventory, delete
 from loop.results import Result
 
-StartFailed = daemon.StartFailed
+CLIENTS = "codex, claude-code, opencode, pi or generic (any program that uses an SDK)."
+Client = Annotated[str, Argument(CLIENTS, "CLIENT")]
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class ExportedPiles(Result):
 
 
 def status() -> LoggerStatus:
+    """Show the settings, and whether the logger is running."""
     settings, pid = load_settings(), daemon.running_pid()
     files = {client: file for client in PROVIDERS_OF if (file := Routing(client).installed_in())}
     stated = settings.model_dump(mode="json")
@@ -106,7 +109,10 @@ def configure(*, dry_run: bool = False, **changes: Any) -> dict[str, Any]:
 
 
 def serve(*, on_event: OnEvent | None = None, cancel: threading.Event) -> None:
-    """Listens on the configured port until `cancel` is set."""
+    """Run the logger in the foreground.
+
+    It listens on the configured port until `cancel` is set.
+    """
     require_extra("request-log")
     from loop.request_log.proxy import serving
 
@@ -120,6 +126,7 @@ def serve(*, on_event: OnEvent | None = None, cancel: threading.Event) -> None:
 
 
 def start() -> LoggerStatus:
+    """Run the logger in the background."""
     require_extra("request-log")
     load_enabled()
     daemon.start()
@@ -127,12 +134,23 @@ def start() -> LoggerStatus:
 
 
 def stop() -> LoggerStatus:
+    """Stop the logger."""
     daemon.stop()
     return status()
 
 
-def run(client: str, arguments: Sequence[str], *, on_event: OnEvent | None = None) -> int:
-    """Runs a client through a logger of its own, and returns its exit code."""
+def run(
+    client: Client,
+    arguments: Annotated[
+        Sequence[str], Argument("For generic, the program and its arguments.", "-- ARGS")
+    ] = (),
+    *,
+    on_event: OnEvent | None = None,
+) -> int:
+    """Run a client once through the logger, changing none of its settings.
+
+    It starts a logger of its own, and returns the client's exit code.
+    """
     require_extra("request-log")
     from loop.request_log import clients
     from loop.request_log.proxy import serving
@@ -149,8 +167,11 @@ def run(client: str, arguments: Sequence[str], *, on_event: OnEvent | None = Non
     return 128 - code if code < 0 else code
 
 
-def install(client: str, *, dry_run: bool = False, on_event: OnEvent | None = None) -> Routed:
-    """Points a client's own settings at the logger, and keeps a copy of them."""
+def install(client: Client, *, dry_run: DryRun = False, on_event: OnEvent | None = None) -> Routed:
+    """Route a client through the logger, until `disable`.
+
+    It changes the client's own settings, and keeps a copy of them.
+    """
     require_extra("request-log")
     from loop.request_log import clients
 
@@ -180,8 +201,13 @@ def _gateways(client: str, settings: LoggerSettings, on_event: OnEvent | None) -
     return settings.changed(gateways=kept).gateways
 
 
-def disable(client: str | None = None) -> list[Path]:
-    """Stops logging one client or all. Returns the settings files that were put back."""
+def disable(
+    client: Annotated[str | None, Argument("By default, every client.")] = None,
+) -> list[Path]:
+    """Stop logging, and put the clients' settings back. Kept requests stay.
+
+    It returns the settings files that were put back.
+    """
     if client is not None and client not in PROVIDERS_OF:
         raise LoopError(unknown_client(client))
     chosen = [client] if client else [*PROVIDERS_OF]
@@ -205,23 +231,29 @@ def disable(client: str | None = None) -> list[Path]:
 
 
 def list_requests() -> list[LoggedRequest]:
-    """Newest first."""
+    """List the kept requests, newest first."""
     return [_logged(entry) for entry in reversed(store.entries(load_settings().folder))]
 
 
-def show(request_id: str) -> LoggedRequest:
+def show(request_id: Annotated[str, Argument("An id, or its start.", "ID")]) -> LoggedRequest:
+    """Show one request and its body."""
     return _logged(store.find_entry(load_settings().folder, request_id))
 
 
 def prune() -> Pruned:
+    """Delete the requests that are past the limits of age and size."""
     settings = load_settings()
     expired = Inventory(settings.folder).take_expired(settings)
     delete(expired)
     return Pruned(len(expired), sum(kept.size for kept in expired))
 
 
-def export(out: str | os.PathLike[str], *, column: str = "text") -> ExportedPiles:
-    """Writes each system prompt, its request and its distinct inputs to a folder in `out`."""
+def export(
+    out: Annotated[AnyPath, Option("An empty folder.", "DIR")] = "captured",
+    *,
+    column: Annotated[str, Option("The inputs' column.", "COL", flag="--text")] = "text",
+) -> ExportedPiles:
+    """Write each system prompt, with its whole request and a pile of its real inputs."""
     if column in ("", "request_id") or set(column) & set("{}"):
         raise LoopError(f"the inputs' column cannot be named {column!r}")
     folder = load_settings().folder

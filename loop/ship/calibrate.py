@@ -8,10 +8,12 @@ So B chooses between the two as it does between prompts, and C gives the same pa
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 from loop.errors import LoopError
 from loop.inference import logged
 from loop.metrics.comparison import Verdict
+from loop.options import LogBeside, LogPath, Option
 from loop.outputs import check_output, unused_path, write_file
 from loop.reports.calibration import (
     abstention,
@@ -23,7 +25,7 @@ from loop.reports.calibration import (
 from loop.reports.findings import verdict_on
 from loop.reports.headlines import headline
 from loop.reports.kinds import intact_log
-from loop.results import AnyPath, Result
+from loop.results import Result
 from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.probabilities import calibrated, fit_calibration
 from loop.runlog.reader import RunLog, read_log
@@ -166,12 +168,17 @@ class CalibrationResult(Result):
 
 
 def calibrate(
-    log: AnyPath, *, min_accuracy: float | None = None, out: AnyPath | None = None
+    log: LogPath,
+    *,
+    min_accuracy: Annotated[
+        float | None, Option("Leave uncertain rows unanswered, to reach this accuracy.", "F")
+    ] = None,
+    out: LogBeside = None,
 ) -> CalibrationResult:
-    """Fits a temperature and a bias per label on A, keeps them if B agrees, and judges them on C.
+    """Fit a temperature and a bias per label to a run's probabilities. It calls no model.
 
-    With `min_accuracy`, it also picks on B the confidence below which to abstain. The result is a
-    new log, beside `log` unless `out` names it. No model is called.
+    It fits them on A, keeps them if B agrees, and judges them on C. With `min_accuracy`, it also
+    picks on B the confidence below which to abstain. The result is a new log.
     """
     if min_accuracy is not None and not 0 < min_accuracy < 1:
         raise LoopError(f"--min-accuracy lies between 0 and 1, such as 0.9, and not {min_accuracy}")

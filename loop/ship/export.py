@@ -1,9 +1,8 @@
 """`export`: the winning prompt, alone or with what guards it."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
@@ -12,6 +11,7 @@ from loop.inference.classifier import Predictor
 from loop.inference.seen_rows import remember
 from loop.models.model import LOCAL_MODELS, split_name
 from loop.models.resolution import ModelSpec, resolve_model
+from loop.options import AnyPath, LogPath, Option
 from loop.outputs import write_file
 from loop.reports import wording
 from loop.reports.findings import verdict_on
@@ -22,7 +22,13 @@ from loop.runlog.reader import RunLog, read_log
 from loop.ship.python_module import python_text, request_text
 from loop.text import listing
 
-ExportFormat = Literal["text", "request", "python", "promptops"]
+ExportFormat = Annotated[
+    Literal["text", "request", "python", "promptops"],
+    Option(
+        "request: the JSON that the model was sent. python: a module that sends it. "
+        "promptops: an eval suite, with a dataset from B and a policy."
+    ),
+]
 
 
 def _prompt_text(log: RunLog) -> str:
@@ -42,17 +48,18 @@ _TEXTS: dict[str, Callable[[RunLog], str]] = {
 
 
 def export(
-    log: str | os.PathLike[str],
+    log: LogPath,
     *,
     format: ExportFormat = "text",
-    out: str | os.PathLike[str] | None = None,
+    out: Annotated[
+        AnyPath | None, Option("A new file, or the folder for promptops.", "PATH")
+    ] = None,
     on_event: OnEvent | None = None,
 ) -> str:
-    """The winning prompt: the best on B, which may be the start prompt.
+    """Give the winning prompt: the one that scored best on B, which may be the start prompt.
 
-    `request` is the JSON that the model was sent, and `python` a module that sends it.
-    `promptops` writes an eval suite under `out`, and returns what it wrote. A winner that did
-    worse on C draws a notice, which is a Python warning unless `on_event` takes it.
+    For `promptops`, it returns what it wrote. A winner that did worse on C draws a notice, which
+    is a Python warning unless `on_event` takes it.
     """
     run_log = read_log(Path(log))
     if not run_log.iterations:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from loop.axes.axis import labels_in
 from loop.errors import LoopError
@@ -19,9 +19,10 @@ from loop.inference.session import Session
 from loop.inference.template import Prediction, RequestTemplate
 from loop.metrics.counts import Value
 from loop.models.model import LocalModel
-from loop.models.resolution import ModelSpec, default_model, resolve_model
+from loop.models.resolution import AnyModel, ModelSpec, default_model, resolve_model
+from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
 from loop.reports.wording import causes_in_words
-from loop.results import AnyPath, Result
+from loop.results import Result
 from loop.runlog.journal import log_kind
 from loop.runlog.reader import read_log
 from loop.ship.export import winner_to_ship
@@ -171,22 +172,26 @@ def _rounded(confidence: float | None) -> JsonCell | None:
     return None if confidence is None else JsonCell.of(f"{confidence:.4f}")
 
 
+@takes(CallLimits)
 def label(
-    pile: AnyPath,
-    log: AnyPath,
-    out: AnyPath,
+    pile: Annotated[AnyPath, Argument("A table of rows to label.", "PILE")],
+    log: Annotated[AnyPath, Option("The run whose best prompt to use.", "LOG", flag="--with")],
+    out: Annotated[AnyPath, Option("A new .csv, .tsv, .jsonl, .json or .xlsx.", "FILE")],
     *,
-    model: ModelSpec | None = None,
-    text: str | Sequence[str] | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
+    model: Annotated[
+        ModelSpec | None, Option("The model that labels. Default: the run's.", "M")
+    ] = None,
+    text: TextColumns = None,
+    encoding: Encoding = None,
+    sheet: SheetName = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> LabelledPile:
-    """Writes the pile to `out` with a column for each axis, filled in by the log's winner.
+    """Label a table of any length with a run's winning prompt.
 
-    If it is cut short, call it again: no reply is paid for twice.
+    `out` gets the table with a column for each axis. If the work is cut short, call it again: no
+    reply is paid for twice.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     run = read_log(Path(log))
@@ -199,14 +204,17 @@ def classify(
     text: str | Mapping[str, str],
     prompt: str | None = None,
     *,
-    task: AnyPath = DEFAULT_TASK,
-    model: ModelSpec | None = None,
-    log: AnyPath | None = None,
+    task: Annotated[AnyPath, Option("The task that gives the labels.", "TASK")] = DEFAULT_TASK,
+    model: AnyModel = None,
+    log: Annotated[
+        AnyPath | None, Option("Use this run's winner, in place of a task.", "LOG", flag="--with")
+    ] = None,
 ) -> dict[str, Value | None]:
-    """The text's label on each axis of the task, under `prompt` or the task's start prompt.
+    """Classify a text.
 
-    For a task with several text columns, `text` maps each to its text. With `log`, that run's
-    winner classifies in place of the task, with its model, its examples and any calibration.
+    It returns the label on each axis of the task, under `prompt` or the task's start prompt. For a
+    task with several text columns, `text` maps each to its text. With `log`, that run's winner
+    classifies, with its model, its examples and any calibration.
     """
     return classify_all([text], prompt, task=task, model=model, log=log)[0]
 

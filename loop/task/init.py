@@ -2,25 +2,25 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tomlkit
 
 from loop.axes.axis import AXIS_KINDS
 from loop.errors import LoopError
+from loop.options import AnyPath, Argument, Option, Rows, takes
 from loop.outputs import write_files
 from loop.placeholders import placeholders
-from loop.results import AnyPath, Rows
 from loop.tables.formats.records import HISTORY, SYSTEM
 from loop.tables.reading import read_table
 from loop.tables.table import Table
 from loop.tables.text_files import read_bytes, read_prompt, read_text
 from loop.task import columns
 from loop.task.classifier_setup import make_setup, prompt_of_labels
-from loop.task.init_keys import InitFiles, InitOptions, judges_whole_chats, task_keys
+from loop.task.init_keys import InitOptions, judges_whole_chats, task_keys
 from loop.task.request_file import read_request
 from loop.task.rows import as_json_lines
 from loop.task.spec import TASK_FILE, parse_spec
@@ -30,19 +30,24 @@ PROMPT_FILE = "prompt.md"
 TEMPLATE_FILE = "message.md"
 REQUEST_FILE = "request.json"
 _LONGEST_LINE_OF_LABELS = 60
+_DATA = (
+    "Labelled rows: CSV, TSV, JSON, JSON Lines, xlsx, Parquet or fastText lines, gzipped or not. "
+    "Label Studio exports and chat messages are recognized."
+)
 
-Names = str | Sequence[str] | None
 
-
-def create_task(given: InitFiles, options: InitOptions, out: Path) -> None:
+def create_task(sources: Mapping[str, Path], options: InitOptions, out: Path) -> None:
     if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
         raise LoopError(f"{blocker} is a file, and --out names the folder to make")
-    sources = {"train": given.data} | ({"test": given.test} if given.test else {})
     names = _file_names(sources)
-    written = _own_files(given, options, sources, names, out.resolve().name)
+    written = _own_files(options, sources, names, out.resolve().name)
     contents = written | {names[role]: read_bytes(path) for role, path in sources.items()}
     # A user's own file may be in its place already, with other line ends than ours.
-    own = {PROMPT_FILE: given.prompt, TEMPLATE_FILE: given.template, REQUEST_FILE: given.request}
+    own = {
+        PROMPT_FILE: options.prompt,
+        TEMPLATE_FILE: options.template,
+        REQUEST_FILE: options.request,
+    }
     for name, path in own.items():
         if path and (out / name).exists() and path.samefile(out / name):
             del contents[name]
@@ -50,7 +55,6 @@ def create_task(given: InitFiles, options: InitOptions, out: Path) -> None:
 
 
 def _own_files(
-    given: InitFiles,
     options: InitOptions,
     sources: Mapping[str, Path],
     names: Mapping[str, str],
@@ -58,11 +62,11 @@ def _own_files(
 ) -> dict[str, str]:
     usual = [*options.label_columns, *options.one_hot, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
     tables = [
-        read_table(path, options.texts or usual, given.encoding, given.sheet)
+        read_table(path, options.text or usual, options.encoding, options.sheet)
         for path in sources.values()
     ]
-    prompt, template = (read_prompt(p) if p else None for p in (given.prompt, given.template))
-    request = read_request(given.request) if given.request else None
+    prompt, template = (read_prompt(p) if p else None for p in (options.prompt, options.template))
+    request = read_request(options.request) if options.request else None
     named = placeholders([template or prompt, request and request.body])
     keys = task_keys(tables, options, named, request.listed_values if request else [])
     is_chat = tables[0].hints.is_chat and not judges_whole_chats(tables[0], options)
@@ -75,7 +79,7 @@ def _own_files(
         "prompt": PROMPT_FILE if prompt or not request else None,
         "reply": _given(format=options.reply_format),
     }
-    data = {**names, "encoding": given.encoding, "sheet": given.sheet, "public": options.public}
+    data = {**names, "encoding": options.encoding, "sheet": options.sheet, "public": options.public}
     task_file = _task_file({"name": name, **keys}, data)
     spec = parse_spec(task_file, TASK_FILE)
     if not (prompt or request):
@@ -86,7 +90,7 @@ def _own_files(
     except ValueError as error:
         raise LoopError(str(error)) from None
     files = {PROMPT_FILE: prompt, TASK_FILE: task_file, TEMPLATE_FILE: template}
-    files[REQUEST_FILE] = read_text(given.request) if given.request else None
+    files[REQUEST_FILE] = read_text(options.request) if options.request else None
     return {name: text for name, text in files.items() if text}
 
 
@@ -100,7 +104,7 @@ def _prompt_of_chat(train: Table, options: InitOptions) -> str | None:
         set() if at is None else {cells[at] for _, cells in train.rows}
         for at in map(train.find, (SYSTEM, HISTORY))
     )
-    if train.find(SYSTEM) in map(train.find, options.texts) or not (system := system - {""}):
+    if train.find(SYSTEM) in map(train.find, options.text) or not (system := system - {""}):
         return None
     if len(set(map(text_key, system))) > 1:
         raise LoopError(
@@ -152,66 +156,24 @@ def _one_a_line(axis: dict[str, Any]) -> dict[str, Any]:
     return axis | {"labels": tomlkit.item(axis["labels"]).multiline(True)}
 
 
+@takes(InitOptions)
 def init(
-    data: Rows,
-    out: AnyPath,
+    data: Annotated[Rows, Argument(_DATA, "DATA")],
+    out: Annotated[AnyPath, Option("The task folder to make.", "DIR")],
     *,
-    label: Names = (),
-    text: Names = None,
-    test: Rows = None,
-    prompt: AnyPath | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    template: AnyPath | None = None,
-    objective: str | None = None,
-    multi: Names = None,
-    ordinal: Names = None,
-    notes: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-    split: str | None = None,
-    names: Names = None,
-    one_hot: Names = None,
-    public: bool = False,
-    request: AnyPath | None = None,
-    reply_format: str | None = None,
-    reply_field: str | None = None,
+    test: Annotated[Rows, Option("Your own test rows, which become C.", "FILE")] = None,
+    **options: Any,
 ) -> Path:
-    """Makes a task folder from a table, and returns it. The first label is the primary axis."""
-    options = InitOptions(
-        texts=_listed(text),
-        labels=_listed(label),
-        multi=_listed(multi),
-        ordinal=_listed(ordinal),
-        names=_listed(names),
-        one_hot=[name for listed in _listed(one_hot) for name in listed.split(",") if name],
-        objective=objective,
-        notes=notes,
-        group=group,
-        time=time,
-        split=split,
-        public=public,
-        reply_format=reply_format,
-        reply_field=reply_field,
-    )
+    """Make a task from a table of labelled texts. It overwrites nothing.
+
+    It returns the task's folder. `data` and `test` may also be DataFrames or lists of dicts.
+    """
+    parsed = InitOptions.parse(**options)
     with _as_file(data, "train") as train, _as_file(test, "test") as held_out:
         if train is None:
             raise LoopError("no rows were given")
-        files = InitFiles(
-            data=train,
-            test=held_out,
-            prompt=Path(prompt) if prompt else None,
-            template=Path(template) if template else None,
-            request=Path(request) if request else None,
-            encoding=encoding,
-            sheet=sheet,
-        )
-        create_task(files, options, Path(out))
+        create_task({"train": train} | ({"test": held_out} if held_out else {}), parsed, Path(out))
     return Path(out)
-
-
-def _listed(names: Names) -> list[str]:
-    return list(filter(None, [names] if isinstance(names, str) else names or ()))
 
 
 @contextmanager

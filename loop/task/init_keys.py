@@ -8,9 +8,10 @@ The keys of a task file that follow from a table and from what `loop init` was t
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
 
 from loop.axes.axis import cell_key, list_items, split_cell
 from loop.errors import LoopError
@@ -20,6 +21,7 @@ from loop.tables.table import Table, column_key, nested_value
 from loop.tables.text_files import MAX_LABEL_CHARS, MAX_LABELS
 from loop.task import columns
 from loop.task.columns import joined_labels
+from loop.task.spec import SettingsGroup
 from loop.text import text_key
 
 _PLURAL_NAMES = ("labels", "tags", "intents", "topics", "categories", "classes")
@@ -30,43 +32,66 @@ ONE_HOT_AXIS = "labels"
 SCALE_OBJECTIVE = "weighted_kappa"
 
 
-@dataclass(frozen=True, kw_only=True)
-class InitFiles:
-    data: Path
-    test: Path | None = None
-    prompt: Path | None = None
-    template: Path | None = None
-    request: Path | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return list(filter(None, [names] if isinstance(names, str) else names))
 
 
-@dataclass(frozen=True, kw_only=True)
-class InitOptions:
-    texts: Sequence[str] = ()
-    labels: Sequence[str] = ()
-    multi: Sequence[str] = ()
-    ordinal: Sequence[str] = ()
-    """Each is `COL`, whose labels are numbers, or `COL=first,second,...`."""
-    names: Sequence[str] = ()
-    """Each is `COL=first,second,...`, or `COL=code:name,code:name,...`."""
-    one_hot: Sequence[str] = ()
-    """A column for each label."""
-    objective: str | None = None
-    """`NAME`, or `NAME:LABEL`."""
-    notes: str | None = None
-    group: str | None = None
-    time: str | None = None
-    split: str | None = None
+_Names = Annotated[Sequence[str], BeforeValidator(_listed)]
+_File = Annotated[Path | None, BeforeValidator(lambda path: path or None)]
+
+
+class InitOptions(SettingsGroup):
+    """The options of `loop init`."""
+
+    label: _Names = Field(default=(), title="COL")
+    """A label column. With several, the first is optimized."""
+    multi: _Names = Field(default=(), title="COL")
+    """A label column with any number of labels a row."""
+    ordinal: _Names = Field(default=(), title="COL")
+    """A label column that is a scale: of numbers, or COL=low,mid,high."""
+    one_hot: _Names = Field(default=(), title="COL,COL,...")
+    """Columns of 0 and 1, one for each label."""
+    names: _Names = Field(default=(), title="COL=a,b,c")
+    """The names of a column's codes, lowest first."""
+    text: _Names = Field(default=(), title="COL")
+    """A text column. Repeat it for several. Any COL may be a path, as data.text."""
+    prompt: _File = Field(default=None, title="FILE")
+    """Your start prompt."""
+    template: _File = Field(default=None, title="FILE")
+    """Your user message, with {{column}} in it."""
+    request: _File = Field(default=None, title="FILE")
+    """The JSON body that your application sends, with {{column}} in it."""
+    reply_field: str | None = Field(default=None, title="PATH")
+    """Where the reply's JSON holds the label."""
+    reply_format: Literal["tool", "json", "text"] | None = None
+    """What holds the label, where the request does not say."""
+    objective: str | None = Field(
+        default=None, title="NAME", description=f"{', '.join(MEASURES)}. For one label, NAME:LABEL."
+    )
+    notes: str | None = Field(default=None, title="COL")
+    """A column of reviewers' notes, for the proposer."""
+    group: str | None = Field(default=None, title="COL")
+    """Rows that share a value stay in one split."""
+    time: str | None = Field(default=None, title="COL")
+    """The oldest rows become A, and the newest C."""
+    split: str | None = Field(default=None, title="COL")
+    """Each row's split: A, B, C, or train, validation, test."""
+    encoding: str | None = Field(default=None, title="NAME")
+    """Needed unless it is UTF-8, UTF-16 or Windows-1252."""
+    sheet: str | None = Field(default=None, title="NAME")
+    """The sheet of a workbook. Default: the first visible."""
     public: bool = False
-    reply_format: str | None = None
-    reply_field: str | None = None
-    """Of the primary axis, in the reply to the request."""
+    """Allow published pages to show these rows."""
+
+    @field_validator("one_hot")
+    @classmethod
+    def _split_at_commas(cls, given: Sequence[str]) -> list[str]:
+        return [name for listed in given for name in listed.split(",") if name]
 
     @property
     def label_columns(self) -> list[str]:
         with_values = (given.partition("=")[0] for given in (*self.ordinal, *self.names))
-        return [*self.labels, *self.multi, *with_values]
+        return [*self.label, *self.multi, *with_values]
 
 
 def inner_column(table: Table, at: int) -> int:
@@ -131,7 +156,7 @@ def _is_multi(table: Table, at: int, options: InitOptions) -> bool:
         return False
     if column_key(name) in _PLURAL_NAMES:
         return True
-    if at in map(table.find, options.labels):
+    if at in map(table.find, options.label):
         return False
     raise LoopError(
         f"{table.path}: in the column {name!r}, {joined[0][:80]!r} may be one label or several. "
@@ -273,7 +298,7 @@ def judges_whole_chats(train: Table, options: InitOptions) -> bool:
 
 
 def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[int]:
-    given = [train.require(name) for name in options.texts]
+    given = [train.require(name) for name in options.text]
     placed = sorted(at for at in map(train.find, named) if at is not None)
     if given or placed:
         return list(dict.fromkeys(given or placed))

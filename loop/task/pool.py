@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from loop.errors import LoopError
-from loop.results import AnyPath
+from loop.options import AnyPath
 from loop.runlog.records import Item
 from loop.runlog.setup import ScoredSetup
 from loop.tables.reading import stream_table

@@ -37,6 +37,22 @@ Label = Annotated[
 ]
 
 
+class SettingsGroup(BaseModel):
+    """A field's docstring is its flag's help, and its title what the help calls its value."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, **given: Any) -> Self:
+        """`None` stands for the default."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise LoopError(explain(error)) from None
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 

@@ -1,8 +1,11 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 import loop
+from loop.cli.main import MODULES, app
+from site_builder.cli import app as site_app
 from tests.fake_api import Fails, proposal
 from tests.tickets import PROMPT, write_csv
 
@@ -75,3 +78,14 @@ def test_an_expected_failure_is_one_line(cli, tmp_path, command, cause):
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert cause in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("command", [*MODULES, "agent install", "request-log list"])
+def test_a_usage_error_is_never_taken_for_a_finding(command):
+    result = CliRunner().invoke(app, [*command.split(), "--bogus"])
+    assert result.exit_code == 1 and "--bogus" in result.stderr
+
+
+@pytest.mark.parametrize("words", [[], ["bogus"], ["build", "--bogus"], ["build", "--out", ""]])
+def test_the_site_treats_a_mistake_alike(words):
+    assert CliRunner().invoke(site_app, words).exit_code == 1

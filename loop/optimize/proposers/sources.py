@@ -7,7 +7,7 @@ From what a user names or passes as the proposer to what it is, and how to open 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 from loop.errors import LoopError
 from loop.inference.session import Session
@@ -31,6 +31,7 @@ from loop.optimize.proposers import command
 from loop.optimize.proposers.examples import ExampleProposer
 from loop.optimize.proposers.glossary import GlossaryProposer
 from loop.optimize.proposers.instructions import render_request
+from loop.options import Option
 from loop.runlog.records import OutsideProposal, ProposerRoute
 from loop.runlog.setup import Price
 
@@ -57,6 +58,14 @@ AGENT, EXAMPLES = "agent", "examples"
 
 # A function takes the request's text, and returns the three fields.
 ProposerSpec = str | Callable[[str], Any]
+AnyProposer = Annotated[
+    ProposerSpec | None,
+    Option(
+        "What edits the prompt: a model, `examples`, `agent` (see `loop ask`) or `command:CMD`. "
+        "Default: a hosted model itself, and a keyless proposer for any other.",
+        "M",
+    ),
+]
 
 _KEYLESS_NOTE = "The edits come from a proposer that mines terms from A, not a language model."
 _EXAMPLES_NOTE = "The edits only choose rows of A as examples; the instructions stay as they are."
