@@ -54,18 +54,18 @@ DryRun = Annotated[bool, Option("Only show the changes.")]
 def takes(source: Any, *names: str, defaults: bool = True) -> Callable[[Function], Function]:
     """Spells out a function's `**keywords` in its signature, for `help()` and the command line.
 
-    They are the fields of a `SettingsGroup`, or the keywords of another function: all of them,
-    or those that are named. Without `defaults`, the help of a field gives no default.
+    They are the fields of a `SettingsGroup`, or the keywords of a function or a class: all of
+    them, or those that are named. Without `defaults`, a field's help gives no default.
     """
-    from inspect import isfunction, signature
+    from inspect import signature
 
     def spell_out(function: Function) -> Function:
         declared = signature(function)
         *own, _ = declared.parameters.values()
-        if isfunction(source):
-            offered = [p for p in signature(source).parameters.values() if p.kind is p.KEYWORD_ONLY]
-        else:
+        if hasattr(source, "model_fields"):
             offered = list(_fields(source, defaults))
+        else:
+            offered = [p for p in signature(source).parameters.values() if p.kind is p.KEYWORD_ONLY]
         added = [each for each in offered if each.name in names or not names]
         vars(function)["__signature__"] = declared.replace(parameters=[*own, *added])
         return function

@@ -18,9 +18,9 @@ from pydantic import TypeAdapter, ValidationError
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.installation import bundled_folder
-from loop.runlog.journal import log_kind
+from loop.runlog.reader import RunLog
 from site_builder.charts.figures import plotly_bundle
-from site_builder.commands import BuiltSite
+from site_builder.options import BuiltSite
 from site_builder.pages.kinds import read_page, site_context
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Page, PageSummary
 from site_builder.pages.rendering import Renderer, index_page, unreadable_listing
@@ -28,7 +28,15 @@ from site_builder.pages.writeup import with_writeup, writeups_beside, writeups_i
 from site_builder.privacy.levels import Privacy
 from site_builder.publishing import Publication, SiteChanges
 from site_builder.settings import SiteSettings
-from site_builder.sources import FEATURED, INDEX, comparison_logs, find_sources, page_path, paths_of
+from site_builder.sources import (
+    FEATURED,
+    INDEX,
+    comparison_logs,
+    find_sources,
+    foreign_files,
+    page_path,
+    paths_of,
+)
 from site_builder.theme import read_theme
 
 RECORD = ".loop-site-pages.json"
@@ -79,7 +87,7 @@ def page_keys(sources: Mapping[str, Path], settings: SiteSettings, look: str) ->
     policy = settings.privacy
     if Privacy.NO_ROWS in (policy.public_tasks, policy.private_tasks):
         return {}
-    runs = {name: path for name, path in sources.items() if log_kind(path) == "run"}
+    runs = {name: path for name, path in sources.items() if RunLog.is_in(path)}
     # A run's page shows the later logs that settle or recheck it, and links to their pages.
     later = comparison_logs(sources.values(), {path.parent for path in runs.values()})
     names = {path: name for name, path in sources.items()}
@@ -120,7 +128,13 @@ def _file_digest(path: Path) -> str:
 def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
     publication = Publication(settings.out, settings.privacy)
     publication.remove_leftovers()
-    draft = _Draft(_sources(settings), settings, publication)
+    # A log that was emptied is a damaged source, whose last good page must stay.
+    skipped = [
+        path
+        for path in foreign_files(settings.sources)
+        if not publication.own_file(page_path(path.stem))
+    ]
+    draft = _Draft(_sources(settings, skipped), settings, publication)
     draft.read(callbacks)
     featured = _featured(draft, settings)
     if not draft.summaries or (settings.featured and not featured):
@@ -136,7 +150,7 @@ def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
     kept = [p for n in draft.errors if publication.can_keep(page_path(n)) for p in paths_of(n)]
     files = draft.finish(featured, kept)
     callbacks.check()
-    return _result(draft, featured, publication.commit(files, keep=kept), settings)
+    return _result(draft, featured, publication.commit(files, keep=kept), settings, skipped)
 
 
 class _Draft:
@@ -194,8 +208,8 @@ class _Draft:
         return files | {RECORD: self._earlier.record(self.summaries, files)}
 
 
-def _sources(settings: SiteSettings) -> dict[str, Path]:
-    sources = find_sources([*settings.sources, *filter(None, [settings.featured])])
+def _sources(settings: SiteSettings, skipped: list[Path]) -> dict[str, Path]:
+    sources = find_sources([*settings.sources, *filter(None, [settings.featured])], skipped)
     if not sources:
         places = ", ".join(map(str, settings.sources))
         raise LoopError(f"no run log in {places}; `loop run` writes one")
@@ -224,10 +238,15 @@ def _exposures(names: list[str], settings: SiteSettings) -> list[str]:
 
 
 def _result(
-    draft: _Draft, featured: str | None, changes: SiteChanges, settings: SiteSettings
+    draft: _Draft,
+    featured: str | None,
+    changes: SiteChanges,
+    settings: SiteSettings,
+    skipped: list[Path],
 ) -> BuiltSite:
     pages = draft.summaries
     warnings = [warning for page in pages.values() for warning in page.warnings]
+    warnings += [f"{path} is not a log of loop-replay, so it was skipped" for path in skipped]
     errors = [*draft.errors.values(), *_exposures(changes.exposed, settings)]
     for name in changes.blocked:
         if name not in changes.exposed:

@@ -16,7 +16,8 @@ import typer
 from loop.cli.builder import APP_SETTINGS, ERROR, AsJson, Call, Program, as_command, version_option
 from loop.errors import LoopError
 from loop.options import Option
-from site_builder.commands import DEFAULT_CONFIG, BuiltSite, build
+from site_builder import build
+from site_builder.options import DEFAULT_CONFIG, BuiltSite
 
 app = typer.Typer(cls=Program, no_args_is_help=True, **APP_SETTINGS)
 
@@ -48,7 +49,7 @@ def _serve(
     # Ended in either way, the preview removes its pages.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     config = Path(call.keywords.get("config", DEFAULT_CONFIG))
-    builds = preview(partial(site_settings, call.keywords), config, port)
+    builds = preview(partial(site_settings, **call.keywords), config, port)
     with closing(builds), suppress(KeyboardInterrupt):
         for address, outcome in builds:
             if isinstance(outcome, BuiltSite):

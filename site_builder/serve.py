@@ -19,7 +19,7 @@ from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.outputs import scratch_folder
 from site_builder.building import build_site
-from site_builder.commands import BuiltSite
+from site_builder.options import BuiltSite
 from site_builder.pages.rendering import with_live_reload
 from site_builder.settings import SiteSettings
 

@@ -1,28 +1,27 @@
 """A site's settings: the options that were given, over those in site.toml."""
 
-import inspect
-from collections.abc import Mapping
+import dataclasses
 from dataclasses import dataclass
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 import tomli
 from pydantic import BeforeValidator, ValidationError, create_model
 
 from loop.errors import LoopError, explain
-from site_builder.commands import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, build
+from site_builder.options import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteOptions, Sources
 from site_builder.privacy.levels import PrivacyPolicy
 from site_builder.publishing import remembered_privacy
 from site_builder.theme import read_small_text
 
-# The keys of site.toml are the options of `build`, here with their types.
+# The keys of site.toml, each with the types that `build` takes for it.
 _OPTIONS = {
-    name: get_args(get_args(parameter.annotation)[0])
-    for name, parameter in inspect.signature(build).parameters.items()
-    if get_origin(parameter.annotation) is Annotated and name not in ("sources", "config")
+    x.name: get_args(get_args(x.type)[0])
+    for x in dataclasses.fields(SiteOptions)
+    if x.name != "config"
 }
 _PATH_KEYS = [name for name, types in _OPTIONS.items() if PathLike[str] in types]
 # A switch is never false there: that would be `--rows`, which holds for one build only.
@@ -51,11 +50,11 @@ class SiteSettings:
     plotly_js: Path | None
 
 
-def site_settings(given: Mapping[str, Any]) -> SiteSettings:
+def site_settings(sources: Sources = (), **options: Any) -> SiteSettings:
     """Puts the arguments of `build` over site.toml. An argument that is `None` was not given."""
-    config, named = given.get("config"), given.get("sources", ())
-    listed = [named] if isinstance(named, str | PathLike) else list(named or ())
-    given = {**given, "sources": listed or None}
+    listed = [sources] if isinstance(sources, str | PathLike) else list(sources)
+    given: dict[str, Any] = vars(SiteOptions(**options)) | {"sources": listed or None}
+    config = given["config"]
     path = Path(config or DEFAULT_CONFIG)
     saved = _read(path) if config or path.exists() else {}
     if given.get("no_rows") is False:

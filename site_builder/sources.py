@@ -6,10 +6,10 @@ Finds the logs and eval runs that a build was given, and names a page for each.
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from loop.runlog.journal import log_kind
+from loop.runlog.reader import RunLog, is_foreign, log_kind
 
 PAGES_FOLDER = "projects"
 INDEX, FEATURED = "index.html", f"{PAGES_FOLDER}/loop-replay.html"
@@ -41,10 +41,10 @@ def page_beside(log: str) -> str:
     return log.removesuffix(".jsonl.gz") + ".html"
 
 
-def find_sources(given: Sequence[Path]) -> dict[str, Path]:
+def find_sources(given: Sequence[Path], skipped: Collection[Path] = ()) -> dict[str, Path]:
     """By page name. A name depends on the other sources only when two would share it."""
     unique = {path.resolve(): path for source in given for path in _expand(source)}
-    paths = [unique[real] for real in sorted(unique)]
+    paths = [unique[real] for real in sorted(unique) if unique[real] not in skipped]
     uses = Counter(_folded(_name(path)) for path in paths)
     taken = {name for name, count in uses.items() if count == 1}
     named = {}
@@ -60,11 +60,17 @@ def find_sources(given: Sequence[Path]) -> dict[str, Path]:
     return named
 
 
+def foreign_files(given: Sequence[Path]) -> list[Path]:
+    """Returns the files in these folders that are no logs of ours, unless one was named itself."""
+    found = (path for source in given for path in _expand(source))
+    return [path for path in found if path not in given and path.is_file() and is_foreign(path)]
+
+
 def comparison_logs(sources: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
     """The logs among these sources, and in these folders, that may settle or recheck a run."""
     beside = (path for folder in folders for path in folder.glob("*.jsonl"))
     unique = {path.resolve(): path for path in (*beside, *sources) if path.is_file()}
-    return [unique[real] for real in sorted(unique) if log_kind(real) not in ("run", None)]
+    return [unique[real] for real in sorted(unique) if log_kind(real) not in (RunLog, None)]
 
 
 def is_eval_run(path: Path) -> bool:

@@ -36,7 +36,7 @@ from loop.runlog.comparisons import (
     VariantId,
 )
 from loop.runlog.derived import now, split_score
-from loop.runlog.journal import Journal, log_kind
+from loop.runlog.journal import Journal
 from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import Item, RunResumed
 from loop.text import count
@@ -57,7 +57,7 @@ def start_comparison(
 ) -> None:
     """The same command, given again, takes up the log that it left unfinished."""
     metadata = metadata.model_copy(update=limits.model_dump(include={*_BUDGETS, "batch"}))
-    earlier = read_as(ComparisonLog, path) if log_kind(path) == "comparison" else None
+    earlier = read_as(ComparisonLog, path) if ComparisonLog.is_in(path) else None
     if (
         earlier
         and not earlier.summary

@@ -9,8 +9,7 @@ from typing import Annotated
 from loop.errors import LoopError
 from loop.inference.seen_rows import Exposure, exposure_of_iteration, recall
 from loop.options import Option
-from loop.runlog.journal import log_kind
-from loop.runlog.reader import RunLog, read_log
+from loop.runlog.reader import RunLog, log_kind, read_log
 from loop.runlog.records import Row
 from loop.runlog.setup import ClassifierSetup
 from loop.tables.reading import read_table

@@ -36,7 +36,6 @@ from loop.options import AnyPath, JunitFile, LogBeside, LogPath, MarkdownFile, O
 from loop.outputs import check_output, unused_path
 from loop.placeholders import placeholders
 from loop.redaction import redact
-from loop.reports.follow_ups import log_id
 from loop.reports.kinds import intact_log
 from loop.reports.names import floor_name
 from loop.runlog.comparisons import (
@@ -104,7 +103,7 @@ def plan_recheck(log: RunLog, given: RecheckRequest) -> RecheckPlan:
         rows=rows,
         recheck=Recheck(
             log=log.path.name,
-            log_id=log_id(log),
+            log_id=log.id,
             logged_at=source.timestamp,
             logged_models=log.served_models,
             promised=promised,

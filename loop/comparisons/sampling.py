@@ -224,7 +224,7 @@ def draw_sheet(
     """The same comparison on the same pool adds a sheet to its log."""
     comparison, exposure = request.comparison, request.comparison.exposure()
     group_column = comparison.log.metadata.columns.group
-    texts, notices = usable_texts(request.pool, group_column, exposure, comparison.id)
+    texts, notices = usable_texts(request.pool, group_column, exposure, comparison.log.id)
     answered = answer_texts(request.predictors, request.judge, texts, notices, limits, callbacks)
     metadata = _metadata(request, answered, notices, TunedOn(is_complete=exposure.is_complete))
     log = next((each for each in reversed(history.logs) if _is_same(each.metadata, metadata)), None)
@@ -329,7 +329,7 @@ def _metadata(
         notices=notices,
         margin=request.margin,
         settles=source.path.name,
-        settles_id=request.comparison.id,
+        settles_id=request.comparison.log.id,
         pile=pool.path.name,
         pile_hash=digest([(row.key, row.group, row.repeats) for row in answered.texts]),
         counts_repeats=True,

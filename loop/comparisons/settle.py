@@ -84,7 +84,7 @@ def settle(
         comparison.predictors(model),
         resolve_model(judge) if judge else None,
         objective_named(objective, source.metadata),
-        comparison.margin if margin is None else checked_margin(margin),
+        comparison.log.margin if margin is None else checked_margin(margin),
         UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.metadata),
         _checked_rows(rows),
         Path(out),

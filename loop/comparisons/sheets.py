@@ -26,7 +26,7 @@ from loop.metrics.influence import key_of
 from loop.metrics.objectives import MEASURES
 from loop.models.resolution import ModelSpec
 from loop.outputs import unused_path
-from loop.reports.follow_ups import log_id, settlements_in, without_copies
+from loop.reports.follow_ups import settlements_in, without_copies
 from loop.runlog.comparisons import DrawnRow, SettlementMetadata, Sheet, VariantId
 from loop.runlog.derived import now
 from loop.runlog.journal import Journal
@@ -106,19 +106,11 @@ def _texts(row: DrawnRow) -> list[str]:
 class OpenComparison:
     log: RunLog | ComparisonLog
 
-    @property
-    def id(self) -> str:
-        return log_id(self.log)
-
-    @property
-    def margin(self) -> float | None:
-        return self.log.metadata.margin if isinstance(self.log, ComparisonLog) else None
-
     def predictors(self, model: ModelSpec | None) -> dict[VariantId, Predictor]:
         log = self.log
         if log.summary is None:
             raise LoopError(f"{log.path} is unfinished; `loop resume` continues it")
-        if isinstance(log, ComparisonLog) and log.metadata.recheck:
+        if log.follows:
             raise LoopError(
                 f"{log.path} is a recheck, whose earlier answers cannot be given again. To "
                 "compare two prompts or models as they are today, start with `loop versus`"
@@ -183,11 +175,10 @@ class SettlementHistory:
     @classmethod
     def beside(cls, source: AnyLog) -> Self:
         found = settlements_in(source.path.parent)
+        settled = source.id
         if isinstance(source, SettlementLog):
-            settled = source.metadata.settles_id
+            settled = source.follows.id
             found.append(source)
-        else:
-            settled = log_id(source)
         # Its own log, if that cannot be read, is an error: to begin again would lose its labels.
         usual = source.path.with_name(f"{source.path.stem}.settle.jsonl")
         if usual.is_file() and usual not in {log.path for log in found}:

@@ -19,8 +19,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from loop.errors import LoopError, explain
 from loop.importing.search import GEPA, ImportedCandidate, ImportedSearch
-from loop.runlog.journal import log_kind
-from loop.runlog.reader import read_log
+from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Rejection
 from loop.tables.text_files import decode
 
@@ -223,7 +222,7 @@ def read_search(source: object, start_prompt: str) -> ImportedSearch:
 
 def _from_path(path: Path, start_prompt: str) -> ImportedSearch:
     if not path.is_dir():
-        if log_kind(path) == "run":
+        if RunLog.is_in(path):
             return _from_log(path)
         if path.name == CANDIDATES_FILE and isinstance(read_json(path), list):
             return from_folder(path.parent)

@@ -22,7 +22,6 @@ from loop.errors import LoopError
 from loop.installation import cache_folder
 from loop.outputs import ANYTHING, write_file
 from loop.runlog.derived import split_hash
-from loop.runlog.journal import log_kind
 from loop.runlog.reader import ComparisonLog, RunLog, read_log
 from loop.runlog.records import Row, RunMetadata
 from loop.runlog.setup import SeenRow, TunedOn
@@ -177,7 +176,7 @@ def _new_entries(near: Iterable[Path], at_hand: _Rows) -> Iterator[_TunedRun]:
     folders = {folder.resolve() for each in (*near, Path()) for folder in (each, each / "runs")}
     for path in sorted(path for folder in folders for path in folder.glob("*.jsonl")):
         with suppress(LoopError, OSError):
-            if path.is_file() and not _entry_file(path).exists() and log_kind(path) == "run":
+            if path.is_file() and not _entry_file(path).exists() and RunLog.is_in(path):
                 yield _add(read_log(path), at_hand)
 
 

@@ -25,8 +25,8 @@ from loop.optimize.status import RunStatus, status_of
 from loop.options import AnyPath, Argument, LogPath, Option, Rows, takes
 from loop.reports.calibration import calibrate_command
 from loop.reports.kinds import intact_log, require_intact
-from loop.runlog.journal import log_kind, unused_log_path
-from loop.runlog.reader import ComparisonLog, read_as, read_log
+from loop.runlog.journal import unused_log_path
+from loop.runlog.reader import ComparisonLog, SettlementLog, read_as, read_log
 from loop.runlog.records import Trial
 from loop.tables.text_files import decode, read_text
 from loop.task.spec import DEFAULT_TASK
@@ -93,9 +93,9 @@ def resume(
 ) -> Path:
     """Continue a run or a comparison, without paying again for any reply."""
     callbacks = Callbacks(on_event, cancel)
-    if (kind := log_kind(Path(log))) == "settlement":
+    if SettlementLog.is_in(Path(log)):
         raise LoopError(f"{log} is a settlement: `loop settle` continues it")
-    if kind == "comparison":
+    if ComparisonLog.is_in(Path(log)):
         comparison = require_intact(read_as(ComparisonLog, Path(log)))
         resume_comparison(comparison, model, same_classifier, limits, callbacks)
     else:
@@ -111,7 +111,7 @@ def calibrate_hint(log: Path) -> str | None:
 
 def outcome(log: Path) -> RunStatus | VersusResult:
     """Of a run or a comparison that was resumed."""
-    return versus_result(read_as(ComparisonLog, log)) if log_kind(log) == "comparison" else ask(log)
+    return versus_result(read_as(ComparisonLog, log)) if ComparisonLog.is_in(log) else ask(log)
 
 
 def ask(

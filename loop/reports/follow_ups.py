@@ -4,7 +4,7 @@ What was learned after a log was written: its settlements and rechecks, in words
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,37 +15,23 @@ from loop.comparisons.settle_result import settle_result
 from loop.comparisons.versus_result import versus_result
 from loop.errors import LoopError
 from loop.metrics.comparison import Verdict
-from loop.runlog.comparisons import SettlementMetadata
-from loop.runlog.journal import log_kind
 from loop.runlog.reader import ComparisonLog, RunLog, SettlementLog, read_as
 
 LaterLog = SettlementLog | ComparisonLog
 L = TypeVar("L", bound=LaterLog)
 
 
-def log_id(log: RunLog | ComparisonLog) -> str:
-    metadata = log.metadata
-    return metadata.run_id or f"{metadata.timestamp} {metadata.task}"
-
-
-def followed_id(log: LaterLog) -> str | None:
-    metadata = log.metadata
-    if isinstance(metadata, SettlementMetadata):
-        return metadata.settles_id
-    return metadata.recheck.log_id if metadata.recheck else None
-
-
 def settlements_in(folder: Path) -> list[SettlementLog]:
     """Of any log, the oldest first, copies included."""
-    found = _readable(folder.glob("*.jsonl"), "settlement")
-    settlements = [log for log in found if isinstance(log, SettlementLog)]
+    settlements = _readable(SettlementLog, folder.glob("*.jsonl"))
     return sorted(settlements, key=lambda log: log.metadata.timestamp)
 
 
 def later_logs(log: RunLog | ComparisonLog, paths: Iterable[Path]) -> list[LaterLog]:
     """Those among `paths` that follow this log, the oldest first, and one of any copies."""
-    found = _readable(paths, "settlement", "comparison")
-    own = [each for each in found if followed_id(each) == log_id(log)]
+    paths = list(paths)
+    found: list[LaterLog] = [*_readable(SettlementLog, paths), *_readable(ComparisonLog, paths)]
+    own = [each for each in found if each.follows and each.follows.id == log.id]
     return without_copies(own, log.path)
 
 
@@ -60,15 +46,14 @@ def without_copies(logs: Iterable[L], source: Path) -> list[L]:
     return sorted(by_id.values(), key=lambda log: log.metadata.timestamp)
 
 
-def _readable(paths: Iterable[Path], *kinds: str) -> Iterator[LaterLog]:
+def _readable(kind: type[L], paths: Iterable[Path]) -> list[L]:
     """A damaged file beside a log is no fault of that log."""
+    logs = []
     for path in sorted(set(paths)):
-        if path.is_file() and (kind := log_kind(path)) in kinds:
+        if path.is_file() and kind.is_in(path):
             with suppress(LoopError):
-                if kind == "settlement":
-                    yield read_as(SettlementLog, path)
-                else:
-                    yield read_as(ComparisonLog, path)
+                logs.append(read_as(kind, path))
+    return logs
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """`report` and `verify`. They need the log and nothing else."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from loop.comparisons.decision import Decision
 from loop.comparisons.settle_result import Settlement, settle_result
@@ -16,9 +17,31 @@ from loop.reports.labels import suspects_csv
 from loop.reports.summary import Report
 from loop.reports.terminal import verification_lines
 from loop.reports.verification import Verification
-from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog, read_any_log, read_log
+from loop.runlog.reader import (
+    AnyLog,
+    ComparisonLog,
+    Log,
+    RunLog,
+    SettlementLog,
+    read_any_log,
+    read_log,
+)
 
 L = TypeVar("L", bound=AnyLog)
+
+
+class _Kind(NamedTuple):
+    verify: Callable[[Any], Verification]
+    report: Callable[[Any], Report | Decision]
+
+
+_KINDS: dict[type[Log], _Kind] = {
+    RunLog: _Kind(verification.verify, lambda log: summary.report(log, follow_ups=follow_ups(log))),
+    ComparisonLog: _Kind(
+        verify_comparison, lambda log: versus_result(log, follow_up_notes(follow_ups(log)))
+    ),
+    SettlementLog: _Kind(lambda log: Settlement(log).verify(), settle_result),
+}
 
 
 def report(
@@ -33,12 +56,8 @@ def report(
     For the log of a comparison or a settlement, the result is that of `versus` or `settle`.
     """
     opened = read_log(Path(log)) if suspects else read_any_log(Path(log))
-    if isinstance(opened, ComparisonLog):
-        return versus_result(opened, follow_up_notes(follow_ups(opened)))
-    if isinstance(opened, SettlementLog):
-        return settle_result(opened)
-    result = summary.report(opened, follow_ups=follow_ups(opened))
-    if suspects:
+    result = _KINDS[type(opened)].report(opened)
+    if suspects and isinstance(result, Report):
         if not result.splits:
             raise LoopError(f"{log} has no real predictions, so it can name no suspect labels")
         write_file(Path(suspects), suspects_csv(result.suspects))
@@ -58,11 +77,7 @@ def verification_text(log: str | os.PathLike[str], found: Verification) -> str:
 
 
 def verify_any(log: AnyLog) -> Verification:
-    if isinstance(log, ComparisonLog):
-        return verify_comparison(log)
-    if isinstance(log, SettlementLog):
-        return Settlement(log).verify()
-    return verification.verify(log)
+    return _KINDS[type(log)].verify(log)
 
 
 def intact_log(path: Path) -> RunLog:

@@ -27,7 +27,6 @@ from loop.runlog.setup import Record
 MAX_LOG_BYTES = 2**30
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_FIRST_TYPE = re.compile(rb'"type"\s*:\s*"([a-z]+)_metadata"')
 
 # Takes a line's number and its fields. Raises `ValueError` if they cannot come there.
 Collector = Callable[[int, dict[str, Any]], None]
@@ -40,16 +39,6 @@ class LogFile:
     whole_bytes: int
     """The length of the file without a torn last line."""
     file_bytes: int = 0
-
-
-def log_kind(path: Path) -> str | None:
-    """By its first line. `None` for any other file, an unversioned log of settings included."""
-    try:
-        with path.open("rb") as file:
-            found = _FIRST_TYPE.search(file.readline(MAX_LOG_BYTES))
-    except OSError:
-        return None
-    return found[1].decode() if found else None
 
 
 def read_lines(path: Path, collect: Collector) -> LogFile:

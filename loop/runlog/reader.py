@@ -7,11 +7,15 @@ The logs of a comparison and of a settlement.
 The one reader of logs. A new kind of log is a class in `LOG_KINDS`.
 """
 
+import json
+import os
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast, get_args
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast, get_args
 
 from loop.errors import LoopError
 from loop.metrics.counts import Value
@@ -33,7 +37,7 @@ from loop.runlog.comparisons import (
 from loop.runlog.decisions import best_of
 from loop.runlog.derived import with_held_out
 from loop.runlog.dialects import NATIVE, Dialect, dialect_of
-from loop.runlog.journal import LogFile, log_kind, read_lines
+from loop.runlog.journal import MAX_LOG_BYTES, LogFile, read_lines
 from loop.runlog.records import (
     AnyRecord,
     Budgets,
@@ -48,7 +52,15 @@ from loop.runlog.records import (
 from loop.runlog.setup import Record
 from loop.runlog.shape import check_shape
 
+# An unversioned log of settings calls the key `record`.
+_FIRST_RECORD = re.compile(rb'"(?:type|record)"\s*:\s*"([a-z]+)_metadata"')
+
 R = TypeVar("R", bound=Record)
+
+
+class Followed(NamedTuple):
+    id: str
+    file: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,26 @@ class Log(LogFile):
     @staticmethod
     def check(record: Any, earlier: list[Any]) -> None:
         """Raises `ValueError`, naming the field, unless the record can follow the earlier ones."""
+
+    @classmethod
+    def is_in(cls, path: Path) -> bool:
+        """Says whether the file is a log of this kind, from its first line alone."""
+        return log_kind(path) is cls
+
+    @property
+    def id(self) -> str:
+        """The name by which later logs refer to this one, whatever its file is called."""
+        return self.metadata.run_id or f"{self.metadata.timestamp} {self.metadata.task}"
+
+    @property
+    def follows(self) -> Followed | None:
+        """The earlier log that this one settles or rechecks."""
+        return None
+
+    @property
+    def margin(self) -> float | None:
+        """The largest drop that its verdict counts as not worse."""
+        return getattr(self.metadata, "margin", None)
 
     def every(self, kind: type[R]) -> list[R]:
         return [record for record in self.records.values() if isinstance(record, kind)]
@@ -169,6 +201,11 @@ class ComparisonLog(Log):
         _check_comparison(record, earlier)
 
     @property
+    def follows(self) -> Followed | None:
+        recheck = self.metadata.recheck
+        return Followed(recheck.log_id, recheck.log) if recheck else None
+
+    @property
     def answers(self) -> dict[VariantId, VariantAnswers]:
         """Of the variants that have been asked."""
         return _standing_answers(self.records.values())
@@ -198,6 +235,10 @@ class SettlementLog(Log):
     @staticmethod
     def check(record: Record, earlier: list[Any]) -> None:
         _check_settlement(record, earlier)
+
+    @property
+    def follows(self) -> Followed:
+        return Followed(self.metadata.settles_id, self.metadata.settles)
 
     @property
     def sheets(self) -> list[Sheet]:
@@ -280,8 +321,32 @@ LOG_KINDS: dict[str, type[Log]] = {log.kind: log for log in (RunLog, ComparisonL
 L = TypeVar("L", bound=Log)
 
 
+def log_kind(path: Path) -> type[Log] | None:
+    """Returns the kind of log that a file starts as, or `None` for any other file."""
+    found = _FIRST_RECORD.search(_first_line(path))
+    return LOG_KINDS.get(found[1].decode()) if found else None
+
+
+def is_foreign(path: Path) -> bool:
+    """Says whether a file is empty or another program's JSON, and so not even a damaged log."""
+    try:
+        first = json.loads(_first_line(path) or b"null")
+    except (ValueError, RecursionError):
+        return False
+    own = [each.model_fields["type"].default for x in LOG_KINDS.values() for each in x.record_types]
+    is_own = isinstance(first, dict) and first.get("type", first.get("record")) in own
+    return os.access(path, os.R_OK) and not is_own
+
+
+def _first_line(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        lines = iter(partial(file.readline, MAX_LOG_BYTES), b"")
+        return next(filter(bytes.strip, lines), b"")
+    return b""
+
+
 def read_any_log(path: Path) -> AnyLog:
-    return cast(AnyLog, read_as(LOG_KINDS.get(log_kind(path) or "", RunLog), path))
+    return cast(AnyLog, read_as(log_kind(path) or RunLog, path))
 
 
 def read_log(path: Path) -> RunLog:

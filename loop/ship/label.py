@@ -23,8 +23,7 @@ from loop.models.resolution import AnyModel, ModelSpec, default_model, resolve_m
 from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
 from loop.reports.wording import causes_in_words
 from loop.results import Result
-from loop.runlog.journal import log_kind
-from loop.runlog.reader import read_log
+from loop.runlog.reader import log_kind, read_log
 from loop.ship.export import winner_to_ship
 from loop.tables.formats.records import JsonCell
 from loop.tables.table import column_key

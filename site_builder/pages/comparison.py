@@ -79,10 +79,7 @@ def linked_runs(
     log: ComparisonLog | SettlementLog, site: SiteContext, words: PageWords
 ) -> list[LinkedRun]:
     sources = (_FROM_A_RUN.fullmatch(variant.source) for variant in log.metadata.variants.values())
-    if isinstance(log, SettlementLog):
-        followed = [log.metadata.settles]
-    else:
-        followed = [log.metadata.recheck.log] if log.metadata.recheck else []
+    followed = [log.follows.file] if log.follows else []
     files = dict.fromkeys([*followed, *(source[1] for source in sources if source)])
     names = {file: site.name_of_file(file, near=log.path) for file in files}
     return [LinkedRun(words.note(file), name and page_path(name)) for file, name in names.items()]

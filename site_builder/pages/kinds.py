@@ -23,8 +23,7 @@ from loop.comparisons.versus_result import (
 from loop.errors import LoopError
 from loop.reports.labels import LabelResult
 from loop.runlog.comparisons import ComparisonMetadata
-from loop.runlog.journal import log_kind
-from loop.runlog.reader import ComparisonLog, SettlementLog, read_as
+from loop.runlog.reader import ComparisonLog, Log, RunLog, SettlementLog, log_kind, read_as
 from loop.text import count, signed, span
 from site_builder.pages.comparison import (
     ComparisonDetails,
@@ -175,10 +174,10 @@ class _PageKind(NamedTuple):
     texts: Callable[[Path], list[SourceText]]
 
 
-_KINDS = {
-    "run": _PageKind(run_page, run_texts),
-    "comparison": _PageKind(versus_page, versus_texts),
-    "settlement": _PageKind(settlement_page, settlement_texts),
+_KINDS: dict[type[Log], _PageKind] = {
+    RunLog: _PageKind(run_page, run_texts),
+    ComparisonLog: _PageKind(versus_page, versus_texts),
+    SettlementLog: _PageKind(settlement_page, settlement_texts),
 }
 
 
@@ -205,4 +204,4 @@ def _kind_of(path: Path) -> _PageKind:
         from site_builder.pages.eval import eval_page, eval_texts
 
         return _PageKind(eval_page, eval_texts)
-    return _KINDS[log_kind(path) or "run"]
+    return _KINDS[log_kind(path) or RunLog]

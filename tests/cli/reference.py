@@ -16,7 +16,8 @@ training, validation and test rows, and [the tutorial](tutorial.md#the-terms)
 explains the other terms.
 
 Results go to stdout, and progress and warnings go to stderr. An expected failure prints one message
-and exits with a code other than 0.
+and exits with a code other than 0. Wrong usage always exits with 1, so that CI can tell it from a
+check that failed, which exits with 2.
 """
 
 

@@ -77,7 +77,7 @@ def test_what_cannot_pass_is_refused_before_the_adapter_runs(project):
         (revision, ["--policy", "strict"], "nor a baseline"),
     ):
         assert message in reason(ci_gate(project, given, "execute", *more))
-    assert ci_gate(project, revision, "guess").code == 2
+    assert ci_gate(project, revision, "guess").code == 1
     assert not (project.root / "run").exists()
 
 

@@ -195,3 +195,21 @@ def test_a_tampered_eval_run_gets_no_page(tmp_path, runs, build):
     cases.write_text(cases.read_text().replace("billing", "sales"))
     site = build(runs)
     assert len(site.errors) == 1 and "eval.html" not in [page.name for page in site.pages]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"type":"session_metadata"}\n', '\n{"text": "a row"}\n', "[1]\n", '{"type": []}', "7", ""],
+)
+def test_a_file_that_is_no_log_is_skipped_with_a_notice(runs, build, text):
+    (runs / "other.jsonl").write_text(text)
+    site = build(runs)
+    assert not site.errors and "unreadable" not in text_of(site.pages[1])
+    assert [warning for warning in site.warnings if "other.jsonl is not a log" in warning]
+    assert "other.jsonl" in build(runs, runs / "other.jsonl").errors[0]
+
+
+def test_a_log_that_lost_its_first_line_is_damaged_and_not_skipped(runs, build):
+    log = write_run(runs / "headless.jsonl", {})
+    log.write_bytes(log.read_bytes().split(b"\n", 1)[1])
+    assert "headless.jsonl, line 1" in build(runs).errors[0]

@@ -22,7 +22,7 @@ from loop.models.cache import ReplyCache
 from loop.models.model import LOCAL_MODELS, split_name
 from loop.models.resolution import resolve_model
 from loop.outputs import ANYTHING, write_file
-from loop.runlog.journal import log_kind
+from loop.runlog.reader import RunLog
 from loop.task.spec import TASK_FILE, read_spec
 
 FREE_MODELS = tuple(LOCAL_MODELS)
@@ -65,7 +65,7 @@ def is_free(model: str) -> bool:
 
 def is_run_log(path: Path) -> bool:
     """Of an optimization, not of a comparison."""
-    return log_kind(path) == "run"
+    return RunLog.is_in(path)
 
 
 def task_files(folder: Path) -> list[Path]:

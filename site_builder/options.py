@@ -1,15 +1,13 @@
-"""The site builder's public function, whose keywords are also its flags and site.toml's keys.
+"""What a build may be asked for, and what it answers.
 
 This module loads no library, since Jinja, pydantic and NumPy would slow every `--help`.
 """
 
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from loop.events import Callbacks, OnEvent
 from loop.options import AnyPath, Argument, Option
 from loop.results import Result
 
@@ -53,43 +51,29 @@ class BuiltSite(Result):
     errors: list[str]
 
 
-def build(
-    sources: Sources = (),
-    *,
-    out: Annotated[AnyPath | None, Option("The published folder. Default: public", "DIR")] = None,
+@dataclass(frozen=True, kw_only=True)
+class SiteOptions:
+    """The keywords of `build`, which are also its flags and the keys of site.toml."""
+
+    out: Annotated[AnyPath | None, Option("The published folder. Default: public", "DIR")] = None
     featured: Annotated[
         AnyPath | None, Option("The run to feature. Default: your newest finished one.", "LOG")
-    ] = None,
-    no_rows: Annotated[bool | None, _NO_ROWS] = None,
-    no_prompts: Annotated[bool | None, _NO_PROMPTS] = None,
-    plotly_js: Annotated[AnyPath | None, Option("Another plotly.js bundle.", "FILE")] = None,
-    title: Annotated[str | None, Option("The site's title.")] = None,
+    ] = None
+    no_rows: Annotated[bool | None, _NO_ROWS] = None
+    no_prompts: Annotated[bool | None, _NO_PROMPTS] = None
+    plotly_js: Annotated[AnyPath | None, Option("Another plotly.js bundle.", "FILE")] = None
+    title: Annotated[str | None, Option("The site's title.")] = None
     writeup: Annotated[
         AnyPath | None,
         Option(
             "Markdown for the featured run, or a folder with NAME.md for each page.", "FILE|DIR"
         ),
-    ] = None,
+    ] = None
     base_url: Annotated[
         str | None, Option("The site's public URL, so that links to it get previews.", "URL")
-    ] = None,
-    css: Annotated[AnyPath | None, Option("Your own colours and fonts.", "FILE")] = None,
-    home: Annotated[str | None, Option("Where the site's title links to.", "URL")] = None,
-    config: Annotated[
-        AnyPath | None, Option("The site's settings. Default: site.toml", "FILE")
-    ] = None,
-    on_event: OnEvent | None = None,
-    cancel: threading.Event | None = None,
-) -> BuiltSite:
-    """Build a page for each run, the featured page and an index.
-
-    What is not given comes from `config`, which is site.toml where there is one. The page of a
-    private task has only scores, counts and labels: `no_rows=True` adds masked prompts, and
-    `no_rows=False` shows everything. A source that cannot be read is listed in the result's
-    `errors`. When there is no site to build, this raises `LoopError` and changes nothing.
-    """
-    given = dict(locals())
-    from site_builder.building import build_site
-    from site_builder.settings import site_settings
-
-    return build_site(site_settings(given), Callbacks(on_event, cancel))
+    ] = None
+    css: Annotated[AnyPath | None, Option("Your own colours and fonts.", "FILE")] = None
+    home: Annotated[str | None, Option("Where the site's title links to.", "URL")] = None
+    config: Annotated[AnyPath | None, Option("The site's settings. Default: site.toml", "FILE")] = (
+        None
+    )
