@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from loop.metrics.counts import Value
 from loop.runlog.setup import Price, Record, ScoredSetup, Usage, is_empty
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Split = Literal["A", "B", "C"]
 SPLITS: tuple[Split, ...] = ("A", "B", "C")

@@ -68,7 +68,7 @@ def test_a_resaved_log_reads_the_same(tmp_path, resave):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda r: r[0].update(format_version=4), "line 1: format_version 4 is newer"),
+        (lambda r: r[0].update(format_version=5), "line 1: format_version 5 is newer"),
         (lambda r: r[0]["rows"].pop("C"), "line 1: rows.C"),
         (lambda r: r.pop(0), "line 1: "),
         (lambda r: r.pop(1), "line 2: iteration: 1 where 0"),
