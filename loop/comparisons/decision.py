@@ -83,7 +83,7 @@ def sentence(
     return f"{capitalized(claim)}: {moved} {basis} ({interval})."
 
 
-def distrusted(result: D) -> D:
+def void_if_unverified(result: D) -> D:
     """A log that was altered supports no verdict, whatever it says of itself."""
     return result if result.verification.ok else replace(result, verdict=None, headline=ALTERED)
 

@@ -28,7 +28,7 @@ from loop.inference import logged
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
 from loop.inference.logged import remember_variants
-from loop.inference.seen_rows import exposure_of_iteration, untuned
+from loop.inference.seen_rows import drop_seen_rows, exposure_of_iteration
 from loop.inference.session import Session
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, resolve_model
@@ -79,10 +79,12 @@ def plan_recheck(log: RunLog, given: RecheckRequest) -> RecheckPlan:
     rows, promised = source.scored_rows["C"], []
     if given.test:
         rows = rows_of_test_file(given.test, logged_spec(source), source, notices)
-        rows = untuned(rows, exposure, "the winner", "give newer rows", notices)
+        rows = drop_seen_rows(rows, exposure, "the winner", "give newer rows", notices)
         promised = _promised(log, on_c)
     if edited:
-        rows = untuned(rows, edited.exposure, edited.source, "--test FILE gives new rows", notices)
+        rows = drop_seen_rows(
+            rows, edited.exposure, edited.source, "--test FILE gives new rows", notices
+        )
         exposure |= edited.exposure
     metadata = ComparisonMetadata(
         **dict(source.without_rows()),

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from loop.comparisons.decision import (
     Decision,
-    distrusted,
     headline,
     percent,
     shared_notes,
     source_lines,
+    void_if_unverified,
 )
 from loop.comparisons.versus_result import conclude
 from loop.metrics.counts import Value
@@ -223,7 +223,9 @@ def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult
             looks=look.earlier_looks + 1,
             headline=headline(metadata, look, basis, 1 - look.alpha),
         )
-    result = distrusted(replace(result, notes=[*result.notes, *_notes(result), *_limits(log)]))
+    result = void_if_unverified(
+        replace(result, notes=[*result.notes, *_notes(result), *_limits(log)])
+    )
     return replace(result, text="\n".join(_lines(log, result)))
 
 

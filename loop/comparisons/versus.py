@@ -21,7 +21,7 @@ from loop.events import Callbacks, OnEvent
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
 from loop.inference.logged import of_iteration, run_model
-from loop.inference.seen_rows import recall, untuned
+from loop.inference.seen_rows import drop_seen_rows, recall
 from loop.inference.template import RequestTemplate
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, default_model, resolve_model
@@ -58,7 +58,7 @@ def plan_comparison(given: VersusRequest) -> tuple[ComparisonMetadata, dict[Vari
     b = given_prompt(given.prompts["b"], near, notices) or a
     rows = _test_rows(given, folder, spec, [a, b], notices)
     for prompt in (a, b):
-        rows = untuned(rows, prompt.exposure, prompt.source, _remedy(given, prompt), notices)
+        rows = drop_seen_rows(rows, prompt.exposure, prompt.source, _remedy(given, prompt), notices)
     model_a = _model(given.models["a"], a.log or b.log, "a") or _default_model(rows)
     model_b = _model(given.models["b"], b.log if b is not a else None, "b") or model_a
     predictors = {

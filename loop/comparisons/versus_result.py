@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 
 from loop.comparisons.decision import (
     Decision,
-    distrusted,
     headline,
     sentence,
     shared_notes,
     source_lines,
+    void_if_unverified,
 )
 from loop.metrics.comparison import AnsweredRows, compare_unpaired, verdict_of
 from loop.metrics.intervals import PairedChange, mcnemar
@@ -242,7 +242,7 @@ def versus_result(log: ComparisonLog, later: Sequence[str] = ()) -> VersusResult
         result.notes.append(f"The model changed {times}, and the answers before that were dropped.")
     if summary:
         result = _concluded(result, log, summary)
-    result = distrusted(result)
+    result = void_if_unverified(result)
     return replace(result, text="\n".join(_lines(log, result, is_open=not later)))
 
 

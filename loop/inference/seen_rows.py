@@ -237,7 +237,7 @@ def exposure_of_comparison(log: ComparisonLog) -> Exposure:
     return exposure
 
 
-def untuned(
+def drop_seen_rows(
     rows: Sequence[Row], exposure: Exposure, prompt: str, remedy: str, notices: list[str]
 ) -> list[Row]:
     """`prompt` is what a message calls it, and `remedy` says how to get other rows."""
@@ -257,7 +257,7 @@ def with_exposure(
     if exposure == Exposure():
         return metadata
     rows, notices = dict(metadata.rows or {}), list(metadata.notices)
-    rows["C"] = untuned(rows["C"], exposure, prompt, remedy, notices)
+    rows["C"] = drop_seen_rows(rows["C"], exposure, prompt, remedy, notices)
     changes = {
         "rows": rows,
         "split_hashes": {split: split_hash(part) for split, part in rows.items()},

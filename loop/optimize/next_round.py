@@ -13,7 +13,7 @@ from pathlib import Path
 from loop.comparisons.sheets import cells_key, written_label
 from loop.errors import LoopError
 from loop.inference.logged import require_classifier, trusted
-from loop.inference.seen_rows import Exposure, recall, seen_rows, untuned, with_exposure
+from loop.inference.seen_rows import Exposure, drop_seen_rows, recall, seen_rows, with_exposure
 from loop.models.resolution import ModelSpec, resolve_model
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
@@ -247,7 +247,9 @@ def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextR
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"public": False})})
     # An older run may have split near-duplicates, and a new row may have twins in two splits.
     tuned = Exposure(seen_rows([*rows["A"], *rows["B"]]))
-    rows = rows | {"C": untuned(rows["C"], tuned, "the winner", "--add gives new rows", notices)}
+    rows = rows | {
+        "C": drop_seen_rows(rows["C"], tuned, "the winner", "--add gives new rows", notices)
+    }
     files = [path for path in (log.path, corrections, add) if path]
     winner = log.iterations[log.best]
     task = Task(spec, winner.prompt, metadata.without_rows(), rows, notices, files)
