@@ -1,1 +1,1 @@
-"""Private: the kinds of label. Each owns its schema, its parsing, what is right, and its counts."""
+"""The kinds of label that a task can have, and the parser that finds them in a reply."""

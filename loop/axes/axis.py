@@ -1,14 +1,6 @@
-"""Labels as tables hold them, after a spreadsheet, pandas or NumPy has had its way.
+"""An axis is one label column: a single label, a set of labels, or a place on a scale.
 
-What every kind of axis does, and how any of them recognizes a label.
-
-Exactly one label a row.
-
-Any number of labels a row, none included. A row is right when its whole set is.
-
-One label a row, from a scale. A near miss is still wrong, but an objective may weigh it less.
-
-Private: the kinds of label. Each owns its schema, its parsing, what is right, and its counts.
+Each kind of axis owns its JSON Schema, how it reads a table's cell, and what counts as right.
 """
 
 import re
@@ -31,30 +23,22 @@ _ARRAY = re.compile(r"(?:np\.)?array\((\[.*\])(?:,\s*dtype=[^)]*)?\)", re.DOTALL
 _ITEM = re.compile(
     r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|(-?\d+(?:\.\d*)?))\)?(?:\s*,\s*|\s+|$)"""
 )
-
-
-NO_ANSWER = "(no answer)"
-
-
-MISSED, NOT_THERE = "(missed)", "(not there)"
-
-
+NO_ANSWER, MISSED, NOT_THERE = "(no answer)", "(missed)", "(not there)"
 # Counts are whole numbers, so a scale is cut into at most this many equal steps.
 _MOST_STEPS = 10**5
 _FINEST_STEP = 1e-6
-
 
 AxisKind = Literal["single", "multi", "ordinal"]
 
 
 def cell_key(label: str) -> str:
-    """Equal for 1 and 1.0, but not for 1.1 and 1.10, or for 7 and 007."""
+    """Returns a key that is equal for 1 and 1.0, but not for 1.1 and 1.10, or for 7 and 007."""
     key = _GUARDED.sub("", text_key(label))
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(key)) else key
 
 
 def list_items(cell: str) -> list[str] | None:
-    """The items of a list, as JSON has it or as Python and NumPy print a list, tuple or set."""
+    """Returns the items of a cell that JSON, Python or NumPy wrote as a list, or else `None`."""
     if (items := listed(cell)) is not None:
         return items
     if array := _ARRAY.fullmatch(cell):
@@ -85,10 +69,12 @@ class UnknownLabel(ValueError):
 
 
 class Axis(ABC):
+    """The labels of one column, with what every kind of axis does with them."""
+
     kind: ClassVar[str]
     takes_several: ClassVar[bool] = False
     how_to_answer: ClassVar[str]
-    """Completes "Choose ...", for a start prompt or a proposer."""
+    """This completes "Choose ...", for a start prompt or a proposer."""
 
     def __init__(
         self, name: str, labels: Sequence[str], values: Sequence[float] | None = None
@@ -96,7 +82,7 @@ class Axis(ABC):
         self.name = name
         self.labels = list(labels)
         self.values = list(values if values and len(values) == len(labels) else range(len(labels)))
-        """Where each label stands, if they make a scale."""
+        """These are the labels' positions, if they make a scale."""
         self._places = {label: at for at, label in enumerate(labels)}
         self._by_key = {text_key(label): label for label in labels}
         self._by_cell_key = {cell_key(label): label for label in labels}
@@ -104,32 +90,32 @@ class Axis(ABC):
 
     @abstractmethod
     def schema(self) -> dict[str, Any]:
-        """The JSON Schema of an answer."""
+        """Returns the JSON Schema of an answer."""
 
     @abstractmethod
     def longest_answer(self) -> Value: ...
 
     def read(self, given: object) -> Value | None:
-        """The answer in a JSON value or a piece of a reply. `None` if it is outside the labels."""
+        """Returns the answer in a JSON value or a piece of a reply, or `None` if it has none."""
         return self._parser.read(given)
 
     @abstractmethod
     def read_cell(self, cell: str, separator: str | None = None) -> Value | None:
-        """The truth in a table's cell, or `None` if it has none. Raises `UnknownLabel`."""
+        """Returns the truth in a table's cell, or `None` if it has none. Raises `UnknownLabel`."""
 
     @abstractmethod
     def holds(self, value: object) -> bool:
-        """Whether this is a value of the axis, just as `read` would give it."""
+        """Says whether this is a value of the axis, exactly as `read` would give it."""
 
     @abstractmethod
     def confusions(self, truth: Value, answer: Value | None) -> list[tuple[str, str]]:
-        """What is wrong with an answer, as pairs of what was true and what was given."""
+        """Lists what is wrong with an answer, as pairs of what was true and what was given."""
 
     def is_right(self, truth: Value, answer: Value | None) -> bool:
         return truth == answer
 
     def fixed(self, truth: Sequence[Value], before: Answers, after: Answers) -> list[int]:
-        """Indexes of the rows that were wrong and became right. Swap the two for broken rows."""
+        """Returns the indexes of the rows that were wrong before and are right after."""
         rows = enumerate(zip(truth, before, after, strict=True))
         return [
             at for at, (x, old, new) in rows if self.is_right(x, new) and not self.is_right(x, old)
@@ -143,7 +129,7 @@ class Axis(ABC):
         return RowCount(true, given, self.is_right(truth, answer))
 
     def confusion_counts(self, truth: Sequence[Value], answers: Answers) -> dict[str, int]:
-        """Keyed `truth->answer`, the largest first."""
+        """Counts each confusion under the key `truth->answer`, the most frequent first."""
         counts: Counter[tuple[str, str]] = Counter()
         for pair, times in distinct_pairs(zip(truth, answers, strict=True)):
             for confusion in self.confusions(*pair):
@@ -173,6 +159,8 @@ def shown(value: Value | None) -> str:
 
 
 class SingleAxis(Axis):
+    """Each row has exactly one label."""
+
     kind = "single"
     how_to_answer = "exactly one label"
 
@@ -201,6 +189,8 @@ class SingleAxis(Axis):
 
 
 class MultiAxis(Axis):
+    """A row has any number of labels, perhaps none. It is right when its whole set is."""
+
     kind = "multi"
     takes_several = True
     how_to_answer = "every label that applies, which may be none,"
@@ -232,6 +222,8 @@ class MultiAxis(Axis):
 
 
 class OrdinalAxis(SingleAxis):
+    """Each row has one label from a scale. An objective may weigh a near miss less."""
+
     kind = "ordinal"
     how_to_answer = "exactly one label from the ordered scale"
 
@@ -240,12 +232,12 @@ class OrdinalAxis(SingleAxis):
         return replace(super().count(truth, answer), ranks=(self._steps[true], self._steps[given]))
 
     def mean_error(self, truth: Sequence[Value], answers: Answers) -> float:
-        """The mean absolute error, in the labels' numbers, or in places if they have none."""
+        """Returns the mean absolute error in the labels' numbers, or else in places."""
         pairs = (self._places_of(*pair) for pair in zip(truth, answers, strict=True))
         return fmean([abs(self.values[true] - self.values[given]) for true, given in pairs] or [0])
 
     def _places_of(self, truth: Value, answer: Value | None) -> tuple[int, int]:
-        """No answer is as far off as an answer could be, so that a prompt gains nothing by it."""
+        """Returns both places. No answer is put at the far end, so a prompt gains nothing by it."""
         true = self._places.get(str(truth), 0)
         ends = (0, len(self.labels) - 1)
         farthest = max(ends, key=lambda end: abs(self.values[end] - self.values[true]))
@@ -253,7 +245,7 @@ class OrdinalAxis(SingleAxis):
 
     @cached_property
     def _steps(self) -> list[int]:
-        """Each label's distance from the lowest. Weighted kappa is the same in any unit."""
+        """Returns each label's distance from the lowest, in whole steps of any size."""
         lowest = min(self.values)
         fine = [round((value - lowest) / _FINEST_STEP) for value in self.values]
         step = max(gcd(*fine), max(fine) / _MOST_STEPS) or 1

@@ -1,10 +1,7 @@
-"""Reads an optimizer's plain files, and refuses its pickles.
+"""Reads the search that another optimizer ran, from whatever `loop import` is given.
 
-A DSPy program as `program.save` writes it. It holds the result of a search, and not the seed.
-
-GEPA's finished result, and the plain files of its run folder.
-
-From whatever `loop import` is given to the search that it holds.
+That may be GEPA's result or run folder, a saved DSPy program, or an unfinished log. A pickle is
+always refused.
 """
 
 import json
@@ -29,14 +26,10 @@ NO_PICKLES = (
     "json.dump(result.to_dict(), file), or a DSPy program with program.save('program.json')"
 )
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".bin"}
-
-
 CANDIDATES_FILE = "candidates.json"
 _Parts = Annotated[dict[str, str], Field(min_length=1)]
 _Candidates = Annotated[list[_Parts], Field(min_length=1)]
 _TREE_NODES = re.compile(r"^const NODES = (?=\[)", re.MULTILINE)
-
-
 _SOURCES = "a GEPA result as JSON, a GEPA run folder, or a DSPy program saved as JSON"
 
 
@@ -76,7 +69,7 @@ class _DspyPredictor(BaseModel):
 
 
 def predictors_in(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A lone predictor is saved without a name."""
+    """Finds a saved program's predictors by name. A lone one is saved without a name."""
     named = {"self": state} if "demos" in state else state
     return {k: v for k, v in named.items() if isinstance(v, Mapping) and "signature" in v}
 
@@ -132,7 +125,7 @@ class _GepaRound(_Minibatch):
 
     @property
     def proposals(self) -> list[_Minibatch]:
-        """Those that gained come first. Older versions of GEPA log one, among the other keys."""
+        """Lists the scored proposals, winners first. Older GEPA logs one, among the other keys."""
         own = self.model_copy(update={"parent_idx": self.selected_program_candidate})
         scored = [each for each in self.tasks or [own] if each.new_subsample_scores is not None]
         return sorted(scored, key=lambda each: not each.has_gained)
@@ -145,7 +138,7 @@ class _TreeNode(BaseModel):
 
 
 def from_result(fields: Mapping[str, Any]) -> ImportedSearch:
-    """Of `GEPAResult.to_dict()`."""
+    """Reads the fields of `GEPAResult.to_dict()`."""
     result = _GepaResult.model_validate(fields)
     if len(result.parents) != len(result.candidates):
         raise LoopError("parents: there is not one list of them for each candidate")
@@ -162,6 +155,7 @@ def from_result(fields: Mapping[str, Any]) -> ImportedSearch:
 
 
 def from_folder(folder: Path) -> ImportedSearch:
+    """Reads the plain files of a GEPA run folder."""
     listed = TypeAdapter(_Candidates).validate_python(read_json(folder / CANDIDATES_FILE))
     search = ImportedSearch(GEPA, [ImportedCandidate(parts) for parts in listed])
     if (trace := folder / "run_log.json").is_file():
@@ -197,7 +191,7 @@ def _add_round(search: ImportedSearch, logged: _GepaRound) -> None:
 
 
 def _tree_nodes(page: Path) -> list[_TreeNode]:
-    """Outside the pickle, only the data in GEPA's own picture of the tree has the scores."""
+    """Reads the scores from GEPA's picture of the tree. Only the pickle has them otherwise."""
     with suppress(LoopError, ValueError, RecursionError):
         text = read_limited(page)
         if found := _TREE_NODES.search(text):
@@ -207,7 +201,7 @@ def _tree_nodes(page: Path) -> list[_TreeNode]:
 
 
 def read_search(source: object, start_prompt: str) -> ImportedSearch:
-    """`start_prompt` is the seed of a source that has none."""
+    """Reads a path or an object. `start_prompt` is the seed of a source that has none."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the source"
     try:
         if isinstance(source, str | os.PathLike):
@@ -235,7 +229,7 @@ def _from_path(path: Path, start_prompt: str) -> ImportedSearch:
 
 
 def _fields_of(source: object) -> object:
-    """Objects are known by what they offer, so that neither package is imported."""
+    """Turns a result or a program into plain data, without importing either package."""
     source = getattr(source, "detailed_results", source)
     for method in ("to_dict", "dump_state"):
         if callable(plain := getattr(source, method, None)):
@@ -252,7 +246,7 @@ def _from_fields(fields: object, name: str, start_prompt: str) -> ImportedSearch
 
 
 def _from_log(path: Path) -> ImportedSearch:
-    """What a recorder left unfinished, or an earlier import, to be measured anew."""
+    """Reads what a recorder left unfinished, or an earlier import, to measure it anew."""
     log = read_log(path)
     if not (log.metadata.optimizer and log.iterations):
         raise LoopError(f"{path} is a log of this program already; `loop report` reads it")

@@ -1,6 +1,7 @@
-"""What a run of replies that answer nothing says about the settings or the server.
+"""Classifies rows with a language model.
 
-Classifies rows with a language model, and gives a reply that is no answer a second chance.
+A reply that gives no answer gets a second chance where another request could help. If nearly all
+replies are unusable, the work stops with the setting to change.
 """
 
 from collections import Counter
@@ -18,14 +19,19 @@ from loop.models.client import Client
 from loop.models.failures import RequestRejected, quotable
 from loop.models.live import Outage
 from loop.models.messages import Reply, Request
-from loop.models.replies import is_lapse
+from loop.models.replies import is_empty_or_off_schema
 from loop.runlog.records import Item
 
 # Fewer replies than this show nothing.
 _LEAST_REPLIES = 5
 _NEARLY_ALL = 0.9
+# The opening of a pass is the first call, which goes alone, and sixteen more.
+OPENING_ROWS = 17
+# A batch of its own for the opening can take an hour, which only a large pass is worth.
+_LEAST_ROWS_TO_SPLIT_A_BATCH = 500
+_MORE_ROOM = 4
 
-_MODELS_OWN = {
+_MODEL_FAULTS = {
     "truncated": (
         "were cut off",
         "Raise max_tokens under [reply] in task.toml, or lower `effort` there, and start again",
@@ -37,7 +43,7 @@ _MODELS_OWN = {
         "axis's reply_field or reply_pattern; then start again",
     ),
 }
-_SERVERS_OWN = {
+_SERVER_FAULTS = {
     "empty": ("were empty", "Look at the server's log, or give another --model"),
     "off_schema": (
         "could not be held to the schema",
@@ -48,15 +54,10 @@ _SERVERS_OWN = {
 }
 
 
-# The first call, which goes alone, and sixteen more.
-OPENING_ROWS = 17
-# A batch of its own for the opening can take an hour, which only a large pass is worth.
-_LEAST_ROWS_TO_SPLIT_A_BATCH = 500
-_MORE_ROOM = 4
-
-
 @dataclass(frozen=True)
 class Exchange:
+    """One row's request and its reply."""
+
     template: RequestTemplate
     item: Item
     request: Request
@@ -68,13 +69,13 @@ class Exchange:
 
     @property
     def fault(self) -> str | None:
-        if is_lapse(self.reply, self.request) and self.reply.finish == "complete":
+        if is_empty_or_off_schema(self.reply, self.request) and self.reply.finish == "complete":
             return "empty"
         return self.answer.cause
 
     @property
     def is_prose(self) -> bool:
-        """A whole reply that no enforced schema would have let through."""
+        """Says whether this is a whole reply that no enforced schema would have let through."""
         opening = self.reply.text.strip()[:1]
         is_whole = self.reply.finish == "complete"
         is_ours = self.request.schema is not None and not self.request.own_body
@@ -86,8 +87,8 @@ def ignores_schema(exchanges: Sequence[Exchange]) -> bool:
 
 
 def why_to_stop(exchanges: Sequence[Exchange], *, blame_model: bool) -> str | None:
-    """Where nearly all replies are unusable: how many, one of them, and the setting to change."""
-    faults = _SERVERS_OWN | _MODELS_OWN if blame_model else _SERVERS_OWN
+    """If nearly all replies are unusable, quotes one and names the setting to change."""
+    faults = _SERVER_FAULTS | _MODEL_FAULTS if blame_model else _SERVER_FAULTS
     unusable = [exchange for exchange in exchanges if exchange.fault in faults]
     if len(exchanges) < _LEAST_REPLIES or len(unusable) < _NEARLY_ALL * len(exchanges):
         return None
@@ -105,7 +106,7 @@ class LanguageClassifier:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._screened: set[str] = set()
-        self._said: set[str] = set()
+        self._noticed: set[str] = set()
 
     def predict(
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
@@ -138,9 +139,11 @@ class LanguageClassifier:
             for each in zip(items, requests, replies, strict=True)
         ]
         if unknown := next((reply for reply in replies if reply.finish == "rejected"), None):
-            self._say_once(f"the server takes other rows, but rejects one: {unknown.detail}", "row")
+            self._notice_once(
+                f"the server takes other rows, but rejects one: {unknown.detail}", "row"
+            )
         if ignores_schema(exchanges):
-            self._say_once(
+            self._notice_once(
                 "the server does not enforce the reply's schema, so JSON is asked for in words, "
                 "and replies are read as the model wrote them"
             )
@@ -150,7 +153,7 @@ class LanguageClassifier:
     def _ask_again(
         self, exchanges: list[Exchange], rewrite: Callable[[Exchange], Request | None]
     ) -> list[Exchange]:
-        """`rewrite` gives the next request for a row without an answer, if there is one to try."""
+        """Asks again about each unanswered row for which `rewrite` gives another request."""
         again = {
             at: request
             for at, exchange in enumerate(exchanges)
@@ -172,7 +175,7 @@ class LanguageClassifier:
         if exchange.reply.finish != "truncated" or request.exact_max_tokens:
             return None
         room = _MORE_ROOM * self._client.provider.output_limit(request)
-        self._say_once(
+        self._notice_once(
             f"a reply that is cut off is asked for again with room for {room:,} tokens. If that "
             "is common, set max_tokens under [reply] in task.toml, and pay only once"
         )
@@ -185,9 +188,9 @@ class LanguageClassifier:
             is_outage = any(each.reply.finish == "off_schema" for each in exchanges)
             raise Outage(reason) if is_outage else LoopError(reason)
 
-    def _say_once(self, notice: str, topic: str = "") -> None:
-        if (topic or notice) not in self._said:
-            self._said.add(topic or notice)
+    def _notice_once(self, notice: str, topic: str = "") -> None:
+        if (topic or notice) not in self._noticed:
+            self._noticed.add(topic or notice)
             self._client.callbacks.notice(notice)
 
 

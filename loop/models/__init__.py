@@ -1,1 +1,1 @@
-"""Private: providers, and the cache, budget and retries around them."""
+"""Models and their providers, with the reply cache, the budgets and the retries around them."""

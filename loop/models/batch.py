@@ -1,4 +1,8 @@
-"""Message Batches: half the price, no batch is submitted twice, and its submitter pays."""
+"""Sends calls as Message Batches, at half price.
+
+Each batch is recorded in the cache before it is submitted, so that none is submitted twice, and its
+cost is charged to the run that submitted it.
+"""
 
 import json
 import time
@@ -9,17 +13,17 @@ from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.models.budget import Account, Amount
 from loop.models.cache import OpenBatch, PaidCall
-from loop.models.calls import LAPSE_ATTEMPTS, Call, Receiver
+from loop.models.calls import EMPTY_REPLY_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault, UnknownModel
 from loop.models.live import Outage, Retrier
 from loop.models.messages import Reply
 from loop.models.providers.protocol import BatchProvider
-from loop.models.replies import Received, is_lapse, reply_of
+from loop.models.replies import Received, is_empty_or_off_schema, reply_of
 
 # The service takes 100,000 requests or 256 MB.
 MOST_REQUESTS = 100_000
 MOST_BYTES = 200_000_000
-FRUITLESS_BATCHES = 3
+MOST_FAILED_BATCHES = 3
 LONGEST_POLL = 60
 CLOCK_SKEW = 300
 RESULTS_KEPT_SECONDS = 29 * 24 * 3600
@@ -28,6 +32,8 @@ _Outcomes = dict[str, Reply | Exception]
 
 
 class BatchSender:
+    """Submits calls in batches, waits for them, and submits again those that failed."""
+
     def __init__(
         self, provider: BatchProvider, account: Account, callbacks: Callbacks, retries: int
     ) -> None:
@@ -46,27 +52,29 @@ class BatchSender:
 
     def send(self, calls: list[Call], receive: Receiver) -> None:
         waiting = {call.key: call for call in calls}
-        lapses: Counter[str] = Counter()
-        fruitless, last_fault = 0, ""
+        empty_replies: Counter[str] = Counter()
+        failed_batches, last_fault = 0, ""
         while waiting:
-            if fruitless == FRUITLESS_BATCHES:
-                raise Outage(f"{fruitless} batches in a row expired or failed{last_fault}")
-            fruitless += 1
+            if failed_batches == MOST_FAILED_BATCHES:
+                raise Outage(f"{failed_batches} batches in a row expired or failed{last_fault}")
+            failed_batches += 1
             for key, outcome in self._send_batch(self._affordable(waiting)).items():
                 if isinstance(outcome, ServiceFault):
                     last_fault = f" ({outcome})"
                     continue
                 if not isinstance(outcome, Reply | RequestRejected):
                     raise outcome
-                fruitless = 0
-                if isinstance(outcome, Reply) and is_lapse(outcome, waiting[key].request):
-                    lapses[key] += 1
-                    if lapses[key] < LAPSE_ATTEMPTS:
+                failed_batches = 0
+                if isinstance(outcome, Reply) and is_empty_or_off_schema(
+                    outcome, waiting[key].request
+                ):
+                    empty_replies[key] += 1
+                    if empty_replies[key] < EMPTY_REPLY_ATTEMPTS:
                         continue
                 receive(waiting.pop(key), outcome)
 
     def _affordable(self, calls: dict[str, Call]) -> dict[str, Call]:
-        """As many calls as fit in one batch, with the worst case of all of them in budget."""
+        """Returns as many calls as fit in one batch and, at their worst, in the budget."""
         chosen: dict[str, Call] = {}
         worst, size = Amount(), 0
         for key, call in calls.items():
@@ -105,12 +113,16 @@ class BatchSender:
         return self._retrier.call(lambda: self._unclaimed(batch))
 
     def _unclaimed(self, batch: OpenBatch) -> str | None:
-        """A wrong guess costs only time, since results are matched by their request's key."""
+        """Finds a batch on the server that may be this one, whose receipt was lost.
+
+        A wrong guess costs only time, since results are matched by their request's key.
+        """
         recent = self._provider.recent_batches(len(batch.keys), batch.submitted - CLOCK_SKEW)
         known = self._cache.known_batch_ids()
         return next((batch_id for batch_id in recent if batch_id not in known), None)
 
     def _collect(self, batch: OpenBatch, batch_id: str | None, calls: dict[str, Call]) -> _Outcomes:
+        """Waits for a batch, stores its replies, and charges them to its submitter."""
         results: dict[str, Received | Exception] = {}
         if batch_id:
             self._cache.name_batch(batch.number, batch_id)
@@ -119,7 +131,7 @@ class BatchSender:
             key: self._outcome(results[key], calls.get(key)) for key in batch.keys if key in results
         }
         meter, payer = self._account.meter, batch.payer
-        if not payer:  # One from a migrated cache is taken to be that of the run that wants it all.
+        if not payer:  # A migrated cache names none, so the run that wants the whole batch pays.
             payer = meter.payer if calls.keys() >= set(batch.keys) else "an earlier run"
         paid = []
         for key, outcome in outcomes.items():

@@ -1,6 +1,7 @@
-"""Hard caps on tokens and dollars. A call goes out only if its worst case fits.
+"""Holds calls to hard limits on tokens and dollars.
 
-Where each call is priced, counted against the budget and written down, used or not.
+A call goes out only if its worst case fits. Each call is then priced, counted and stored, whether
+or not its reply is used.
 """
 
 import json
@@ -18,12 +19,14 @@ from loop.models.prices import cost_of
 from loop.runlog.setup import Price, Usage
 
 CHARS_PER_TOKEN = 4
-# Chat templates and the instructions that a provider adds for a schema.
+# This covers a chat template, and the instructions that a provider adds for a schema.
 _MOST_HIDDEN_TOKENS = 512
 
 
 @dataclass(frozen=True)
 class Amount:
+    """A number of tokens and what they cost."""
+
     tokens: int = 0
     dollars: float = 0
 
@@ -32,6 +35,8 @@ class Amount:
 
 
 class BudgetReached(Paused):
+    """The next step does not fit in what is left of a budget."""
+
     def __init__(
         self, signal: Literal["budget_tokens", "budget_cost"], needed: float, left: float
     ) -> None:
@@ -89,7 +94,7 @@ class Meter:
                 self._changed.notify_all()
 
     def refusal(self, amount: Amount) -> BudgetReached | None:
-        """Why this much more cannot be spent, if it cannot."""
+        """Returns the reason why this much more cannot be spent, or `None` if it can."""
         spent = self.spent
         if self.token_budget is not None and spent.tokens + amount.tokens > self.token_budget:
             return BudgetReached("budget_tokens", amount.tokens, self.token_budget - spent.tokens)
@@ -103,14 +108,14 @@ def likely_input_tokens(request: Request) -> int:
 
 
 def likely_least(request: Request, price: Price | None, batched: bool) -> Amount:
-    """A low estimate: no output, and the whole system text read from the prompt cache."""
+    """Estimates a call's cost as if it had no output and a cached system text."""
     cached = len(request.system) // CHARS_PER_TOKEN
     usage = Usage(input_tokens=likely_input_tokens(request) - cached, cache_read_tokens=cached)
     return Amount(usage.tokens, cost_of(usage, price, batched=batched) or 0)
 
 
 def worst_case(request: Request, output_limit: int, price: Price | None, batched: bool) -> Amount:
-    """No tokenizer makes more than a token of each byte."""
+    """Bounds a call's cost from above. No tokenizer makes more than a token of each byte."""
     most = len(request.input_text.encode(errors="replace")) + _MOST_HIDDEN_TOKENS
     if request.schema:  # It may be sent in words as well.
         most += len(json.dumps(request.schema, ensure_ascii=False).encode())
@@ -124,7 +129,7 @@ def worst_case(request: Request, output_limit: int, price: Price | None, batched
 
 @dataclass
 class Bill:
-    """What the replies that were used cost when they were made, in the cache or not."""
+    """Adds up what the replies that were used cost when they were made, cached or not."""
 
     tokens: int = 0
     dollars: float | None = 0
@@ -136,7 +141,10 @@ class Bill:
 
 
 class Account:
-    """A cache that fails costs no reply: calls wait in memory until it can be written again."""
+    """Prices calls, charges them to a meter, and stores them in the reply cache.
+
+    If the cache fails, calls wait in memory until it can be written again, so no reply is lost.
+    """
 
     def __init__(self, meter: Meter, price: Price | None, batched: bool) -> None:
         self.meter = meter
@@ -151,13 +159,16 @@ class Account:
         return worst_case(request, output_limit, self._price, self._batched)
 
     def refuse_if_hopeless(self, requests: Iterable[Request]) -> None:
-        """Half a scoring pass is worth nothing, so one that cannot finish does not start."""
+        """Raises if these requests clearly cannot all be paid for. Half a pass is worthless."""
         least = sum((likely_least(r, self._price, self._batched) for r in requests), Amount())
         if refusal := self.meter.refusal(least):
             raise refusal
 
     def priced(self, outcome: Reply | ServiceFault) -> Reply:
-        """With the server's own charge where it gave one. A fault becomes an empty reply."""
+        """Returns the reply with its cost, which is the server's own charge if it gave one.
+
+        A fault becomes an empty reply.
+        """
         if isinstance(outcome, ServiceFault):
             outcome = Reply("", "rejected", outcome.usage, cost=outcome.cost)
         if outcome.cost is not None:
@@ -172,7 +183,7 @@ class Account:
             self._store()
 
     def close(self) -> str | None:
-        """Says what could not be stored, if anything."""
+        """Closes the cache, and returns a notice if some replies could not be stored."""
         with self._lock:
             self._store()
             self.cache.close()
@@ -189,7 +200,7 @@ class Account:
         if not self._unstored:
             return
         try:
-            self.cache.put(self._unstored, patiently=self.cache_error is None)
+            self.cache.put(self._unstored, waits=self.cache_error is None)
         except CacheError as error:
             self.cache_error = error
         else:

@@ -1,6 +1,6 @@
-"""The tables of the reply cache, and the migration that an older file gets once, on opening.
+"""The reply cache: every paid call, who paid for it, and the batches that were submitted.
 
-The reply cache: every paid call, who paid for it, and the batches that were submitted.
+A file in an older format is migrated once, when it is opened.
 """
 
 import hashlib
@@ -55,14 +55,12 @@ _TO_VERSION_2 = (
     # A model's calls up to this one were answered before it changed.
     "CREATE TABLE model_changes (model TEXT PRIMARY KEY, last_call INTEGER NOT NULL)",
 )
-
-
 _LOCK_WAIT_SECONDS = 5
 _REMEDY = "set LOOP_CACHE_DIR to a folder that you can write"
 
 
 def upgrade(run: Callable[[str], list[Any]]) -> None:
-    """Inside a transaction, so that a file is in one format or the other."""
+    """Brings a cache to the current format. The caller must hold a transaction."""
     if run("PRAGMA user_version")[0][0] < CACHE_VERSION:
         for statement in (*_VERSION_1, *_TO_VERSION_2):
             run(statement)
@@ -74,14 +72,17 @@ class CacheError(LoopError):
 
 
 def reply_key(endpoint: str, body: Body, sample: int) -> str:
+    """Returns the hash under which the reply to a request is stored."""
     # Keys stay in their order: the order of a schema's properties changes a model's answer.
     return hashlib.sha256(json.dumps([endpoint, body, sample]).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class PaidCall:
+    """A reply to be stored, with the run that paid for it."""
+
     key: str | None
-    """`None` if the reply is not to be used again."""
+    """This is `None` if the reply is not to be used again."""
     payer: str
     reply: Reply
 
@@ -89,23 +90,25 @@ class PaidCall:
 @dataclass(frozen=True)
 class CachedReply:
     number: int
-    """Its place among all calls, to compare with `last_call`."""
+    """This is the call's place among all calls, to compare with `last_call`."""
     payer: str
     reply: Reply
 
 
 @dataclass(frozen=True)
 class OpenBatch:
+    """A batch that was submitted, or was about to be, and has not been collected."""
+
     number: int
     keys: list[str]
     submitted: float
     batch_id: str | None
-    """`None` if the provider's answer to the submission never arrived."""
+    """This is `None` if the provider's answer to the submission never arrived."""
     payer: str
 
 
 class ReplyCache:
-    """Safe across threads and processes. Each write is committed before it returns."""
+    """Stores replies in SQLite. Threads and processes can share it, and each write commits."""
 
     def __init__(self) -> None:
         self.path = cache_folder() / "replies.sqlite3"
@@ -128,7 +131,7 @@ class ReplyCache:
             upgrade(self._run)
 
     def get(self, key: str, payer: str, model: str = "") -> CachedReply | None:
-        """Where two runs paid for one request at once, each gets its own reply back."""
+        """Looks a reply up. If two runs paid for one request, each gets its own reply back."""
         found = self._run(
             "SELECT rowid, payer, text, finish, usage, seconds, cost, tool_calls, served_model, "
             "probabilities, reasoning FROM calls WHERE key = ? "
@@ -139,37 +142,37 @@ class ReplyCache:
         return CachedReply(found[0][0], found[0][1], _reply(*found[0][2:])) if found else None
 
     def retire(self, model: str) -> None:
-        """No reply that this model has given so far will be used again."""
+        """Takes every reply that this model has given so far out of use."""
         self._run("INSERT OR REPLACE INTO model_changes VALUES (?, ?)", model, self.last_call())
 
-    def put(self, calls: Sequence[PaidCall], *, patiently: bool = True) -> None:
-        """Stores all of them or none. Only a patient write waits for a lock."""
-        with self._transaction(patiently):
+    def put(self, calls: Sequence[PaidCall], *, waits: bool = True) -> None:
+        """Stores all of these calls or none. Without `waits`, a locked cache fails at once."""
+        with self._transaction(waits):
             self._insert(calls)
 
     def forget(self, keys: Iterable[str]) -> None:
-        """These requests will be sent again. What they cost still counts."""
+        """Takes these replies out of use. What they cost still counts."""
         with self._transaction():
             for key in keys:
                 self._run("UPDATE calls SET key = NULL WHERE key = ?", key)
 
     def discard(self, payer: str) -> None:
-        """For answers that cost nothing, and were kept only until their job was done."""
+        """Erases a payer's answers, which were free and kept only until their job was done."""
         self._run("UPDATE calls SET key = NULL, text = '' WHERE payer = ?", payer)
 
     def paid_by(self, payer: str) -> tuple[Usage, float]:
         return _total(self._run("SELECT usage, cost FROM calls WHERE payer = ?", payer))
 
     def last_call(self) -> int:
-        """A mark for `paid_since`."""
+        """Returns the number of the latest call, as a mark for `paid_since`."""
         return int(self._run("SELECT coalesce(max(rowid), 0) FROM calls")[0][0])
 
     def paid_since(self, mark: int) -> tuple[Usage, float]:
-        """By anyone who uses this cache."""
+        """Adds up the calls since a mark, by anyone who uses this cache."""
         return _total(self._run("SELECT usage, cost FROM calls WHERE rowid > ?", mark))
 
     def announce_batch(self, keys: list[str], payer: str) -> OpenBatch:
-        """Called before submitting, so that a crash cannot hide a batch."""
+        """Records a batch before it is submitted, so that a crash cannot hide it."""
         submitted = time.time()
         insert = "INSERT INTO batches (keys, submitted, payer) VALUES (?, ?, ?) RETURNING number"
         with self._transaction():
@@ -210,9 +213,9 @@ class ReplyCache:
             )
 
     @contextmanager
-    def _transaction(self, patiently: bool = True) -> Iterator[None]:
+    def _transaction(self, waits: bool = True) -> Iterator[None]:
         with self._lock:
-            self._run(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000 if patiently else 0}")
+            self._run(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000 if waits else 0}")
             self._run("BEGIN IMMEDIATE")
             try:
                 yield

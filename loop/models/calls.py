@@ -1,6 +1,7 @@
-"""One request as it is sent, and what sends it: live or in a batch.
+"""Delivers calls through a sender, and decides what their rejections mean.
 
-Tells a rejection that belongs to one request from one that would hit them all.
+A rejection may belong to one row, which then has no answer, or to what all the requests share,
+which stops the work.
 """
 
 from collections.abc import Callable
@@ -11,19 +12,17 @@ from loop.errors import LoopError
 from loop.models.failures import RequestRejected
 from loop.models.messages import RejectionCause, Reply, Request
 from loop.models.providers.protocol import Body
-from loop.models.replies import is_lapse
+from loop.models.replies import is_empty_or_off_schema
 
-# Told how many more rows are done.
+# A progress callback is told how many more rows are done.
 Progress = Callable[[int], None]
 # A blank or off-schema reply is asked for this many times before it counts as the model's own.
-LAPSE_ATTEMPTS = 3
-
-
+EMPTY_REPLY_ATTEMPTS = 3
 # So many rejections before the first reply mean that the server takes nothing.
 _MOST_EXPLAINED = 20
 _MOST_UNEXPLAINED = 3
 
-# For when it hits nearly every row.
+# This advice is given when a rejection hits nearly every row.
 ADVICE: dict[RejectionCause, str] = {
     "filtered": "Look in the prompt for what sets off the server's content filter",
     "too_long": "Give the model a longer context, or shorten the prompt",
@@ -33,21 +32,25 @@ ADVICE: dict[RejectionCause, str] = {
 
 @dataclass(frozen=True)
 class Call:
+    """One request as it is sent, with the key under which its reply is cached."""
+
     key: str
     request: Request
     body: Body
     usable: Callable[[Reply], bool]
     reading: Callable[[Reply], object] | None = None
-    """What matters of a reply. Without it, a change of the model is no reason to ask again."""
+    """This extracts what matters of a reply. Without it, a changed model is not checked for."""
 
     def may_reuse(self, reply: Reply) -> bool:
-        return not is_lapse(reply, self.request) and self.usable(reply)
+        return not is_empty_or_off_schema(reply, self.request) and self.usable(reply)
 
 
 Receiver = Callable[[Call, Reply | RequestRejected], None]
 
 
 class Sender(Protocol):
+    """Sends calls live, in a batch, or to a model in this process."""
+
     def send(self, calls: list[Call], receive: Receiver) -> None:
         """Pays for each call and hands over its outcome, on the caller's thread, or raises."""
 
@@ -62,15 +65,15 @@ class AllRejected(LoopError):
 
 @dataclass
 class Delivery:
-    """Gets each call a reply, in which a rejection of that call alone stands for one."""
+    """Gets a reply for each call. A rejection of that call alone is delivered as its reply."""
 
     calls: list[Call]
     sender: Sender
     deliver: Callable[[Call, Reply], None]
     control: Call | None
-    """The last call that the server answered. Sent again, it shows whether the server works."""
+    """This is the last call that was answered. It is sent again to show that the server works."""
     some_answered: bool
-    """Of the requests that these calls came with."""
+    """This says whether any request of the same pass has been answered."""
     _rejected: list[tuple[Call, RequestRejected]] = field(default_factory=list)
 
     def run(self) -> None:
@@ -112,7 +115,10 @@ class Delivery:
             )
 
     def _first_rejected(self, count: int) -> bool:
-        """By the order of sending, since rejections come back sooner than replies."""
+        """Says whether the first calls to be sent were all rejected.
+
+        The order of arrival would mislead, since rejections come back sooner than replies.
+        """
         rejected = {call.key for call, _ in self._rejected}
         return len(self.calls) >= count and all(c.key in rejected for c in self.calls[:count])
 

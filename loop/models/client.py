@@ -1,9 +1,4 @@
-"""Notices a server that drops the part of a prompt that does not fit its context.
-
-Hands calls to a model that runs in this process, all at once so that it can batch them.
-
-A provider behind the reply cache, the budget and the retries.
-"""
+"""The client, which puts a provider behind the reply cache, the budgets and the retries."""
 
 import json
 import time
@@ -33,24 +28,25 @@ _LEAST_CONTEXT = 500
 # English runs to about four characters a token, and no text to this many.
 _MOST_CHARS_PER_TOKEN = 7
 # So many requests that differ by so many characters do not have one count by chance.
-_TELLING_REQUESTS = 5
-_TELLING_SPREAD = 1000
-
-
+_LEAST_REQUESTS_AT_CEILING = 5
+_LEAST_LENGTH_SPREAD = 1000
 DEFAULT_CONCURRENCY = 8
-# What matters of the reply to the request at this place, such as its label.
+
+# Extracts what matters, such as the label, from the reply to the request at a given position.
 Reading = Callable[[int, Reply], object]
 Hit = tuple[Call, CachedReply]
 
 
 class CutPromptDetector:
+    """Notices a server that drops the part of a prompt that does not fit its context."""
+
     def __init__(self) -> None:
         self._highest_count = 0
         self._lengths_at_highest: set[int] = set()
         self._warned = False
 
     def warning(self, request: Request, reply: Reply) -> str | None:
-        """Given once, for the first reply that counts too few input tokens."""
+        """Returns a warning for the first reply that counts too few input tokens."""
         counted = reply.usage.tokens - reply.usage.output_tokens
         if self._warned or counted < _LEAST_CONTEXT:
             return None
@@ -65,18 +61,23 @@ class CutPromptDetector:
         )
 
     def _is_ceiling(self, counted: int, length: int) -> bool:
-        """Requests of very different lengths share the highest count so far."""
+        """Says whether requests of very different lengths share the highest count so far."""
         if counted < self._highest_count:
             return False
         if counted > self._highest_count:
             self._highest_count, self._lengths_at_highest = counted, set()
         lengths = self._lengths_at_highest
         lengths.add(length)
-        return len(lengths) >= _TELLING_REQUESTS and max(lengths) - min(lengths) > _TELLING_SPREAD
+        return (
+            len(lengths) >= _LEAST_REQUESTS_AT_CEILING
+            and max(lengths) - min(lengths) > _LEAST_LENGTH_SPREAD
+        )
 
 
 @dataclass(frozen=True)
 class InProcessSender:
+    """Hands calls to a model in this process all at once, so that it can batch them."""
+
     provider: InProcessProvider
     account: Account
     callbacks: Callbacks
@@ -103,6 +104,8 @@ class InProcessSender:
 
 
 class Client:
+    """Answers requests from the cache where it can, and from one model where it must."""
+
     def __init__(
         self,
         name: str,
@@ -114,7 +117,7 @@ class Client:
         batched: bool = False,
         sample: int = 0,
     ) -> None:
-        """Under a `sample` number of its own, no earlier reply in the cache answers."""
+        """Opens the model. With a new `sample` number, no earlier cached reply is used."""
         self.name = name
         self.provider = provider = open_provider(name)
         self.batched = batched
@@ -138,11 +141,11 @@ class Client:
         self._model_key = reply_key(provider.endpoint, {"model": name}, 0)
         self._cut_prompts = CutPromptDetector()
         self._last_answered: Call | None = None
-        # By a schema's JSON: whether the server takes it. One that is not listed is untried.
+        # This says whether the server takes each schema. One that is not listed is untried.
         self._takes_schema: dict[str, bool] = {}
 
     def body(self, request: Request) -> Body:
-        """Exactly what is sent for this request, after any fallback."""
+        """Returns exactly what is sent for this request, after any fallback."""
         return self.provider.body(self._as_sent(request))
 
     def complete(
@@ -152,7 +155,7 @@ class Client:
         usable: Callable[[Reply], bool] | None = None,
         reading: Reading | None = None,
     ) -> list[Reply]:
-        """A reply to every request, or an error. Replies that arrived stay in the cache.
+        """Returns a reply to every request, or raises. Replies that arrived stay in the cache.
 
         A reply that `usable` rejects is charged and returned, but never taken from the cache.
         """
@@ -177,7 +180,7 @@ class Client:
 
     @contextmanager
     def afresh(self) -> Iterator[None]:
-        """Meanwhile every request is sent live, and no reply is kept for later."""
+        """Sends every request live while the context lasts, and keeps no reply for later."""
         before = self._sender, self._is_afresh
         self._sender, self._is_afresh = self._live, True
         try:
@@ -201,7 +204,7 @@ class Client:
         self.close()
 
     def _with_fallbacks(self, attempt: Callable[[], None], requests: Sequence[Request]) -> None:
-        """Where the server rejects every request, tries the other ways to write them."""
+        """Runs `attempt`, and rewrites the requests if the server rejects them all."""
         try:
             attempt()
         except RequestRejected as rejection:
@@ -256,7 +259,8 @@ class Client:
             deliver_to_all(call, cached.reply)
         answered = {call.key for call, _ in hits}
         if unanswered := [call for call in calls.values() if call.key not in answered]:
-            if not self._is_in_process:  # Which reads what the requests share only once.
+            # In-process models encode a shared prefix once, so this estimate is too high for them.
+            if not self._is_in_process:
                 self._account.refuse_if_hopeless(call.request for call in unanswered)
             self._send(unanswered, deliver_to_all, some_answered=bool(hits))
 
@@ -266,7 +270,7 @@ class Client:
         return [(call, hit) for call, hit in found if hit and call.may_reuse(hit.reply)]
 
     def _current(self, hits: list[Hit], asked: int) -> list[Hit]:
-        """The cached replies that the model would still give. A session's client checks that."""
+        """Keeps the cached replies that the model would still give. A subclass checks that."""
         return hits
 
     def _send(

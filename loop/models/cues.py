@@ -1,6 +1,6 @@
-"""What a prompt says about each label: its definition, the rules that name it, its examples.
+"""Reads a prompt as the local models do: as a list of phrases, called cues, for each label.
 
-Whether a text mentions a cue. This decides the labels of a multi-label axis.
+A label's cues are its name, its definition, its examples and the rules that name it.
 """
 
 import re
@@ -20,24 +20,24 @@ _HEAD_END = re.compile(r"[:：=]|\s[-–—]\s|$")
 _ARROW = re.compile(r"->|=>|→")
 _LEAD_IN = re.compile(r"^\s*also:")
 _EMPHASIS = "*`\"'"
-
-
 # A cue this near to a whole text says the same thing in other words.
 NEAR = 0.65
 
 
 @dataclass
 class LabelCues:
+    """The cues of one label, and where the prompt defines it."""
+
     cues: list[str] = field(default_factory=list)
     lines: dict[str, int] = field(default_factory=dict)
-    """For each part of its definitions, the line that holds it."""
+    """This maps each part of the label's definitions to the line that holds it."""
     last_line: int | None = None
-    """Where the label's last definition ends, counted from 0."""
+    """This is the line where the label's last definition ends, counted from 0."""
     indent: str = ""
 
 
 def read_cues(prompt: str, axes: Mapping[str, Axis]) -> dict[str, dict[str, LabelCues]]:
-    """Axis -> label -> cues. A label's own name is its first cue."""
+    """Returns the cues by axis and label. A label's own name is its first cue."""
     reader = _CueReader(axes)
     for number, line in enumerate(prompt.split("\n")):
         reader.read(number, line)
@@ -47,7 +47,7 @@ def read_cues(prompt: str, axes: Mapping[str, Axis]) -> dict[str, dict[str, Labe
 class _CueReader:
     def __init__(self, axes: Mapping[str, Axis]) -> None:
         self.found = {
-            name: {label: LabelCues([_spoken(label) or label]) for label in axis.labels}
+            name: {label: LabelCues([_as_words(label) or label]) for label in axis.labels}
             for name, axis in axes.items()
         }
         self._by_key = {
@@ -74,7 +74,7 @@ class _CueReader:
             self._read_other(text)
 
     def _definition(self, text: str) -> tuple[list[LabelCues], str]:
-        # From the right, since a label may hold a colon and start with another label.
+        # The longest start is tried first, since a label may start with another and a colon.
         for head, rest in reversed(list(self._heads(text))):
             for key in (head, head.strip(_EMPHASIS)):
                 matches = {axis: keys[key] for axis, keys in self._by_key.items() if key in keys}
@@ -85,7 +85,7 @@ class _CueReader:
         return [], ""
 
     def _heads(self, text: str) -> Iterator[tuple[str, str]]:
-        """Each start of the line that is short enough to be a label, and what follows it."""
+        """Yields each start of the line that could be a label, with what follows it."""
         for end in _HEAD_END.finditer(text):
             head = text_key(text[: end.start()])
             if len(head.strip(_EMPHASIS)) > self._longest_key:
@@ -102,28 +102,32 @@ class _CueReader:
 
     def _read_other(self, text: str) -> None:
         if text.endswith(":"):
-            axes = [axis for axis in self.found if _mentions(_spoken(text), _spoken(axis))]
+            axes = [axis for axis in self.found if _mentions(_as_words(text), _as_words(axis))]
             self._section = axes[0] if len(axes) == 1 else None
             return
         *example, verdict = _ARROW.split(text)
         cue = " ".join(example).strip(' "') if example else text
-        spoken = _spoken(verdict)
+        verdict_words = _as_words(verdict)
         for by_label in self.found.values():
-            named = [label for label in by_label.values() if _mentions(spoken, label.cues[0])]
+            named = [
+                label for label in by_label.values() if _mentions(verdict_words, label.cues[0])
+            ]
             # A line that names two labels of one axis does not say which of them it is about.
             if len(named) == 1 and words(cue):
                 named[0].cues.append(cue)
 
 
-def _spoken(text: str) -> str:
+def _as_words(text: str) -> str:
     return " ".join(words(text))
 
 
-def _mentions(spoken: str, name: str) -> bool:
-    return f" {name} " in f" {spoken} "
+def _mentions(text: str, name: str) -> bool:
+    return f" {name} " in f" {text} "
 
 
 class Mentions:
+    """Finds the texts that mention a cue, which decides the labels of a multi-label axis."""
+
     def __init__(self, embedder: Embedder, texts: Sequence[str]) -> None:
         self._embed = embedder.embed
         self._points = self._embed(texts)
@@ -133,7 +137,7 @@ class Mentions:
                 self._holders[stem(word)].add(at)
 
     def of(self, cues: Sequence[str]) -> NDArray[np.bool_]:
-        """A row for each text, a column for each cue: it holds the cue's words, or lies near it."""
+        """Returns a matrix of texts by cues: true if the text has the cue's words or is near it."""
         found = (self._points @ self._embed(cues).T).round(5) >= NEAR
         for column, cue in enumerate(cues):
             if needed := [word for word in words(cue) if word not in FUNCTION_WORDS] or words(cue):

@@ -1,4 +1,4 @@
-"""Texts to unit vectors. A text's vector never depends on the texts beside it."""
+"""Turns texts into unit vectors. A text's vector never depends on the texts beside it."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 MINILM_TOKENS = 256
 STEM_LETTERS = 5
-# Turns cosines into log-odds.
+# Cosines are multiplied by this to give log-odds.
 SHARPNESS = 20.0
 
 FUNCTION_WORDS = frozenset(
@@ -37,7 +37,7 @@ class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> Vectors: ...
 
     def forget(self) -> None:
-        """Drops the texts that it keeps, to embed each only once."""
+        """Drops the texts that were kept so that each is embedded only once."""
 
 
 def unit(vectors: Vectors) -> Vectors:
@@ -50,7 +50,7 @@ def stem(word: str) -> str:
 
 
 class WordEmbedder:
-    """Hashed word stems, with nothing to download."""
+    """Embeds a text as its hashed word stems, which needs no download."""
 
     DIMENSIONS = 4096
 
@@ -74,7 +74,7 @@ class WordEmbedder:
 
 
 class MiniLmEmbedder:
-    """The mean of MiniLM's token vectors."""
+    """Embeds a text as the mean of MiniLM's token vectors."""
 
     def __init__(self) -> None:
         # Newer builds report to Microsoft unless this is set before they load.
@@ -82,7 +82,7 @@ class MiniLmEmbedder:
         import onnxruntime
         from tokenizers import Tokenizer
 
-        # Set in the file's own terms, since tokenizers 1.0 renamed them and transformers needs 0.x.
+        # The file's settings are edited, since the methods for them differ in tokenizers 0.x and 1.
         settings = json.loads(Path(_model_file("tokenizer.json")).read_bytes())
         settings["padding"], settings["truncation"]["max_length"] = None, MINILM_TOKENS
         tokenizer = Tokenizer.from_str(json.dumps(settings))
@@ -106,7 +106,7 @@ class MiniLmEmbedder:
         self._vectors = {}
 
     def _embed_one(self, text: str) -> Vectors:
-        # One text a pass, so that a vector's last digits do not depend on its neighbours.
+        # Each text goes alone, so that a vector's last digits do not depend on its neighbours.
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         return unit(self._session.run(None, inputs)[0][0].mean(axis=0))

@@ -1,4 +1,4 @@
-"""The ways in which a call fails, and which of them a server's error is."""
+"""Defines the ways in which a call can fail, and sorts a server's errors into them."""
 
 import re
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ class RequestRejected(LoopError):
     """The server will not take this request. Whether it takes others remains to be seen."""
 
     def __init__(self, status: int | None, reason: str, cause: RejectionCause) -> None:
-        """A model that runs in this process has no `status`."""
+        """`status` is `None` for a model that runs in this process."""
         is_explained = cause != "rejected"
         super().__init__(_describe(status, reason, is_explained) if status else reason)
         self.reason = f"HTTP {status}: {reason}" if status else reason
@@ -72,7 +72,7 @@ class RequestRejected(LoopError):
 
     @property
     def is_explained(self) -> bool:
-        """The server blames the request's text."""
+        """Says whether the server blames the request's text."""
         return self.cause != "rejected"
 
     @property
@@ -84,13 +84,13 @@ class RequestRejected(LoopError):
 
 
 def quotable(text: str) -> str:
-    """A server's words, as one short line without secrets."""
+    """Returns a server's words as one short line without secrets."""
     line = " ".join(redact(text).split())[:300]
     return line.encode(errors="replace").decode()
 
 
 def failure_of(status: int, body: Any, headers: Mapping[str, str]) -> Exception:
-    """What an HTTP error amounts to. `body` is its JSON, or else its text."""
+    """Returns the exception for an HTTP error. `body` is its JSON, or else its text."""
     message, codes = read_error(body)
     reason, words = quotable(message), f"{codes} {message[:2000]}"
     if _OUT_OF_MONEY.search(words):
@@ -120,8 +120,8 @@ def failure_of(status: int, body: Any, headers: Mapping[str, str]) -> Exception:
 
 
 def read_error(body: Any) -> tuple[str, str]:
-    """The message and the codes of an error, in any of the shapes that servers give one."""
-    if isinstance(body, list) and body:  # Gemini
+    """Returns the message and the codes of an error, in any shape that servers give one."""
+    if isinstance(body, list) and body:  # Gemini puts its error in a list.
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
     if not isinstance(error, dict):

@@ -1,9 +1,4 @@
-"""Tells one function from another of the same name, such as two lambdas.
-
-Calls a user's function, plain or async, from any thread and beside any event loop.
-
-The user's own `function(prompt, text)` as a model.
-"""
+"""Makes a model of the user's own `function(prompt, text)`, which may be plain or async."""
 
 import asyncio
 import hashlib
@@ -26,9 +21,8 @@ from loop.models.client import DEFAULT_CONCURRENCY
 from loop.models.model import Model
 from loop.redaction import redact
 
-Given = TypeVar("Given")
-Made = TypeVar("Made")
-
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
 PREFIX = "python:"
 
@@ -37,20 +31,23 @@ UserFunction = Callable[[str, str], Any]
 
 
 def function_fingerprint(function: Callable[..., Any]) -> str:
-    """Of its own code. The values that it closes over and the code that it calls are not in it."""
+    """Hashes a function's own code, to tell it from another of the same name.
+
+    The values that it closes over, and the code that it calls, are not part of the hash.
+    """
     while isinstance(function, partial):
         function = function.func
     function = getattr(function, "__wrapped__", function)
     code = getattr(function, "__code__", None)
     with suppress(AttributeError):
         code = code or type(function).__call__.__code__
-    described = _described(code) if code else type(function).__qualname__
+    described = _stable_form(code) if code else type(function).__qualname__
     return hashlib.sha256(repr(described).encode(errors="replace")).hexdigest()[:16]
 
 
-def _described(value: object) -> object:
+def _stable_form(value: object) -> object:
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, [*map(_described, value.co_consts)]
+        return value.co_code, value.co_names, [*map(_stable_form, value.co_consts)]
     # A set's order differs from one process to the next.
     return sorted(map(repr, value)) if isinstance(value, frozenset) else value
 
@@ -60,7 +57,10 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 class UserCode:
-    """All coroutines run on one event loop of its own, since async clients stay bound to theirs."""
+    """Calls a user's function from any thread, and beside any event loop.
+
+    All coroutines run on one event loop of its own, since async clients stay bound to theirs.
+    """
 
     def __init__(
         self, function: Callable[..., Any], role: str, concurrency: int, callbacks: Callbacks
@@ -82,8 +82,8 @@ class UserCode:
             raise LoopError(redact(f"{self._role} raised {error!r}")) from error
         return given
 
-    def map(self, work: Callable[[Given], Made], items: Sequence[Given]) -> Iterator[Made]:
-        """In order. After a failure, no more of the work is begun."""
+    def map(self, work: Callable[[Input], Output], items: Sequence[Input]) -> Iterator[Output]:
+        """Yields the results in order. After a failure, no more of the work is begun."""
         if self._concurrency == 1:
             yield from map(work, items)
             return
@@ -101,7 +101,7 @@ class UserCode:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=_serve, args=(self._loop,), daemon=True).start()
+                threading.Thread(target=_run_event_loop, args=(self._loop,), daemon=True).start()
             return self._loop
 
 
@@ -109,7 +109,7 @@ async def _awaited(given: Awaitable[Any]) -> Any:
     return await given
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
+def _run_event_loop(loop: asyncio.AbstractEventLoop) -> None:
     loop.run_forever()
     loop.close()
 
@@ -140,7 +140,7 @@ def resolve(function: UserFunction, cache_name: str | None) -> FunctionModel:
 
 
 def load(spec: str, cache_name: str | None) -> FunctionModel:
-    """The module is looked for in the current folder first, as `python -m` would."""
+    """Imports `python:MODULE:FUNCTION`, looking in the current folder first as `python -m` does."""
     target = spec.removeprefix(PREFIX)
     if ":" not in target:
         raise LoopError(f"{spec} names no module; write {PREFIX}MODULE:FUNCTION")

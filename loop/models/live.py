@@ -1,6 +1,6 @@
-"""Retries with bounded waits, and fewer calls at once while a provider is crowded.
+"""Sends calls a few at a time, with retries, and slows down while a provider is crowded.
 
-Sends calls a few at a time, and sees those in flight to their end whatever stops the rest.
+Calls in flight are paid for, so they are seen to their end whatever stops the rest.
 """
 
 import queue
@@ -16,23 +16,21 @@ import tenacity
 from loop.errors import Paused
 from loop.events import Callbacks, Cancelled
 from loop.models.budget import Account
-from loop.models.calls import LAPSE_ATTEMPTS, Call, Receiver
+from loop.models.calls import EMPTY_REPLY_ATTEMPTS, Call, Receiver
 from loop.models.failures import RequestRejected, ServiceFault
 from loop.models.messages import Reply
 from loop.models.providers.protocol import Provider
-from loop.models.replies import is_lapse, reply_of
+from loop.models.replies import is_empty_or_off_schema, reply_of
 
 DEFAULT_RETRIES = 7
 # A provider that asks for a longer wait is having an outage.
 LONGEST_WAIT = 120
+# This is low, since a needless wait costs less than a prompt that every call in flight pays for.
+_BYTES_PER_TOKEN = 3
+_CANCEL_POLL_SECONDS = 0.1
 
 T = TypeVar("T")
 _backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
-
-
-# On the low side: a needless wait costs less than a prompt that every call in flight pays for.
-_BYTES_PER_TOKEN = 3
-_CANCEL_POLL_SECONDS = 0.1
 
 
 class Outage(Paused):
@@ -44,7 +42,10 @@ class CalledOff(Exception):
 
 
 class Retrier:
-    """Halves the calls at once on a rate limit, then regains one with each full round of them."""
+    """Retries failed calls, and limits how many are out at once.
+
+    A rate limit halves that number, and each full round of successes raises it by one.
+    """
 
     def __init__(
         self, concurrency: int, retries: int, check: Callable[[], None] = lambda: None
@@ -69,23 +70,23 @@ class Retrier:
             reraise=True,
         )
         try:
-            return retrying(lambda: self._in_turn(attempt))
+            return retrying(lambda: self._within_limit(attempt))
         except ServiceFault as fault:
             raise Outage(f"the provider is unavailable: {fault}") from None
 
-    def _in_turn(self, attempt: Callable[[], T]) -> T:
+    def _within_limit(self, attempt: Callable[[], T]) -> T:
         with self._turn:
             self._turn.wait_for(lambda: self._active < int(self._limit))
             self._active += 1
         try:
             self._sleep(self._quiet_until - time.monotonic())
-            return self._observed(attempt)
+            return self._adjusting_limit(attempt)
         finally:
             with self._turn:
                 self._active -= 1
                 self._turn.notify_all()
 
-    def _observed(self, attempt: Callable[[], T]) -> T:
+    def _adjusting_limit(self, attempt: Callable[[], T]) -> T:
         started = time.monotonic()
         try:
             result = attempt()
@@ -115,6 +116,8 @@ def _worth_waiting_for(error: BaseException) -> bool:
 
 
 class LiveSender:
+    """Sends each call on a thread of its own, and pays for every attempt."""
+
     def __init__(
         self,
         provider: Provider,
@@ -133,22 +136,25 @@ class LiveSender:
 
     def send(self, calls: list[Call], receive: Receiver) -> None:
         self._retrier.called_off.clear()
-        flight = _Flight()
+        flight = _CallsInFlight()
         try:
             for call, following in zip(calls, [*calls[1:], None], strict=True):
-                self._land_until(flight, self._concurrency - 1, receive)
+                self._collect_until(flight, self._concurrency - 1, receive)
                 self._callbacks.check()
-                flight.launch(call, self._answer)
-                if following and self._goes_alone(call, following):
-                    self._land_until(flight, 0, receive)
-            self._land_until(flight, 0, receive)
+                flight.start(call, self._answer)
+                if following and self._warms_prompt_cache(call, following):
+                    self._collect_until(flight, 0, receive)
+            self._collect_until(flight, 0, receive)
         except BaseException as stop:
             self._retrier.called_off.set()
-            self._wait_out(flight, stop)
+            self._wait_for_paid_calls(flight, stop)
             raise
 
-    def _goes_alone(self, call: Call, following: Call) -> bool:
-        """The first reply shows that the server takes the request, and fills its prompt cache."""
+    def _warms_prompt_cache(self, call: Call, following: Call) -> bool:
+        """Says whether to wait for this call's reply before sending the next.
+
+        The first reply shows that the server takes the request, and fills its prompt cache.
+        """
         system = call.request.system
         if not system or system != following.request.system or system == self._warm_system:
             return False
@@ -156,11 +162,12 @@ class LiveSender:
         is_cacheable = len(shared) // _BYTES_PER_TOKEN >= self._provider.least_cached_tokens
         return self._warm_system is None or is_cacheable
 
-    def _land_until(self, flight: "_Flight", most: int, receive: Receiver) -> None:
+    def _collect_until(self, flight: "_CallsInFlight", most: int, receive: Receiver) -> None:
+        """Hands over finished calls until at most `most` are in flight."""
         while len(flight) > most:
             self._callbacks.check()
             with suppress(queue.Empty):
-                call, outcome = flight.land()
+                call, outcome = flight.next_finished()
                 if not isinstance(outcome, Reply | RequestRejected):
                     raise outcome
                 if isinstance(outcome, Reply):
@@ -168,10 +175,10 @@ class LiveSender:
                 self._warn_of_cache()
                 receive(call, outcome)
 
-    def _wait_out(self, flight: "_Flight", stop: BaseException) -> None:
-        """Calls in flight are paid for, so their replies are worth the wait."""
+    def _wait_for_paid_calls(self, flight: "_CallsInFlight", stop: BaseException) -> None:
+        """Waits for the calls in flight, since their replies are paid for."""
         try:
-            if isinstance(stop, KeyboardInterrupt | Cancelled) and (out := flight.still_out()):
+            if isinstance(stop, KeyboardInterrupt | Cancelled) and (out := flight.unfinished()):
                 again = " Ctrl-C again gives them up." * isinstance(stop, KeyboardInterrupt)
                 self._callbacks.notice(
                     f"waiting for the calls in flight ({out}), which are paid for.{again}"
@@ -179,7 +186,7 @@ class LiveSender:
             flight.join()
         except KeyboardInterrupt:
             self._callbacks.notice(
-                f"gave up the calls in flight ({flight.still_out()}). Their replies are lost, "
+                f"gave up the calls in flight ({flight.unfinished()}). Their replies are lost, "
                 "and the provider may bill them though the log cannot count them"
             )
             raise
@@ -192,9 +199,9 @@ class LiveSender:
             )
 
     def _answer(self, call: Call) -> Reply:
-        for _ in range(LAPSE_ATTEMPTS):
+        for _ in range(EMPTY_REPLY_ATTEMPTS):
             reply = self._retrier.call(lambda: self._attempt(call))
-            if not is_lapse(reply, call.request):
+            if not is_empty_or_off_schema(reply, call.request):
                 break
         return reply
 
@@ -216,34 +223,34 @@ class LiveSender:
             return reply
 
 
-class _Flight:
-    """Calls on daemon threads: a pool's threads would hold up the exit after a second Ctrl-C."""
+class _CallsInFlight:
+    """Runs calls on daemon threads. A pool's would hold up the exit after a second Ctrl-C."""
 
     def __init__(self) -> None:
         self._threads: dict[str, threading.Thread] = {}
-        self._landed: queue.SimpleQueue[tuple[Call, Reply | Exception]] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[Call, Reply | Exception]] = queue.SimpleQueue()
 
     def __len__(self) -> int:
         return len(self._threads)
 
-    def launch(self, call: Call, answer: Callable[[Call], Reply]) -> None:
-        def fly() -> None:
+    def start(self, call: Call, answer: Callable[[Call], Reply]) -> None:
+        def worker() -> None:
             try:
-                self._landed.put((call, answer(call)))
+                self._finished.put((call, answer(call)))
             except Exception as error:
-                self._landed.put((call, error))
+                self._finished.put((call, error))
 
-        self._threads[call.key] = thread = threading.Thread(target=fly, daemon=True)
+        self._threads[call.key] = thread = threading.Thread(target=worker, daemon=True)
         thread.start()
 
-    def land(self) -> tuple[Call, Reply | Exception]:
-        """Raises `queue.Empty` after a moment, so that the caller can look for a cancellation."""
-        call, outcome = self._landed.get(timeout=_CANCEL_POLL_SECONDS)
+    def next_finished(self) -> tuple[Call, Reply | Exception]:
+        """Returns a finished call, or soon raises `queue.Empty` so that the caller can cancel."""
+        call, outcome = self._finished.get(timeout=_CANCEL_POLL_SECONDS)
         del self._threads[call.key]
         return call, outcome
 
-    def still_out(self) -> int:
-        return len(self._threads) - self._landed.qsize()
+    def unfinished(self) -> int:
+        return len(self._threads) - self._finished.qsize()
 
     def join(self) -> None:
         for thread in self._threads.values():

@@ -1,4 +1,4 @@
-"""What goes to a language model and what comes back, whoever provides it."""
+"""Defines what goes to a language model and what comes back, whoever provides it."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -12,9 +12,7 @@ RejectionCause = Literal["filtered", "too_long", "rejected"]
 # `garbled` is a reply that is not valid Unicode, or whose tool calls are not valid JSON.
 # `off_schema` is the server's word that it could not hold the model to the schema.
 Finish = Literal["complete", "truncated", "refused", "garbled", "off_schema", RejectionCause]
-
-
-# By axis and label. They sum to 1, but on a multi-label axis each is that label's own chance.
+# These are keyed by axis and label. They sum to 1, except on a multi-label axis.
 LabelProbabilities = dict[str, dict[str, float]]
 
 
@@ -23,16 +21,16 @@ class Turn:
     role: Literal["user", "assistant"]
     text: str
     labels: dict[str, Value] | None = field(default=None, compare=False)
-    """By axis, where this turn is an example's answer."""
+    """If this turn is an example's answer, these are its labels by axis."""
 
 
 @dataclass(frozen=True)
 class AskedAxis:
-    """For a model that gives the labels' probabilities."""
+    """An axis that a request asks about, for a model that gives the labels' probabilities."""
 
     name: str
     path: tuple[str, ...]
-    """Where a JSON reply holds it."""
+    """This is where a JSON reply holds the axis."""
     labels: tuple[str, ...]
     several: bool
 
@@ -42,30 +40,32 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]
-    """A JSON Schema."""
+    """This is a JSON Schema."""
 
 
 @dataclass(frozen=True)
 class ToolCall:
     name: str
     arguments: Any
-    """Parsed JSON, or the model's own text where that is not JSON."""
+    """These are parsed JSON, or the model's own text where that is not JSON."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """One call to a language model, before a provider writes it in its own format."""
+
     system: str
-    """May be empty."""
+    """This may be empty."""
     user: str
     max_tokens: int
-    """Room for the answer. A provider adds room for thinking where the model needs it."""
+    """This is the room for the answer. A provider adds room for thinking where it is needed."""
     schema: dict[str, Any] | None = None
     temperature: float | None = None
-    """Sent only to servers that accept it."""
+    """This is sent only to servers that accept it."""
     sample: int = 0
     """Equal requests with different sample numbers are called and cached apart."""
     history: tuple[Turn, ...] = ()
-    """The turns between `system` and `user`."""
+    """These turns come between `system` and `user`."""
     tools: tuple[Tool, ...] = ()
     effort: str | None = None
     exact_max_tokens: bool = False
@@ -73,11 +73,11 @@ class Request:
     exact_temperature: bool = False
     """`temperature` is the user's own: it is sent, or the request is an error."""
     axes: tuple[AskedAxis, ...] = ()
-    """What a classifier is asked for. The primary one is first."""
+    """A classifier is asked about these axes. The primary one is first."""
     is_free_text: bool = False
     logprobs: bool = False
     own_body: dict[str, Any] | None = None
-    """The application's request, which a provider of its form sends as it is."""
+    """This is the application's request, which a provider of its form sends as it is."""
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -85,19 +85,19 @@ class Request:
 
     @property
     def prose(self) -> str:
-        """The system text and every turn."""
+        """Returns the system text and every turn as one text."""
         return self.system + "".join(turn.text for turn in self.turns)
 
     @property
     def input_text(self) -> str:
-        """All that a provider may count as input."""
+        """Returns all that a provider may count as input."""
         if self.own_body:
             return json.dumps(self.own_body, ensure_ascii=False)
         definitions = filter(None, [self.schema, *map(asdict, self.tools)])
         return self.prose + "".join(json.dumps(each, ensure_ascii=False) for each in definitions)
 
     def with_schema_in_words(self) -> "Request":
-        """The same request, with its instructions ending in the format of the reply."""
+        """Returns the same request, with instructions that end in the format of the reply."""
         schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
         words = f"\n\nReply with JSON and nothing else. It must fit this JSON Schema:\n{schema}"
         if (self.system or self.user).endswith(words):
@@ -109,18 +109,20 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's reply, as the cache stores it."""
+
     text: str
     finish: Finish
     usage: Usage
     seconds: float | None = None
-    """Latency of the original call, also on a cache hit. `None` for a batch."""
+    """This is the latency of the original call, also on a cache hit. A batch has none."""
     cost: float | None = None
-    """Dollars for the original call, also on a cache hit. `None` if the price is unknown."""
+    """The original call cost this many dollars. It is `None` if the price is unknown."""
     tool_calls: tuple[ToolCall, ...] = ()
     detail: str = ""
-    """The server's reason, where it rejected the request."""
+    """This is the server's reason, where it rejected the request."""
     served_model: str | None = None
-    """The model that the server named."""
+    """The server named this model in its reply."""
     probabilities: LabelProbabilities = field(default_factory=dict)
     reasoning: str = ""
-    """The model's thinking, where the server sends it apart from the text."""
+    """This is the model's thinking, where the server sends it apart from the text."""

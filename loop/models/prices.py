@@ -1,4 +1,4 @@
-"""The price table, the user's overrides, and the cost of a call."""
+"""Reads the price table and the user's overrides, and works out the cost of a call."""
 
 import os
 from pathlib import Path
@@ -45,14 +45,14 @@ def cost_of(usage: Usage, price: Price | None, *, batched: bool = False) -> floa
 
 
 def _rates_for(usage: Usage, price: Price) -> Rates:
-    """Of several calls together, by their mean prompt."""
+    """Picks the tier of prices. For several calls together, their mean prompt decides."""
     prompt_tokens = (usage.tokens - usage.output_tokens) / max(1, usage.calls)
     reached = [tier for tier in price.tiers if prompt_tokens > tier.above]
     return max(reached, key=lambda tier: tier.above) if reached else price
 
 
 def _with_cache_prices(entry: Any) -> Any:
-    """A price of the prompt cache that is left out is the price of input."""
+    """Fills in each missing price of the prompt cache with the price of input."""
     if not isinstance(entry, dict):
         return entry
     filled = dict.fromkeys(("cache_read", "cache_write"), entry.get("input")) | entry

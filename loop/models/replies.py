@@ -178,7 +178,7 @@ def reply_of(received: Received, request: Request | None = None) -> Reply:
     )
 
 
-def is_lapse(reply: Reply, request: Request) -> bool:
+def is_empty_or_off_schema(reply: Reply, request: Request) -> bool:
     """Nothing that fits where a schema was asked for: a server's lapse, or else the model's."""
     nothing = not reply.text.strip() and not reply.tool_calls
     is_blank = nothing and reply.finish == "complete" and request.schema is not None

@@ -1,8 +1,7 @@
-"""A measured classifier as plain data, for a module that runs it through this package.
+"""Exports a measured classifier as a Python module, or as the request that it was sent.
 
-The request that was measured, as the model was sent it.
-
-A module that sends the measured request, and reads the reply with the run's own parser.
+Where it can, the module needs only the provider's SDK, and embeds the run's own reply parser.
+Otherwise it holds the classifier as plain data, and runs it through this package.
 """
 
 import ast
@@ -96,7 +95,7 @@ class _Settings(ClassifierSetup):
 
 
 def exported_settings(log: RunLog) -> dict[str, Any]:
-    """The winner with all that shapes its requests and its answers. It opens no model."""
+    """Returns the winner with all that shapes its requests and answers. It opens no model."""
     logged.require_classifier(log)
     metadata, winner = log.metadata, log.iterations[log.best]
     settings = _Settings(
@@ -115,7 +114,7 @@ def exported_settings(log: RunLog) -> dict[str, Any]:
 def predictor_of(
     settings: Mapping[str, Any], model: Model | None = None, prompt: str | None = None
 ) -> Predictor:
-    """From `exported_settings`, perhaps with another model or prompt. It does not abstain."""
+    """Rebuilds exported settings, perhaps with another model or prompt. It does not abstain."""
     try:
         given = _Settings.model_validate(settings)
     except ValidationError as error:
@@ -171,7 +170,7 @@ def measured_request(log: RunLog) -> dict[str, Any]:
 
 
 def python_text(log: RunLog) -> str:
-    """Users' text enters only as Python literals."""
+    """Writes the module. The user's text enters it only as Python literals."""
     metadata = log.metadata
     provider, columns = metadata.model.partition(":")[0], metadata.text_columns or ["text"]
     sender = files("loop.ship.standalone") / f"{provider}.py"
@@ -211,7 +210,7 @@ def python_text(log: RunLog) -> str:
 
 
 def _pattern_library(template: RequestTemplate) -> str:
-    """The run matched with `regex`, which knows more syntax and more letters than `re` does."""
+    """Names the library that the patterns need. `regex` knows more syntax and letters than `re`."""
     for axis in template.parser.axes:
         if axis.pattern and ("[:" in axis.pattern or not "".join(axis.labels).isascii()):
             return "regex"
@@ -223,7 +222,7 @@ def _pattern_library(template: RequestTemplate) -> str:
 
 
 def _without_imports(source: Traversable, imports: set[str]) -> str:
-    """A module's code after its imports, which are added to `imports`."""
+    """Returns a module's code after its imports, which are added to `imports`."""
     text = source.read_text(encoding="utf-8")
     own = [node for node in ast.parse(text).body if isinstance(node, ast.Import | ast.ImportFrom)]
     imports.update(map(ast.unparse, own))

@@ -1,7 +1,4 @@
-"""The prompt that a task starts from: the user's own, or one made of the label names.
-
-A task's message and reply settings, checked against one another before any call.
-"""
+"""Reads a task's start prompt, message and reply settings, and checks them before any call."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -35,6 +32,7 @@ def read_start_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> str:
 
 
 def prompt_of_labels(axes: Iterable[Axis]) -> str:
+    """Writes a start prompt from the names of the labels alone."""
     choices, lines = [], []
     for axis in axes:
         choices.append(f"{axis.how_to_answer} for {axis.name}")
@@ -44,7 +42,7 @@ def prompt_of_labels(axes: Iterable[Axis]) -> str:
 
 
 def row_text(fields: Mapping[str, str]) -> str:
-    """One column as it is, and several each under its name."""
+    """Joins a row's texts. One column stays as it is, and several each go under their name."""
     if len(fields) == 1:
         return next(iter(fields.values()))
     return "\n\n".join(f"{name}:\n{text}" for name, text in fields.items())
@@ -67,7 +65,7 @@ def make_setup(
     schema: dict[str, Any] | None,
     request: RequestFile | None = None,
 ) -> ClassifierSetup:
-    """Raises `ValueError`, naming the key that is wrong."""
+    """Builds a task's classifier settings. Raises `ValueError`, naming the key that is wrong."""
     # A task that uses neither key sends its prompt as it is, as such tasks always have.
     has_fields = bool(spec.text_columns or template or request)
     in_prompt = placeholders(prompt) if has_fields else set()
@@ -103,7 +101,7 @@ def make_setup(
 
 
 def _with_request(setup: ClassifierSetup, request: RequestFile, spec: TaskSpec) -> ClassifierSetup:
-    """What the task does not say about the reply is taken from the request."""
+    """Takes from the request whatever the task does not say about the reply."""
     has_pattern = any(axis.reply_pattern for axis in setup.axes.values())
     form: str = spec.reply.format
     if "format" not in spec.reply.model_fields_set:
@@ -119,6 +117,7 @@ def _with_request(setup: ClassifierSetup, request: RequestFile, spec: TaskSpec) 
 
 
 def unfilled_notices(spec: TaskSpec, prompt: str, setup: ClassifierSetup) -> list[str]:
+    """Warns of each column that is never sent, and of a placeholder that is never filled."""
     named = placeholders([setup.template or prompt, setup.request and setup.request.body])
     if setup.template or setup.request or setup.prompt_is_message:
         unused = [name for name in spec.texts if name not in named]
@@ -175,7 +174,7 @@ def _pattern_problem(name: str, pattern: str, setup: ClassifierSetup) -> str | N
 
 
 def _schema_problem(name: str, path: str, setup: ClassifierSetup) -> str | None:
-    """Follows the path as far as the schema spells its properties out."""
+    """Checks that the reply's schema allows each label, as far as it spells its fields out."""
     part: Any = setup.reply.own_schema
     for step in [path] if path in part.get("properties", ()) else path.split("."):
         if not isinstance(part, dict) or not isinstance(part.get("properties"), dict):

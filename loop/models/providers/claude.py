@@ -1,4 +1,4 @@
-"""Claude, through the `anthropic` SDK: single messages and Message Batches."""
+"""Calls Claude through the `anthropic` SDK, one message at a time or in Message Batches."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -97,7 +97,7 @@ class Claude:
         try:
             return parse_response(self._post("/v1/messages", body))
         except UnknownModel as error:
-            raise _naming_a_current_model(error) from None
+            raise _with_current_model_hint(error) from None
 
     def adapt(self, rejection: RequestRejected) -> str | None:
         return None
@@ -221,9 +221,9 @@ def _batched_outcome(result: dict[str, Any]) -> Received | Exception:
             return parse_response(message)
         case {"error": {"error": {"type": str(kind)} as error}}:
             failure = failure_of(_ERROR_STATUSES.get(kind, 500), error, {})
-            return _naming_a_current_model(failure) if kind == "not_found_error" else failure
+            return _with_current_model_hint(failure) if kind == "not_found_error" else failure
     return Received(None)
 
 
-def _naming_a_current_model(error: Exception) -> LoopError:
+def _with_current_model_hint(error: Exception) -> LoopError:
     return UnknownModel(f"{error}. If the model is retired, a current one is {CURRENT_MODEL}")

@@ -1,6 +1,6 @@
-"""Parses a reply of OpenAI's Responses API, which only a task's own request is sent to.
+"""Calls OpenAI, or any other server of its APIs. docs/models.md lists how they differ.
 
-OpenAI, and any other server of the Chat Completions API. docs/models.md lists their ways.
+Requests go to Chat Completions. Only a task's own request can go to the Responses API.
 """
 
 import os
@@ -161,7 +161,7 @@ class OpenAICompatible:
             schema = {"name": "answer", "strict": True, "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.system and _has_breakpoints(self._model_id):
-            # Or else the breakpoint after each row stays on, and every row is a dearer cache write.
+            # Otherwise there is a breakpoint after each row, and every row is a dearer cache write.
             body["prompt_cache_options"] = {"mode": "explicit"}
         if request.effort:
             body["reasoning_effort"] = request.effort
@@ -189,7 +189,10 @@ class OpenAICompatible:
         return parse(json_or_text(response.text))
 
     def adapt(self, rejection: RequestRejected) -> str | None:
-        """A gateway's address does not show that one of OpenAI's reasoning models is behind it."""
+        """Stops sending a setting that the server has rejected, and says which.
+
+        A gateway's address does not show that one of OpenAI's reasoning models is behind it.
+        """
         if not self._hosted and "max_completion_tokens" in rejection.reason:
             self._hosted, self._takes_temperature = True, False
             return "requests carry max_completion_tokens, and no temperature of ours"
@@ -222,10 +225,10 @@ class OpenAICompatible:
 
 
 def _cache_mark(model_id: str) -> dict[str, Any] | None:
-    """Without one at the end of the system text, these models' rows share no cached prefix."""
+    """Returns the mark after the system text without which this model caches no prefix."""
     if _has_breakpoints(model_id):
         return {"prompt_cache_breakpoint": {"mode": "explicit"}}
-    if model_id.startswith("anthropic/claude"):  # On OpenRouter.
+    if model_id.startswith("anthropic/claude"):  # This is OpenRouter's name for Claude.
         return {"cache_control": {"type": "ephemeral"}}
     return None
 
@@ -255,9 +258,9 @@ class _ChatUsage(BaseModel):
     total_tokens: Count = 0
     prompt_tokens_details: _PromptDetails | None = None
     prompt_cache_hit_tokens: Count = 0
-    """DeepSeek's name for cached tokens."""
+    """This is DeepSeek's name for cached tokens."""
     cost: Any = None
-    """OpenRouter's own charge, in dollars."""
+    """This is OpenRouter's own charge, in dollars."""
     is_byok: Any = False
     """With the user's own upstream key, `cost` is only OpenRouter's fee."""
 

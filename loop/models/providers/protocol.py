@@ -1,4 +1,4 @@
-"""What a provider does: it writes a request in its server's format, and takes a reply apart."""
+"""Defines a provider, which writes a request in its server's format and takes a reply apart."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -16,7 +16,7 @@ THINKING_ROOM = 4096
 
 
 def own_body(request: Request, model_id: str, *forms: Form) -> Body:
-    """The application's request as it is, but for the model."""
+    """Returns the application's request for this model, if it has one of these forms."""
     body = request.own_body or {}
     if not set(fits := forms_of(body)) & set(forms):
         other = "anthropic:ID" if fits[0] == "messages" else "openai:ID"
@@ -28,17 +28,17 @@ def own_body(request: Request, model_id: str, *forms: Form) -> Body:
 
 class Provider(Protocol):
     endpoint: str
-    """Tells servers apart in cache keys. It may hold credentials, so it is never stored."""
+    """This tells servers apart in cache keys. It may hold credentials, so it is never stored."""
     least_cached_tokens: int
     """The provider's prompt cache takes no shorter prefix."""
 
     def body(self, request: Request) -> Body:
-        """Raises `LoopError` for a setting of the user's own that cannot be sent."""
+        """Writes the request. Raises `LoopError` for a user's setting that cannot be sent."""
 
     def output_limit(self, request: Request) -> int: ...
 
     def send(self, body: Body) -> Received:
-        """One attempt. Raises what `failure_of` makes of an HTTP error."""
+        """Makes one attempt. Raises what `failure_of` makes of an HTTP error."""
 
     def adapt(self, rejection: RequestRejected) -> str | None:
         """Changes later bodies if the rejection shows how, and says what has changed."""
@@ -52,7 +52,7 @@ class BatchProvider(Provider, Protocol):
     def recent_batches(self, size: int, since: float) -> list[str]: ...
 
     def batch_results(self, batch_id: str) -> dict[str, Received | Exception] | None:
-        """`None` until the batch ends. A request that expired is left out."""
+        """Returns the results by key, or `None` until the batch ends. Expired ones are left out."""
 
 
 class InProcessProvider(Provider, Protocol):
@@ -61,7 +61,7 @@ class InProcessProvider(Provider, Protocol):
     def send_all(
         self, bodies: Sequence[Body], reserve: Callable[[int], None]
     ) -> Iterator[Received | RequestRejected]:
-        """In order. `reserve` is told the most tokens of each step first, and may raise."""
+        """Yields the outcomes in order. `reserve` gets each step's most tokens, and may raise."""
 
     def seconds_for(self, tokens: int) -> float:
-        """An estimate, which loads no weights."""
+        """Estimates the time for this many tokens, without loading the weights."""

@@ -1,4 +1,4 @@
-"""Decision models behind `POST /v1/systemone`, which answer with probabilities and no text."""
+"""Calls decision models at `POST /v1/systemone`, which answer with probabilities and no text."""
 
 import json
 import os
@@ -26,7 +26,7 @@ from loop.runlog.setup import Usage
 
 _BASE_URL = "SYSTEMONE_BASE_URL"
 _MOST_CHOICES = 255
-# Joins a multi-label axis and one of its labels in a question's id.
+# This joins a multi-label axis and one of its labels in a question's id.
 _OF_LABEL = ": "
 _Chance = Annotated[float, Field(ge=0, le=1.001)]
 
@@ -46,7 +46,7 @@ class SystemOne:
         self._http = httpx2.Client(headers=headers, timeout=TIMEOUT, verify=trust(_BASE_URL))
 
     def output_limit(self, request: Request) -> int:
-        """No output is billed, but each question repeats the prompt, and a budget must allow it."""
+        """Returns what a budget must allow for the prompt, which each question repeats."""
         repeats = sum(len(axis.labels) if axis.several else 1 for axis in request.axes) - 1
         return max(0, repeats) * len(_instructions(request).encode())
 
@@ -81,13 +81,13 @@ class SystemOne:
 
 
 def _instructions(request: Request) -> str:
-    """The API has no turns, so examples follow the prompt."""
+    """Returns the prompt followed by the examples, since the API has no turns."""
     turns = (f"{'Text' if t.role == 'user' else 'Answer'}: {t.text}" for t in request.history)
     return "\n\n".join(filter(None, [request.system, *turns]))
 
 
 def _questions(axis: AskedAxis, instructions: str) -> dict[str, Any]:
-    """A scale is a choice too, since only that type promises each label's probability."""
+    """Asks about one axis. A scale is a choice too, since only that type has probabilities."""
     if axis.several:
         return {
             f"{axis.name}{_OF_LABEL}{label}": {

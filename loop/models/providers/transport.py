@@ -1,4 +1,4 @@
-"""What the providers' SDKs have in common: their settings, and their HTTP client's failures."""
+"""Checks the settings of the providers' HTTP clients, and translates those clients' failures."""
 
 import json
 import os
@@ -23,9 +23,9 @@ Count = Annotated[int, BeforeValidator(lambda count: count or 0), Field(ge=0, lt
 
 
 def trust(base_url_name: str) -> ssl.SSLContext:
-    """Loading the trusted certificates takes a tenth of a second, so it is done once if at all."""
+    """Returns the TLS context. Certificates take a tenth of a second, so they load at most once."""
     is_plain = os.environ.get(base_url_name, "").startswith("http://") and not getproxies()
-    # A context that trusts nobody: without a proxy, a plain address never uses it.
+    # The first context trusts nobody. Without a proxy, a plain address never uses it.
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _trusted_certificates()
 
 
@@ -35,7 +35,7 @@ def _trusted_certificates() -> ssl.SSLContext:
 
 
 def header_setting(name: str) -> str:
-    """The value of a variable that is sent in a header, or `""`."""
+    """Returns the value of a variable that is sent in a header, or `""` if it is not set."""
     value = os.environ.get(name, "").strip()
     allowed = r"\r\n\t -~" if name.endswith("_HEADERS") else " -~"
     if odd := re.search(f"[^{allowed}]", value):
@@ -47,7 +47,7 @@ def header_setting(name: str) -> str:
 
 
 def check_addresses(base_url_name: str) -> None:
-    """Before an SDK reads the base URL and the proxies, and fails without naming either."""
+    """Checks the base URL and the proxies, since an SDK would fail without naming either."""
     if (base_url := os.environ.get(base_url_name)) is not None:
         url = _parsed(base_url_name, base_url)
         if url.scheme not in ("http", "https") or not url.host:
