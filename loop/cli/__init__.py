@@ -1,1 +1,1 @@
-"""Private: commands that parse, call and print."""
+"""Each command here parses its options, calls a public function, and prints the result."""

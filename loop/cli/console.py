@@ -12,7 +12,7 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 def plain(text: str) -> str:
-    """Users' and models' text, without the control characters that a terminal would obey."""
+    """Replaces the control characters in users' and models' text, which a terminal would obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
@@ -21,7 +21,7 @@ def say(text: str = "") -> None:
 
 
 def say_verbatim(text: str) -> None:
-    """Byte for byte into a pipe or a file, since a program will take it as it is."""
+    """Writes byte for byte into a pipe or a file, since a program will take the text as it is."""
     if out.is_terminal or not hasattr(sys.stdout, "buffer"):
         say(text)
     else:
@@ -37,7 +37,7 @@ def print_json(value: Any) -> None:
 
 
 def print_result(result: Any, as_json: bool) -> None:
-    """Of a result that has a `text`."""
+    """Prints a result's `text`, or its JSON."""
     if as_json:
         print_json(result.to_dict())
     else:

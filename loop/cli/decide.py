@@ -1,4 +1,4 @@
-"""What the commands that judge a log, compare classifiers and ship one print."""
+"""This module prints for the commands that judge a log, compare classifiers and ship one."""
 
 import json
 import os

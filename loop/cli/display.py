@@ -1,4 +1,4 @@
-"""A run as the terminal shows it."""
+"""This module shows long work in the terminal, and says how to go on if it breaks off."""
 
 import shlex
 import shutil
@@ -24,7 +24,7 @@ def quoted(path: Path) -> str:
 
 
 def program(name: str = "loop") -> str:
-    """How to type a command. Under `make`, it is in a folder that is not on PATH."""
+    """Returns how to type a command, which under `make` is in a folder that is not on PATH."""
     started_as = Path(sys.argv[0])
     if started_as.name != "loop" or shutil.which(name):
         return name
@@ -98,7 +98,7 @@ class Display:
 
 @contextmanager
 def watched(aside: bool = False) -> Iterator[Display]:
-    """Whatever breaks the work off, the user is told how to go on."""
+    """Shows the work's events, and tells the user how to go on after whatever breaks it off."""
     display = Display(aside)
     try:
         yield display

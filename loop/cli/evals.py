@@ -1,8 +1,4 @@
-"""What the eval commands print, and their exit codes.
-
-They exit with 0 after a pass, with 2 after any other verdict, and with 1 if the input or the
-evidence is invalid.
-"""
+"""This module prints for the eval commands, and gives their exit codes."""
 
 import json
 import signal

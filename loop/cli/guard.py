@@ -1,4 +1,4 @@
-"""What the commands for the audit, pins and coding agents print, and `loop mcp`."""
+"""This module prints for the audit, pins and coding agents, and starts `loop mcp`."""
 
 import json
 import os

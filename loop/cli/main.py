@@ -1,6 +1,6 @@
-"""Every command by stage, with its module and its summary, so that `--help` imports none.
+"""This is the `loop` command. It lists every command by stage, with its module and its summary.
 
-The `loop` command. A command's module loads only when that command is given.
+A command's module loads only when that command is given, so `--help` imports none.
 """
 
 import atexit

@@ -1,4 +1,4 @@
-"""What the commands that make a task and optimize its prompt print."""
+"""This module prints for the commands that make a task and optimize its prompt."""
 
 import shlex
 import sys

@@ -1,7 +1,4 @@
-"""What `loop request-log` prints, and the questions that it asks before it keeps a request.
-
-As in apastra, a command that fails exits with 2, and a logger that did not start with 1.
-"""
+"""This module prints for `loop request-log`, and asks its questions before a request is kept."""
 
 import signal
 import threading

@@ -1,1 +1,1 @@
-"""Private: the search for a better prompt."""
+"""This package searches for a better prompt, and writes the run's log."""

@@ -1,4 +1,4 @@
-"""`run`, `resume`, `ask` and `tell`."""
+"""These are the public functions `run`, `resume`, `ask` and `tell`."""
 
 import os
 import re
@@ -110,7 +110,7 @@ def calibrate_hint(log: Path) -> str | None:
 
 
 def outcome(log: Path) -> RunStatus | VersusResult:
-    """Of a run or a comparison that was resumed."""
+    """Returns where a run or a comparison stands after it was resumed."""
     return versus_result(read_as(ComparisonLog, log)) if ComparisonLog.is_in(log) else ask(log)
 
 
@@ -177,5 +177,5 @@ def tell(
 
 
 def _is_name(text: str) -> bool:
-    """Of a file, which may be missing. Anything else is the proposal's own text."""
+    """Says whether a text names a file, which may be missing, and is not the proposal itself."""
     return os.path.isfile(text) or not re.search(r"[\s{]|^$", text)  # noqa: PTH113

@@ -1,7 +1,4 @@
-"""Keeps two forms of request out of one verdict.
-
-The loop: score the baseline, then revise and re-score until a done-signal fires.
-"""
+"""The engine scores the baseline, and then revises and scores again until a stop rule fires."""
 
 import time
 from collections.abc import Sequence
@@ -53,7 +50,7 @@ _CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint", "prompt_cache_option
 
 
 def require_same_form(plan: RunPlan, session: Session, steps: Sequence[Iteration]) -> None:
-    """A server that needs a fallback now, or no longer does, is sent another request."""
+    """Keeps two forms of request out of one verdict, as when a server begins to need a fallback."""
     if not (steps and steps[0].request):
         return
     today = session.request_body(plan.predictor(*plan.baseline))
@@ -83,7 +80,7 @@ class Engine:
     iterations: list[Iteration]
 
     def run(self) -> RunSummary | None:
-        """`None` if it ends with a request that an agent must answer."""
+        """Returns the summary, or `None` if the run now waits for an agent's proposal."""
         metadata, steps = self.plan.metadata, self.iterations
         if not steps:
             self._begin_round()

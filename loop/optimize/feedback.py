@@ -1,8 +1,6 @@
-"""All that a proposer learns about a run. It is made from A alone, and has no room for B or C.
+"""Feedback is all that a proposer learns about a run, and a proposal is what it answers.
 
-Private: what turns feedback into a revised prompt.
-
-Reads a proposer's answer, whichever way it came.
+Feedback is made from A alone, and has no room for B or C.
 """
 
 import random
@@ -30,19 +28,19 @@ FIELDS = ("revised_prompt", "rationale", "edit_summary")
 
 @dataclass(frozen=True)
 class Brief:
-    """What holds for the whole run."""
+    """This part of the feedback holds for the whole run."""
 
     axes: Mapping[str, Axis]
-    """The primary axis first."""
+    """The primary axis is first."""
     objective: Objective
     classifier: str
-    """How it reads a prompt."""
+    """This tells the proposer how the model reads a prompt."""
     setup: ClassifierSetup
     constraints: Constraints
     a_rows: Sequence[Row]
     failures_shown: int
     examples: int | None = None
-    """How many the loop chooses."""
+    """The loop chooses this many examples."""
     may_name_examples: bool = False
     is_calibrated: bool = False
 
@@ -53,14 +51,14 @@ class Brief:
 
 @dataclass(frozen=True)
 class AnsweredRow:
-    """A row of A, with the current prompt's answer."""
+    """This is a row of A, with the current prompt's answer."""
 
     row: Row
     truth: Value
     answer: Value | None
     probabilities: Mapping[str, float] | None = None
     reply: str | None = None
-    """The classifier's own words, where it said more than the labels."""
+    """These are the classifier's own words, where it said more than the labels."""
     flip: tuple[Value | None, Value | None] | None = None
 
     @property
@@ -84,7 +82,7 @@ class EarlierEdit:
     broken: int
     in_current_prompt: bool
     broken_rows: Sequence[AnsweredRow] = ()
-    """With the edit's answers. Only the last edit has them."""
+    """The edit broke these rows, and gave them these answers. Only the last edit has them."""
 
 
 @dataclass(frozen=True)
@@ -98,21 +96,21 @@ class Feedback:
     confusions: dict[str, int]
     earlier_edits: Sequence[EarlierEdit] = ()
     examples: Sequence[Row] = ()
-    """Those of the current prompt. They are in neither `wrong` nor `right`."""
+    """The current prompt has these examples. They are in neither `wrong` nor `right`."""
     rounds_left: int | None = None
-    """At most, with this one. B may end the run sooner."""
+    """At most this many rounds are left, this one included. B may end the run sooner."""
     failures: Sequence[AnsweredRow] = ()
-    """The sample of `wrong` that a request quotes."""
+    """A request quotes this sample of `wrong`."""
     keepers: Sequence[AnsweredRow] = ()
-    """The sample of `right` that it quotes."""
+    """It quotes this sample of `right`."""
     rejections: Sequence[str] = ()
-    """Why this round's earlier proposals were turned down."""
+    """These say why the round's earlier proposals were turned down."""
     draw: int = 0
-    """Differs between the proposals of a run, and between seeds."""
+    """This number differs between the proposals of a run, and between seeds."""
 
     @classmethod
     def of(cls, brief: Brief, prompt: str, answers: Answers) -> "Feedback":
-        """`answers` are to the leading rows of A."""
+        """Makes the feedback on a prompt from its answers to the leading rows of A."""
         rows = zip(brief.a_rows, answers, strict=False)
         answered = [AnsweredRow(row, row.labels[brief.axis.name], given) for row, given in rows]
         return cls.of_rows(brief, prompt, answered)
@@ -144,7 +142,7 @@ class Feedback:
 def sample_failures(
     wrong: Sequence[AnsweredRow], axis: Axis, limit: int, draw: int
 ) -> list[AnsweredRow]:
-    """Seats go to confusions in proportion to their size, the largest first."""
+    """Samples the failures, with seats for each confusion in proportion to its size."""
     shuffled = list(wrong)
     random.Random(draw).shuffle(shuffled)
     by_confusion: dict[tuple[str, str], list[AnsweredRow]] = {}
@@ -163,7 +161,7 @@ def sample_failures(
 def _sample_keepers(
     right: Sequence[AnsweredRow], failures: Sequence[AnsweredRow], count: int, draw: int
 ) -> list[AnsweredRow]:
-    """One of each label in turn. First come the wrong answers, from which an edit will pull."""
+    """Samples right rows from each label in turn, first from those that an edit will pull from."""
     at_risk = (label for each in failures for label in labels_in(each.answer))
     by_label: dict[str, list[AnsweredRow]] = {label: [] for label in at_risk}
     for example in random.Random(draw).sample(right, len(right)):
@@ -177,7 +175,7 @@ class Proposal:
     rationale: str
     summary: str
     examples: tuple[str, ...] | None = None
-    """Ids in A, in order. `None` keeps the parent's."""
+    """These are ids in A, in order. With `None`, the parent's examples are kept."""
 
 
 @dataclass(frozen=True)
@@ -187,11 +185,11 @@ class NoProposal:
 
 class Proposer(Protocol):
     def propose(self, feedbacks: Sequence[Feedback]) -> list[Proposal | NoProposal]:
-        """An outcome for each feedback, in order."""
+        """Returns an outcome for each feedback, in order."""
 
 
 def proposal_in(text: str) -> Proposal | NoProposal:
-    """With or without prose and fences. Of several, the last stands."""
+    """Reads the last proposal in a text, with or without prose and fences round it."""
     if not (objects := json_objects(text)):
         return NoProposal("the reply is not a JSON object")
     return proposal_of(next((each for each in objects[::-1] if FIELDS[0] in each), objects[-1]))

@@ -1,4 +1,4 @@
-"""Free checks on a proposal, made before any row is paid for."""
+"""The guards are free checks on a proposal, made before any row is paid for."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -16,7 +16,7 @@ MOST_EXAMPLES = 32
 
 
 class PromptVersion(NamedTuple):
-    """All that the loop edits."""
+    """The loop edits these two parts of a classifier, and no other."""
 
     prompt: str
     examples: tuple[str, ...] = ()
@@ -64,7 +64,7 @@ class Guards:
     def violation(
         self, parent: PromptVersion, revised: PromptVersion, tried: Collection[PromptVersion]
     ) -> str | None:
-        """Why the revision may not be scored, in words that the proposer can act on."""
+        """Says why the revision may not be scored, in words that the proposer can act on."""
         if revised.prompt.split() == parent.prompt.split() and revised.examples == parent.examples:
             return "it changes nothing"
         if revised in tried:

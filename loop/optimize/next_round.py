@@ -1,8 +1,6 @@
-"""New rows for a log's splits. Every earlier row stays where it was.
+"""This module plans `run --from`: a log's classifier and rows, with corrected labels and new rows.
 
-Corrected labels for a log's rows, from the list of suspects or any table that names the rows.
-
-The task of the next round: a log's winner and rows, with corrected labels and new rows.
+Every earlier row stays in its split, so a row that was tuned on can never reach C.
 """
 
 from collections import defaultdict
@@ -40,7 +38,7 @@ _Place = tuple[Split, int]
 def with_added(
     rows: Splits, path: Path, metadata: RunMetadata, exposure: Exposure, notices: list[str]
 ) -> Splits:
-    """A new row joins its twin or group, or goes where its column says, or is split as usual."""
+    """Adds a table's rows. Each joins its twin or group, or its own split, or is split as usual."""
     old = [_as_source(row, split) for split, part in rows.items() for row in part]
     spec, new = _read(path, metadata, old, notices)
     seen = zip(new, same_as(new, exposure.rows), strict=True)
@@ -92,7 +90,7 @@ def _read(
 
 
 def _beside_twins(new: list[SourceRow], old: list[SourceRow]) -> list[SourceRow]:
-    """A row that joins a split takes the rest of its group there, and they their twins."""
+    """Puts new rows in the splits of their twins and groups, and then the twins of those in turn."""
     placed: list[SourceRow] = []
     anchors = old
     while anchors and new:
@@ -111,7 +109,7 @@ def _beside(row: SourceRow, twin: SourceRow) -> SourceRow:
 def _places(
     new: list[SourceRow], old: list[SourceRow], spec: TaskSpec, seed: int, notices: list[str]
 ) -> list[SourceRow]:
-    """The new rows, each with the letter of its split."""
+    """Returns the new rows, each with the letter of its split."""
     unplaced = [row for row in new if not row.split]
     carved = divide(unplaced, [], spec.model_copy(update={"split_column": None}), seed, notices)
     named = _with_splits(unplaced, carved) + [row for row in new if row.split]
@@ -142,7 +140,7 @@ def _with_own_ids(new: Sequence[SourceRow], old: Sequence[SourceRow]) -> list[So
 
 
 def corrected(metadata: RunMetadata, path: Path, notices: list[str]) -> dict[Split, list[Row]]:
-    """An empty cell changes nothing, and neither does a suggested label."""
+    """Applies a table of corrected labels. An empty cell or a suggested label changes nothing."""
     table = read_table(path, ["id", "label", "text", *metadata.axes])
     notices += table.notices
     before = metadata.rows or {}
@@ -166,7 +164,7 @@ def corrected(metadata: RunMetadata, path: Path, notices: list[str]) -> dict[Spl
 
 
 def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, LabelColumn]:
-    """By axis. The list of suspects calls the primary one `label`."""
+    """Finds each axis's column. The list of suspects calls the primary one `label`."""
     source, primary = metadata.columns, metadata.open_primary_axis()
     if table.find("suggested_label") is not None:
         return {primary.name: LabelColumn(table, primary, [table.require("label")], source)}
@@ -180,7 +178,7 @@ def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, LabelColumn
 
 
 class _Finder:
-    """A spreadsheet may have made a number of an id, or spoiled a text. Either finds the row."""
+    """Finds a table's row in the log by its id or its text, since a spreadsheet may spoil either."""
 
     def __init__(self, metadata: RunMetadata, table: Table) -> None:
         self._path = table.path
@@ -217,9 +215,9 @@ class NextRound:
     task: Task
     ancestors: list[Ancestor]
     exposure: Exposure
-    """What the winner has seen besides the rows of A and B."""
+    """The winner has seen this, besides the rows of A and B."""
     examples: list[str]
-    """The winner's, by id in A."""
+    """These are the ids of the winner's examples in A."""
 
 
 def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextRound:
@@ -282,7 +280,7 @@ def plan_next(
 
 
 def _earlier_exposure(log: RunLog) -> Exposure:
-    """Of the prompt that the first round began with, or of one that was imported."""
+    """Returns what the first round's start prompt, or an imported prompt, had seen."""
     metadata = log.metadata
     logged = Exposure.logged(metadata.tuned_on, metadata.public)
     if metadata.ancestors:

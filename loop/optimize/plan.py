@@ -1,4 +1,4 @@
-"""A run's plan: its first record, made from a task or read from a log, and who takes part."""
+"""A run's plan is its first record, made from a task or read from a log, and who takes part."""
 
 import uuid
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class RunPlan:
 
     @cached_property
     def rows(self) -> dict[Split, list[Row]]:
-        """Those that are scored."""
+        """Returns the rows that are scored, by split."""
         return self.metadata.scored_rows
 
     @cached_property
@@ -74,7 +74,7 @@ class RunPlan:
 
     @property
     def is_blind(self) -> bool:
-        """Whoever reads this run's output is its proposer, and may learn nothing of B or C."""
+        """Says whether this run's output goes to its proposer, who may learn nothing of B or C."""
         return self.metadata.proposer_route == "agent"
 
     @property
@@ -94,7 +94,7 @@ class RunPlan:
         )
 
     def splits_of(self, iteration: int) -> list[Split]:
-        """Those that this iteration is scored on at once."""
+        """Returns the splits that this iteration is scored on at once."""
         skips_c = self.metadata.held_out == "end" and iteration > 0
         return [split for split in self.rows if not (skips_c and split == "C")]
 
@@ -165,7 +165,7 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
 
 
 def measured_fields(task: Task, model: Model) -> dict[str, Any]:
-    """The fields of a first record that say what is measured, whichever optimizer made the run."""
+    """Returns the fields of a first record that say what is measured, for any optimizer's run."""
     spec = task.spec
     return {
         "task": spec.name,

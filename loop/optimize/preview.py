@@ -1,6 +1,6 @@
-"""What can be known about a run without calling a model.
+"""This module works out what can be known about a run without calling a model.
 
-A task's preview, as `init` and `check` print it.
+`init` and `check` print that preview.
 """
 
 import os
@@ -52,11 +52,11 @@ class Preview(Result):
     axis: str
     rows: int
     labels: dict[str, int]
-    """The primary axis's, over all splits."""
+    """This counts the primary axis's labels over all the splits."""
     splits: dict[Split, SplitPreview]
     small_classes: list[str]
     detectable_change: float
-    """On C."""
+    """C could detect a change of about this size."""
     notices: list[str]
     forecast: Forecast | None
     objective: str
@@ -86,7 +86,7 @@ def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
 
 
 def _independent_rows(plan: RunPlan) -> int:
-    """Those of C that the objective rests on, with the copies of a text counted once."""
+    """Counts the rows of C that the objective rests on, with the copies of a text as one."""
     distinct = {
         row.group if row.group and row.group.startswith(COPIES) else at: row
         for at, row in enumerate(plan.rows["C"])
@@ -137,7 +137,7 @@ def check(
 
 
 def request_model(task: AnyPath) -> str | None:
-    """The `--model` that the task's own request is meant for, if it has one."""
+    """Returns the `--model` that the task's own request is meant for, if it has one."""
     folder = find_task(task if isinstance(task, str) else Path(task))
     if (name := read_spec(folder).request) is None:
         return None
@@ -149,7 +149,7 @@ def request_model(task: AnyPath) -> str | None:
 def planned(
     task: AnyPath | Rows, model: ModelSpec | None, proposer: ProposerSpec | None, settings: Settings
 ) -> tuple[Task, RunPlan]:
-    """Rows in place of a task's folder become the task that `init` would make of them."""
+    """Plans a run. Rows in place of a folder become the task that `init` would make of them."""
     if isinstance(task, str | os.PathLike):
         loaded = load_task(Path(task), settings.seed)
     else:

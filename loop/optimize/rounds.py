@@ -1,6 +1,6 @@
-"""Sets up a round's search from the history, taking only what it says about A.
+"""This module sets up a round's search from the history, and takes only what that says about A.
 
-What an agent may ask for between proposals: more of A, and a trial of a prompt on A alone.
+It also serves what an agent may ask for between proposals: more of A, and a trial on A alone.
 """
 
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ def briefing_on(
 
 
 def answered_rows(step: Iteration, plan: RunPlan) -> list[AnsweredRow]:
-    """The scored rows of A, but for the iteration's examples."""
+    """Returns the scored rows of A with an iteration's answers, leaving out its examples."""
     assert step.predictions
     rows, answers = plan.rows["A"], step.predictions["A"][plan.axis.name]
     nothing: list[Any] = [None] * len(rows)
@@ -88,7 +88,7 @@ def answered_rows(step: Iteration, plan: RunPlan) -> list[AnsweredRow]:
 
 
 def edit_of(step: Iteration, source: Iteration, plan: RunPlan) -> EarlierEdit:
-    """On the rows that neither prompt has as examples, or hiding failures would count as a gain."""
+    """Measures an edit on the rows that neither prompt shows, or hiding failures would be a gain."""
     before = {x.row.id: x.answer for x in answered_rows(source, plan)}
     shared = [x for x in answered_rows(step, plan) if x.row.id in before]
     truth, is_right = [x.truth for x in shared], plan.axis.is_right
@@ -111,7 +111,7 @@ def edit_of(step: Iteration, source: Iteration, plan: RunPlan) -> EarlierEdit:
 
 
 def page_of_a(log: RunLog, page: int) -> str:
-    """The current prompt's failures come first. It needs no model."""
+    """Returns a page of A with the current prompt's failures first. It needs no model."""
     if log.waiting_request is None:
         raise LoopError(f"{log.path} is not waiting for a proposal, so it has no current prompt")
     unopened = Model(log.metadata.model, None, "")
@@ -128,7 +128,7 @@ def page_of_a(log: RunLog, page: int) -> str:
 def run_trial(
     proposal: Proposal, plan: RunPlan, steps: Sequence[Iteration], session: Session
 ) -> Trial:
-    """A proposal that fails a free check is an error, which costs nothing and uses no attempt."""
+    """Scores a proposal on A. One that fails a free check is an error, and costs nothing."""
     parent = steps[next_parent(plan.metadata, steps)]
     proposal = with_examples(proposal, briefing_on(parent, steps, plan, None))
     version = PromptVersion(proposal.prompt, proposal.examples or ())

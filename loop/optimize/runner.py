@@ -1,6 +1,6 @@
-"""Opens a run, new or resumed, and drives it until it stops or waits.
+"""This module opens a run, new or resumed, and drives it until it stops or waits.
 
-Takes up a run from its log: the log's rows, the log's settings, and new limits if given.
+A resumed run takes its rows and settings from its log. Only its limits may change.
 """
 
 from collections.abc import Callable, Sequence
@@ -53,16 +53,16 @@ _HOW_TO_VOUCH = "If it is the same classifier, say so with --same-classifier (sa
 
 @dataclass(frozen=True)
 class Start:
-    """What a run starts from. A new one has no earlier log."""
+    """A run starts from this. A new one has no earlier log."""
 
     earlier: RunLog | None = None
     additions: Sequence[AnyRecord] = ()
-    """Appended to the earlier log before the work begins."""
+    """These records are appended to the earlier log before the work begins."""
     check: Callable[[Session], None] | None = None
-    """Raises if the classifier is not the one that the log began with."""
+    """This raises if the classifier is not the one that the log began with."""
     data_files: Sequence[Path] = ()
     trial: Proposal | None = None
-    """An agent's prompt to try on A, in place of any other work."""
+    """An agent wants this prompt tried on A, in place of any other work."""
 
     def every(self, kind: type[R]) -> list[R]:
         added = [record for record in self.additions if isinstance(record, kind)]
@@ -72,7 +72,7 @@ class Start:
 def open_run(
     path: Path, plan: RunPlan, settings: Changeable, callbacks: Callbacks, start: Start
 ) -> None:
-    """Nothing is written until the models have opened."""
+    """Drives the run. Nothing is written until the models have opened."""
     run_callbacks = RunCallbacks(plan, callbacks)
     budgets = settings.budgets if start.earlier else plan.metadata
     limits = settings.model_copy(update={"token_budget": budgets.token_budget})
@@ -119,10 +119,12 @@ def _begin_writing(journal: Journal, plan: RunPlan, start: Start, callbacks: Cal
 
 @dataclass(frozen=True)
 class Resumption:
+    """The user gave this to `resume` or `tell`."""
+
     model: ModelSpec | None = None
     proposer: ProposerSpec | None = None
     same_classifier: bool = False
-    """The user's word that a function that has changed still classifies as it did."""
+    """The user says that a function whose code has changed still classifies as it did."""
     changes: dict[str, Any] = field(default_factory=dict)
     told: Sequence[AnyRecord] = ()
     trial: Proposal | None = None
@@ -208,7 +210,7 @@ def _logged_proposer(
 
 
 def _require_same_answers(plan: RunPlan, log: RunLog, session: Session) -> None:
-    """A row counts as changed only if it differs twice, since a model's answers may waver."""
+    """Asks a function about some rows of the baseline. A row has changed if it differs twice."""
     if not (log.iterations and (predictions := log.iterations[0].predictions)):
         return
     axis, rows = plan.axis.name, plan.rows["A"][:_PROBED_ROWS]

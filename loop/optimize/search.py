@@ -1,7 +1,4 @@
-"""Combines two edits of one prompt, line by line.
-
-One round's search for the next prompt: propose, check, merge, race. It sees only A.
-"""
+"""This is one round's search for the next prompt: propose, check, merge and race. It sees only A."""
 
 import hashlib
 from collections.abc import Sequence
@@ -24,7 +21,7 @@ _Hunk = tuple[int, int, tuple[str, ...]]
 
 
 def merge_edits(parent: str, first: str, second: str) -> str | None:
-    """`None` if the two rewrite the same lines. Insertions at one place are both kept."""
+    """Combines two edits line by line, or returns `None` if they rewrite the same lines."""
     lines = parent.split("\n")
     hunks = dict.fromkeys(_hunks(lines, first) + _hunks(lines, second))
     merged: list[str] = []
@@ -60,7 +57,7 @@ class Search:
     guards: Guards
     halving: SuccessiveHalving
     briefing: Feedback
-    """What every proposal of the round is told. Each gets its own sample of failures."""
+    """Every proposal of the round is told this, and gets its own sample of the failures."""
     tried: set[PromptVersion]
     rejections: list[Rejection] = field(default_factory=list)
     _pending: dict[PromptVersion, Candidate] = field(default_factory=dict)
@@ -134,7 +131,7 @@ class Search:
 
 
 def with_examples(proposal: Proposal, briefing: Feedback) -> Proposal:
-    """A proposal that names none keeps the parent's or, if the run wants some, gets the loop's."""
+    """Gives a proposal that names no examples its parent's, or the loop's if the run wants some."""
     if proposal.examples is not None:
         return proposal
     examples = briefing.version.examples

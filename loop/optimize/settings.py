@@ -1,6 +1,6 @@
-"""What a user may set for a run. Each setting is declared here once, for Python and the flags.
+"""A user may set these for a run. Each setting is declared once, for Python and for its flag.
 
-The schedule of successive halving: at each rung half drop out, and the sample doubles.
+The defaults that depend on the task, and the schedule of successive halving, are here too.
 """
 
 from collections import Counter
@@ -39,7 +39,7 @@ PAID_SEARCH = SearchDefaults("best", 1)
 
 
 class SearchSettings(SettingsGroup):
-    """Logged under these names, and fixed for the whole run."""
+    """These are logged under the same names, and are fixed for the whole run."""
 
     seed: int = Field(default=42, ge=0, lt=2**53, title="N")
     """The seed of the splits and of all sampling."""
@@ -89,7 +89,7 @@ class Changeable(CallLimits):
 
 
 class Settings(Changeable, SearchSettings):
-    """What a new run takes."""
+    """A new run takes all of these."""
 
 
 def default_feedback_rows(labels: int) -> int:
@@ -107,7 +107,7 @@ def default_examples(labels: int, rows: Mapping[Split, Sequence[Row]]) -> int:
 def sampling_of_large_task(
     rows: Mapping[Split, Sequence[Row]], axis: Axis, objective: ObjectiveSettings
 ) -> dict[str, Any]:
-    """The defaults of `sample` and `held_out`."""
+    """Returns the defaults of `sample` and `held_out`."""
     if len(rows["A"]) + len(rows["B"]) <= LARGE_TASK:
         return {"held_out": "each"}
     sizes = Counter(label for row in rows["B"] for label in labels_in(row.labels[axis.name]))
@@ -128,6 +128,9 @@ def first_sample(a_size: int) -> int:
 
 
 def rungs(candidates: int, a_size: int) -> Iterator[Rung]:
+    """Yields the schedule of successive halving: half drop out at each rung, and the sample
+    doubles.
+    """
     rows = first_sample(a_size)
     while candidates > 1:
         rung = Rung(rows, candidates, (candidates + 1) // 2)

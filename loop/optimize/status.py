@@ -1,6 +1,6 @@
-"""Where a run stands: what `loop run --json`, `loop ask` and `loop tell` give.
+"""This module says where a run stands, both while it goes on and when it has stopped or waits.
 
-What a run tells whoever is watching. An agent that is also its proposer hears only of A.
+An agent that is also the run's proposer hears only of A.
 """
 
 from dataclasses import dataclass, field
@@ -23,19 +23,19 @@ from loop.text import count, listing
 
 @dataclass(frozen=True)
 class RunStatus(Result):
-    """Until the run finishes, this holds nothing of B or C."""
+    """`run --json`, `ask` and `tell` give this. Until the run finishes, it has nothing of B or C."""
 
     status: Literal["waiting", "finished", "unfinished"]
-    """`unfinished`: it is being scored, or was cut short and needs `loop resume`."""
+    """An `unfinished` run is being scored, or was cut short and needs `loop resume`."""
     log: Path
     request: str | None = None
-    """For the proposer, while the run waits."""
+    """While the run waits, this is for its proposer."""
     iteration: int | None = None
-    """The one that the request is for."""
+    """The request seeks this iteration."""
     rejected: str | None = None
-    """Why the last proposal was not scored."""
+    """This says why the last proposal was not scored."""
     trial: dict[str, Any] | None = None
-    """What came of a prompt that was just tried on A."""
+    """This came of a prompt that was just tried on A."""
     done_signal: str | None = None
     stopped: str | None = None
     stop_detail: str | None = None
@@ -48,7 +48,7 @@ class RunStatus(Result):
     notes: list[str] = field(default_factory=list)
     follow_ups: list[FollowUp] = field(default_factory=list)
     next_command: str | None = None
-    """What to do about a run that ended without a verdict."""
+    """This command takes up a run that ended without a verdict."""
 
 
 def status_of(log: RunLog) -> RunStatus:
@@ -81,6 +81,8 @@ def status_of(log: RunLog) -> RunStatus:
 
 @dataclass(frozen=True)
 class RunCallbacks:
+    """These tell whoever is watching about the plan and about each score."""
+
     plan: RunPlan
     caller: Callbacks
 

@@ -1,1 +1,1 @@
-"""Private: the run log's records, and how they are derived, written and read."""
+"""This package owns the logs: their records, and how those are derived, written and read."""

@@ -1,4 +1,4 @@
-"""The records of the two logs that ask "is b better than a?": a comparison and a settlement."""
+"""These are the records of a comparison and of a settlement, which ask whether b is better than a."""
 
 from typing import Annotated, Literal
 
@@ -23,17 +23,17 @@ VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")
 
 
 class Variant(Record):
-    """A prompt on a model."""
+    """A variant is one of the two classifiers that are compared."""
 
     source: str
-    """Where the prompt came from: a file's name, or a log's and an iteration."""
+    """It came from the file of this name, or from this log and iteration."""
     prompt: str
     prompt_is_message: bool = False
     examples: list[Row] = Field(default=[], exclude_if=is_empty)
     calibration: Calibration | None = Field(default=None, exclude_if=is_empty)
     request: RequestBody | None = Field(default=None, exclude_if=is_empty)
     edition: int | None = Field(default=None, exclude=True)
-    """Only in format 2, where 1 marks the requests of version 0.1."""
+    """Only format 2 has this, and there 1 marks the requests of version 0.1."""
     model: str
     fingerprint: str | None = None
     cache_name: str | None = None
@@ -42,6 +42,8 @@ class Variant(Record):
 
 
 class Comparison(ScoredSetup):
+    """The first records of a comparison and of a settlement share these fields."""
+
     format_version: int = FORMAT_VERSION
     run_id: str
     timestamp: str
@@ -59,24 +61,24 @@ class Comparison(ScoredSetup):
 
 
 class Conclusion(Record):
-    """Of b against a."""
+    """This is the verdict on b against a, with the change that it rests on."""
 
     verdict: Verdict
     delta: float
     low: float
     high: float
     n: int
-    """The labelled rows that it rests on."""
+    """It rests on this many labelled rows."""
 
 
 class Paid(Record):
     usage: Usage = Usage()
     cost: float | None = None
-    """In US dollars."""
+    """This is in US dollars."""
 
 
 class PromisedRow(Record):
-    """A held-out row of the rechecked log, without its text."""
+    """This is a held-out row of the rechecked log, without its text."""
 
     truth: Value
     answer: Value | None
@@ -87,17 +89,17 @@ class Recheck(Record):
     """Variant a was not asked: its answers are those of this log."""
 
     log: str
-    """Its file's name."""
+    """This is the name of its file."""
     log_id: str
     logged_at: str | None = None
     logged_models: list[str] = []
-    """Those that the server named then."""
+    """The server named these models during that run."""
     promised: list[PromisedRow] = []
-    """Where b answered new rows: the rows behind a's score. Then a has no record of answers."""
+    """Where b answered new rows, a's score rests on these, and a has no record of answers."""
 
 
 class ComparisonMetadata(Comparison, Budgets):
-    """The first record of `loop versus` and of `loop recheck`."""
+    """This is the first record of `loop versus` and of `loop recheck`."""
 
     type: Literal["comparison_metadata"] = "comparison_metadata"
     batch: bool = False
@@ -108,27 +110,27 @@ class ComparisonMetadata(Comparison, Budgets):
 
     @property
     def is_paired(self) -> bool:
-        """Both variants answered the same rows."""
+        """Says whether both variants answered the same rows."""
         return not (self.recheck and self.recheck.promised)
 
     @property
     def answering(self) -> tuple[VariantId, ...]:
-        """The variants that have answers to `rows`."""
+        """Returns the variants that have answers to `rows`."""
         return VARIANT_IDS if self.is_paired else ("b",)
 
 
 class VariantAnswers(Paid, Provenance):
-    """One variant's pass over the rows."""
+    """This is one variant's pass over the rows."""
 
     type: Literal["side_answers"] = "side_answers"
     side: VariantId
     predictions: AxisAnswers
     score: SplitScore
     unanswered: dict[str, str] = {}
-    """The cause, by row id."""
+    """By a row's id, this says why it got no answer."""
     notices: list[str] = []
     cost_per_thousand: float | None = None
-    """What these answers were billed, per thousand rows, whenever that was and whoever paid."""
+    """These answers were billed this much per thousand rows, whenever that was and whoever paid."""
     tokens_per_row: float | None = None
 
 
@@ -142,11 +144,11 @@ class AnswersVoided(Paid):
 class ComparisonSummary(Conclusion):
     type: Literal["comparison_summary"] = "comparison_summary"
     model_check: Paid = Paid(cost=0)
-    """Spent on checking that the model did not change between the two variants."""
+    """This was spent on checking that the model did not change between the two variants."""
 
 
 class Pattern(Record):
-    """The rows of the pile that got these answers."""
+    """This many rows of the pile got these answers."""
 
     a: Value | None
     b: Value | None
@@ -155,20 +157,20 @@ class Pattern(Record):
 
 
 class SettlementMetadata(Comparison, Paid, Provenance):
-    """The first record of `loop settle`: the comparison, and the answers on the whole pile."""
+    """This first record of `loop settle` holds the comparison, and the answers on the whole pile."""
 
     type: Literal["settlement_metadata"] = "settlement_metadata"
     settles: str
-    """The name of the log whose verdict was open."""
+    """This is the name of the log whose verdict was open."""
     settles_id: str
     pile: str
     pile_hash: str
     judge: Variant | None = None
     patterns: list[Pattern] = Field(min_length=1)
     usual_labels: list[tuple[Value, Annotated[int, Field(ge=1, le=10**9)]]] = Field(min_length=1)
-    """How often each label is the truth in the log that is settled, the most common first."""
+    """Each label is the truth this often in the log that is settled. The most common is first."""
     sheet_columns: list[str] = Field(min_length=1)
-    """What the pile and the sheets call the text columns."""
+    """The pile and the sheets call the text columns this."""
     counts_repeats: bool = False
     """A text counts as often as the pile has it. Otherwise each distinct text counted once."""
 
@@ -178,27 +180,28 @@ class DrawnRow(Record):
     text: str
     fields: dict[str, str] = {}
     pattern: int = Field(ge=0)
-    """Its place in `patterns`."""
+    """This is its place in `patterns`."""
     group: int | None = Field(default=None, ge=0)
-    """A number that the rows of one group share."""
+    """The rows of one group share this number."""
     repeats: int = Field(default=1, ge=1, le=10**9)
-    """The rows of the pile that have this text."""
+    """This many rows of the pile have this text."""
     copies: int = Field(default=1, ge=1, le=10**9)
-    """Those that have it or a near-duplicate."""
+    """This many have the text or a near-duplicate of it."""
 
 
 class Sheet(Record):
-    """Rows that were drawn for a person to label. No row is drawn twice."""
+    """These rows were drawn for a person to label. No row is drawn twice."""
 
     type: Literal["sheet"] = "sheet"
     timestamp: str
     name: str
     path: str | None = None
-    """Where its file was written, from the log's folder."""
+    """Its file was written to this path, which starts from the log's folder."""
     rows: list[DrawnRow]
     asked: list[str] | None = None
-    """The ids in the file, if not those of `rows`: less any that had a label, and with any of a
-    sheet that was lost."""
+    """The file has these ids, where they are not those of `rows`. It leaves out rows that had a
+    label, and adds those of a sheet that was lost.
+    """
 
     @property
     def ids(self) -> list[str]:
@@ -206,14 +209,14 @@ class Sheet(Record):
 
 
 class InterimAnalysis(Conclusion):
-    """One reading of the labels so far. Each spends a share of the 5% chance of a false verdict."""
+    """This is one look at the labels so far. Each spends part of the 5% chance of a false verdict."""
 
     type: Literal["look"] = "look"
     timestamp: str
     labels: dict[str, Value]
-    """The person's, by row id: all that this look rests on."""
+    """The look rests on these labels of the person's, by row id."""
     earlier_looks: int = Field(ge=0, le=10**6)
-    """At this comparison, in this log or in another beside it."""
+    """This counts the looks at this comparison, in this log or in another beside it."""
     alpha: float
     judge_weight: float | None = None
     flips_groups: bool = False

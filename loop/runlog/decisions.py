@@ -1,16 +1,7 @@
-"""All that a decision may know about an iteration. It has no room for C.
+"""These pure functions of a run's history pick the winner and the next parent, and stop the run.
 
-Build on the prompt that is best on B, so that a regression is dropped.
-
-Build on the latest prompt, even after a regression.
-
-Build on a prompt that leads on some label of B, drawn by the number of labels it leads.
-
-Which iteration the next edit builds on. Logs name a policy, so none may change its choices.
-
-The done-signals that follow from the history alone, in their order of precedence.
-
-Hands a log's history to the rules, with nothing of C. The engine and `verify` both ask here.
+The engine and `verify` both ask here, and no rule is given anything of C. Logs name their policy,
+so a policy may never change its choices.
 """
 
 import hashlib
@@ -29,25 +20,30 @@ DoneSignal = Literal[
 
 @dataclass(frozen=True)
 class ValidationScore:
+    """This is all that a decision may know about an iteration. It has no room for C."""
+
     iteration: int
     b_rank_key: RankKey
     b_per_class_f1: Mapping[str, float]
 
 
 def best_iteration(history: Sequence[ValidationScore]) -> int:
-    """Best on B, earliest on a tie."""
+    """Returns the iteration that is best on B, and the earliest on a tie."""
     return max(history, key=lambda score: score.b_rank_key).iteration
 
 
 def _best_parent(history: Sequence[ValidationScore], seed: int) -> int:
+    """Builds on the prompt that is best on B, so that a regression is dropped."""
     return best_iteration(history)
 
 
 def _last_parent(history: Sequence[ValidationScore], seed: int) -> int:
+    """Builds on the latest prompt, even after a regression."""
     return history[-1].iteration
 
 
 def _pareto_parent(history: Sequence[ValidationScore], seed: int) -> int:
+    """Builds on a prompt that leads on some label of B, drawn by the number of labels it leads."""
     leaders = [_leader(history, label) for label in sorted(history[0].b_per_class_f1)]
     if not leaders:
         return best_iteration(history)
@@ -72,7 +68,7 @@ POLICIES: dict[str, ParentPolicy] = {
 
 @dataclass(frozen=True)
 class StopRules:
-    """`None` turns a rule off."""
+    """These rules end a run, in the order in which `signal` tries them. `None` turns one off."""
 
     target: float | None
     plateau: int | None
@@ -83,7 +79,7 @@ class StopRules:
     """Before log format 3, any edit past the target stopped the run."""
 
     def is_reached(self, score: ValidationScore) -> bool:
-        """The target, with every floor."""
+        """Says whether a score reaches the target and every floor."""
         return self.target is not None and score.b_rank_key >= RankKey(0, self.target)
 
     def signal(
@@ -115,7 +111,7 @@ def validation_scores(iterations: Sequence[Iteration]) -> list[ValidationScore]:
 
 
 def best_of(iterations: Sequence[Iteration]) -> int:
-    """The best on B, or else by another optimizer's own score, or else the baseline."""
+    """Returns the best on B, or else by another optimizer's own score, or else the baseline."""
     if on_b := validation_scores(iterations):
         return best_iteration(on_b)
     own = {s.iteration: s.optimizer_score for s in iterations if s.optimizer_score is not None}
@@ -129,7 +125,7 @@ def next_parent(metadata: RunMetadata, iterations: Sequence[Iteration]) -> int:
 def stop_rules(
     metadata: RunMetadata, iterations: Sequence[Iteration], budgets: Budgets
 ) -> StopRules:
-    """As the engine applied them. `target` is `None` where the baseline was past the default."""
+    """Returns the rules in force. A default target that the baseline was past is turned off."""
     limits = budgets.iteration_cap, budgets.token_budget, budgets.cost_budget
     rules = StopRules(metadata.target, metadata.plateau, *limits, metadata.format_version >= 3)
     is_past = any(map(rules.is_reached, validation_scores(iterations[:1])))
@@ -145,12 +141,12 @@ def done_signal(
 
 
 def compared_with(step: Iteration) -> int:
-    """The parent, or the iteration before where the log names none."""
+    """Returns the parent, or the iteration before where the log names none."""
     return max(0, step.iteration - 1) if step.parent is None else step.parent
 
 
 def lineage(iterations: Sequence[Iteration], last: int) -> list[int]:
-    """The iterations from the baseline to this one, each built on the one before."""
+    """Returns the iterations from the baseline to this one, each built on the one before."""
     line = [last]
     while line[-1]:
         line.append(compared_with(iterations[line[-1]]))

@@ -1,6 +1,6 @@
-"""Fields that follow from other fields. The writer fills them in and `verify` recomputes them.
+"""This module builds records from what was observed, and derives every field that follows from it.
 
-Builds records from what was observed, deriving every field that can be derived.
+Writers fill those fields in here, and `verify` recomputes them here.
 """
 
 import difflib
@@ -51,7 +51,7 @@ def truth_of(rows: Sequence[Row], axis: Axis) -> list[Value]:
 def without_examples(
     rows: Sequence[Row], answers: AxisAnswers, examples: Collection[str]
 ) -> tuple[list[Row], AxisAnswers]:
-    """A prompt that shows a row with its label proves nothing by getting that row right."""
+    """Leaves out the rows that a prompt shows, since getting those right proves nothing."""
     kept = [at for at, row in enumerate(rows) if row.id not in examples]
     kept_answers = {axis: [given[at] for at in kept] for axis, given in answers.items()}
     return [rows[at] for at in kept], kept_answers
@@ -73,7 +73,7 @@ def split_score(metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers
 def role_scores(
     role: Role, metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers
 ) -> dict[str, Score]:
-    """Each axis of this role that was answered, over the rows that have a label on it."""
+    """Scores each answered axis of this role, over the rows that have a label on it."""
     scores = {}
     for name, axis in metadata.open_axes().items():
         labelled = [at for at, row in enumerate(rows) if name in row.labels]
@@ -156,7 +156,7 @@ def build_held_out(metadata: RunMetadata, answers: AxisAnswers, **observed: Any)
 
 
 def with_held_out(step: Iteration, on_c: HeldOutPass | None) -> Iteration:
-    """The iteration as if it had been scored on C at once."""
+    """Returns the iteration as if it had been scored on C at once."""
     if on_c is None or "C" in step.scores:
         return step
     return step.model_copy(

@@ -1,4 +1,4 @@
-"""Translates the unversioned logs of San Lee's defense-news-classifier into our own fields."""
+"""This module translates the unversioned logs of San Lee's defense-news-classifier into our fields."""
 
 import json
 from collections.abc import Callable
@@ -15,7 +15,7 @@ class Dialect:
     name: str
     translate: Callable[[Fields], Fields]
     subject: str = "prompt"
-    """What the run tuned, as a singular noun."""
+    """The run tuned this, which is a singular noun."""
 
 
 def dialect_of(first: Fields) -> Dialect:
@@ -102,7 +102,7 @@ def _settings_iteration(fields: Fields) -> Fields:
 
 
 def _settings_text(experiment: Fields) -> str:
-    """A line per setting, and per item of a list, so that edits diff well."""
+    """Writes a line for each setting, and for each item of a list, so that edits diff well."""
     return "".join(
         f"{name}: {json.dumps(item, ensure_ascii=False)}\n"
         for name, value in experiment.items()

@@ -1,8 +1,7 @@
-"""A log of any kind, line by line. A torn last line is tolerated; damage before it is an error.
+"""This module reads and writes a log of any kind, line by line.
 
-The append-only file under a log: one writer, and each record synced.
-
-Writes a log in one step, for work that has nothing to show until it is done.
+A log has one writer, which syncs each record. A torn last line is tolerated, and any damage before
+it is an error.
 """
 
 import json
@@ -37,7 +36,7 @@ class LogFile:
     path: Path
     torn_line: int | None
     whole_bytes: int
-    """The length of the file without a torn last line."""
+    """This is the length of the file without a torn last line."""
     file_bytes: int = 0
 
 
@@ -92,7 +91,7 @@ def _refuse_if_newer(fields: dict[str, Any]) -> None:
 
 
 class Journal:
-    """Holds the log's lock from `open` until `close`."""
+    """A journal appends to a log, and holds the log's lock from `open` until `close`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -165,6 +164,7 @@ def _line(record: Record) -> bytes:
 
 
 def write_log(path: Path, records: Iterable[Record], *, replaces: OutputKind | None = None) -> None:
+    """Writes a log in one step, for work that has nothing to show until it is done."""
     lines = "".join(f"{record.model_dump_json()}\n" for record in records)
     write_file(path, lines, replaces=replaces)
 

@@ -1,6 +1,6 @@
-"""Probabilities as a log keeps them, and the decision rule over those.
+"""This module rounds probabilities as a log keeps them, and applies and fits a decision rule.
 
-A rule always reads them in this form, so that what ships decides just as what was measured.
+A rule always reads them in that form, so that what ships decides just as what was measured.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -21,7 +21,7 @@ TOLERANCE = 1e-3
 
 
 def as_logged(chances: Mapping[str, float] | None, *, several: bool) -> dict[str, float] | None:
-    """The likeliest labels, to four digits of the chance or, near 1, of its complement."""
+    """Keeps the likeliest labels, to four digits of the chance or, near 1, of its complement."""
     if not chances:
         return None
     ranked = sorted(chances.items(), key=lambda item: -item[1])
@@ -30,7 +30,7 @@ def as_logged(chances: Mapping[str, float] | None, *, several: bool) -> dict[str
 
 
 def confidence(chances: Mapping[str, float] | None, answer: Value | None) -> float | None:
-    """The chance that the answer is right, which for a list is that of the whole set."""
+    """Returns the chance that the answer is right, which for a list is that of the whole set."""
     if not chances or answer is None:
         return None
     if isinstance(answer, str):
@@ -45,7 +45,7 @@ def likeliest(chances: Mapping[str, float], *, several: bool) -> Value:
 
 
 def is_likeliest(chances: Mapping[str, float] | None, answer: Value | None) -> bool:
-    """But for rounding. Without probabilities or an answer, nothing contradicts it."""
+    """Says whether the answer is the likeliest but for rounding, or nothing contradicts it."""
     if not chances or answer is None:
         return True
     if isinstance(answer, str):
@@ -58,7 +58,7 @@ def is_likeliest(chances: Mapping[str, float] | None, answer: Value | None) -> b
 def calibrated(
     rule: Calibration | None, axis: Axis, logged: Probabilities, answers: Answers
 ) -> tuple[list[Value | None], Probabilities]:
-    """The answers and probabilities under the rule. A row that has none keeps its answer."""
+    """Returns the answers and probabilities under the rule. A row without any keeps its answer."""
     decided, chances = list(answers), list(logged)
     places = [at for at, row in enumerate(logged) if row]
     if rule is None or not rule.bias or not places:
@@ -79,7 +79,7 @@ def fit_calibration(
     logged: Probabilities,
     examples: Collection[str] = (),
 ) -> Calibration | None:
-    """On rows of A, but for the examples. `None` if none of them has probabilities."""
+    """Fits a rule on rows of A other than the examples, or gives `None` without probabilities."""
     usable = [(row, p) for row, p in zip(rows, logged, strict=True) if p and row.id not in examples]
     if not usable:
         return None
@@ -109,7 +109,7 @@ def _places(axis: Axis) -> dict[str, int]:
 
 
 def _scores(axis: Axis, logged: Probabilities) -> Floats:
-    """A label that is not listed, or is listed at 0, gets half of the least that is known."""
+    """Returns log-probabilities, in which an unlisted label has half of the least known chance."""
     places, rows = _places(axis), [row for row in logged if row]
     chances = np.zeros((len(rows), len(places)))
     for own, row in zip(chances, rows, strict=True):

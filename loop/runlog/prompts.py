@@ -1,10 +1,7 @@
-"""Examples as lines of text, for a model, a request or an export that has no earlier turns.
+"""These are the rules about a prompt's text that both the loop and `verify` apply.
 
-A prompt of several named parts, as one text.
-
-Blocks of a prompt that no edit may change.
-
-When a prompt copies a row, for the guard before scoring and for the audit after it.
+They write examples and named parts as text, find the blocks that no edit may change, and notice
+where a prompt copies a row.
 """
 
 import json
@@ -23,6 +20,7 @@ SHORTEST_COPY = 5
 
 
 def with_examples_as_text(setup: ClassifierSetup, prompt: str, examples: Sequence[Row]) -> str:
+    """Returns the prompt with its examples as lines, for a request that has no earlier turns."""
     if not examples:
         return prompt
     axes, lines = setup.open_axes(), ["Examples:"]
@@ -36,19 +34,19 @@ def with_examples_as_text(setup: ClassifierSetup, prompt: str, examples: Sequenc
 
 
 def without_placeholders(text: str) -> str:
-    """An example's braces must not be filled in, here or in an exported request."""
+    """Breaks up an example's double braces, so that nothing ever fills them in."""
     return text.replace("{{", "{ {")
 
 
 def joined(parts: Mapping[str, str]) -> str:
-    """A single part is the prompt itself. Several each stand under their name."""
+    """Returns a prompt of named parts as one text, with each of several under its name."""
     if len(parts) == 1:
         return next(iter(parts.values()))
     return "\n\n".join(f"## {name}\n{text}" for name, text in parts.items())
 
 
 def frozen_span(prompt: str, heading: str) -> tuple[int, int] | None:
-    """From the line that starts with the heading to the next blank line."""
+    """Finds the span from the line that starts with the heading to the next blank line."""
     block = re.search(
         rf"^[ \t#*]*{re.escape(heading)}[^\n]*(?:\n[^\S\n]*\S[^\n]*)*", prompt, re.MULTILINE
     )
@@ -60,7 +58,7 @@ def keeps_block(before: str, after: str, heading: str) -> bool:
 
 
 def _blocks(prompt: str, heading: str) -> list[str]:
-    """Every block under the heading, so that a second one cannot overrule the first."""
+    """Returns every block under the heading, so that a second one cannot overrule the first."""
     blocks = []
     while span := frozen_span(prompt, heading):
         blocks.append(prompt[span[0] : span[1]])
@@ -87,7 +85,7 @@ class CopyFinder:
             self._rows_by_run.pop(hash(run), None)
 
     def find(self, prompt: str) -> dict[int, str]:
-        """Row index -> the copied words. Words that several rows share name the first of them."""
+        """Returns the copied words by row index. Words that several rows share name the first."""
         return {
             self._rows_by_run[hash(run)]: " ".join(run)
             for run in self._all_runs(prompt)

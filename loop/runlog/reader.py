@@ -1,10 +1,6 @@
-"""What every kind of log has: a first record that describes it, and records by line.
+"""This is the one reader of logs. It gives a run, a comparison or a settlement as a class.
 
-The log of a run.
-
-The logs of a comparison and of a settlement.
-
-The one reader of logs. A new kind of log is a class in `LOG_KINDS`.
+A new kind of log is a class in `LOG_KINDS`.
 """
 
 import json
@@ -65,13 +61,15 @@ class Followed(NamedTuple):
 
 @dataclass(frozen=True)
 class Log(LogFile):
+    """Every kind of log has a first record that describes it, and then records by line."""
+
     kind: ClassVar[str]
     record_types: ClassVar[tuple[type[Record], ...]]
-    """The first is that of the first record, and of no other."""
+    """The first of these types is that of the first record, and of no other."""
 
     metadata: Any
     records: Mapping[int, Any]
-    """Every known record, by line number."""
+    """These are the known records, by line number."""
     dialect: Dialect = NATIVE
 
     @staticmethod
@@ -85,17 +83,17 @@ class Log(LogFile):
 
     @property
     def id(self) -> str:
-        """The name by which later logs refer to this one, whatever its file is called."""
+        """Returns the name by which later logs refer to this one, whatever its file is called."""
         return self.metadata.run_id or f"{self.metadata.timestamp} {self.metadata.task}"
 
     @property
     def follows(self) -> Followed | None:
-        """The earlier log that this one settles or rechecks."""
+        """Returns the earlier log that this one settles or rechecks."""
         return None
 
     @property
     def margin(self) -> float | None:
-        """The largest drop that its verdict counts as not worse."""
+        """Returns the largest drop that its verdict counts as not worse."""
         return getattr(self.metadata, "margin", None)
 
     def every(self, kind: type[R]) -> list[R]:
@@ -104,6 +102,8 @@ class Log(LogFile):
 
 @dataclass(frozen=True)
 class RunLog(Log):
+    """This is the log of a run, a calibration or an imported run."""
+
     kind = "run"
     record_types = get_args(AnyRecord)
 
@@ -117,7 +117,7 @@ class RunLog(Log):
 
     @cached_property
     def iterations(self) -> list[Iteration]:
-        """A winner that was scored on C at the end has that score here, like any other."""
+        """Returns the iterations. A winner that was scored on C at the end has that score here."""
         steps = self.every(Iteration)
         for summary in self.every(RunSummary):
             best = summary.best_iteration
@@ -126,14 +126,14 @@ class RunLog(Log):
 
     @property
     def best(self) -> int:
-        """The iteration that is best on B so far, or that another optimizer chose. Needs one."""
+        """Returns the iteration that is best on B so far, or that another optimizer chose."""
         if self.summary and self.summary.winner_is_declared:
             return self.summary.best_iteration
         return best_of(self.iterations)
 
     @property
     def served_models(self) -> list[str]:
-        """Those that the server named, in order."""
+        """Returns the models that the server named, in order."""
         names = (name for step in self._provenances for name in step.served_models)
         return list(dict.fromkeys(names))
 
@@ -149,7 +149,7 @@ class RunLog(Log):
 
     @property
     def fingerprint(self) -> str | None:
-        """The classifier's, as it was last vouched for."""
+        """Returns the model's fingerprint, as the user last vouched for it."""
         vouched = [record.fingerprint for record in self.every(RunResumed) if record.fingerprint]
         return vouched[-1] if vouched else self.metadata.fingerprint
 
@@ -160,18 +160,18 @@ class RunLog(Log):
 
     @property
     def summary(self) -> RunSummary | None:
-        """`None` while the run is unfinished."""
+        """Returns the last record, or `None` while the run is unfinished."""
         last = next(reversed(self.records.values()))
         return last if isinstance(last, RunSummary) else None
 
     @property
     def budgets(self) -> Budgets:
-        """The limits in force at the end of the log."""
+        """Returns the limits in force at the end of the log."""
         return next(r for r in reversed(self.records.values()) if isinstance(r, Budgets))
 
     @property
     def is_mock(self) -> bool:
-        """Unversioned logs do not declare it, so a dry run is known by its traces."""
+        """Says whether the answers were made up. An unversioned dry run is known by its traces."""
         if self.metadata.mock or self.dialect is NATIVE:
             return self.metadata.mock
         steps = self.iterations
@@ -183,13 +183,15 @@ class RunLog(Log):
 
     @property
     def has_predictions(self) -> bool:
-        """For every split that an iteration was scored on."""
+        """Says whether the log holds the answers behind every one of its scores."""
         scored = [step for step in self.iterations if step.scores]
         return bool(scored) and all(step.predictions for step in scored)
 
 
 @dataclass(frozen=True)
 class ComparisonLog(Log):
+    """This is the log of `loop versus` or `loop recheck`."""
+
     kind = "comparison"
     record_types = get_args(ComparisonRecord)
 
@@ -207,7 +209,7 @@ class ComparisonLog(Log):
 
     @property
     def answers(self) -> dict[VariantId, VariantAnswers]:
-        """Of the variants that have been asked."""
+        """Returns the answers of the variants that have been asked."""
         return _standing_answers(self.records.values())
 
     @property
@@ -226,6 +228,8 @@ class ComparisonLog(Log):
 
 @dataclass(frozen=True)
 class SettlementLog(Log):
+    """This is the log of `loop settle`."""
+
     kind = "settlement"
     record_types = get_args(SettlementRecord)
 
@@ -250,12 +254,12 @@ class SettlementLog(Log):
 
     @property
     def labels(self) -> dict[str, Value]:
-        """By id, as of the latest interim analysis."""
+        """Returns the labels of the latest interim analysis, by row id."""
         return self.interim_analyses[-1].labels if self.interim_analyses else {}
 
     @cached_property
     def drawn(self) -> dict[str, DrawnRow]:
-        """By id."""
+        """Returns the rows of every sheet, by id."""
         return {row.id: row for sheet in self.sheets for row in sheet.rows}
 
 

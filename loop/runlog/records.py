@@ -1,8 +1,6 @@
-"""The records of a run log. `None` means not measured, never zero.
+"""These are the records of a run's log. `None` means that a thing was not measured, never zero.
 
-A format only adds to the one before, and an added field's default is what that one meant.
-
-A row as a classifier may see it.
+A format only adds to the one before it, and an added field's default is what that one meant.
 """
 
 from collections.abc import Sequence
@@ -26,15 +24,17 @@ Probabilities = list[dict[str, float] | None]
 
 
 class Row(Record):
+    """A row is one labelled text of a task."""
+
     id: str
     text: str
-    """Of several text columns, each under its name."""
+    """Where there are several text columns, each stands here under its name."""
     labels: dict[str, Value]
-    """The truth by axis. A row may lack any axis but the primary one."""
+    """These are the true labels by axis. A row may lack any axis but the primary one."""
     fields: dict[str, str] = Field(default={}, exclude_if=is_empty)
-    """By text column, where the task names `text_columns` or a template."""
+    """These are its texts by column, where the task names `text_columns` or a template."""
     notes: str | None = Field(default=None, exclude_if=is_empty)
-    """A reviewer's reasons, for the proposer. Only rows of A have them."""
+    """A reviewer's reasons are shown to the proposer. Only rows of A have them."""
     group: str | None = Field(default=None, exclude_if=is_empty)
 
 
@@ -43,16 +43,16 @@ class Score(Record):
     accuracy: float | None = None
     per_class_f1: dict[str, float] = {}
     unanswered: int | None = None
-    """Refusals and answers outside the label set. They count as wrong."""
+    """Refusals and answers outside the label set are counted here, and also as wrong."""
 
 
 class SplitScore(Score):
-    """The primary axis's score on one split."""
+    """This is the primary axis's score on one split."""
 
     objective: float
-    """The value of the run's objective. In format 1, which leaves it out, that is macro-F1."""
+    """This is the value of the run's objective. Format 1 leaves it out, and means macro-F1."""
     floor_shortfall: float = 0
-    """How far the objective's floors are missed, summed."""
+    """This sums how far each of the objective's floors is missed."""
     tracked: dict[str, Score] = {}
 
     @model_validator(mode="before")
@@ -63,7 +63,7 @@ class SplitScore(Score):
 
 
 class Unanswered(Record):
-    """A row that got no answer on the primary axis, and why."""
+    """This row got no answer on the primary axis, for the cause that is given."""
 
     split: Split
     id: str
@@ -71,47 +71,47 @@ class Unanswered(Record):
 
 
 class Flip(Record):
-    """A pair whose answer changed when its two texts changed places."""
+    """This pair's answer changed when its two texts changed places."""
 
     split: Split
     id: str
     answers: tuple[Value | None, Value | None]
-    """In the row's own order and in the other, both named as in the row's own."""
+    """The first is in the row's own order. Both name the labels as that order does."""
 
 
 class Calibration(Record):
-    """A decision rule: the softmax of log-probability / temperature + the label's bias."""
+    """This decision rule takes the softmax of log-probability / temperature + the label's bias."""
 
     method: Literal["logistic-1"] = "logistic-1"
     temperature: float = Field(default=1, gt=0)
     bias: dict[str, float] = {}
-    """Without any, the model's own answer stands."""
+    """Without any bias, the model's own answer stands."""
     min_confidence: float | None = None
     """Below this, `label`, `classify` and an export abstain. Scores are of every row."""
 
 
 class CalibratedRun(Record):
-    """The run whose winner a calibration's log begins with."""
+    """A calibration's log begins with a prompt of this run."""
 
     log: str
     run_id: str | None = None
     iteration: int
     start_score: float
-    """The objective of that run's start prompt on C, uncalibrated."""
+    """This is the objective of that run's start prompt on C, uncalibrated."""
     min_accuracy: float | None = None
 
 
 class Provenance(Record):
-    """Where a step's answers came from."""
+    """This says where a step's answers came from."""
 
     served_models: list[str] = Field(default=[], exclude_if=is_empty)
-    """The models that the server named in its replies."""
+    """The server named these models in its replies."""
     replies_reused: int | None = None
-    """Those that other work had paid for, and that were taken from the reply cache."""
+    """This many replies were taken from the reply cache, where other work had paid for them."""
 
 
 class Failure(Record):
-    """A row of A that the parent prompt got wrong."""
+    """The parent prompt got this row of A wrong."""
 
     id: str
     text_snippet: str | None = None
@@ -120,11 +120,11 @@ class Failure(Record):
 
 
 class Rejection(Record):
-    """A proposal that did not become an iteration."""
+    """This proposal did not become an iteration."""
 
     reason: str
     stage: Literal["reply", "guard", "race"]
-    """`reply`: unusable. `guard`: failed a free check. `race`: lost to another candidate on A."""
+    """It was an unusable `reply`, failed a free `guard`, or lost a `race` with other candidates."""
     prompt: str | None = None
     examples: list[str] = Field(default=[], exclude_if=is_empty)
     edit_summary: str | None = None
@@ -132,7 +132,7 @@ class Rejection(Record):
 
 
 class Budgets(Record):
-    """The limits that a resumed run may change. `None` is no limit."""
+    """A resumed run may change these limits. `None` is no limit."""
 
     iteration_cap: int | None = None
     token_budget: int | None = None
@@ -140,20 +140,20 @@ class Budgets(Record):
 
 
 class Ancestor(Record):
-    """A run whose winner and rows the next one began with."""
+    """The next run began with this run's rows and one of its prompts."""
 
     run_id: str | None = None
     log: str
-    """Its file's name."""
+    """This is the name of its file."""
     best_iteration: int
     prompts_scored_on_c: int
     corrected: dict[Split, int] = {}
-    """The rows whose labels were changed after it."""
+    """This many rows of each split had their labels changed after it."""
     added: dict[Split, int] = {}
 
 
 class RunMetadata(ScoredSetup, Budgets):
-    """The first record: the rows, and every setting that decides anything."""
+    """The first record holds the rows, and every setting that decides anything."""
 
     type: Literal["run_metadata"] = "run_metadata"
     format_version: int = FORMAT_VERSION
@@ -162,24 +162,24 @@ class RunMetadata(ScoredSetup, Budgets):
     task: str | None = None
     model: str
     fingerprint: str | None = None
-    """Tells this classifier from another of the same name."""
+    """This tells the model from another of the same name."""
     cache_name: str | None = None
-    """What the answers of the user's own function are cached under."""
+    """The answers of the user's own function are cached under this name."""
     proposer: str | None = None
     proposer_route: ProposerRoute | None = None
-    """How the proposer was reached. On any route but `model`, its blindness is only declared."""
+    """On any route but `model`, the proposer's blindness to B and C is only declared."""
     proposer_note: str | None = None
-    """The user's word on who proposed, and what they could see."""
+    """The user says here who proposed, and what they could see."""
     model_note: str | None = None
-    """What a reader must know about the classifier and the proposer."""
+    """A reader must know this about the classifier and the proposer."""
     mock: bool = False
     """The answers were made up, so nothing in the log is a measurement."""
     test_note: str | None = None
-    """Who wrote and labelled C."""
+    """This says who wrote and labelled C."""
     credit: str | None = None
-    """The source and licence of the data."""
+    """This gives the source and licence of the data."""
     notices: list[str] = []
-    """What was left out of the splits, or looked wrong, when the task was read."""
+    """These say what was left out of the splits, or looked wrong, when the task was read."""
     held_out: Literal["each", "end"] = "each"
     """With `end`, C is scored only for the baseline and, in the summary, for the winner."""
     sample: int | None = Field(default=None, ge=1)
@@ -190,7 +190,7 @@ class RunMetadata(ScoredSetup, Budgets):
     """Nobody chose the target, so it does not stop a run whose baseline is past it."""
     plateau: int | None = None
     policy: str | None = None
-    """How each parent was chosen: `last`, `best` or `pareto`."""
+    """This names how each parent was chosen: `last`, `best` or `pareto`."""
     candidates: int | None = None
     proposal_attempts: int | None = None
     feedback_rows: int | None = None
@@ -198,19 +198,19 @@ class RunMetadata(ScoredSetup, Budgets):
     concurrency: int | None = None
     batch: bool | None = None
     prices: dict[str, Price | None] = {}
-    """The prices in force at the start, by model."""
+    """These prices were in force at the start, by model."""
     calibrate: bool = Field(default=False, exclude_if=is_empty)
     """Each prompt is scored with a decision rule of its own, fitted on A."""
     calibrates: CalibratedRun | None = Field(default=None, exclude_if=is_empty)
-    """In the log of `loop calibrate`, whose iterations are one prompt without and with a rule."""
+    """Only `loop calibrate` sets this. Its iterations are one prompt without and with a rule."""
     examples: int | None = Field(default=None, exclude_if=is_empty)
-    """How many rows of A the loop chooses as examples."""
+    """The loop chooses this many rows of A as examples."""
     start_examples: list[str] = Field(default=[], exclude_if=is_empty)
-    """The baseline's, where it is an earlier run's winner."""
+    """The baseline has these examples, where it comes from an earlier run."""
     optimizer: str | None = Field(default=None, exclude_if=is_empty)
-    """The program whose run was imported. It had splits of its own, so only C is scored here."""
+    """This program's run was imported. It had splits of its own, so only C is scored here."""
     ancestors: list[Ancestor] = []
-    """The runs that this one continues, the oldest first."""
+    """This run continues these runs, of which the oldest is first."""
     split_hashes: dict[Split, str] = {}
     start_prompt: str
     rows: dict[Split, list[Row]] | None = None
@@ -218,14 +218,14 @@ class RunMetadata(ScoredSetup, Budgets):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, fields: Any) -> Any:
-        """It logged a concurrency of 8 even for a function, which it called on one thread."""
+        """Format 1 logged a concurrency of 8 even for a function, which it called on one thread."""
         is_older = isinstance(fields, dict) and fields.get("format_version") == 1
         is_function = is_older and str(fields.get("model")).startswith("python:")
         return fields | {"concurrency": None} if is_function else fields
 
     @property
     def scored_rows(self) -> dict[Split, list[Row]]:
-        """The rows that predictions answer, in their order."""
+        """Returns the rows that the log's predictions answer, in their order."""
         rows = self.rows or {}
         return {split: rows[split][: None if split == "C" else self.sample] for split in rows}
 
@@ -235,66 +235,66 @@ class RunMetadata(ScoredSetup, Budgets):
 
     @property
     def blindness_is_declared(self) -> bool:
-        """The proposer ran outside this program, on a machine that may hold B and C."""
+        """Says whether the proposer ran outside this program, where it might have read B and C."""
         return self.proposer_route not in (None, "model")
 
 
 class Iteration(Provenance):
-    """One fully scored prompt. Iteration 0 is the baseline."""
+    """An iteration is one scored prompt. Iteration 0 is the baseline."""
 
     type: Literal["iteration"] = "iteration"
     iteration: int
     parent: int | None = None
     other_parents: list[int] = Field(default=[], exclude_if=is_empty)
-    """Of a merge, beside `parent`."""
+    """A merge has these parents beside `parent`."""
     prompt: str
     parts: dict[str, str] = Field(default={}, exclude_if=is_empty)
-    """Of a prompt with several named parts. `prompt` is then each under its name."""
+    """A prompt may have several named parts. `prompt` then holds each under its name."""
     examples: list[str] = Field(default=[], exclude_if=is_empty)
-    """The ids of the rows of A that are shown before each row, in order. A's score omits them."""
+    """These rows of A are shown before each row, in this order. A's score omits them."""
     calibration: Calibration | None = Field(default=None, exclude_if=is_empty)
-    """The rule that made `predictions` of `probabilities`."""
+    """This rule made `predictions` of `probabilities`."""
     optimizer_score: float | None = Field(default=None, exclude_if=lambda score: score is None)
-    """By another optimizer's own metric, on its own validation rows. It picks the winner."""
+    """Another optimizer gave this score on its own validation rows. It picks the winner."""
     optimizer_row_scores: dict[str, float] = Field(default={}, exclude_if=is_empty)
-    """The same for each of those rows, by the optimizer's id for it."""
+    """It gave these scores to each of those rows, which are named by its own ids."""
     prompt_diff: str | None = None
-    """Unified, against the parent."""
+    """This is a unified diff against the parent's prompt."""
     request: dict[str, Any] | None = Field(default=None, exclude_if=is_empty)
-    """The body that a language model was sent, with `{{column}}` for each text of a row."""
+    """A language model was sent this body, with `{{column}}` for each text of a row."""
     scores: dict[Split, SplitScore]
     predictions: dict[Split, AxisAnswers] | None = None
     probabilities: dict[Split, Probabilities] = Field(default={}, exclude_if=is_empty)
-    """The model's own, before any calibration."""
+    """These are the model's own, before any calibration."""
     answers_are_sampled: bool = Field(default=False, exclude_if=is_empty)
     """Some answer is not its row's likeliest label, as from a model with a temperature."""
     replies: list[str | None] = Field(default=[], exclude_if=is_empty)
-    """The model's own text for each row of A. `None` where that is only the labels."""
+    """This is the model's own text for each row of A, or `None` where it was only the labels."""
     flips: list[Flip] = Field(default=[], exclude_if=is_empty)
     unanswered: list[Unanswered] = []
     notices: list[str] = []
-    """What the classifier's server did or needed in this round, such as a fallback."""
+    """These say what the classifier's server did or needed in this round, such as a fallback."""
     failures_read: list[Failure] = []
-    """The parent's failures on A that produced this prompt."""
+    """The proposer was shown these failures of the parent on A."""
     confusion_stats: dict[str, int] = {}
-    """The parent's errors on A, keyed `truth->answer`."""
+    """This counts the parent's errors on A, under keys of the form `truth->answer`."""
     proposer_request: str | None = None
-    """The exact text sent. For a merge of two candidates, that of the first."""
+    """The proposer was sent exactly this text. A merge has that of its first candidate."""
     agent_rationale: str | None = None
     edit_summary: str | None = None
     rejected_proposals: list[Rejection] = []
     tokens_spent: int | None = None
-    """Cumulative."""
+    """The run had spent this many tokens when the iteration ended."""
     usage: Usage | None = None
-    """This iteration's, rejected proposals included."""
+    """This iteration paid for these calls, its rejected proposals included."""
     cost: float | None = None
-    """This iteration's, in US dollars."""
+    """This iteration cost this many US dollars."""
     seconds: float | None = None
     row_evaluations: int | None = None
-    """Rows classified in this iteration, races included."""
+    """This many rows were classified in this iteration, races included."""
     done_signal: str | None = None
     guardrails: dict[str, Score] = {}
-    """On C, by axis. No decision reads them."""
+    """These are the guardrail axes' scores on C. No decision reads them."""
 
 
 class ProposalRequest(Record):
@@ -302,14 +302,14 @@ class ProposalRequest(Record):
 
     type: Literal["proposal_request"] = "proposal_request"
     iteration: int
-    """The one that is being sought."""
+    """The request seeks this iteration."""
     request: str
     rejected: str | None = None
-    """Why this round's last proposal was not scored."""
+    """This says why the round's last proposal was not scored."""
 
 
 class OutsideProposal(Record):
-    """What an agent, a command or a function answered. A resumed run does not ask again."""
+    """An agent, a command or a function answered this. A resumed run does not ask again."""
 
     type: Literal["proposal"] = "proposal"
     iteration: int
@@ -317,27 +317,29 @@ class OutsideProposal(Record):
     rationale: str = ""
     edit_summary: str = ""
     examples: list[str] | None = Field(default=None, exclude_if=lambda ids: ids is None)
-    """`None` keeps the parent's."""
+    """With `None`, the parent's examples are kept."""
     problem: str | None = None
-    """Why the answer was no proposal."""
+    """This says why the answer was no proposal."""
 
 
 class Trial(Record):
-    """A prompt that an agent tried on A alone. It uses no iteration, and decides nothing."""
+    """An agent tried this prompt on A alone. It uses no iteration, and decides nothing."""
 
     type: Literal["trial"] = "trial"
     iteration: int
-    """The one that is being sought. Its spending includes this."""
+    """This iteration is being sought, and its spending includes the trial's."""
     prompt: str
     examples: list[str] = []
     predictions: AxisAnswers
     score: SplitScore
     feedback: str
-    """What the agent was told."""
+    """The agent was told this."""
     usage: Usage = Usage()
 
 
 class HeldOutPass(Provenance):
+    """These are the winner's results on C, in a run that scores C only at its end."""
+
     predictions: AxisAnswers
     probabilities: Probabilities = Field(default=[], exclude_if=is_empty)
     answers_are_sampled: bool = Field(default=False, exclude_if=is_empty)
@@ -353,41 +355,41 @@ class RunResumed(Budgets):
 
     type: Literal["run_resumed"] = "run_resumed"
     fingerprint: str | None = None
-    """The classifier's, if it had changed and the user said that it was the same classifier."""
+    """The model's fingerprint had changed to this, and the user said that it was the same model."""
     timestamp: str | None = None
 
 
 class RunSummary(Record):
-    """The last record of a finished run. After a resume, the later summary stands."""
+    """This is the last record of a finished run. After a resume, the later summary stands."""
 
     type: Literal["run_summary"] = "run_summary"
     best_iteration: int
-    """Best on B, earliest on a tie."""
+    """This iteration was best on B."""
     winner_is_declared: bool = Field(default=False, exclude_if=is_empty)
     """No score in the log picks `best_iteration`: it is the other optimizer's word."""
     final_iteration: int
     done_signal: str
     stop_detail: str | None = None
     model_changed: str | None = None
-    """The evidence that the model changed during the run, which then has no verdict."""
+    """This is the evidence that the model changed during the run, which then has no verdict."""
     notices: list[str] = []
     delta_macro_f1: dict[Split, float] = {}
-    """Baseline to best."""
+    """This is the change from the baseline to the best iteration."""
     delta_objective: dict[Split, float] = {}
     overfitting_gap_a_vs_c: float | None = None
-    """A's change in macro-F1 minus C's."""
+    """This is A's change in macro-F1 minus C's."""
     held_out: HeldOutPass | None = None
-    """The best iteration on C, where its own record has no score there."""
+    """The best iteration is scored on C here, where its own record has no score on C."""
     total_tokens_spent: int | None = None
-    """Includes what an unfinished last round spent."""
+    """This includes what an unfinished last round spent."""
     total_cost: float | None = None
     unfinished_usage: Usage | None = None
-    """That round's part of the total."""
+    """An unfinished last round spent this part of the total."""
     shortfall: float | None = None
-    """For a budget that stopped a round midway: the tokens or dollars that the next step needed."""
+    """Where a budget stopped a round midway, the next step needed this many tokens or dollars."""
     proposals_tried: int | None = None
     rejected_proposals: list[Rejection] = []
-    """Those of an unfinished last round."""
+    """An unfinished last round turned these down."""
 
 
 AnyRecord = (
@@ -397,7 +399,7 @@ AnyRecord = (
 
 @dataclass(frozen=True)
 class Item:
-    """It has no room for the labels or the notes."""
+    """An item is a row as a classifier may see it. It has no room for the labels or the notes."""
 
     text: str
     fields: tuple[tuple[str, str], ...] = ()

@@ -1,4 +1,4 @@
-"""The JSON Schema of a log's line. `python -m loop.runlog.schema` prints it."""
+"""`python -m loop.runlog.schema` prints the JSON Schema of one line of a log."""
 
 import json
 

@@ -1,6 +1,6 @@
-"""What a task says about its classifier. The task file sets it, and the log keeps it.
+"""These records say how a classifier is asked and judged, and what its calls cost.
 
-What calls used, and the prices that they were paid at.
+A task file sets them, and every kind of log keeps them.
 """
 
 from difflib import get_close_matches
@@ -26,43 +26,44 @@ class Record(BaseModel):
 
 
 class AxisSettings(Record):
+    """An axis is one thing that the classifier labels, such as a ticket's topic."""
+
     role: Role
     labels: list[str]
-    """On an ordinal axis, in order."""
+    """On an ordinal axis, they are in order."""
     kind: AxisKind = "single"
     values: list[float] | None = Field(default=None, exclude_if=lambda values: values is None)
-    """On an ordinal axis, each label's number. Without them, labels are one step apart."""
+    """On an ordinal axis, each label has this number. Otherwise labels are one step apart."""
     frozen_block: str | None = Field(default=None, min_length=1)
-    """Heading of a block of the prompt, up to the next blank line, that no edit may change."""
+    """No edit may change the prompt's block from this heading to the next blank line."""
     reply_field: str | None = Field(default=None, min_length=1, max_length=200)
-    """Where a JSON reply holds this axis, as a dotted path. By default, the axis's name."""
+    """A JSON reply holds this axis at this dotted path. The default is the axis's name."""
     reply_pattern: str | None = Field(default=None, min_length=1)
     """In a reply of free text, the group of this pattern's last match is the answer."""
 
 
 class ReplySettings(Record):
     format: Literal["schema", "json", "text", "tool"] = "schema"
-    """`schema`: enforced by the provider. `json`: asked for in the prompt's words. `text`: free.
-
-    `tool`: the arguments of a tool call.
+    """A `schema` is enforced by the provider, `json` is asked for in words, `text` is free, and
+    `tool` reads the arguments of a tool call.
     """
     logprobs: bool = Field(default=False, exclude_if=is_empty)
     """An `openai:` server is asked for the probabilities of its tokens."""
     own_schema: dict[str, Any] | None = None
-    """The user's JSON Schema, in place of the generated one."""
+    """The user's JSON Schema takes the place of the generated one."""
     max_tokens: int | None = Field(default=None, ge=1)
     temperature: float | None = Field(default=None, ge=0, le=2)
     effort: str | None = None
 
 
 class RequestBody(Record):
-    """The body that the application sends, with `{{column}}` for a row's texts."""
+    """The application sends this body, with `{{column}}` for a row's texts."""
 
     form: Literal["messages", "chat", "responses"]
-    """Anthropic's Messages, or OpenAI's Chat Completions or Responses."""
+    """It is for Anthropic's Messages, or for OpenAI's Chat Completions or Responses."""
     body: dict[str, Any]
     instructions: list[str | int]
-    """The path to the text that the prompt replaces. It is empty in `body`."""
+    """The prompt replaces the text at this path, which is empty in `body`."""
 
 
 class Swap(Record):
@@ -77,10 +78,12 @@ class ObjectiveSettings(Record):
     label: str | None = None
     beta: float | None = Field(default=None, gt=0, le=1000)
     floors: dict[str, dict[Rate, Annotated[float, Field(ge=0, le=1)]]] = {}
-    """By label, the least precision or recall that a prompt must reach on B."""
+    """By label, a prompt must reach at least this precision or recall on B."""
 
     def on(self, axis: Axis) -> Objective:
-        """Raises `ValueError`, naming the key, if the settings do not fit the axis."""
+        """Returns the objective on an axis. Raises `ValueError`, naming the key, if it does not
+        fit.
+        """
         if problem := self._problem(axis):
             raise ValueError(f"objective.{problem}")
         floors = tuple(
@@ -114,7 +117,7 @@ class ObjectiveSettings(Record):
 
 
 class SourceColumns(Record):
-    """What the task's table called its columns, so that more rows can be read in the same way."""
+    """The task's table called its columns this, so more rows can be read in the same way."""
 
     texts: list[str] = []
     id: str | None = None
@@ -123,13 +126,13 @@ class SourceColumns(Record):
     time: str | None = None
     split: str | None = None
     labels: dict[str, list[str]] = {}
-    """By axis, where its column has other names than its own."""
+    """By axis, its columns have these names, where they are not the axis's own."""
     separators: dict[str, str] = {}
-    """By axis."""
+    """By axis, this stands between a cell's labels."""
     names: dict[str, dict[str, str]] = {}
-    """By axis, the label that each code in the table stands for."""
+    """By axis, each code in the table stands for this label."""
     one_hot: list[str] = []
-    """The axes whose `labels` are a 0/1 column for each label, in order."""
+    """For these axes, `labels` are a 0/1 column for each label, in order."""
 
 
 @lru_cache(maxsize=64)
@@ -145,9 +148,9 @@ class ClassifierSetup(Record):
 
     axes: dict[str, AxisSettings] = {}
     text_columns: list[str] = []
-    """The keys of each row's `fields`."""
+    """These are the keys of each row's `fields`."""
     template: str | None = None
-    """The user message, with `{{column}}` placeholders. By default, the row's text."""
+    """This is the user message, with `{{column}}` placeholders. The default is the row's text."""
     prompt_is_message: bool = False
     """The prompt holds the placeholders, and is filled in and sent as the one user message."""
     reply: ReplySettings = ReplySettings()
@@ -159,13 +162,13 @@ class ClassifierSetup(Record):
         return next((name for name, axis in self.axes.items() if axis.role == "primary"), None)
 
     def without_rows(self) -> "ClassifierSetup":
-        """Only these settings, also of a log's first record."""
+        """Returns only these settings, also where this is a log's first record."""
         return ClassifierSetup(
             **{name: getattr(self, name) for name in ClassifierSetup.model_fields}
         )
 
     def open_axes(self) -> dict[str, Axis]:
-        """The primary axis first: a bare label answers it, and a schema asks for it first."""
+        """Returns the axes with the primary one first, since a bare label answers that one."""
         ordered = sorted(self.axes.items(), key=lambda item: item[1].role != "primary")
         return {
             name: _open_axis(axis.kind, name, tuple(axis.labels), tuple(axis.values or ()))
@@ -191,7 +194,7 @@ class TunedOn(Record):
 
 
 class ScoredSetup(ClassifierSetup):
-    """What the first record of every kind of log says about its task."""
+    """The first record of every kind of log says this about its task."""
 
     public: bool = False
     """The task says that pages may show its rows."""
@@ -200,16 +203,16 @@ class ScoredSetup(ClassifierSetup):
     objective: ObjectiveSettings = ObjectiveSettings()
 
     def open_objective(self) -> Objective:
-        """Needs a primary axis, which every log with rows has."""
+        """Returns the objective. It needs a primary axis, which every log with rows has."""
         return self.objective.on(self.open_primary_axis())
 
 
 class Usage(Record):
-    """Calls that were paid for. A reply found in the reply cache adds nothing."""
+    """This counts the calls that were paid for. A reply found in the reply cache adds nothing."""
 
     calls: int = 0
     input_tokens: int = 0
-    """Input that was neither read from nor written to the provider's prompt cache."""
+    """These were neither read from nor written to the provider's prompt cache."""
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
@@ -224,7 +227,7 @@ class Usage(Record):
 
 
 class Rates(Record):
-    """US dollars per million tokens."""
+    """These are US dollars per million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)

@@ -1,4 +1,4 @@
-"""What must hold between records before anything can be computed from them."""
+"""These checks say what must hold between a run's records before anything is computed from them."""
 
 from collections.abc import Sized
 
@@ -66,7 +66,7 @@ def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> N
 
 
 def _needed_splits(step: Iteration, metadata: RunMetadata) -> tuple[Split, ...]:
-    """From format 3 on, another optimizer need not score every prompt on every split."""
+    """Returns the splits that it must be scored on. From format 3, another optimizer's need none."""
     if metadata.policy is None and metadata.rows and metadata.format_version >= 3:
         return ()
     return SPLITS[:2] if metadata.held_out == "end" and step.iteration > 0 else SPLITS

@@ -1,4 +1,4 @@
-"""Lets another optimizer write a log that `report`, `verify` and the site can use."""
+"""`LogWriter` lets another optimizer write a log that `report`, `verify` and the site can use."""
 
 import os
 import uuid
@@ -181,7 +181,7 @@ class LogWriter:
         return {s: {self._axis.name: self._answers(s, given[s])} for s in SPLITS if s in given}
 
     def _answers(self, split: Split, answers: GivenAnswers) -> list[Value | None]:
-        """One that is outside the labels is no answer."""
+        """Checks the answers for a split. One that is outside the labels becomes no answer."""
         if len(answers) != (expected := len(self._rows[split])):
             raise LoopError(f"predictions.{split}: {len(answers)} answers for {expected} rows")
         settings = self._metadata.axes[self._axis.name]
@@ -260,7 +260,7 @@ def _fitted(row: Row, axis: str, settings: AxisSettings) -> Row:
 
 
 def _on_axis(value: Value, settings: AxisSettings) -> Value:
-    """Several labels are kept in the axis's order, with any that it lacks at the end."""
+    """Puts several labels in the axis's order, with any that it lacks at the end."""
     if settings.kind != "multi":
         return value
     given = set(labels_in(value))

@@ -1,1 +1,1 @@
-"""Private: what turns feedback into a revised prompt."""
+"""A proposer turns the feedback on A into a revised prompt."""

@@ -1,9 +1,7 @@
-"""The flags that keep a known agent's command line from reading files or garbling its answer.
+"""This module runs a program as the proposer, with the request on stdin and the proposal in stdout.
 
-A request holds users' rows, and the disk holds the held-out ones. So the flags are added to what
-the user typed, unless the user has set the same thing.
-
-A program as the proposer: the request on its stdin, and the proposal in its stdout.
+A request holds users' rows, and the disk holds the held-out ones. So a known agent's command gets
+the flags that keep it from reading files, unless the user has set the same thing.
 """
 
 import os
@@ -39,7 +37,7 @@ _SHOWN_CHARS = 300
 class _Flag(NamedTuple):
     words: tuple[str, ...]
     already_set: str | None = None
-    """A pattern for the user's own word. By default, the flag's name."""
+    """This pattern matches the user's own word for it. The default is the flag's name."""
 
     def is_in(self, arguments: Sequence[str]) -> bool:
         pattern = self.already_set or f"{self.words[0]}(=.*)?"
@@ -49,7 +47,7 @@ class _Flag(NamedTuple):
 class _AgentProgram(NamedTuple):
     flags: tuple[_Flag, ...]
     subcommands: tuple[str, ...] = ()
-    """If any, the flags are theirs."""
+    """Where there are any, the flags belong to these."""
 
 
 _AGENTS = {
@@ -76,18 +74,18 @@ _AGENTS = {
 
 
 def with_safe_flags(words: Sequence[str]) -> list[str]:
-    """Any other program's command is left as it is."""
+    """Adds the flags to a known agent's command, and leaves any other as it is."""
     place, agent = _agent_in(words)
     return [*words[:place], *_completed(agent, words[place:])]
 
 
 def subcommands_in(words: Sequence[str]) -> tuple[str, ...]:
-    """The words of this command that name no file, even beside a file of that name."""
+    """Returns the words of this command that name no file, even beside a file of that name."""
     return _agent_in(words)[1].subcommands
 
 
 def _agent_in(words: Sequence[str]) -> tuple[int, _AgentProgram]:
-    """Where its arguments start, and what is known of it."""
+    """Returns where the agent's arguments start, and what is known of it."""
     candidates = words if _program(words[0]) in _LAUNCHERS else words[:1]
     for place, word in enumerate(candidates, 1):
         if agent := _AGENTS.get(_program(word)):
@@ -117,7 +115,7 @@ class Command:
 
     @classmethod
     def parse(cls, spec: str) -> "Command":
-        """It will run in another folder, so the files that it names are given their whole paths."""
+        """Reads a command. It will run in another folder, so its files get their whole paths."""
         line = spec.removeprefix(PREFIX)
         try:
             words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
@@ -134,7 +132,7 @@ class Command:
 
     @property
     def name(self) -> str:
-        """For the log, which may be published: no folder of this machine, and no secret."""
+        """Returns its name for a log that may be published, without any folder or secret."""
         short = (Path(word).name if Path(word).is_absolute() else word for word in self.words)
         return redact(PREFIX + shlex.join(short))
 
@@ -142,7 +140,7 @@ class Command:
         return proposal_in(self.output(request, seconds, callbacks))
 
     def output(self, request: str, seconds: float, callbacks: Callbacks) -> str:
-        """A program that fails stops the run, and uses no attempt."""
+        """Returns what the program prints. One that fails stops the run, and uses no attempt."""
         # Files, since a child that holds a pipe open would outlast the time limit.
         with (
             tempfile.TemporaryDirectory() as empty,

@@ -1,4 +1,4 @@
-"""The keyless proposer for language models: it chooses rows of A as examples, and their order."""
+"""This keyless proposer for language models chooses rows of A as examples, and their order."""
 
 import random
 from collections import Counter
@@ -24,7 +24,7 @@ class ExampleProposer:
 
 
 def first_examples(brief: Brief, draw: int) -> tuple[str, ...]:
-    """Each label in turn, so that the examples favour none, and then in random order."""
+    """Draws from each label in turn, so that the examples favour none, and shuffles them."""
     chance, by_label = random.Random(draw), dict[str, list[Row]]()
     rows = _affordable(brief)
     for row in chance.sample(rows, len(rows)):

@@ -1,6 +1,7 @@
-"""Writes chosen terms into a prompt, and takes cues out of it, leaving all else as it was.
+"""This keyless proposer for the embedding models edits the cues in each label's definition.
 
-Adds a few terms that mark a label's rows to its definition, and drops cues that mislead.
+It adds a few terms that mark the label's rows, drops cues that mislead, and leaves all else as it
+was.
 """
 
 import re
@@ -50,7 +51,7 @@ class PromptEditor:
             self._frozen.update(range(first, last + 1))
 
     def removable(self, label: str) -> list[str]:
-        """Parts of the label's definition, so long as the user's own line keeps one."""
+        """Returns the cues that may go, which never include the last on the user's own line."""
         return [
             cue
             for cue, at in self._labels[label].lines.items()
@@ -136,7 +137,7 @@ class GlossaryProposer:
 
 
 def _weights(feedback: Feedback, truth: Sequence[Sequence[str]]) -> Floats:
-    """Each label weighs the same, unless the objective or a missed floor leans on it."""
+    """Weighs the rows so that labels count alike, unless the objective or a floor leans on one."""
     if feedback.brief.axis.takes_several:
         return np.ones(len(truth))
     objective = feedback.brief.objective

@@ -1,8 +1,7 @@
-"""The words and short phrases of A that could describe a label.
+"""This module chooses the terms of one glossary edit.
 
-What adding or removing a cue would do on A, worked out as the local classifier would read it.
-
-Chooses one edit's terms: the few that help most on A, and the cues that do it harm.
+It finds the words and short phrases of A that could describe a label, and works out what adding or
+removing each would do on A, as the local classifier would read it.
 """
 
 import re
@@ -66,7 +65,7 @@ _LINE_CHARS = 40
 def typical_terms(
     texts: Sequence[str], labels: Sequence[Sequence[str]]
 ) -> dict[str, dict[str, int]]:
-    """By label, the terms that most mark it, each with the number of its rows that hold it."""
+    """Returns the terms that most mark each label, with the number of its rows that hold them."""
     everywhere: Counter[str] = Counter()
     by_label: dict[str, Counter[str]] = defaultdict(Counter)
     for text, own in zip(texts, labels, strict=True):
@@ -86,7 +85,7 @@ def typical_terms(
 
 
 def _terms_in(text: str) -> set[str]:
-    """None crosses a clause, splits a word, or holds a number or a name."""
+    """Returns a text's terms. None crosses a clause, splits a word, or holds a number or a name."""
     unfit, terms = _unfit_words(text), set()
     for clause in _CLAUSE_END.split(text_key(_ADDRESS.sub(",", text))):
         found = list(WORD.finditer(clause))
@@ -115,7 +114,7 @@ def _unfit_words(text: str) -> frozenset[str]:
 
 
 def _names(words: list[str]) -> frozenset[str]:
-    """Capitalized words, unless the text is a headline full of them."""
+    """Returns the capitalized words, unless the text is a headline full of them."""
     capitalized = [word for word in words if word[0].isupper() and word[1:].islower()]
     if len(capitalized) > len(words) / 2:
         return frozenset()
@@ -123,22 +122,22 @@ def _names(words: list[str]) -> frozenset[str]:
 
 
 class Fit(Protocol):
-    """Gains are in rows of A, roughly: 1 is about one more row right."""
+    """A fit predicts what a cue would do. A gain of 1 is about one more row of A right."""
 
     def describing(self, label: str, terms: Sequence[str]) -> list[str]:
-        """The terms that a reader would accept in this label's definition."""
+        """Returns the terms that a reader would accept in this label's definition."""
 
     def doubtful(self, label: str, cues: Sequence[str]) -> list[str]:
-        """The cues that say more of another label's rows than of this one's."""
+        """Returns the cues that say more of another label's rows than of this one's."""
 
     def gains(self, label: str, cues: Sequence[str], sign: int) -> Floats:
-        """Of each cue alone, were it added (1) or removed (-1)."""
+        """Returns the gain of each cue alone, were it added (1) or removed (-1)."""
 
     def apply(self, label: str, cue: str, sign: int) -> None: ...
 
 
 class NearestLabelFit:
-    """The log loss of giving each row the label whose cues lie nearest on average."""
+    """This fits the log loss of giving each row the label whose cues lie nearest on average."""
 
     def __init__(
         self,
@@ -210,7 +209,7 @@ def _odds(products: Floats, sums: Vectors) -> Floats:
 
 
 class MentionFit:
-    """Each label's F1, where a row gets every label of which it mentions a cue."""
+    """This fits each label's F1, where a row gets every label of which it mentions a cue."""
 
     def __init__(
         self,
@@ -255,7 +254,7 @@ def choose(
     terms: Mapping[str, Sequence[str]],
     room: int,
 ) -> TermChanges:
-    """`terms` holds each label's candidates, in the order that the labels take their turns."""
+    """Picks an edit from each label's candidate `terms`, in the order that the labels come in."""
     changes = TermChanges()
     options = {label: fit.describing(label, own) for label, own in terms.items() if own}
     for _ in range(TERMS_PER_LABEL):

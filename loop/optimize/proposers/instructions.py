@@ -1,4 +1,4 @@
-"""The request that a proposer is sent: its instructions, and the feedback written out."""
+"""This module writes the request that a proposer is sent: its instructions, and the feedback."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -97,7 +97,7 @@ def render_page(feedback: Feedback, rows: Sequence[AnsweredRow], page: int, page
 
 
 def render_trial(feedback: Feedback) -> str:
-    """`feedback` is of the prompt that was tried, whose one earlier edit is the trial itself."""
+    """Writes the feedback on a prompt that was tried, whose one earlier edit is the trial itself."""
     objective, (edit,) = feedback.brief.objective, feedback.earlier_edits
     rows = len(feedback.wrong) + len(feedback.right)
     opening = (
@@ -141,7 +141,7 @@ def _broken_rows(feedback: Feedback, tag: str) -> str:
 
 
 def _call(brief: Brief) -> str:
-    """How the classifier is called, and which of its answers count."""
+    """Says how the classifier is called, and which of its answers count."""
     setup = brief.setup
     if setup.request:
         call = (
@@ -259,7 +259,7 @@ def _row(answered: AnsweredRow, *, with_answer: bool = False) -> str:
 
 
 def _text(row: Row) -> str:
-    """Each column is cut apart, so that a long one cannot hide the next."""
+    """Returns a row's text, with each column cut apart so that a long one cannot hide the next."""
     if len(row.fields) > 1:
         return "\n\n".join(f"{name}:\n{_cut(cell)}" for name, cell in row.fields.items())
     return _cut(row.text)

@@ -1,8 +1,7 @@
-"""A language model as the proposer.
+"""This module turns what a user names as the proposer into one that the loop can ask.
 
-An agent, a command or a function as the proposer. Each answer is logged before it is used.
-
-From what a user names or passes as the proposer to what it is, and how to open it.
+That is a language model, a keyless proposer, or one outside the program: an agent, a command or a
+function. Each answer from outside is logged before it is used.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -112,7 +111,7 @@ def wait_for_agent(request: str) -> Proposal:
 
 
 class OutsideProposer:
-    """A round that is taken up again asks the same questions, and gets its logged answers."""
+    """This asks outside the program. A round that is taken up again gets its logged answers."""
 
     def __init__(
         self,
@@ -163,16 +162,18 @@ class ProposerContext:
 
 @dataclass(frozen=True)
 class ProposerSource:
+    """This describes a proposer that has not been opened yet."""
+
     name: str
     route: ProposerRoute
     open: Callable[[ProposerContext], Proposer]
     price: Price | None = FREE
-    """Of what this program spends on it."""
+    """This program pays this price for its calls."""
     note: str | None = None
     is_keyless: bool = False
     is_metered: bool = False
     program: str | None = None
-    """How to start it again, where it is the user's own program."""
+    """This starts it again, where it is the user's own program."""
 
 
 def resolve_proposer(
