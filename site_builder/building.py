@@ -1,8 +1,7 @@
-"""Keeps the pages of the last build whose logs and settings have not changed.
+"""Builds a site from logs and eval runs. One bad source costs only its own page.
 
-The site itself is the cache. Its record holds only what the pages show, and digests.
-
-Logs and eval runs in, a site out. One bad source costs only its own page.
+The published folder is also the cache: a page whose log and settings have not changed is kept. The
+record of those pages holds only digests and what the pages already show.
 """
 
 import hashlib
@@ -19,13 +18,12 @@ from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.installation import bundled_folder
 from loop.runlog.reader import RunLog
-from site_builder.charts.figures import plotly_bundle
-from site_builder.options import BuiltSite
+from site_builder import BuiltSite
 from site_builder.pages.kinds import read_page, site_context
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Page, PageSummary
 from site_builder.pages.rendering import Renderer, index_page, unreadable_listing
 from site_builder.pages.writeup import with_writeup, writeups_beside, writeups_in
-from site_builder.privacy.levels import Privacy
+from site_builder.privacy import Privacy
 from site_builder.publishing import Publication, SiteChanges
 from site_builder.settings import SiteSettings
 from site_builder.sources import (
@@ -37,7 +35,7 @@ from site_builder.sources import (
     page_path,
     paths_of,
 )
-from site_builder.theme import read_theme
+from site_builder.theme import plotly_bundle, read_theme
 
 RECORD = ".loop-site-pages.json"
 
@@ -53,6 +51,8 @@ _ENTRIES = TypeAdapter(dict[str, _KeptPage])
 
 
 class EarlierPages:
+    """The pages of the last build, which this one reuses where their keys are unchanged."""
+
     def __init__(self, publication: Publication, keys: Mapping[str, str]) -> None:
         self._publication, self._keys = publication, keys
         try:
@@ -61,7 +61,7 @@ class EarlierPages:
             self._entries = {}
 
     def get(self, name: str) -> tuple[PageSummary, dict[str, bytes]] | None:
-        """A source's summary and files, if this build would make the same ones."""
+        """Return a source's summary and files, if this build would make the same ones."""
         entry = self._entries.get(name)
         if entry is None or entry.key != self._keys.get(name):
             return None
@@ -69,7 +69,7 @@ class EarlierPages:
         return (entry.summary, files) if len(files) == len(entry.files) else None
 
     def record(self, summaries: Mapping[str, PageSummary], files: Mapping[str, bytes]) -> bytes:
-        """A warning names paths and may quote a row, so a page that has one is never kept."""
+        """Serialize the record. It omits pages with warnings, since those may quote a row."""
         entries = {
             name: _KeptPage(self._keys[name], summary, [x for x in paths_of(name) if x in files])
             for name, summary in sorted(summaries.items())
@@ -79,10 +79,10 @@ class EarlierPages:
 
 
 def page_keys(sources: Mapping[str, Path], settings: SiteSettings, look: str) -> dict[str, str]:
-    """For each run, a digest of all that its page depends on. Other kinds are quick to build.
+    """Return, for each run, a digest of everything that its page depends on.
 
     `look` is the owner's style sheet and the Plotly bundle. Masked pages have no key, since they
-    depend on every source.
+    depend on every source, and the other kinds of page are quick to build.
     """
     policy = settings.privacy
     if Privacy.NO_ROWS in (policy.public_tasks, policy.private_tasks):
@@ -105,7 +105,7 @@ def page_keys(sources: Mapping[str, Path], settings: SiteSettings, look: str) ->
 
 @cache
 def _program_digest() -> str:
-    """Of the code itself, since a checkout changes under one version number."""
+    """Hash the code and the templates, since a checkout changes under one version number."""
     root = Path(__file__).parent.parent
     code = [path for name in ("loop", "site_builder") for path in (root / name).rglob("*.py")]
     templates = bundled_folder("site_builder", "templates").rglob("*.*")
@@ -126,6 +126,7 @@ def _file_digest(path: Path) -> str:
 
 
 def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
+    """Read the sources, render every page in memory, and then publish them together."""
     publication = Publication(settings.out, settings.privacy)
     publication.remove_leftovers()
     # A log that was emptied is a damaged source, whose last good page must stay.
@@ -154,7 +155,7 @@ def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
 
 
 class _Draft:
-    """The site in memory. `summaries` and `errors` are by page name, and `files` by path."""
+    """The site in memory, with `summaries` and `errors` keyed by page name."""
 
     def __init__(
         self, sources: Mapping[str, Path], settings: SiteSettings, publication: Publication

@@ -16,8 +16,7 @@ import typer
 from loop.cli.builder import APP_SETTINGS, ERROR, AsJson, Call, Program, as_command, version_option
 from loop.errors import LoopError
 from loop.options import Option
-from site_builder import build
-from site_builder.options import DEFAULT_CONFIG, BuiltSite
+from site_builder import DEFAULT_CONFIG, BuiltSite, build
 
 app = typer.Typer(cls=Program, no_args_is_help=True, **APP_SETTINGS)
 
@@ -104,6 +103,7 @@ def _what_is_shown(site: BuiltSite) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
+    """Replace control characters, so that a log's text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in text)
 
 

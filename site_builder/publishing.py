@@ -13,30 +13,30 @@ from pydantic import TypeAdapter, ValidationError
 
 from loop.errors import LoopError
 from loop.outputs import move_file, remove_stale_drafts, scratch_folder
-from site_builder.privacy.levels import Privacy, PrivacyPolicy
+from site_builder.privacy import Privacy, PrivacyPolicy
 from site_builder.sources import PAGES_FOLDER, page_beside
 
 MANIFEST = ".loop-site.json"
 PRIVACY_FILE = ".loop-site-privacy"
 _GENERATOR = b'<meta name="generator" content="loop-replay">'
 _PUBLIC_TASK = b'<meta name="loop-site-task" content="public">'
-# Path -> the digests that a build may have left there. Two, if one was cut short.
+# Each path maps to the digest that a build left there, or to two if a build was cut short.
 _Manifest = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class SiteChanges:
-    """By path within the site."""
+    """What publishing did to the site's files, each named by its path within the site."""
 
     blocked: list[str]
-    """Pages that were not written, as someone else's file has the name."""
+    """These pages were not written, because someone else's file has the name."""
     removed: list[str]
     exposed: list[str]
-    """Files of an earlier build, edited or copied since, that show more than this site may."""
+    """These files of an earlier build were edited or copied, and show more than the site may."""
 
 
 def remembered_privacy(out: Path) -> Privacy:
-    """What the pages of public tasks were last built with."""
+    """Return the level at which the pages of public tasks were last built."""
     record = out / PRIVACY_FILE
     if not record.exists():
         return Privacy.PUBLIC
@@ -52,7 +52,7 @@ class Publication:
         self._manifest = self._read_manifest()
 
     def own_file(self, name: str) -> bytes | None:
-        """What an earlier build left there, unless it was changed or removed since."""
+        """Return the file that an earlier build left there, unless it has changed since."""
         path = self._out / name
         if name not in self._manifest or path.is_symlink() or not path.is_file():
             return None
@@ -60,11 +60,11 @@ class Publication:
         return content if _sha256(content) in self._manifest[name] else None
 
     def can_keep(self, name: str) -> bool:
-        """Whether an earlier build left this file, and it shows no more than this site may."""
-        return self.own_file(name) is not None and self._is_fit(name)
+        """Tell whether an earlier build left this file, and it shows no more than the site may."""
+        return self.own_file(name) is not None and self._is_private_enough(name)
 
     def commit(self, files: Mapping[str, bytes], keep: Collection[str] = ()) -> SiteChanges:
-        """Moves the new files in, and removes those of earlier builds that are not in `keep`."""
+        """Move the new files in, and remove those of earlier builds that are not in `keep`."""
         previous, digests = self._manifest, {name: _sha256(files[name]) for name in files}
         found = {name: self._digest(name) for name in {*previous, *files}}
         ours = {name: held for name, held in previous.items() if found[name] in held}
@@ -87,7 +87,7 @@ class Publication:
         return SiteChanges(blocked, removed, self.exposed())
 
     def remove_leftovers(self) -> None:
-        """Of killed builds. Earlier releases kept their drafts inside the site."""
+        """Delete the drafts of killed builds, which earlier releases kept inside the site."""
         for folder in self._out.glob(".loop-site-????????"):
             shutil.rmtree(folder, ignore_errors=True)
         for name in ("", PAGES_FOLDER, f"{PAGES_FOLDER}/runs"):
@@ -95,7 +95,7 @@ class Publication:
         remove_stale_drafts(self._out.resolve().parent)
 
     def exposed(self) -> list[str]:
-        """The files that a build made, or copies of them, which show more than this site may."""
+        """List the built files, and copies of them, that show more than the site may."""
         if not self._policy.private_tasks.hides_rows:
             return []
         listed = {name for name in self._manifest if name.startswith(f"{PAGES_FOLDER}/")}
@@ -105,10 +105,10 @@ class Publication:
             if path.is_file() and _is_page_of_a_source(path.read_bytes())
         }
         present = (name for name in listed | copies if (self._out / name).is_file())
-        return sorted(name for name in present if not self._is_fit(name))
+        return sorted(name for name in present if not self._is_private_enough(name))
 
     def _move_in(self, files: list[tuple[str, bytes]]) -> None:
-        """Writes them all before it moves the first, so that a full disk changes nothing."""
+        """Write every file before moving the first, so that a full disk changes nothing."""
         beside = self._out.resolve().parent
         is_usable = os.access(beside, os.W_OK) or not beside.exists()
         with scratch_folder(beside if is_usable else Path(tempfile.gettempdir())) as drafts:
@@ -117,8 +117,8 @@ class Publication:
             for number, (name, _) in enumerate(files):
                 move_file(drafts / str(number), self._out / name)
 
-    def _is_fit(self, name: str) -> bool:
-        """A card holds no row. A log is as public as the page that it belongs to."""
+    def _is_private_enough(self, name: str) -> bool:
+        """Tell whether a file may stay. A card holds no row, and a log goes by its page."""
         if name.endswith(".png"):
             return True
         page = self._out / (page_beside(name) if name.endswith(".gz") else name)
@@ -136,7 +136,7 @@ class Publication:
         return removed
 
     def _digest(self, name: str) -> str | None:
-        """`None` where nothing is, and empty for anything but a plain file."""
+        """Hash a file. The result is `None` if it is missing, and empty for a link or a folder."""
         path = self._out / name
         if path.is_symlink() or path.is_dir():
             return ""
@@ -170,6 +170,6 @@ def _privacy_of(page: bytes) -> Privacy:
 
 
 def _is_page_of_a_source(content: bytes) -> bool:
-    """An index holds no rows, and is the only page without a link to one."""
+    """Recognize a page of ours other than the index, which holds no rows."""
     is_linked = b'index.html">All runs</a>' in content or b'<body class="embed">' in content
     return _GENERATOR in content and is_linked

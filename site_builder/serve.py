@@ -1,4 +1,4 @@
-"""A preview on loopback, built outside the published folder, whose open pages reload."""
+"""Serves a preview on loopback, built outside the published folder, whose pages reload."""
 
 import hashlib
 import tempfile
@@ -18,8 +18,8 @@ from watchfiles import watch
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.outputs import scratch_folder
+from site_builder import BuiltSite
 from site_builder.building import build_site
-from site_builder.options import BuiltSite
 from site_builder.pages.rendering import with_live_reload
 from site_builder.settings import SiteSettings
 
@@ -35,7 +35,7 @@ class PreviewBuild(NamedTuple):
 def preview(
     settings: Callable[[], SiteSettings], config: Path, port: int
 ) -> Generator[PreviewBuild, None, None]:
-    """Builds and yields at once, and again after each change. `settings` reads `config` anew."""
+    """Build and yield at once, and again after each change. `settings` reads `config` anew."""
     current = settings()
 
     def inputs() -> list[Path]:
@@ -85,7 +85,7 @@ class _PreviewHandler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def serving(folder: Path, port: int) -> Iterator[str]:
-    """Gives the address. Port 0 takes any free one."""
+    """Serve a folder, and give its address. Port 0 takes any free port."""
     try:
         server = ThreadingHTTPServer((HOST, port), partial(_PreviewHandler, directory=folder))
     except OSError as error:
@@ -99,7 +99,7 @@ def serving(folder: Path, port: int) -> Iterator[str]:
 
 
 def _changes(paths: Callable[[], Sequence[Path]]) -> Iterator[None]:
-    """Yields at once, and then whenever one of these files or folders appears, changes or goes."""
+    """Yield at once, and then whenever one of these files or folders appears, changes or goes."""
 
     def matters(_: object, name: str) -> bool:
         wanted = (path.resolve() for path in paths())

@@ -1,4 +1,4 @@
-"""A site's settings: the options that were given, over those in site.toml."""
+"""Reads a site's settings from site.toml, and lets the options that were given override them."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ import tomli
 from pydantic import BeforeValidator, ValidationError, create_model
 
 from loop.errors import LoopError, explain
-from site_builder.options import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteOptions, Sources
-from site_builder.privacy.levels import PrivacyPolicy
+from site_builder import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteOptions, Sources
+from site_builder.privacy import PrivacyPolicy
 from site_builder.publishing import remembered_privacy
 from site_builder.theme import read_small_text
 
-# The keys of site.toml, each with the types that `build` takes for it.
+# Each key of site.toml maps to the types that `build` takes for it.
 _OPTIONS = {
     x.name: get_args(get_args(x.type)[0])
     for x in dataclasses.fields(SiteOptions)
@@ -41,17 +41,17 @@ class SiteSettings:
     privacy: PrivacyPolicy
     title: str | None
     writeup: Path | None
-    """A Markdown file for the featured run, or a folder with one for each page."""
+    """This is a Markdown file for the featured run, or a folder with one for each page."""
     base_url: str | None
-    """Where the site will stand. It ends with a slash."""
+    """The site will stand at this address, which ends with a slash."""
     css: Path | None
     home: str | None
-    """The address that the site's title links to."""
+    """The site's title links to this address."""
     plotly_js: Path | None
 
 
 def site_settings(sources: Sources = (), **options: Any) -> SiteSettings:
-    """Puts the arguments of `build` over site.toml. An argument that is `None` was not given."""
+    """Put the arguments of `build` over site.toml. An argument that is `None` was not given."""
     listed = [sources] if isinstance(sources, str | PathLike) else list(sources)
     given: dict[str, Any] = vars(SiteOptions(**options)) | {"sources": listed or None}
     config = given["config"]
@@ -83,7 +83,7 @@ def site_settings(sources: Sources = (), **options: Any) -> SiteSettings:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """Paths in the file are relative to its folder."""
+    """Read a site.toml, whose paths are relative to its own folder."""
     try:
         fields = tomli.loads(read_small_text(path, "a site's settings"))
         for key, value in fields.items():

@@ -1,7 +1,4 @@
-"""Where each file stands within a site.
-
-Finds the logs and eval runs that a build was given, and names a page for each.
-"""
+"""Finds the logs and eval runs that a build was given, and names the files made from each."""
 
 import os
 import unicodedata
@@ -33,7 +30,7 @@ def log_path(name: str) -> str:
 
 
 def paths_of(name: str) -> list[str]:
-    """Every file that one source may have."""
+    """List every file that the site may have for one source."""
     return [path(name) for path in (page_path, embed_path, card_path, log_path)]
 
 
@@ -42,7 +39,7 @@ def page_beside(log: str) -> str:
 
 
 def find_sources(given: Sequence[Path], skipped: Collection[Path] = ()) -> dict[str, Path]:
-    """By page name. A name depends on the other sources only when two would share it."""
+    """Map page names to sources. A name gets its folder's as a prefix only if it is shared."""
     unique = {path.resolve(): path for source in given for path in _expand(source)}
     paths = [unique[real] for real in sorted(unique) if unique[real] not in skipped]
     uses = Counter(_folded(_name(path)) for path in paths)
@@ -61,20 +58,20 @@ def find_sources(given: Sequence[Path], skipped: Collection[Path] = ()) -> dict[
 
 
 def foreign_files(given: Sequence[Path]) -> list[Path]:
-    """Returns the files in these folders that are no logs of ours, unless one was named itself."""
+    """List the files in these folders that are no logs of ours, unless one was named itself."""
     found = (path for source in given for path in _expand(source))
     return [path for path in found if path not in given and path.is_file() and is_foreign(path)]
 
 
 def comparison_logs(sources: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
-    """The logs among these sources, and in these folders, that may settle or recheck a run."""
+    """List the logs among these sources, and in these folders, that may settle or recheck a run."""
     beside = (path for folder in folders for path in folder.glob("*.jsonl"))
     unique = {path.resolve(): path for path in (*beside, *sources) if path.is_file()}
     return [unique[real] for real in sorted(unique) if log_kind(real) not in (RunLog, None)]
 
 
 def is_eval_run(path: Path) -> bool:
-    """By the file that the eval protocol fixes, so that a site of logs never loads the evals."""
+    """Recognize an eval run by a file's name, so that a site of logs never imports the evals."""
     return (path / "run_request.json").is_file()
 
 

@@ -1,1 +1,1 @@
-"""What the charts show, and the two ways that they are drawn."""
+"""Lays out a page's charts and its picture of all rows, as numbers that templates draw."""

@@ -1,6 +1,6 @@
-"""Every row as a mark: a band for each label, and in it a block for each split.
+"""Lays out the picture of all rows: a band for each label, with a block of marks for each split.
 
-templates/scripts/picture.js draws the same marks for any iteration.
+templates/scripts/picture.js redraws the same marks for any iteration.
 """
 
 from collections import Counter, defaultdict
@@ -14,8 +14,8 @@ STATES = ("unscored", "example", "right", "wrong", "fixed", "broken")
 # More labels than these have their names beside their bands, and then only when enlarged.
 _NAMED_ABOVE, _NAMED_BESIDE = 8, 32
 _MOST_BANDS = 150
-# In pixels, for the panel beside the cards.
 _LEAST_HEIGHTS = (1, 2, 3)
+# These are in pixels, for the panel beside the cards.
 _WIDTH, _NAME_WIDTH, _LARGEST_MARK, _SMALLEST_MARK = 340, 110, 12, 1.5
 
 
@@ -23,9 +23,9 @@ class Mark(NamedTuple):
     split: str
     label: str
     history: str
-    """A character for each iteration."""
+    """The history has one character for each iteration."""
     row: int
-    """Its place in the list that the picture was made from."""
+    """This is the row's index in the list that the picture was made from."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Band:
     label: str
     height: int
     blocks: Mapping[str, list[Mark]]
-    """By split. A block fills column by column, so it reads like a bar."""
+    """Each split has a block, which fills column by column so that it reads like a bar."""
 
 
 @dataclass(frozen=True)
 class Picture:
     bands: list[Band]
     columns: Mapping[str, range]
-    """By split."""
+    """Each split occupies a range of columns."""
     best: int
     one_in: int = 1
     """Of a very large run, only one row in this many is drawn."""
@@ -55,7 +55,7 @@ class Picture:
 
     @property
     def marks(self) -> Iterator[Mark]:
-        """In the order in which the script numbers them."""
+        """Yield the marks in the order in which the script numbers them."""
         return (mark for band in self.bands for block in band.blocks.values() for mark in block)
 
     @property
@@ -63,7 +63,7 @@ class Picture:
         return any(EXAMPLE in mark.history for mark in self.marks)
 
     def places(self, band: Band) -> dict[str, list[tuple[int, int]]]:
-        """Of the band's marks by state, for the best iteration against the baseline."""
+        """Group the positions of a band's marks by their state in the best iteration."""
         places: dict[str, list[tuple[int, int]]] = {state: [] for state in STATES}
         for split, block in band.blocks.items():
             for at, mark in enumerate(block):
@@ -98,7 +98,7 @@ class Picture:
 def picture_of(
     marks: Sequence[Mark], labels: Sequence[str], best: int, height: int, most_marks: int
 ) -> Picture:
-    """With the largest marks that fit this height, in pixels. `labels` gives the bands' order."""
+    """Lay out the largest marks that fit a height in pixels, with bands in the labels' order."""
     one_in = ceil(len(marks) / most_marks)
     # Sorted first, so that a sample keeps each label's and each outcome's share.
     drawn = sorted(marks, key=lambda mark: (mark.split, mark.label, _badness(mark, best)))[::one_in]
@@ -130,12 +130,12 @@ def picture_of(
 
 
 def _height(blocks: Mapping[str, list[Mark]], widths: Mapping[str, int], least: int) -> int:
-    """A band of one line may be so long that it narrows every mark, so `least` tries taller."""
+    """Return a band's height. `least` avoids a band so long that it narrows every mark."""
     return max(least, *(ceil(len(block) / widths[split]) for split, block in blocks.items()))
 
 
 def _badness(mark: Mark, best: int) -> tuple[bool, int, str]:
-    """Rows that were always right come first, so that an edit is seen to eat into the rest."""
+    """Sort rows that were always right first, so that an edit is seen to eat into the rest."""
     return mark.history[best] == WRONG, mark.history.count(WRONG), mark.history[::-1]
 
 

@@ -1,1 +1,1 @@
-"""How one prompt differs from another, and which edit wrote what."""
+"""Works out how one prompt differs from another, and which edit wrote each part."""

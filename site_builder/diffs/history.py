@@ -1,7 +1,4 @@
-"""What a line of prompts, each built on the one before, says about who wrote what.
-
-How one list of examples differs from another.
-"""
+"""Traces a run's prompts: which edit wrote each clause, undid another, or changed examples."""
 
 import re
 from collections import Counter
@@ -18,7 +15,7 @@ from loop.text import words
 from site_builder.diffs.lines import is_in, line_diff, lines_of, moves, word_diff
 
 Lineage = Mapping[int, str]
-"""Prompts by iteration, from the baseline on."""
+"""A lineage maps iterations to their prompts, from the baseline on."""
 
 _CLAUSE = re.compile(r".+?(?:[:;.!?]\s+|[；。：]|$)")
 # An edit reverts another when it undoes this much of it, and that is this much of what it does.
@@ -27,7 +24,7 @@ _LEAST_UNDONE, _LEAST_OWN_SHARE = 0.5, 0.25
 
 @dataclass(frozen=True)
 class Passage:
-    """Consecutive clauses that the same iteration added or last changed."""
+    """A run of consecutive clauses that the same iteration added or last changed."""
 
     iteration: int
     text: str
@@ -40,19 +37,19 @@ class Revert:
 
 
 def credited_lines(lineage: Lineage) -> list[list[Passage]]:
-    """The last prompt's lines. Only the lineage is read, so no discarded edit gets credit."""
+    """Split the last prompt's lines into passages, each credited to an edit of the lineage."""
     previous = ""
     origins: list[list[int]] = []
     for iteration, prompt in lineage.items():
-        origins = list(_carried(origins, previous, prompt, iteration))
+        origins = list(_character_origins(origins, previous, prompt, iteration))
         previous = prompt
     return [_passages(*pair) for pair in zip(lines_of(previous), origins, strict=True)]
 
 
-def _carried(
+def _character_origins(
     origins: Sequence[list[int]], before: str, after: str, iteration: int
 ) -> Iterator[list[int]]:
-    """For each line of `after`, the iteration that wrote each character."""
+    """Yield, for each line of `after`, the iteration that wrote each character."""
     lines, old_lines = line_diff(before, after), iter(origins)
     olds = [next(old_lines) if is_in(line, "before") else [] for line in lines]
     for new_place, old_place in moves(lines).items():
@@ -71,7 +68,7 @@ def _carried(
 
 
 def _passages(line: str, origins: Sequence[int]) -> list[Passage]:
-    """Punctuation earns no credit: appending to a list adds a `;` to the clause before."""
+    """Credit each clause by its letters, since appending to a list adds a `;` to the last one."""
 
     def author(clause: re.Match[str]) -> int:
         places = range(*clause.span())
@@ -84,7 +81,7 @@ def _passages(line: str, origins: Sequence[int]) -> list[Passage]:
 
 
 def reverts(lineage: Lineage) -> list[Revert]:
-    """The edits among its ancestors that the lineage's last edit mostly undoes."""
+    """List the earlier edits that the lineage's last edit mostly undoes."""
     *earlier, (_, own) = (
         (iteration, _word_change(before, after))
         for (_, before), (iteration, after) in pairwise(lineage.items())
@@ -103,7 +100,7 @@ def reverts(lineage: Lineage) -> list[Revert]:
 
 @lru_cache(256)
 def _word_change(before: str, after: str) -> Counter[tuple[str, str]]:
-    """Words gained and lost, each with its line's first word, so that a move counts too."""
+    """Count the words gained and lost, keyed by their line's first word so that a move counts."""
     old, new = Counter(lines_of(before)), Counter(lines_of(after))
     change: Counter[tuple[str, str]] = Counter()
     for sign, lines in ((1, new - old), (-1, old - new)):
@@ -127,11 +124,11 @@ class ExampleChange:
     id: str
     label: str
     text: str
-    """Empty on a page that hides rows."""
+    """The text is empty on a page that hides rows."""
 
 
 def example_changes(before: Sequence[Row], after: Sequence[Row], axis: str) -> list[ExampleChange]:
-    """The later list in its order, with each example that left at the place where it stood."""
+    """List the later examples in order, with each removed one at the place where it stood."""
     old, new = [row.id for row in before], [row.id for row in after]
 
     def change(kind: Literal["added", "removed", "moved", "kept"], row: Row) -> ExampleChange:

@@ -1,7 +1,4 @@
-"""Which label each line of a prompt belongs to.
-
-Lays a diff out for reading: what changed stays open, and the rest folds.
-"""
+"""Lays a diff out for reading: changes stay open and name their label, and the rest folds."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,26 +10,24 @@ from loop.runlog.prompts import frozen_span
 from loop.text import words
 from site_builder.diffs.lines import Line, is_in, line_diff, lines_of, moves, sides, word_diff
 
-_BULLET = re.compile(r"\W*(?:\d+[.)]\s)?\W*")
-_NAME_END = re.compile(r"[:：=(]|\s[-–—]\s|$")
-_ANSWER = re.compile(r"(?:->|=>|→)([^,;]*)")
-
-
 Part = tuple[Literal["same", "del", "ins", "folded"], str]
 BlockKind = Literal["changed", "context", "unchanged", "frozen", "moved_away"]
 Direction = Literal["up", "down"]
 
-# Characters. A fold keeps up to `_CONTEXT` on each side, and must save `_LEAST_FOLDED`.
+_BULLET = re.compile(r"\W*(?:\d+[.)]\s)?\W*")
+_NAME_END = re.compile(r"[:：=(]|\s[-–—]\s|$")
+_ANSWER = re.compile(r"(?:->|=>|→)([^,;]*)")
+# A fold keeps up to `_CONTEXT` characters on each side, and must save `_LEAST_FOLDED`.
 _CONTEXT, _LEAST_FOLDED = 48, 30
 _CLAUSE_END = re.compile(r"[:;.!?]\s|[；。：]")
 _NAME = re.compile(r"\W*\S{1,120}:\s")
 _MARKUP_BYTES = 30
-# About what fits beside a rationale: this many lines of this many characters.
+# About this many lines, of this many characters, fit beside a rationale.
 _OPEN_LINES, _LINE_WIDTH = 20, 76
 
 
 def owners(lines: Sequence[str], labels: Collection[str]) -> Iterator[str | None]:
-    """The label that a line defines or gives as an example's answer, or that it stands under."""
+    """Yield the label that each line defines, stands under, or gives as an example's answer."""
     by_words = {tuple(words(label)): label for label in labels if words(label)}
     owner, head = None, ""
     for line in lines:
@@ -74,7 +69,7 @@ class Block:
     lines: int = 1
     moved: Direction | None = None
     label: str | None = None
-    """The label that the line belongs to, where its visible words do not say."""
+    """The line belongs to this label. It is set only where the visible words do not say so."""
 
     @property
     def is_folded(self) -> bool:
@@ -112,7 +107,7 @@ class Diff:
 
     @property
     def opening(self) -> int:
-        """How many blocks are shown at once. The rest wait in a fold, unless they are few."""
+        """Count the blocks that are shown at once. The rest are folded, unless they are few."""
         heights = [block.height for block in self.blocks]
         if sum(heights) <= 1.5 * _OPEN_LINES:
             return len(heights)
@@ -125,7 +120,7 @@ class Diff:
         return len(heights)
 
     def within(self, size: int) -> "Diff":
-        """Drops the folded text if it must, and after that the end."""
+        """Fit the diff into a size in bytes, by dropping the folded text and then the end."""
         if self.size <= size:
             return self
         blocks = []
@@ -167,7 +162,7 @@ def prompt_diff(
 def _show_as_moved(
     moved: Mapping[int, int], lines: list[Line], kinds: list[BlockKind]
 ) -> dict[int, Direction]:
-    """Puts each line's rewording at its new place, and folds it away at its old one."""
+    """Put each moved line's rewording at its new place, and fold it away at its old one."""
     directions: dict[int, Direction] = {}
     for new, old in moved.items():
         directions[new] = directions[old] = "up" if new < old else "down"
@@ -195,7 +190,7 @@ def _line_block(kind: BlockKind, line: Line, moved: Direction | None, label: str
 
 
 def _owners(lines: Sequence[Line], labels: Collection[str]) -> dict[int, str | None]:
-    """By place in the diff. A line that was removed belongs where it stood."""
+    """Map each line of the diff to its label. A removed line belongs where it stood."""
     found: dict[int, str | None] = {}
     for which, side in enumerate(("before", "after")):
         places = [at for at, line in enumerate(lines) if is_in(line, side)]
@@ -215,7 +210,7 @@ def _frozen_lines(prompt: str, headings: Collection[str]) -> set[int]:
 
 
 def _kinds(lines: Sequence[Line], frozen: Collection[int]) -> Iterator[BlockKind]:
-    """A line that came or went whole is shown under the one before it, which says where."""
+    """Classify each line. The one before a whole added or removed line is shown as context."""
     number = -1
     for line, following in zip(lines, [*lines[1:], []], strict=False):
         number += is_in(line, "after")
@@ -228,7 +223,7 @@ def _kinds(lines: Sequence[Line], frozen: Collection[int]) -> Iterator[BlockKind
 
 
 def _with_folds(line: Line) -> Iterator[Part]:
-    """Keeps the line's start, and the clause on each side of a change."""
+    """Fold a line's unchanged text, except for its start and the clauses next to a change."""
     for at, (kind, text) in enumerate(line):
         start = _first_clause_end(text)
         end = len(text) if at == len(line) - 1 else _last_clause_start(text)

@@ -1,6 +1,6 @@
-"""A word-level diff that takes bounded time and never depends on the clock.
+"""Diffs two texts by line, and then by word within each line that was reworded.
 
-A diff by line, then by word within each line that was reworded.
+The work is bounded by size and not by a timeout, so the same texts always give the same diff.
 """
 
 import re
@@ -16,22 +16,19 @@ from loop.text import words
 
 Kind = Literal["same", "del", "ins"]
 Piece = tuple[Kind, str]
+Line = list[Piece]
+"""A line has no line break. One that was added or removed whole is a single `ins` or `del`."""
 
-# A word of a spaced script, or else one whole character as a reader sees it.
+# A token is a word of a spaced script, or else one whole character as a reader sees it.
 _TOKEN = regex.compile(r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\X", regex.V1)
 _KINDS: dict[int, Kind] = {0: "same", -1: "del", 1: "ins"}
 # The exact search is quadratic, so longer stretches are first cut at a shared phrase.
 _EXACT_TOKENS = 500
 _ANCHOR_TOKENS = 6
 _CHANCE_CHARS = 8
-
-
-Line = list[Piece]
-"""Without its line break. A line that was added or removed whole is one `ins` or `del`."""
-
 # Two lines that share less than this of the shorter one's words are not the same line.
 _LEAST_LIKENESS = 0.4
-# How far from its own place in a changed stretch a line's counterpart is looked for.
+# A line's counterpart is looked for this far from its own place in a changed stretch.
 _REACH = 40
 # Two lines anywhere that share this much of their words are one line, which moved.
 _TWIN_LIKENESS, _MOST_PAIRS = 0.6, 40_000
@@ -40,7 +37,7 @@ _Twins = set[tuple[str, str]]
 
 
 def word_diff(before: str, after: str) -> list[Piece]:
-    return list(_readable(token_diff(_TOKEN.findall(before), _TOKEN.findall(after))))
+    return list(_coalesced(token_diff(_TOKEN.findall(before), _TOKEN.findall(after))))
 
 
 def token_diff(before: Sequence[str], after: Sequence[str]) -> list[Piece]:
@@ -58,13 +55,13 @@ def token_diff(before: Sequence[str], after: Sequence[str]) -> list[Piece]:
 
 
 def sides(pieces: Sequence[Piece]) -> tuple[str, str]:
-    """The text before, and the text after."""
+    """Return the text before the change and the text after it."""
     old, new = ("".join(t for kind, t in pieces if kind != other) for other in ("ins", "del"))
     return old, new
 
 
-def _readable(pieces: Sequence[Piece]) -> Iterator[Piece]:
-    """A rewritten passage shares spaces and small words by chance. It reads better whole."""
+def _coalesced(pieces: Sequence[Piece]) -> Iterator[Piece]:
+    """Join changes across the spaces and small words that a rewrite shares by chance."""
 
     def is_kept(at: int) -> bool:
         kind, text = pieces[at]
@@ -92,7 +89,7 @@ class _BoundedDiffer(diff_match_patch):  # type: ignore[misc]
 
 
 def _middle_anchor(old: str, new: str) -> tuple[int, int] | None:
-    """Where, in each text, the most central of the phrases that both hold just once starts."""
+    """Find, in each text, the most central of the phrases that both hold just once."""
     in_old, in_new = _unique_phrases(old), _unique_phrases(new)
     shared = [(at, in_new[phrase]) for phrase, at in in_old.items() if phrase in in_new]
     if not shared:
@@ -108,7 +105,7 @@ def _unique_phrases(text: str) -> dict[str, int]:
 
 
 def line_diff(before: str, after: str) -> list[Line]:
-    """A line that moved is removed whole and added whole. `moves` finds those again."""
+    """Diff two texts by line. A moved line is removed and added whole, and `moves` pairs those."""
     old, new = ([f"{line}\n" for line in lines_of(text)] for text in (before, after))
     stretches = [
         (is_same, *(side.split("\n")[:-1] for side in sides(list(group))))
@@ -124,7 +121,7 @@ def line_diff(before: str, after: str) -> list[Line]:
 
 
 def moves(lines: Sequence[Line]) -> dict[int, int]:
-    """For each line that moved, reworded or not: its new place in the diff, and its old one."""
+    """Map the new index of each line that moved, reworded or not, to its old index in the diff."""
     removed, added = (
         [at for at, line in enumerate(lines) if len(line) == 1 and line[0][0] == kind]
         for kind in ("del", "ins")
@@ -134,18 +131,18 @@ def moves(lines: Sequence[Line]) -> dict[int, int]:
 
 
 def lines_of(text: str) -> list[str]:
-    """Models drop and add the last line break at random, so it is no change."""
+    """Split a text into lines. Models drop and add the last line break, so it is ignored."""
     return text.replace("\r\n", "\n").rstrip("\n").split("\n") if text.strip("\r\n") else []
 
 
 def is_in(line: Line, side: str) -> bool:
-    """Whether the prompt `before` or `after` has this line."""
+    """Tell whether the prompt `before` or `after` has this line."""
     absent = "ins" if side == "before" else "del"
     return any(kind != absent for kind, _ in line)
 
 
 def _twins(gone: Sequence[str], come: Sequence[str]) -> list[tuple[int, int]]:
-    """Places of lines that are surely one line: by their text, their name, or most words."""
+    """Pair the removed and added lines that share their text, their name, or most words."""
     pairs: dict[int, int] = {}
     for key in (str.strip, _name):
         waiting: dict[str, list[int]] = defaultdict(list)
@@ -173,7 +170,7 @@ def _twins(gone: Sequence[str], come: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def _name(line: str) -> str:
-    """What a definition defines. An indented line is a part of one, such as its `also:`."""
+    """Return the name that a line defines. An indented line, such as `also:`, defines none."""
     name = _NAME.match(line)
     return " ".join(words(name[1])) if name else ""
 
@@ -193,7 +190,7 @@ def _changed(removed: Sequence[str], added: Sequence[str], twins: _Twins) -> Ite
 def _counterparts(
     removed: Sequence[str], added: Sequence[str], twins: _Twins
 ) -> list[tuple[int, int]]:
-    """Pairs of places, in order on both sides. The most alike are paired first."""
+    """Pair each reworded line with its old form, the most alike first, keeping both orders."""
     old_words, new_words = ([words(line) for line in side] for side in (removed, added))
     has_twin = {line for pair in twins for line in pair}
     candidates = []
@@ -212,7 +209,7 @@ def _counterparts(
 
 
 def _likeness(one: Sequence[str], other: Sequence[str]) -> float:
-    """0 for lines that are better shown apart. A definition is known by its first word."""
+    """Score how alike two lines are. It is 0 for lines that are better shown apart."""
     if not one or not other:
         return 0
     first, second = set(one), set(other)

@@ -1,1 +1,1 @@
-"""A module for each kind of page. A kind reads one source into a `Page`, and has a template."""
+"""Reads each kind of source into a `Page`, and renders it with that kind's template."""

@@ -1,4 +1,4 @@
-"""The picture in a link's preview: the verdict and the curve, drawn without a browser."""
+"""Draws the card for a link's preview, with the verdict and the curve, without a browser."""
 
 import re
 import unicodedata
@@ -116,7 +116,7 @@ def _draw_interval(canvas: "_Canvas", change: PairedChange, scale: Scale) -> Non
 
 
 class _Canvas:
-    """Positions and sizes are in the card's pixels. Colours are the names of CSS variables."""
+    """A drawing surface that takes the card's pixels, and CSS variables' names as colours."""
 
     def __init__(self, theme: Theme) -> None:
         self._colour = cache(lambda name: _colour(theme, name))
@@ -153,7 +153,7 @@ class _Canvas:
         most_lines: int = 4,
         height: int = HEIGHT,
     ) -> None:
-        """In the first of these sizes that fits, or else in the last. Several sizes are bold."""
+        """Draw text in the first size that fits, or else in the last. Several sizes mean bold."""
         for size in sizes:
             lines = self.lines(text, width, size, most_lines)
             if len(lines) * size * 1.2 <= height:

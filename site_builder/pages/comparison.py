@@ -1,7 +1,4 @@
-"""The two things that are compared, in words, and the runs that they came from.
-
-What the pages of a comparison and of a settlement share.
-"""
+"""Builds what the pages of a comparison, a recheck and a settlement have in common."""
 
 import re
 from collections.abc import Sequence
@@ -43,15 +40,13 @@ from site_builder.privacy.scrubber import PageWords, SourceText
 from site_builder.sources import page_path
 
 _FROM_A_RUN = re.compile(r"(.+):(\d+)", re.DOTALL)
-
-
 _MOST_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class VariantView:
     name: str
-    """As it reads inside a sentence."""
+    """The name is written as it reads inside a sentence."""
     description: str
     prompt: str
 
@@ -64,7 +59,7 @@ class VariantView:
 class LinkedRun:
     file: str
     page: str | None
-    """`None` where the site does not have it."""
+    """The page is `None` if the run is not part of the site."""
 
 
 def variants_of(metadata: Comparison, words: PageWords) -> tuple[VariantView, VariantView]:
@@ -107,7 +102,7 @@ def examples_of(metadata: Comparison, words: PageWords) -> list[ExampleChange]:
 
 
 def rows_elsewhere(metadata: Comparison) -> list[str]:
-    """The texts that the prompts were tuned on, or show as examples."""
+    """List the texts that the prompts were tuned on, or that they show as examples."""
     examples = [row.text for variant in metadata.variants.values() for row in variant.examples]
     return examples + [row.text for row in metadata.tuned_on.rows]
 
@@ -123,21 +118,21 @@ class JudgedRow(NamedTuple):
 
 @dataclass(frozen=True)
 class ComparisonDetails:
-    """What only one kind of log has."""
+    """The parts of a comparison's page that depend on the kind of its log."""
 
     template: str
     about: str
-    """What is compared, in a line."""
+    """This says in one line what is compared."""
     view: Any
     text: SourceText
     is_public: bool
     rows: Sequence[JudgedRow]
     notes: dict[str, str | None]
-    """Users' descriptions, by title."""
+    """These are the user's own descriptions, by title."""
     figure: tuple[float | None, float | None] | None = None
-    """Each variant's score."""
+    """These are the two variants' scores."""
     status: str | None = None
-    """Where that is not the verdict."""
+    """The page shows this status in place of the verdict, if it is set."""
     later: list[LaterResult] = field(default_factory=list)
 
 
@@ -154,10 +149,10 @@ class ComparisonView:
     task: str
     about: str
     own: Any
-    """The `view` of its details."""
+    """This is the `view` of the page's `ComparisonDetails`."""
     objective: str
     change: PairedChange | None
-    """`None` until there is a verdict, and for a log that fails verify."""
+    """The change is `None` until there is a verdict, and for a log that fails verify."""
     margin: float | None
     scale: Scale
     cost: str
@@ -169,7 +164,7 @@ class ComparisonView:
     examples: list[ExampleChange]
     later: list[LaterResult]
     rows: list[RowView]
-    """Those that the two answer differently, the worst for the second first."""
+    """The variants answer these rows differently. Those that the second broke come first."""
     notices: list[str]
     verification: Verification
     left_out: list[str]

@@ -1,4 +1,4 @@
-"""An eval run's page: its verdict, scorecard, prompt, cases, and flips against the baseline."""
+"""Builds an eval run's page: its verdict, scorecard, prompt, cases and flips."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ from site_builder.pages.page import (
     quotable,
     shortened,
 )
-from site_builder.privacy.levels import Privacy
+from site_builder.privacy import Privacy
 from site_builder.privacy.scrubber import PageWords, SourceText
 
 _MOST_CASES, _MOST_FLIPS, _MOST_TRIALS = 1000, 200, 5
@@ -35,7 +35,7 @@ class CaseView:
     title: str
     scores: dict[str, str]
     texts: dict[str, str]
-    """The inputs first."""
+    """The inputs come before the outputs."""
     is_bad: bool = False
 
 
@@ -48,11 +48,11 @@ class EvalView:
     flipped_worse: int
     flipped_better: int
     not_compared: int
-    """Cases that only one of the two runs has."""
+    """This many cases are in only one of the two runs."""
     flips: list[CaseView]
     flaky: list[CaseView]
     cases: list[CaseView]
-    """Those that would miss a threshold first."""
+    """The cases that would miss a threshold come first."""
     prompt: str | None
     diff: Diff | None
     digests: dict[str, str]
@@ -100,7 +100,7 @@ def eval_texts(path: Path) -> list[SourceText]:
 
 
 def _source_text(run: EvalRun) -> SourceText:
-    """Its prompt may be a proposer's, written from rows that are not among the cases."""
+    """Collect an eval's texts. Its prompt may have been tuned on rows that are not among them."""
     labels = _labels(run)
     inputs = [text for case in run.cases for text in _strings(case.inputs)]
     outputs = {text for case in run.cases for text in _strings(case.expected)}
@@ -110,7 +110,7 @@ def _source_text(run: EvalRun) -> SourceText:
 
 
 def _labels(run: EvalRun) -> set[str]:
-    """An expected output of one word that several cases share, which the prompt has to name."""
+    """Guess an eval's labels: the expected outputs of one word that several cases share."""
     expected = {case.case_id: case.expected for case in run.cases}
     uses = Counter(text for each in expected.values() for text in _strings(each))
     return {text for text, cases in uses.items() if cases > 1 and _LABEL.fullmatch(text)}
@@ -125,7 +125,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def prompt_text(template: Any) -> str:
-    """A prompt is text, a list of messages, or a mapping of named parts."""
+    """Flatten a prompt, which is text, a list of messages, or a mapping of named parts."""
     if isinstance(template, list):
         return "\n\n".join(map(prompt_text, template))
     if not isinstance(template, dict):

@@ -1,9 +1,4 @@
-"""The page of `loop versus`.
-
-The page of `loop settle`.
-
-A module for each kind of page. A kind reads one source into a `Page`, and has a template.
-"""
+"""Picks the page for each kind of source, and builds those of `versus` and `settle`."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -33,7 +28,7 @@ from site_builder.pages.comparison import (
 )
 from site_builder.pages.page import Page, SiteContext, every_label, later_results, recheck_status
 from site_builder.pages.run.page import run_page, run_texts
-from site_builder.privacy.levels import PrivacyPolicy
+from site_builder.privacy import PrivacyPolicy
 from site_builder.privacy.runs import is_public
 from site_builder.privacy.scrubber import Scrubber, SourceText
 from site_builder.sources import is_eval_run
@@ -112,7 +107,7 @@ class SettlementView:
     drawn_differing: int
     strata: list[list[str]]
     looks: list[list[str]]
-    """A header, then every look, so that the last cannot pass for the only one."""
+    """The table lists every look, so that the last cannot pass for the only one."""
 
 
 def settlement_page(name: str, path: Path, site: SiteContext) -> Page:
@@ -162,7 +157,7 @@ def _looks(log: SettlementLog) -> list[list[str]]:
 
 
 def _settlement_rows(log: SettlementLog) -> list[JudgedRow]:
-    """Only rows that have their label: whoever labels the rest should not see the answers."""
+    """List only the labelled rows, since whoever labels the rest should not see the answers."""
     looks, patterns = log.interim_analyses, log.metadata.patterns
     labels = looks[-1].labels if looks else {}
     rows = ((row, patterns[row.pattern]) for row in log.drawn.values() if row.id in labels)
@@ -182,7 +177,7 @@ _KINDS: dict[type[Log], _PageKind] = {
 
 
 def read_page(name: str, path: Path, site: SiteContext) -> Page:
-    """Raises `LoopError` for a source that cannot be read."""
+    """Read a source into its page, or raise `LoopError` if it cannot be read."""
     return _kind_of(path).page(name, path, site)
 
 

@@ -1,18 +1,7 @@
-"""How a page holds its bulk: gzip in base64, which a browser can unpack by itself.
+"""Defines the `Page` that each kind of source is read into, and the parts that all kinds share.
 
-The bulk of a page, compressed, each part within its share of the page's size.
-
-What the card and the compact view show. It comes from a page's view, so it is as private.
-
-What every kind of page hands to the build.
-
-What a page may know of the site that it stands in.
-
-What the page of any log says, and the build warns of, when the log is not whole.
-
-The settlements and rechecks that came after a log.
-
-What a log's classifier does, in a line.
+Those are its compressed data, its entry in the index, what its card shows, its later settlements
+and rechecks, and the sentence that describes its task.
 """
 
 import base64
@@ -37,27 +26,21 @@ from loop.runlog.setup import ClassifierSetup
 from loop.text import NOT_MEASURED, count, listing
 from site_builder.charts.chart import Chart, Scale, Timeline
 from site_builder.charts.picture import Picture
-from site_builder.privacy.levels import Privacy, PrivacyPolicy
+from site_builder.privacy import Privacy, PrivacyPolicy
 from site_builder.privacy.scrubber import PageWords, Scrubber, SourceText
 from site_builder.sources import comparison_logs, page_path
 
-# Bytes in the page.
-_LOG_SHARE = 1_000_000
-
-
 SHOWCASE = "showcase"
-"""The name of the run that comes with a checkout."""
+"""This run comes with a checkout."""
 SHOWCASE_PAGES = (SHOWCASE, f"{SHOWCASE}.calibrated", f"{SHOWCASE}.versus")
-"""With the logs that come beside it, in the order in which to read them."""
+"""The showcase has these logs, which are listed in the order in which to read them."""
 
+# The log may take this many bytes of the page.
+_LOG_SHARE = 1_000_000
 _LISTED_CHARS = 500
 _NEVER = datetime.min.replace(tzinfo=UTC)
-
-
 # A page has no use for the marks that set a command apart in a terminal.
 ALTERED = headlines.ALTERED.replace("`", "")
-
-
 # Labels are named in full up to this many characters.
 _LABELS_NAMED = 90
 _TASKS = {
@@ -73,6 +56,7 @@ def compress(content: bytes) -> bytes:
 
 
 def pack(content: bytes) -> str:
+    """Encode bytes as gzip in base64, which a browser can unpack without a library."""
     return base64.b64encode(compress(content)).decode()
 
 
@@ -81,7 +65,7 @@ def pack_json(value: Any) -> str:
 
 
 def pack_texts(texts: Mapping[str, str], **more: Any) -> str:
-    """Prompts repeat each other at a distance that gzip cannot see, so lines are stored once."""
+    """Pack texts with each line stored once, since they repeat too far apart for gzip to see."""
     lines: dict[str, int] = {}
     coded = {
         key: [lines.setdefault(line, len(lines)) for line in text.split("\n")]
@@ -92,12 +76,14 @@ def pack_texts(texts: Mapping[str, str], **more: Any) -> str:
 
 @dataclass
 class Payloads:
+    """The compressed data of a page, each part within its share of the page's size."""
+
     blobs: dict[str, str] = field(default_factory=dict)
-    """Gzip in base64, by name."""
+    """Each name maps to gzip in base64."""
     requests: set[str] = field(default_factory=set)
-    """Keys of the proposer requests that the page holds."""
+    """The page holds the proposer's requests that have these keys."""
     log_file: bytes | None = None
-    """The log in gzip, when it is too large for the page and is published beside it."""
+    """A log that is too large for the page is published beside it, in gzip."""
     left_out: list[str] = field(default_factory=list)
 
     def add_if_small(self, name: str, blob: str, share: int, otherwise: str) -> None:
@@ -118,28 +104,30 @@ class Payloads:
 
 @dataclass(frozen=True)
 class Share:
+    """What the card and the compact view show. It is taken from the page, and is as private."""
+
     task: str
     headline: str
     status: str
     about: str = ""
-    """What is classified, or compared."""
+    """This says what is classified or compared."""
     figure: tuple[str, str] | None = None
-    """The score before and after."""
+    """These are the scores before and after."""
     facts: Mapping[str, str] = field(default_factory=dict)
     chart: Chart | None = None
     interval: tuple[PairedChange, Scale] | None = None
-    """For a page that has no curve."""
+    """The interval is drawn when there is no chart."""
     picture: Picture | None = None
     blobs: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def timeline(self) -> Timeline | None:
-        """Of a run that has edits to step through."""
+        """Return the timeline if the run has edits to step through."""
         return self.chart.timeline if self.chart and self.chart.timeline.last else None
 
 
 def shortened(text: str) -> str:
-    """For a list of up to a thousand texts, which should stay within a few megabytes."""
+    """Cut a text short enough that a list of a thousand stays within a few megabytes."""
     if len(text) <= _LISTED_CHARS:
         return text
     return f"{text[:_LISTED_CHARS]}… ({len(text):,} characters in all)"
@@ -147,13 +135,13 @@ def shortened(text: str) -> str:
 
 @dataclass(frozen=True)
 class Listing:
-    """A page, as the index and the other pages name it."""
+    """A page's entry in the index, and in the other pages' lists."""
 
     name: str
     group: str
-    """The index's heading for it."""
+    """The index lists the page under this heading."""
     status: str
-    """A verdict, or why there is none."""
+    """The status is a verdict, or the reason why there is none."""
     headline: str
     task: str | None = None
     timestamp: str | None = None
@@ -161,7 +149,7 @@ class Listing:
     split_hashes: dict[str, str] = field(default_factory=dict)
     has_page: bool = True
     about: str | None = None
-    """The first paragraph of its write-up."""
+    """This is the first paragraph of the page's write-up."""
 
     @property
     def path(self) -> str:
@@ -189,7 +177,7 @@ class Listing:
 
 
 class Claim(NamedTuple):
-    """A page's case for being featured. The greatest wins."""
+    """A page's rank for being featured, in which the greatest wins."""
 
     is_real: bool
     is_run: bool
@@ -206,9 +194,9 @@ class PageSummary:
     listing: Listing
     privacy: Privacy
     is_public: bool
-    """Whether its task says so."""
+    """This is true if the task says that it is public."""
     claim: Claim | None = None
-    """`None` for a page that is never featured."""
+    """The claim is `None` for a page that is never featured."""
     published_rows: int = 0
     needs_review: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -216,25 +204,27 @@ class PageSummary:
 
 @dataclass(frozen=True)
 class Page:
+    """Everything that is needed to render one source's files."""
+
     summary: PageSummary
     template: str
     view: Any
-    """All that the template may show. For a private task it holds nothing private."""
+    """The template may show all of this, so for a private task it holds nothing private."""
     share: Share
     scripts: tuple[str, ...] = ()
     blobs: Mapping[str, str] = field(default_factory=dict)
     log_file: bytes | None = None
-    """A log in gzip that is too large for the page, and is published beside it."""
     placeholders: Mapping[str, str] = field(default_factory=dict)
-    """What a write-up may quote."""
+    """A write-up may quote these values."""
     writeup: Markup | None = None
-    """The publisher's own."""
 
 
 @dataclass(frozen=True)
 class SiteContext:
+    """What a page may know of the site that it is part of."""
+
     sources: Mapping[str, Path]
-    """By page name."""
+    """Each page's name maps to its source."""
     policy: PrivacyPolicy
     scrubber: Callable[[], Scrubber]
     _later: dict[Path, list[Path]] = field(default_factory=dict)
@@ -243,18 +233,18 @@ class SiteContext:
         return PageWords(self.policy.level(is_public), text, self.scrubber)
 
     def later_logs(self, folder: Path) -> list[Path]:
-        """The comparisons and settlements in the site, and in this folder."""
+        """List the comparisons and settlements that are in the site or in this folder."""
         if folder not in self._later:
             self._later[folder] = comparison_logs(self.sources.values(), [folder])
         return self._later[folder]
 
     def name_of(self, path: Path) -> str | None:
-        """`None` for a log that has no page here."""
+        """Return the name of a log's page, or `None` if it has none here."""
         wanted = path.resolve()
         return next((name for name, own in self.sources.items() if own.resolve() == wanted), None)
 
     def name_of_file(self, file: str, near: Path) -> str | None:
-        """Of the log that another names: the one beside it, or else the only one of that name."""
+        """Find the page of a log that another names: the one beside it, or its only namesake."""
         namesakes = {name: path for name, path in self.sources.items() if path.name == file}
         beside = [
             x for x, path in namesakes.items() if path.resolve().parent == near.resolve().parent
@@ -263,7 +253,7 @@ class SiteContext:
 
 
 def quotable(listing: Listing, measured: Mapping[str, str | None]) -> dict[str, str]:
-    """What a write-up may quote as `{{ name }}`: no more than the page itself claims."""
+    """Return what a write-up may quote as `{{ name }}`, which is no more than the page claims."""
     known = {"headline": listing.headline, "verdict": listing.status.replace("_", " ")}
     if listing.status == "fails_verify":
         return known | dict.fromkeys(measured, "not verified")
@@ -283,11 +273,11 @@ class LaterResult:
     status: str
     headline: str
     page: str | None
-    """`None` where its log is not part of the site."""
+    """The page is `None` if the log is not part of the site."""
 
 
 def later_results(log: RunLog | ComparisonLog, site: SiteContext) -> list[LaterResult]:
-    """Also those that lie beside the log unpublished, or its page would give a stale verdict."""
+    """List a log's latest settlement and recheck, also if they lie beside it unpublished."""
     found = follow_ups(log, site.later_logs(log.path.parent))
     newest = filter(None, (latest(found, kind) for kind in ("settlement", "recheck")))
     return [_result(follow_up, site.name_of(follow_up.log)) for follow_up in newest]
@@ -298,7 +288,7 @@ def later_facts(results: list[LaterResult]) -> dict[str, str]:
 
 
 def recheck_status(result: VersusResult) -> str | None:
-    """`None` for any other comparison."""
+    """Return whether a recheck held, as a status, or `None` for any other comparison."""
     return {True: "held", False: "did_not_hold", None: None}[result.held]
 
 
@@ -313,7 +303,7 @@ def _result(follow_up: FollowUp, name: str | None) -> LaterResult:
 
 
 def task_sentence(setup: ClassifierSetup) -> str:
-    """Needs a primary axis."""
+    """Say in one line what a classifier does. Its setup must have a primary axis."""
     axis, columns = setup.open_primary_axis(), setup.text_columns
     items = f"rows of {listing(columns, 3)}" if len(columns) > 1 else "texts"
     name, labels = axis.name.replace("_", " "), labels_in_words(axis.labels)

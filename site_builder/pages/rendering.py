@@ -1,9 +1,4 @@
-"""Gives users' text its own direction. templates/scripts/dom.js has the same rule.
-
-The list of runs, and which of them share a split.
-
-Fills templates, and seals each page with a policy that allows only its own scripts.
-"""
+"""Fills the templates, and seals each page with a policy that allows only its own scripts."""
 
 import base64
 import hashlib
@@ -28,40 +23,38 @@ from loop.reports import calibration, names, wording
 from loop.runlog.records import SPLITS
 from loop.text import NOT_MEASURED, count, dollars, duration, p_value, score, signed, span
 from site_builder import sources as paths
-from site_builder.charts.figures import PlotlyBundle
 from site_builder.pages.card import draw_card
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Listing, Page
-from site_builder.privacy.levels import Privacy
+from site_builder.privacy import Privacy
 from site_builder.settings import SiteSettings
 from site_builder.sources import INDEX, card_path, embed_path, log_path, page_path
-from site_builder.theme import Theme, asset
+from site_builder.theme import PlotlyBundle, Theme, asset
 
 _RIGHT_TO_LEFT = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
 _LETTER = regex.compile(_RIGHT_TO_LEFT)
 _LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
 _PHRASE = regex.compile(rf"{_RIGHT_TO_LEFT}(?:[\p{{M}}\p{{Cf}} _-]*{_RIGHT_TO_LEFT})*\p{{M}}*")
-
-
 UNREADABLE = "Unreadable"
-
-
-# Runs before the first paint, so that the page never shows a layout it is about to replace.
+# This runs before the first paint, so that the page never shows a layout it is about to replace.
 _FIRST_SCRIPT = 'document.documentElement.className="js"'
-# In a table of figures, for one that was not measured.
+# A table shows this for a figure that was not measured.
 _DASH = "–"
 _COMMON_SCRIPTS = ("dom", "folds", "lists", "copying")
 _OTHERS = b"<!--others-->"
 
 
 def direction(text: str) -> str:
-    """A browser goes by the first letter, which in an Arabic row may be a Latin name's."""
+    """Choose a text's `dir` by most of its letters, as templates/scripts/dom.js does.
+
+    A browser goes by the first letter, which in an Arabic row may be a Latin name's.
+    """
     if text.isascii():
         return "auto"
     return "rtl" if len(_LETTER.findall(text)) > len(_LEFT_TO_RIGHT.findall(text)) else "auto"
 
 
 def isolated(sentence: str) -> Markup:
-    """One of our sentences, in which a label written from right to left cannot move the rest."""
+    """Escape one of our sentences, so that a right-to-left label in it cannot move the rest."""
     return Markup(_PHRASE.sub(r"<bdi>\g<0></bdi>", str(escape(sentence))))
 
 
@@ -69,9 +62,9 @@ def isolated(sentence: str) -> Markup:
 class IndexView:
     featured: Listing | None
     groups: dict[str, list[Listing]]
-    """The newest first, and the showcase after the user's own."""
+    """Each group lists its newest page first, and the showcase follows the user's own."""
     shared_splits: dict[tuple[str, ...], list[str]] | None
-    """Groups of runs by name, and the splits that each has in common. `None` for a lone run."""
+    """Each group of runs maps to the splits that it shares. It is `None` for a lone run."""
 
 
 def index_page(listings: Sequence[Listing], featured: str | None) -> IndexView:
@@ -94,7 +87,7 @@ def _place(listing: Listing) -> tuple[int, bool]:
 
 
 def unreadable_listing(name: str, has_page: bool) -> Listing:
-    """The error is left to the terminal: it names paths, and may quote a row."""
+    """List a source that cannot be read. The error is left out, since it may quote a row."""
     headline = "Its files could not be read when this site was built."
     if has_page:
         headline += " Its page is from an earlier build."
@@ -126,7 +119,7 @@ class Renderer:
         self._has_showcase = has_showcase
 
     def files(self, page: Page) -> dict[str, bytes]:
-        """By path: the page, its compact view, its card and any log that stands beside it."""
+        """Render a page, its compact view, its card and any log beside it, keyed by path."""
         summary, share = page.summary, page.share
         name = summary.listing.name
         context = {
@@ -173,7 +166,7 @@ class Renderer:
         return _OTHERS.join([before, section, after])
 
     def as_featured(self, page: bytes) -> bytes:
-        """The same page, one folder higher. Text is escaped, so only our own links can match."""
+        """Move a page one folder up. Text is escaped, so only our own links can match."""
         return page.replace(b'<a data-site href="../../', b'<a data-site href="../')
 
     def _html(
@@ -206,7 +199,7 @@ class Renderer:
 
 
 def with_live_reload(page: bytes, version: str) -> bytes:
-    """For the preview alone: the page asks the server whether it is still this version."""
+    """Add the preview's script, which asks the server whether the page is still this version."""
     script = asset("scripts/reload.js")
     allowing = f"connect-src 'self'; script-src {_script_source(script)} "
     tag = f'<script data-version="{version}">{script}</script>\n</body>'
@@ -214,7 +207,7 @@ def with_live_reload(page: bytes, version: str) -> bytes:
 
 
 def _link(start: str, target: str) -> Markup:
-    """The attributes of a link from one file of the site to another."""
+    """Return the attributes of a link from one file of the site to another."""
     address = "../" * start.count("/") + quote(target, errors="replace")
     return Markup('data-site href="{}"').format(address)
 
@@ -224,7 +217,7 @@ def _fill(template: str, **context: Any) -> bytes:
 
 
 class _CompiledTemplates(FileSystemBytecodeCache):
-    """Compiling takes as long as a page does. A cache that cannot be used only costs that time."""
+    """A cache of compiled templates that only costs time when it cannot be used."""
 
     def load_bytecode(self, bucket: Bucket) -> None:
         with suppress(OSError):
@@ -290,5 +283,5 @@ def _css_string(text: str) -> str:
 
 
 def _shell_word(stem: str, suffix: str) -> str:
-    """A file's name, as a reader can paste it into a command."""
+    """Quote a file's name so that a reader can paste it into a command."""
     return shlex.quote(f"{'./' if stem.startswith('-') else ''}{stem}{suffix}")

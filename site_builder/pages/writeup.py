@@ -1,4 +1,4 @@
-"""Write-ups: Markdown, as HTML that can hold nothing but text, its formatting and images."""
+"""Turns a Markdown write-up into HTML that holds nothing but text, formatting and images."""
 
 import html
 import re
@@ -29,14 +29,14 @@ _TOP_LEVEL = 3
 
 
 def writeups_beside(sources: Mapping[str, Path]) -> dict[str, Path]:
-    """By page name: NAME.writeup.md, for the log NAME.jsonl."""
+    """Map each page's name to NAME.writeup.md, if that lies beside its log NAME.jsonl."""
     logs = {name: path for name, path in sources.items() if path.is_file()}
     paths = {name: path.with_name(path.stem + _BESIDE_LOG) for name, path in logs.items()}
     return {name: path for name, path in paths.items() if path.is_file()}
 
 
 def writeups_in(folder: Path | None, names: Collection[str]) -> dict[str, Path]:
-    """By page name. Empty unless a folder was given."""
+    """Map each page's name to NAME.md in a folder. The result is empty if no folder was given."""
     if folder is None or not folder.is_dir():
         return {}
     files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _SUFFIXES]
@@ -71,7 +71,7 @@ def with_writeup(page: Page, path: Path) -> Page:
 
 
 def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Markup:
-    """`{{ name }}` becomes that fact, as text. An unknown name is an error, except in code."""
+    """Render Markdown, with `{{ name }}` replaced by that fact. An unknown name is an error."""
     # Most builds have no write-up.
     import markdown
     import nh3
@@ -92,7 +92,7 @@ def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Mark
 
 
 def _with_images(body: str, folder: Path) -> str:
-    """A page makes no request, so it holds local images, and links to any other."""
+    """Embed local images and turn remote ones into links, since a page makes no request."""
     size = 0
 
     def embedded(image: re.Match[str]) -> str:

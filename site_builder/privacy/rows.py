@@ -1,7 +1,4 @@
-"""How words are compared, and which of them are known to be ordinary.
-
-What a set of rows holds, indexed so that their words can be found in other text.
-"""
+"""Indexes the words of private rows, so that they can be found in other text."""
 
 import re
 import unicodedata
@@ -15,6 +12,9 @@ import regex
 from loop.runlog.prompts import SHORTEST_COPY
 from loop.text import WORD, text_key
 
+MARK = "[row text]"
+Span = tuple[int, int]
+
 # These join other words, so they say nothing about a row even when they stand beside its words.
 _FUNCTION_WORDS = """
     a about after all also an and any are as at be because been before but by can could did do
@@ -24,7 +24,7 @@ _FUNCTION_WORDS = """
     while who why will with would yes you your
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
-# Not -er or -man, which turn ordinary words into surnames.
+# The endings -er and -man are left out, as they turn ordinary words into surnames.
 _ENDINGS = {
     "s": [""],
     "es": [""],
@@ -36,13 +36,8 @@ _ENDINGS = {
 }
 _ACCENT = regex.compile(r"(?<=\p{Latin})\p{Mn}+")
 _SHORTEST_STEM = 3
-
-
-MARK = "[row text]"
-Span = tuple[int, int]
-
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
-# Words joined as in a link, a host, a handle or an account number.
+# This matches words that are joined as in a link, a host, a handle or an account number.
 _COMPOUND = re.compile(r"\w+(?:[-./:@#+?=&%]+\w+)*")
 _SENTENCE_BREAK = re.compile(r"[.!?:\n\"“]")
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)[ ,./()-]{1,2}(?=\d)")
@@ -52,7 +47,7 @@ _SHORTEST_NUMBER, _SHORTEST_NAME_PART = 3, 4
 
 @lru_cache(2**16)
 def word_key(word: str) -> str:
-    """Equal for words that differ only in letter case, accents or a possessive ending."""
+    """Normalize a word, so that letter case, accents and a possessive ending make no difference."""
     plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text_key(word)))
     return unicodedata.normalize("NFC", plain).replace("’", "'").removesuffix("'s")
 
@@ -85,17 +80,17 @@ def _ordinary_words() -> frozenset[str]:
 
 
 class RowIndex:
-    """Each index is built when it is first needed, since a default page needs few of them."""
+    """The rows' words, phrases and codes. Each index is built when it is first needed."""
 
     def __init__(self, texts: Iterable[str], ids: Iterable[str] = ()) -> None:
         self._texts, self._ids = set(texts), set(ids)
 
     def without_copies(self, text: str) -> str:
-        """For a description of a run, which shares single words with rows only by chance."""
+        """Mask passages and codes in a description, which shares single words only by chance."""
         return hidden(text, [*self.passages(text), *self.codes(text)])
 
     def passages(self, text: str, size: int = SHORTEST_COPY) -> Iterator[Span]:
-        """Where the text has this many consecutive words of a row."""
+        """Yield each span in which the text has this many consecutive words of a row."""
         words = list(WORD.finditer(text))
         runs = list(_run_hashes([word_key(word[0]) for word in words], SHORTEST_COPY))
         for at in range(len(words) - size + 1):
@@ -103,7 +98,7 @@ class RowIndex:
                 yield words[at].start(), words[at + size - 1].end()
 
     def short_rows(self, text: str) -> Iterator[Span]:
-        """Where the text has a whole row that is too short to count as a passage."""
+        """Yield each span that is a whole row, but too short to count as a passage."""
         words = list(WORD.finditer(text))
         keys = [word_key(word[0]) for word in words]
         for size in range(2, SHORTEST_COPY):
@@ -112,7 +107,7 @@ class RowIndex:
                     yield words[at].start(), words[at + size - 1].end()
 
     def codes(self, text: str) -> Iterator[Span]:
-        """Rows' ids, links and numbers, and any e-mail address."""
+        """Yield the spans of rows' ids, links and numbers, and of any e-mail address."""
         for pattern in (_COMPOUND, WORD):
             yield from (m.span() for m in pattern.finditer(text) if text_key(m[0]) in self._codes)
         yield from (match.span() for match in _EMAIL.finditer(text))
@@ -121,12 +116,12 @@ class RowIndex:
         return f" {' '.join(keys)} " in self._corpus
 
     def has_digits_of(self, key: str) -> bool:
-        """Also inside a longer number or a code, and however the row spaces them."""
+        """Tell whether a row has this word's digits, however spaced, also within a longer code."""
         runs = re.findall(rf"\d{{{_SHORTEST_NUMBER},}}", key)
         return any(run in self._digits for run in runs)
 
     def has_form_of(self, key: str) -> bool:
-        """The word itself, a longer one that holds it, or a name that it starts with."""
+        """Tell whether a row has this word, a longer one holding it, or a name that starts it."""
         if key in self.rows_with_word:
             return True
         if len(key) >= _SHORTEST_NAME_PART and key in self._unusual_words:
@@ -138,7 +133,7 @@ class RowIndex:
         return self._pairs[hash((first, second))]
 
     def is_name(self, key: str) -> bool:
-        """Whether the rows give it a capital in mid-sentence at least as often as not."""
+        """Tell whether the rows capitalize this word in mid-sentence at least as often as not."""
         as_name, in_lower_case = self._cases
         return as_name[key] > 0 and as_name[key] >= in_lower_case[key]
 
@@ -176,18 +171,20 @@ class RowIndex:
 
     @cached_property
     def _digits(self) -> str:
-        joined = _BETWEEN_DIGITS.sub("", text_key(" | ".join([*self._texts, *self._telling_ids])))
+        joined = _BETWEEN_DIGITS.sub(
+            "", text_key(" | ".join([*self._texts, *self._identifying_ids]))
+        )
         return " ".join(re.findall(r"\d+", joined))
 
     @cached_property
-    def _telling_ids(self) -> list[str]:
-        """An id such as 7 is also a count, and means nothing outside the table."""
+    def _identifying_ids(self) -> list[str]:
+        """List the ids that could identify a row. One such as 7 is also a count, and cannot."""
         return [x for x in self._ids if len(x) > (_SHORTEST_NUMBER if x.isdigit() else 1)]
 
     @cached_property
     def _codes(self) -> set[str]:
         compounds = {compound for text in self._texts for compound in _COMPOUND.findall(text)}
-        return set(map(text_key, [*self._telling_ids, *filter(_is_code, compounds)]))
+        return set(map(text_key, [*self._identifying_ids, *filter(_is_code, compounds)]))
 
     @cached_property
     def _cases(self) -> tuple[Counter[str], Counter[str]]:
@@ -201,7 +198,7 @@ class RowIndex:
 
 
 def cased_words(text: str) -> Iterator[tuple[regex.Match[str], bool]]:
-    """Each word, and whether it has a capital that the start of a sentence does not explain."""
+    """Yield each word, and whether it has a capital that no start of a sentence explains."""
     end = None
     for word in WORD.finditer(text):
         is_titled = word[0].istitle()
@@ -210,7 +207,7 @@ def cased_words(text: str) -> Iterator[tuple[regex.Match[str], bool]]:
 
 
 def hidden(text: str, spans: Iterable[Span]) -> str:
-    """Neighbouring spans become one mark."""
+    """Replace these spans with a mark. Neighbouring spans share one."""
     parts: list[str] = []
     done = 0
     for start, end in sorted(spans):

@@ -1,7 +1,4 @@
-"""Whether a log's rows may be published without being asked for.
-
-A private copy of a run's log, made only of the fields that are listed here.
-"""
+"""Tells whether a log is public, and makes a redacted copy of it from a list of allowed fields."""
 
 import hashlib
 import json
@@ -23,7 +20,7 @@ from site_builder.privacy.scrubber import PageWords, SourceText
 
 # Logs before this format cannot say that they are public.
 _FIRST_FORMAT_THAT_SAYS = 3
-# For each task that comes with the program: the digest of all its texts, and of those of C. They
+# Each bundled task has a digest of all its texts, and one of the texts of C. These digests
 # hold under any seed, and for no table with a row of the user's own.
 _BUNDLED_TEXTS = {
     # defense-news
@@ -36,11 +33,9 @@ _BUNDLED_TEXTS = {
     "3c47aea433c023838a1ced0642347c30fa7b75ec2c5151abf24cbad40456f5fe",
     "a0c8e3a0ea3ad8dca38d6c23368b8ad76cf99baa7d5d5b0c9a64176c9ccde72e",
 }
-
-
 _BUDGETS = "iteration_cap token_budget cost_budget"
 _SCORE = f"{DEFAULT_MEASURE} accuracy per_class_f1 unanswered"
-# By record, the fields under each treatment. Any other field gets its default.
+# Each record lists its fields under their treatment. Any other field gets its default.
 #   shown: as logged       note: less any passage or code of a row       prose: masked, or emptied
 #   alias: replaced by a number                                          blank: emptied
 ALLOWED: dict[type[Record], dict[str, str]] = {
@@ -112,7 +107,7 @@ def is_public(metadata: RunMetadata | Comparison, rows: Sequence[Row]) -> bool:
 
 
 class PrivateRun:
-    """Keeps labels and answers, so that every count can still be made from `log`."""
+    """A redacted run. Its `log` keeps labels and answers, so that every count can be made."""
 
     def __init__(self, log: RunLog, words: PageWords) -> None:
         self._whole, self._words = log, words
@@ -127,7 +122,7 @@ class PrivateRun:
         self.log = replace(log, metadata=copies[min(copies)], records=copies)
 
     def report(self, verification: Verification) -> Report:
-        """Of the copy, but for the parts that need the whole log. Those are made private here."""
+        """Build the report from the redacted log. The audit and the cost come from the original."""
         result = report(self.log, self._words.verification(verification))
         best = result.best_iteration or 0
         audit = result.audit and audit_leaks(self._whole, best)
@@ -202,7 +197,7 @@ def source_text(log: RunLog) -> SourceText:
 
 
 def _each(value: Any, treat: Callable[[str], str]) -> Any:
-    """Treats a text, or each text in a list or a mapping."""
+    """Apply a treatment to a text, or to each text in a list or a mapping."""
     if isinstance(value, dict):
         return {name: treat(text) for name, text in value.items()}
     if isinstance(value, list):
@@ -215,7 +210,7 @@ def _blank(_: str) -> str:
 
 
 def _rows(log: RunLog) -> Iterator[records.Row | records.Failure]:
-    """A log without rows still names those that the proposer read."""
+    """Yield the log's rows or, if it has none, the mistakes that the proposer read."""
     for split in (log.metadata.rows or {}).values():
         yield from split
     if not log.metadata.rows:

@@ -1,9 +1,7 @@
-"""Masks what may come from a row, in prompts and in what a proposer wrote.
+"""Masks whatever may come from a row, in prompts and in what a proposer wrote.
 
-One scrubber serves a whole site, so that a sentence is masked alike on every page that has it. A
-word stays only if it is known to be harmless. docs/site.md lists the rules.
-
-The words of one page. Every text that may hold a row reaches the page through here.
+A word stays only if it is known to be harmless, by the rules in docs/site.md. One scrubber serves a
+whole site, so that a sentence is masked alike on every page that has it.
 """
 
 import re
@@ -15,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from loop.reports.verification import Mismatch, Verification
 from loop.runlog.prompts import COPIED_RUN
-from site_builder.privacy.levels import Privacy
+from site_builder.privacy import Privacy
 from site_builder.privacy.rows import (
     FUNCTION_WORDS,
     MARK,
@@ -32,8 +30,6 @@ _QUOTED = re.compile(r"""["“]([^"“”\n]+)["”]|(?<!\w)['‘`]([^\n]+?)['�
 _DEFINED_NAME = re.compile(r"(?:\W*\d+[.)])?(.{1,120}?)(?:[:：=(]|\s[-–—]\s)")
 # A pair of words in no more rows than this may single one of them out.
 _FEW_ROWS = 3
-
-
 Shown = TypeVar("Shown")
 
 
@@ -48,16 +44,16 @@ class SourceText:
     is_start_tuned: bool = False
     """The run began with an earlier one's winner, which is not the user's own wording."""
     proposed: Sequence[str] = ()
-    """Prompts, rationales and summaries that a proposer wrote."""
+    """A proposer wrote these prompts, rationales and summaries."""
     has_tuned_rows: bool = False
-    """Whether `texts` holds every row that the proposer read."""
+    """This is true if `texts` holds every row that the proposer read."""
 
 
 class _Word(NamedTuple):
     span: Span
     key: str
     is_capitalized: bool
-    """In mid-sentence."""
+    """The word has a capital in mid-sentence."""
 
 
 class Scrubber:
@@ -86,7 +82,7 @@ class Scrubber:
         return "\n".join(map(self._masked_line, text.split("\n")))
 
     def row_words_in(self, masked: Iterable[str]) -> list[str]:
-        """The rows' words that masked text still holds, the rarest first."""
+        """List the rows' words that masked text still holds, the rarest first."""
         rows_with = self._rows.rows_with_word
         keys = {key for line in _lines(masked) for key in word_keys(line.replace(MARK, " "))}
         harmless = self._label_words.union(filter(is_ordinary, self._own_words))
@@ -115,14 +111,14 @@ class Scrubber:
                 spans.append((start, end))
         # Without the rows that its writer read, or in a transliteration, any word may be theirs.
         is_strict = line.strip() not in self._traced or rows.has_other_scripts
-        telling = {word for word in words if self._is_telling(word, is_strict)}
+        identifying = {word for word in words if self._is_identifying(word, is_strict)}
         phrases = [pair for pair in pairwise(words) if self._is_phrase_of_a_row(line, *pair)]
         # What stands beside a name in the rows, such as a house number, goes with it.
         for pair in [*phrases, *reversed(phrases)]:
-            if telling.intersection(pair):
-                telling.update(pair)
-        telling.update(word for pair in phrases if self._singles_out(*pair) for word in pair)
-        return hidden(line, [*spans, *(word.span for word in telling)])
+            if identifying.intersection(pair):
+                identifying.update(pair)
+        identifying.update(word for pair in phrases if self._singles_out(*pair) for word in pair)
+        return hidden(line, [*spans, *(word.span for word in identifying)])
 
     def _names(self, words: Sequence[_Word]) -> Iterator[Span]:
         """Two capitalized words that are not ordinary, and stand together in a row."""
@@ -138,7 +134,7 @@ class Scrubber:
             if len(keys) > 1 and tuple(keys) not in self._labels and self._rows.has_phrase(keys):
                 yield match.span(match.lastindex or 0)
 
-    def _is_telling(self, word: _Word, is_strict: bool) -> bool:
+    def _is_identifying(self, word: _Word, is_strict: bool) -> bool:
         key, rows = word.key, self._rows
         if key in self._label_words or (key.isascii() and len(key) == 1):
             return False
@@ -170,22 +166,24 @@ def _lines(texts: Iterable[str]) -> set[str]:
 
 
 class PageWords:
+    """The filter through which every text that may hold a row reaches one page."""
+
     def __init__(self, privacy: Privacy, own: SourceText, scrubber: Callable[[], Scrubber]) -> None:
-        """`scrubber` gives the site's, which is costly, and needed only for masked prose."""
+        """`scrubber` makes the site's scrubber, which is costly and needed only for masking."""
         self.privacy = privacy
         self._rows, self._scrubber = RowIndex(own.texts, own.ids), scrubber
         self._masked: set[str] = set()
 
     def if_public(self, value: Shown) -> Shown | None:
-        """For rows, replies and notices."""
+        """Pass rows, replies and notices, unless the page hides rows."""
         return None if self.privacy.hides_rows else value
 
     def note(self, text: str) -> str:
-        """For a name, or for the user's description of a run."""
+        """Filter a name, or the user's description of a run."""
         return self._rows.without_copies(text) if self.privacy.hides_rows else text
 
     def prose(self, text: str) -> str:
-        """For a prompt, and for anything that a proposer wrote. Empty where that is private."""
+        """Filter a prompt, or what a proposer wrote. It is emptied if the page hides prompts."""
         if self.privacy.hides_prompts:
             return ""
         if self.privacy.hides_rows:
@@ -194,7 +192,7 @@ class PageWords:
         return text
 
     def verification(self, verification: Verification) -> Verification:
-        """A mismatch may quote a row, so a private page gives only its place."""
+        """Reduce a mismatch to its place on a private page, since it may quote a row."""
         mismatch = verification.mismatch
         if not (mismatch and self.privacy.hides_rows):
             return verification
@@ -203,6 +201,6 @@ class PageWords:
         return Verification(mismatch, verification.checked, verification.unchecked)
 
     def needs_review(self, name: str) -> list[str]:
-        """The rows' words that the page's masked prose still holds, all of them."""
+        """List all the rows' words that the page's masked prose still holds."""
         words = self._scrubber().row_words_in(self._masked) if self._masked else []
         return [f"in {name}, words that rows hold too: {', '.join(words)}"] if words else []

@@ -17,7 +17,7 @@ async function unpack(name) {
 const unpacked = {};
 const data = (name) => (unpacked[name] ??= unpack(name).then((body) => body.json()));
 
-// One of the texts that blobs.py's `pack_texts` stored, as lines.
+// One of the texts that pages/page.py's `pack_texts` stored, as lines.
 async function storedLines(name, key) {
   const { lines, texts } = await data(name);
   return texts[key].map((at) => lines[at]);

@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 import site_builder
 from loop.errors import LoopError
 from loop.events import Cancelled
-from site_builder.charts.figures import plotly_bundle
 from site_builder.cli import app
 from site_builder.pages.kinds import read_page
+from site_builder.theme import plotly_bundle
 from tests.runlog.logs import EVAL_RUN, FROZEN_LOG, records_of, save, write_run
 from tests.site.runs import files_in, text_of
 

@@ -1,1 +1,1 @@
-"""The replay of one optimization run."""
+"""Prepares the page that replays one optimization run."""

@@ -1,4 +1,4 @@
-"""A card of the timeline: what the proposer saw, what it changed, why, and what became of it."""
+"""Prepares a card for each edit: what the proposer saw, what it changed, why, and the effect."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.page import every_label
 from site_builder.pages.run.scores import LabelTables, Scores, label_tables
 
-# Bytes in the page, for all of the cards' diffs together.
+# All the cards' diffs together may take this many bytes of the page.
 _DIFFS_SHARE = 1_600_000
 # A change of no more lines than this leaves room for a row beneath it.
 _BRIEF_LINES = 10
@@ -25,7 +25,10 @@ Fate = Literal["winner", "kept", "discarded"]
 
 @dataclass(frozen=True)
 class Card:
-    """The baseline has one too, with no parent and nothing that needs one."""
+    """One iteration on the timeline.
+
+    The baseline's card has no parent, and nothing that needs one.
+    """
 
     record: Iteration
     fate: Fate
@@ -35,13 +38,13 @@ class Card:
     parent: int | None = None
     edit: Edit | None = None
     wrong_before: int | None = None
-    """The rows of A that the parent got wrong."""
+    """The parent got this many rows of A wrong."""
     on_b: PairedChange | None = None
     replies: dict[str, str] = field(default_factory=dict)
-    """By row id, what the model wrote under the parent for the rows that were read."""
+    """Each row that the proposer read maps to the model's reply under the parent."""
     trials: Sequence[Trial] = ()
     diffs: dict[str, Diff] = field(default_factory=dict)
-    """By the name of the prompt's part, which is empty for a prompt of one part."""
+    """Each part of the prompt has a diff. A prompt of one part has the empty name."""
     reverts: Sequence[Revert] = ()
     same_prompt_as: int | None = None
 
@@ -65,36 +68,36 @@ class Card:
 
     @property
     def confusions(self) -> list[tuple[str, int]]:
-        """The parent's errors on A, the commonest first."""
+        """List the parent's errors on A, the commonest first."""
         return sorted(self.record.confusion_stats.items(), key=lambda item: -item[1])
 
     @property
     def unanswered(self) -> dict[str, int]:
-        """By cause."""
+        """Count the unanswered rows by cause."""
         return dict(causes_of(self.record).most_common())
 
     @property
     def fixed(self) -> set[str] | None:
-        """The ids of the rows of A that the edit put right, where that is known."""
+        """Return the ids of the rows of A that the edit put right, where that is known."""
         effect = self.edit.splits.get("A") if self.edit else None
         return set(effect.fixed) if effect else None
 
     @property
     def failures(self) -> list[Failure]:
-        """Those that it read. The ones that are still wrong come first."""
+        """List the mistakes that the proposer read, with those that are still wrong first."""
         fixed = self.fixed or set()
         return sorted(self.record.failures_read, key=lambda failure: failure.id in fixed)
 
     @property
     def example(self) -> Failure | None:
-        """The first that it read, so that no flattering one is picked."""
+        """Return the first mistake that the proposer read, so that no flattering one is picked."""
         return next((row for row in self.record.failures_read if row.text_snippet), None)
 
 
 def cards_of(
     scores: Scores, timeline: Timeline, edits: Sequence[Edit], has_prompts: bool
 ) -> list[Card]:
-    """`edits` are the report's. That of a mock has none."""
+    """Make a card for each iteration. `edits` come from the report, and a mock has none."""
     known = {edit.iteration: edit for edit in edits}
     steps = scores.log.iterations
     cards = [_card(scores, timeline, step, known.get(step.iteration)) for step in steps]

@@ -1,7 +1,4 @@
-"""A run's charts.
-
-What a run's probabilities add to its page: calibration's share of the gain, and abstention.
-"""
+"""Prepares a run's charts: its scores and gaps, what calibration added, and its coverage."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,8 +33,6 @@ from site_builder.pages.run.scores import Scores
 
 _SCORE_LIMITS = (-1, 1)
 _MOST_ROWS_RESAMPLED = 5000
-
-
 _MOST_POINTS = 200
 
 
@@ -51,7 +46,7 @@ def timeline_of(log: RunLog, best: int) -> Timeline:
 
 
 def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None) -> Chart | None:
-    """`None` until something has a score."""
+    """Return the main chart, or `None` until something has a score."""
     log, target = scores.log, scores.log.metadata.target
     series = _main_series(scores)
     if not series:
@@ -93,7 +88,7 @@ def _main_series(scores: Scores) -> list[Series]:
 def _band(
     scores: Scores, timeline: Timeline, on_c: SplitComparison | None
 ) -> dict[float, tuple[float, float]]:
-    """Along the winner's line, or as a bar at the winner where that line is unscored or costly."""
+    """Return C's interval along the winner's line, or only at the winner if that would be slow."""
     start, best = scores.at(0, "C"), timeline.best
     if start is None or not best or not on_c:
         return {}
@@ -153,7 +148,7 @@ def _measured(series: Sequence[Series]) -> list[float]:
 
 
 class Threshold(NamedTuple):
-    """templates/scripts/coverage.js reads these by position."""
+    """One point of the coverage curve. templates/scripts/coverage.js reads it by position."""
 
     confidence: float
     answered: int
@@ -166,14 +161,14 @@ class Threshold(NamedTuple):
 
 @dataclass(frozen=True)
 class Coverage:
-    """The winner on C, answering only the rows that it is surest of."""
+    """The winner's accuracy on C when it answers only the rows that it is surest of."""
 
     thresholds: list[Threshold]
-    """From the fewest rows answered to all of them."""
+    """They run from the fewest rows answered to all of them."""
     rows: int
     scale: Scale
     chosen: int
-    """The place of the threshold that B chose, or else of the lowest."""
+    """This is the index of the threshold that B chose, or else of the lowest."""
     min_accuracy: float | None
     promise: str | None
 
@@ -192,7 +187,7 @@ class Confidence:
 
 
 def confidence_of(log: RunLog) -> Confidence | None:
-    """`None` unless the winner has probabilities on C."""
+    """Return what probabilities add to the page, or `None` if the winner has none on C."""
     winner = log.iterations[log.best]
     if not any(winner.probabilities.get("C", ())):
         return None
@@ -222,7 +217,7 @@ def _coverage(log: RunLog) -> Coverage | None:
 
 
 def _thresholds(rows: Sequence[tuple[float, bool]]) -> list[Threshold]:
-    """One for each confidence that occurs, since rows that tie are answered together."""
+    """Make a threshold for each confidence that occurs, as rows that tie are answered together."""
     surest_first = sorted(rows, reverse=True)
     rights = accumulate(int(is_right) for _, is_right in surest_first)
     counted = enumerate(zip(surest_first, rights, strict=True), start=1)

@@ -1,7 +1,4 @@
-"""Everything that one run's page shows, worked out before any HTML is written.
-
-Reads a log into its page, and into its line in the index.
-"""
+"""Reads a run's log into everything that its page shows, before any HTML is written."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,10 +20,10 @@ from site_builder.charts.chart import (
     Series,
     Timeline,
     Tree,
+    figure_json,
     scale_around_zero,
     tree_of,
 )
-from site_builder.charts.figures import figure_json
 from site_builder.charts.picture import Picture
 from site_builder.diffs.history import ExampleChange, Passage, credited_lines
 from site_builder.pages.page import (
@@ -56,7 +53,7 @@ from site_builder.pages.run.rows import (
 )
 from site_builder.pages.run.scores import MATRIX_LABELS, Scores, labels_listed
 from site_builder.pages.run.story import Goodhart, Story, goodhart_of, placeholders, story_of
-from site_builder.privacy.levels import Privacy
+from site_builder.privacy import Privacy
 from site_builder.privacy.runs import PrivateRun, is_public, source_text
 from site_builder.privacy.scrubber import SourceText
 
@@ -76,13 +73,13 @@ _SCRIPTS = (
 
 @dataclass(frozen=True)
 class RunView:
-    """On a private page, `scores` and `report` come from the log's private copy."""
+    """What a run's templates read. On a private page, it comes from the log's redacted copy."""
 
     scores: Scores
     report: Report
     privacy: Privacy
     prompt_lengths: list[int]
-    """As logged, before anything was hidden."""
+    """These are the lengths in the log, before anything was masked."""
     later: list[LaterResult]
 
     @property
@@ -95,7 +92,7 @@ class RunView:
 
     @property
     def is_trusted(self) -> bool:
-        """Its scores can be set against each other."""
+        """Tell whether the run's scores can be compared with each other."""
         return self.verification.ok and not self.report.model_changed
 
     @cached_property
@@ -114,7 +111,7 @@ class RunView:
 
     @property
     def on_c(self) -> tuple[float, float] | None:
-        """The baseline's score and the best one's, where both can be trusted."""
+        """Return the scores of the baseline and the winner on C, if both can be trusted."""
         if not self.log.iterations or self.report.mock or not self.is_trusted:
             return None
         before, after = (self.scores.at(at, "C") for at in (0, self.timeline.best))
@@ -145,7 +142,7 @@ class RunView:
 
     @cached_property
     def cards(self) -> list[Card]:
-        """The baseline's first. Empty until that is scored."""
+        """List the cards, the baseline's first. There are none until it is scored."""
         if not self.log.iterations:
             return []
         has_prompts = not self.privacy.hides_prompts
@@ -178,7 +175,7 @@ class RunView:
 
     @property
     def winning_text(self) -> str:
-        """As `loop export` gives it, with any examples after the instructions."""
+        """Return the prompt as `loop export` gives it, with any examples after it."""
         metadata, winner = self.log.metadata, self.log.iterations[self.timeline.best]
         if self.privacy.hides_rows or not winner.examples:
             return winner.prompt
@@ -191,7 +188,7 @@ class RunView:
 
     @property
     def last_trials(self) -> list[Trial]:
-        """Those of a round that gave no iteration."""
+        """List the trials of a last round that gave no iteration."""
         return [x for x in self.log.every(Trial) if x.iteration >= len(self.log.iterations)]
 
     @cached_property
@@ -270,7 +267,7 @@ def run_page(name: str, path: Path, site: SiteContext) -> Page:
 
 
 def run_texts(path: Path) -> list[SourceText]:
-    """With those of the earlier rounds beside it, which know what the user wrote."""
+    """Collect a run's texts, and those of its earlier rounds, which know what the user wrote."""
     log = read_log(path)
     texts = [source_text(log)]
     for ancestor in filter(None, [*log.metadata.ancestors, log.metadata.calibrates]):

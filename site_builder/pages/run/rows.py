@@ -1,7 +1,4 @@
-"""Every row with its answers, for the picture and for the lists that the page's script makes.
-
-What a run's page holds in bulk: its prompts, rows, requests and log.
-"""
+"""Packs the bulk of a run's page for its scripts: rows, answers, prompts, requests and log."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -17,21 +14,19 @@ from site_builder.diffs.layout import owners
 from site_builder.diffs.lines import lines_of
 from site_builder.pages.page import Payloads, every_label, pack, pack_json, pack_texts
 from site_builder.pages.run.scores import Scores
-from site_builder.privacy.levels import Privacy
+from site_builder.privacy import Privacy
 
 _NOT_SCORED = "not scored"
 _SIGNS = {True: RIGHT, False: WRONG, None: EXAMPLE}
-
-
-# Bytes in the page.
+# Each part may take this many bytes of the page.
 _ROWS_SHARE, _REQUESTS_SHARE = 1_700_000, 700_000
 _SUSPECTS_SHARE, _PROMPTS_SHARE = 400_000, 1_000_000
-# Characters of a row, and rows that keep their text, from the most generous.
+# These limits on a row's characters, and on the rows that keep their text, are tried in order.
 _ROW_LIMITS = [(20_000, 30_000), (600, 30_000), (200, 20_000), (120, 9_000), (120, 1_500)]
 
 
 class ListedRow(NamedTuple):
-    """templates/scripts/rows.js reads these by position."""
+    """A row with its answers. templates/scripts/rows.js reads the fields by position."""
 
     split: str
     id: str
@@ -39,17 +34,17 @@ class ListedRow(NamedTuple):
     is_suspect: bool
     label: str
     turns: list[tuple[int, str]]
-    """Each iteration at which the answer changed, with the new answer."""
+    """A turn is an iteration at which the answer changed, with the new answer."""
     marks: str
-    """A character for each iteration."""
+    """The marks have one character for each iteration."""
     remarks: str
-    """Its group, and a reviewer's notes."""
+    """The remarks are the row's group and its notes."""
     band: str
-    """Its label or, of several, the first."""
+    """The picture puts the row under this label, which is its first."""
 
 
 def rows_worst_first(scores: Scores, report: Report) -> list[ListedRow]:
-    """Those that the winner broke, then those most often wrong."""
+    """List every row: first those that the winner broke, then those most often wrong."""
     suspects = {(suspect.split, suspect.id) for suspect in report.suspects}
     listed = [row for split in scores.sheets for row in _rows_of(scores, split, suspects)]
     best = report.best_iteration or 0
@@ -68,7 +63,7 @@ def whole_picture(rows: Sequence[ListedRow], labels: Sequence[str], best: int) -
 
 
 def compact_picture(rows: Sequence[ListedRow], best: int) -> Picture:
-    """One band for all labels."""
+    """Lay out the compact view's picture, which has one band for all labels."""
     marks = [Mark(row.split, "", row.marks, at) for at, row in enumerate(rows)]
     return picture_of(marks, [], best, height=190, most_marks=3_000)
 
@@ -138,7 +133,7 @@ def payloads_of(
 
 
 def _add_rows(payloads: Payloads, rows: Sequence[ListedRow], picture: Picture) -> None:
-    """Every row that has a mark keeps its label and answers, even where its text must go."""
+    """Pack the rows. Each one that has a mark keeps its answers, even if its text must go."""
     spots = {mark.row: spot for spot, mark in enumerate(picture.marks)}
     for chars, count in _ROW_LIMITS:
         listed = [

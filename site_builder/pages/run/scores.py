@@ -1,7 +1,4 @@
-"""The one place where the page reads scores, labels and whether an answer is right.
-
-One iteration's scores label by label, and which labels it confuses.
-"""
+"""Reads a run's scores and answers for its page, and makes each edit's tables by label."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,29 +15,27 @@ from loop.runlog.records import SPLITS, Split
 
 # Past this many rows over all iterations, each edit's interval, which is a guide, is drawn roughly.
 _MOST_ROWS_RESAMPLED_IN_FULL, _ROUGH_DRAWS = 5000, 399
-
-
 MATRIX_LABELS = 10
-# Lines of F1 in all of a page's tables, and the least and the most in each.
+# A page's F1 tables share this many lines, and each table stays between these two sizes.
 _F1_LINES, _LEAST_LINES, _MOST_LINES = 600, 10, 100
 Cell = tuple[float | None, float | None]
-"""A label's F1, and its change from the parent."""
+"""A cell holds a label's F1 and its change from the parent."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """In the run's objective. Each method gives `None` where the split was not scored."""
+    """A run's scores in its objective. A method returns `None` if the split was not scored."""
 
     log: RunLog
 
     @cached_property
     def sheets(self) -> dict[Split, AnswerSheet]:
-        """Of the splits that have answers by row."""
+        """Return the answer sheet of each split that has answers by row."""
         return {split: sheet for split, sheet in answer_sheets(self.log).items() if sheet.answers}
 
     @cached_property
     def splits(self) -> list[Split]:
-        """Those on which anything was scored."""
+        """List the splits on which anything was scored."""
         return [split for split in SPLITS if any(split in x.scores for x in self.log.iterations)]
 
     @property
@@ -49,7 +44,7 @@ class Scores:
 
     @property
     def is_picked_on_b(self) -> bool:
-        """Otherwise another optimizer picks the winner, by a score of its own."""
+        """Tell whether B picks the winner, and not another optimizer's own score."""
         return "B" in self.splits or (not self.log.iterations and not self.log.metadata.optimizer)
 
     @property
@@ -58,7 +53,7 @@ class Scores:
         return "on B" if self.is_picked_on_b else f"by {optimizer}’s own score"
 
     def picking(self, iteration: int) -> float | None:
-        """The score that picks the winner."""
+        """Return the score by which the winner is picked."""
         own = self.log.iterations[iteration].optimizer_score
         return self.at(iteration, "B") if self.is_picked_on_b else own
 
@@ -82,7 +77,7 @@ class Scores:
         return None if old is None or new is None else round_score(new - old)
 
     def change(self, before: int, after: int, split: Split) -> PairedChange | None:
-        """With its interval, which a mock or a log without answers cannot support."""
+        """Return a change with its interval. A mock, or a log without answers, has none."""
         if split not in self.sheets or self.log.is_mock or self.delta(before, after, split) is None:
             return None
         sheet = self.sheets[split]
@@ -95,7 +90,7 @@ class Scores:
         return on_b is not None and on_b.floor_shortfall > 0
 
     def guardrails(self) -> dict[str, list[float | None]]:
-        """Each guardrail axis's score on C, by iteration. The objective does not apply to them."""
+        """Return each guardrail axis's scores on C, to which the objective does not apply."""
         by_step = [step.guardrails for step in self.log.iterations]
         return {
             axis: [getattr(on[axis], DEFAULT_MEASURE) if axis in on else None for on in by_step]
@@ -103,7 +98,7 @@ class Scores:
         }
 
     def rights(self, iteration: int, split: Split) -> list[bool | None] | None:
-        """For each row, whether its answer is right, or `None` where it is an example."""
+        """Tell for each row whether its answer is right. An example's entry is `None`."""
         sheet = self.sheets.get(split)
         if sheet is None or (answers := sheet.answers.get(iteration)) is None:
             return None
@@ -115,11 +110,11 @@ class Scores:
         return rights
 
     def labels(self, split: Split) -> list[str]:
-        """Each row's label, in words."""
+        """List each row's label in words."""
         return list(map(shown, self.sheets[split].truth))
 
     def answers(self, iteration: int, split: Split) -> list[str] | None:
-        """Each row's answer, in words."""
+        """List each row's answer in words."""
         answers = self.sheets[split].answers.get(iteration)
         return None if answers is None else [x if isinstance(x, str) else shown(x) for x in answers]
 
@@ -128,7 +123,7 @@ class Scores:
 class Matrix:
     labels: list[str]
     counts: list[list[int]]
-    """By true label, then by answer. The last column counts every answer that is not listed."""
+    """Rows are true labels and columns are answers. The last column counts all other answers."""
 
     @property
     def has_other(self) -> bool:
@@ -151,12 +146,12 @@ def label_tables(scores: Scores, iteration: int, parent: int | None) -> LabelTab
 
 
 def labels_listed(iterations: int) -> int:
-    """A long run lists fewer for each edit, or its page would be slow to open."""
+    """Return how many labels each edit's table lists, which is fewer in a long run."""
     return max(_LEAST_LINES, min(_MOST_LINES, _F1_LINES // iterations))
 
 
 def _matrix(truth: Sequence[str], answers: Sequence[str], order: list[str]) -> Matrix:
-    """Of many labels, those in the largest confusions."""
+    """Make a confusion matrix. Of many labels, it keeps those in the largest confusions."""
     pairs, support = Counter(zip(truth, answers, strict=True)), Counter(truth)
     confused = (label for pair, _ in pairs.most_common() if len(set(pair)) > 1 for label in pair)
     ranked = dict.fromkeys(label for label in (*confused, *support) if label in support)

@@ -1,7 +1,4 @@
-"""The page's own sentences about a run. Each says only what the log shows.
-
-The overfitting story, in one run's own numbers.
-"""
+"""Writes the page's own sentences about a run, and its account of overfitting, from the log."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -44,18 +41,18 @@ _OTHER_MEANING = (
 @dataclass(frozen=True)
 class Story:
     task: str | None
-    """What is being classified."""
+    """This says what is classified."""
     models: dict[str, str]
-    """The classifier or, of a log that names none, the proposer."""
+    """This names the classifier or, if the log names none, the proposer."""
     cost: str
     stop: str
     elements: dict[str, str]
-    """The feedback signal, the done-condition and the guard."""
+    """These describe the feedback signal, the done-condition and the overfitting guard."""
     read_the_request: bool
     """The keyless proposers work from all of A, and not from the request that is logged."""
     not_measured: str | None
     ending: list[str]
-    """Why this prompt won."""
+    """These sentences say why this prompt won."""
 
 
 def story_of(scores: Scores, report: Report) -> Story:
@@ -143,7 +140,7 @@ def _guard(scores: Scores) -> str:
 
 
 def _not_measured(scores: Scores) -> str | None:
-    """For another optimizer's run. Our own score every prompt, or say that C waits."""
+    """Say which scores another optimizer's run lacks. Our own runs score every prompt."""
     log = scores.log
     if log.metadata.policy or not log.iterations:
         return None
@@ -209,7 +206,7 @@ def _name(iteration: int) -> str:
 @dataclass(frozen=True)
 class Gain:
     name: str
-    """A split, or the optimizer whose own score this is."""
+    """The name is a split's, or that of the optimizer whose own score this is."""
     style: str
     role: str
     delta: float
@@ -218,19 +215,19 @@ class Gain:
 
 @dataclass(frozen=True)
 class Gap:
-    """Between the gain on one split and on the next."""
+    """The difference between the gain on one split and the gain on the next."""
 
     upper: Gain
     lower: Gain
 
     @property
     def size(self) -> float:
-        """Of the gains as they are shown, so that a reader's subtraction agrees."""
+        """Subtract the gains as they are rounded on the page, so that a reader's sum agrees."""
         return round(round(self.upper.delta, 3) - round(self.lower.delta, 3), 3)
 
     @property
     def is_clear(self) -> bool:
-        """The next split's interval ends below this one's gain."""
+        """Tell whether the next split's interval ends below this one's gain."""
         return self.lower.interval is not None and self.lower.interval[1] < self.upper.delta
 
     @property
@@ -251,7 +248,7 @@ class Gap:
 @dataclass(frozen=True)
 class Goodhart:
     iteration: int
-    """The winner or, where the baseline won, the edit that did best on A."""
+    """This is the winner or, if the baseline won, the edit that did best on A."""
     gains: list[Gain]
     gaps: list[Gap]
     scale: Scale
@@ -260,7 +257,7 @@ class Goodhart:
 
 
 def goodhart_of(scores: Scores, report: Report) -> Goodhart | None:
-    """`None` where there is no measured edit to tell of."""
+    """Compare an edit's gains on the splits, or return `None` if no edit was measured."""
     edits = range(1, len(scores.log.iterations))
     if not edits or report.mock or report.model_changed or not report.verification.ok:
         return None
@@ -279,7 +276,7 @@ def goodhart_of(scores: Scores, report: Report) -> Goodhart | None:
 
 
 def _gains(scores: Scores, report: Report, told: int) -> list[Gain]:
-    """The report's where it has them, since those leave out the rows that are examples."""
+    """List the gains, from the report where it has them, since it leaves out the examples."""
     is_best = told == report.best_iteration
     gains = []
     for split in SPLITS:
