@@ -1,4 +1,8 @@
-"""This module prints for the eval commands, and gives their exit codes."""
+"""This module prints for the eval commands, and gives their exit codes.
+
+They exit with 0 after a pass, with 2 after any other verdict, and with 1 if the input or the
+evidence is invalid.
+"""
 
 import json
 import signal

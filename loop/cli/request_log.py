@@ -1,4 +1,7 @@
-"""This module prints for `loop request-log`, and asks its questions before a request is kept."""
+"""This module prints for `loop request-log`, and asks its questions before a request is kept.
+
+As in apastra, a command that fails exits with 2, and a logger that did not start with 1.
+"""
 
 import signal
 import threading

@@ -90,7 +90,7 @@ def _read(
 
 
 def _beside_twins(new: list[SourceRow], old: list[SourceRow]) -> list[SourceRow]:
-    """Puts new rows in the splits of their twins and groups, and then the twins of those in turn."""
+    """Puts new rows in the splits of their twins and groups, and then their own twins too."""
     placed: list[SourceRow] = []
     anchors = old
     while anchors and new:
@@ -178,7 +178,7 @@ def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, LabelColumn
 
 
 class _Finder:
-    """Finds a table's row in the log by its id or its text, since a spreadsheet may spoil either."""
+    """Finds a table's row in the log by id or by text, since a spreadsheet may spoil either."""
 
     def __init__(self, metadata: RunMetadata, table: Table) -> None:
         self._path = table.path

@@ -88,7 +88,7 @@ def answered_rows(step: Iteration, plan: RunPlan) -> list[AnsweredRow]:
 
 
 def edit_of(step: Iteration, source: Iteration, plan: RunPlan) -> EarlierEdit:
-    """Measures an edit on the rows that neither prompt shows, or hiding failures would be a gain."""
+    """Measures an edit on the rows that neither prompt shows, so that hiding one is no gain."""
     before = {x.row.id: x.answer for x in answered_rows(source, plan)}
     shared = [x for x in answered_rows(step, plan) if x.row.id in before]
     truth, is_right = [x.truth for x in shared], plan.axis.is_right

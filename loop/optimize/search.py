@@ -1,4 +1,4 @@
-"""This is one round's search for the next prompt: propose, check, merge and race. It sees only A."""
+"""One round's search proposes, checks, merges and races the next prompt. It sees only A."""
 
 import hashlib
 from collections.abc import Sequence

@@ -23,7 +23,7 @@ from loop.text import count, listing
 
 @dataclass(frozen=True)
 class RunStatus(Result):
-    """`run --json`, `ask` and `tell` give this. Until the run finishes, it has nothing of B or C."""
+    """`run --json`, `ask` and `tell` give this. It has nothing of B or C until the run ends."""
 
     status: Literal["waiting", "finished", "unfinished"]
     """An `unfinished` run is being scored, or was cut short and needs `loop resume`."""

@@ -1,4 +1,4 @@
-"""These are the records of a comparison and of a settlement, which ask whether b is better than a."""
+"""These are the records of comparisons and settlements, which ask whether b is better than a."""
 
 from typing import Annotated, Literal
 
@@ -157,7 +157,7 @@ class Pattern(Record):
 
 
 class SettlementMetadata(Comparison, Paid, Provenance):
-    """This first record of `loop settle` holds the comparison, and the answers on the whole pile."""
+    """The first record of `loop settle` holds the comparison, and the answers on the pile."""
 
     type: Literal["settlement_metadata"] = "settlement_metadata"
     settles: str
@@ -209,7 +209,7 @@ class Sheet(Record):
 
 
 class InterimAnalysis(Conclusion):
-    """This is one look at the labels so far. Each spends part of the 5% chance of a false verdict."""
+    """This is one look at the labels so far. It spends part of the 5% of false verdicts."""
 
     type: Literal["look"] = "look"
     timestamp: str

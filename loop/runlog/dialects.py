@@ -1,4 +1,4 @@
-"""This module translates the unversioned logs of San Lee's defense-news-classifier into our fields."""
+"""This module translates the unversioned logs of San Lee's defense-news-classifier."""
 
 import json
 from collections.abc import Callable

@@ -66,7 +66,7 @@ def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> N
 
 
 def _needed_splits(step: Iteration, metadata: RunMetadata) -> tuple[Split, ...]:
-    """Returns the splits that it must be scored on. From format 3, another optimizer's need none."""
+    """Returns the splits that it must be scored on. From format 3, an imported one needs none."""
     if metadata.policy is None and metadata.rows and metadata.format_version >= 3:
         return ()
     return SPLITS[:2] if metadata.held_out == "end" and step.iteration > 0 else SPLITS

@@ -97,7 +97,7 @@ def render_page(feedback: Feedback, rows: Sequence[AnsweredRow], page: int, page
 
 
 def render_trial(feedback: Feedback) -> str:
-    """Writes the feedback on a prompt that was tried, whose one earlier edit is the trial itself."""
+    """Writes the feedback on a prompt that was tried. Its one earlier edit is that trial."""
     objective, (edit,) = feedback.brief.objective, feedback.earlier_edits
     rows = len(feedback.wrong) + len(feedback.right)
     opening = (
