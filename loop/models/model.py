@@ -1,11 +1,4 @@
-"""A model, resolved once from its name. A `Session` opens it.
-
-A language model behind a provider.
-
-The local models, by name.
-
-The provider behind a language model's name. An SDK is imported only when it is used.
-"""
+"""The values that describe a model. They hold no connection or weights: a `Session` opens them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,8 +16,6 @@ _LANGUAGE_DESCRIPTION = (
     "The classifier is a language model ({name}). It reads the whole prompt as instructions, so it "
     "can follow definitions, exceptions and tie-breaking rules."
 )
-
-
 _LOCAL_DESCRIPTION = (
     "The classifier is not a language model. It {compares} each label's cues: the parts between "
     "semicolons on the label's own line (`- label: cue; cue`) and on lines indented under it, "
@@ -36,35 +27,41 @@ _LOCAL_DESCRIPTION = (
 
 @dataclass(frozen=True)
 class Model:
+    """Any classifier: a language model, an embedding model or the user's own function."""
+
     name: str
     price: Price | None = field(hash=False)
-    """`None` if it is unknown."""
+    """The price of its tokens, or `None` if that is unknown."""
     fingerprint: str
+    """Two models with the same fingerprint are taken to give the same answers."""
     note: str | None = None
-    """What a reader must know about it as a classifier."""
+    """A sentence that a reader of its results must see."""
     description: str = ""
-    """For a proposer: how this classifier reads a prompt."""
+    """This tells a proposer how the classifier reads a prompt."""
     is_metered: bool = False
     """Its calls are counted, cached and held to the budgets."""
     has_batches: bool = False
     is_pinned: bool = False
     """Its fingerprint names its very weights, so it cannot change unnoticed."""
     cache_name: str | None = None
-    """What the answers of the user's own function are cached under."""
+    """The answers of the user's own function are cached under this name."""
 
 
 @dataclass(frozen=True)
 class LanguageModel(Model):
+    """A model behind a provider. Its flags are those of the provider's `Registration`."""
+
     repeats_schema: bool = False
     runs_here: bool = False
     scores_labels: bool = False
 
     def as_counted(self, request: Request) -> Request:
-        """With all that its provider is likely to add. It needs no key and no SDK."""
+        """Return the request with what its provider is likely to add, without opening it."""
         return request.with_schema_in_words() if self.repeats_schema and request.schema else request
 
 
 def resolve(spec: str) -> LanguageModel | None:
+    """Return the language model of this name, or `None` if the name has no provider."""
     if (parts := split_name(spec)) is None:
         return None
     prefix, provider, model_id = parts
@@ -85,6 +82,8 @@ def resolve(spec: str) -> LanguageModel | None:
 
 @dataclass(frozen=True, kw_only=True)
 class LocalModel(Model):
+    """An embedding model that compares a text with the cues that a prompt gives each label."""
+
     embedder: Callable[[], Embedder]
     is_pinned: bool = True
 
@@ -112,7 +111,7 @@ LOCAL_MODELS: dict[str, LocalModel] = {
 
 
 def split_name(model: str) -> tuple[str, Registration, str] | None:
-    """The prefix, its provider and the model's id. `None` if it names no language model."""
+    """Split a language model's name into prefix, provider and id. Other names give `None`."""
     prefix, colon, given = model.partition(":")
     provider = PROVIDERS.get(prefix)
     model_id = given if colon else provider and provider.default_model
@@ -120,12 +119,9 @@ def split_name(model: str) -> tuple[str, Registration, str] | None:
 
 
 def open_provider(model: str) -> Provider:
-    _, provider, model_id = _require(model)
-    return provider.open(model_id)
-
-
-def _require(model: str) -> tuple[str, Registration, str]:
+    """Open the provider of a language model, which imports its SDK."""
     if (parts := split_name(model)) is None:
         choices = " or ".join(f"{prefix}:ID" for prefix in PROVIDERS)
         raise LoopError(f"{model} is not a language model; use {choices}")
-    return parts
+    _, provider, model_id = parts
+    return provider.open(model_id)

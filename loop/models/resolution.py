@@ -1,7 +1,4 @@
-"""From what a user names or passes to the model that it stands for.
-
-The local model that can read some texts, for a user who names none.
-"""
+"""Turns the name or function that a user gives into a model, and chooses one if they give none."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -17,7 +14,6 @@ from loop.options import Option
 
 ModelSpec = str | UserFunction
 
-
 _LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
 _MOST_CHARS = 200
 # Names of products and people are in Latin letters in any language.
@@ -30,7 +26,7 @@ OTHER_SCRIPT = (
 
 
 def resolve_model(spec: ModelSpec, cache_name: str | None = None) -> Model:
-    """Calls no model, and imports no SDK. `python:MODULE:FUNCTION` imports that module."""
+    """Return the model without calling it. Only `python:MODULE:FUNCTION` imports anything."""
     if callable(spec):
         return function.resolve(spec, cache_name)
     if not isinstance(spec, str):
@@ -45,6 +41,7 @@ def resolve_model(spec: ModelSpec, cache_name: str | None = None) -> Model:
 
 
 def model_choices() -> str:
+    """List the forms that a model's name may take, for help and error messages."""
     hosted = [
         form
         for prefix, provider in PROVIDERS.items()
@@ -54,7 +51,7 @@ def model_choices() -> str:
 
 
 def default_model(texts: Iterable[str]) -> str:
-    """`local` knows English words. `local:words` counts the words of any script."""
+    """Choose `local`, which knows English, unless the texts are in another script than Latin."""
     are_other = [_is_in_other_script(text[:_MOST_CHARS]) for text in texts]
     return "local:words" if sum(are_other) > _LEAST_OTHER_TEXTS * len(are_other) else "local"
 

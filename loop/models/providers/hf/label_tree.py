@@ -1,9 +1,4 @@
-"""A conversation as the model's tokens, the same from one day to the next.
-
-The replies that a model could give, as one tree of tokens that is scored in a single pass.
-
-A label's score is the log-probability of its whole spelling after the reply's opening.
-"""
+"""Turns conversations and labels into tokens, with all the labels in one tree."""
 
 import json
 from collections.abc import Sequence
