@@ -1,8 +1,7 @@
-"""The rows of a pool that may settle a verdict: each distinct text once, with its count.
+"""Draws a settlement's sheet from a pool of unlabelled rows.
 
-Has both variants, and any judge, answer every text of a pool.
-
-Stratified sampling: draws the rows of an answered pool whose labels would tell the most.
+Both variants, and any judge, answer each distinct text of the pool. The sheet is then a stratified
+sample of the texts whose labels would tell the most.
 """
 
 import hashlib
@@ -63,13 +62,15 @@ Answers = list[Value | None]
 
 @dataclass(frozen=True)
 class PoolText:
+    """One distinct text of a pool, with how often the pool has it."""
+
     text: str
     fields: tuple[tuple[str, str], ...]
     group: str | None
-    """`None` also for a text that several groups have."""
+    """Its group. This is also `None` for a text that several groups have."""
     repeats: int
     copies: int = 1
-    """With the repeats of its near-duplicates."""
+    """The rows that have this text or a near-duplicate of it."""
 
     @property
     def item(self) -> Item:
@@ -83,7 +84,10 @@ class PoolText:
 def usable_texts(
     pool: UnlabelledPool, group_column: str | None, exposure: Exposure, salt: str
 ) -> tuple[list[PoolText], list[str]]:
-    """In an order that is random, favours common texts, and changes little as the pool grows."""
+    """Return the texts that no variant was tuned on, and notices about the rest.
+
+    Their order is random, favours common texts, and changes little as the pool grows.
+    """
     read, blank, notices = _read(pool, group_column)
     unseen = exposure.unseen(read)
     tuned = sum(row.repeats for row in read) - sum(row.repeats for row in unseen)
@@ -108,7 +112,7 @@ def digest(*parts: object) -> str:
 
 
 def _read(pool: UnlabelledPool, group_column: str | None) -> tuple[list[PoolText], int, list[str]]:
-    """A text once for each of its groups, the number of rows without text, and the notices."""
+    """Return each text once for each of its groups, the number of blank rows, and the notices."""
     items: dict[tuple[str, str], Item] = {}
     repeats, blank = Counter[tuple[str, str]](), 0
     with pool.open() as table:
@@ -150,11 +154,11 @@ def _with_copies(rows: list[PoolText]) -> list[PoolText]:
 class AnsweredTexts:
     texts: list[PoolText]
     variants: dict[str, Variant]
-    """Keyed `a`, `b` and, if there is one, `judge`."""
+    """The classifiers, keyed `a`, `b` and, if there is one, `judge`."""
     patterns: list[Pattern]
     """The distinct sets of answers."""
     places: list[int]
-    """Of each text, among the patterns."""
+    """For each text, the index of its pattern."""
     paid: Paid
     provenance: Provenance
 
@@ -206,7 +210,7 @@ def _patterns(texts: list[PoolText], answers: list[Answers]) -> tuple[list[Patte
 
 @dataclass(frozen=True)
 class SheetRequest:
-    """As the user asked for it."""
+    """The sheet that the user asked for."""
 
     comparison: OpenComparison
     predictors: dict[VariantId, Predictor]
@@ -221,7 +225,7 @@ class SheetRequest:
 def draw_sheet(
     request: SheetRequest, history: SettlementHistory, limits: CallLimits, callbacks: Callbacks
 ) -> SettlementLog:
-    """The same comparison on the same pool adds a sheet to its log."""
+    """Draw and write a sheet. The same comparison on the same pool adds it to the existing log."""
     comparison, exposure = request.comparison, request.comparison.exposure()
     group_column = comparison.log.metadata.columns.group
     texts, notices = usable_texts(request.pool, group_column, exposure, comparison.log.id)
@@ -258,7 +262,7 @@ def _choose_rows(
     history: SettlementHistory,
     callbacks: Callbacks,
 ) -> tuple[list[DrawnRow], list[DrawnRow]]:
-    """The rows that are newly drawn, and those that a person is asked about."""
+    """Return the rows that are newly drawn, and those that a person is asked about."""
     labelled = set(history.labels())
     covered = labelled | history.being_labelled([Path(), request.out.parent])
     earlier = sorted(log.drawn.values(), key=lambda row: row.id) if log else []
@@ -284,7 +288,7 @@ def _draw(
     wanted: int,
     covered: set[TextKey],
 ) -> list[DrawnRow]:
-    """The texts are in random order, so the next few of each stratum are a random sample of it.
+    """Take the next texts of each stratum, which are a random sample of it.
 
     Those that are `covered` cost nobody any work, and do not count toward `wanted`.
     """

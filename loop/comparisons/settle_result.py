@@ -1,7 +1,4 @@
-"""What the log of a settlement shows, and what each of its fields must be.
-
-A settlement in words: what `loop settle` gives, and `loop report` for its log.
-"""
+"""Analyses, verifies and describes the log of a settlement, for `loop settle` and `loop report`."""
 
 import shlex
 from collections import Counter
@@ -50,9 +47,9 @@ class Stratum:
     a_right: int
     b_right: int
     judge_agreed: int | None
-    """With the person, on the labelled rows. `None` without a judge."""
+    """The labelled rows on which the judge agrees with the person, or `None` without a judge."""
     rows_drawn: int
-    """`drawn`, with every repeat of those texts."""
+    """The drawn texts, counting every repeat of them."""
 
 
 def answered_pool(metadata: SettlementMetadata) -> AnsweredPool:
@@ -61,6 +58,8 @@ def answered_pool(metadata: SettlementMetadata) -> AnsweredPool:
 
 
 class Settlement:
+    """The statistics of a settlement's log."""
+
     def __init__(self, log: SettlementLog) -> None:
         self._log = log
         self._metadata = log.metadata
@@ -78,7 +77,7 @@ class Settlement:
         drawn: Collection[str] | None = None,
         flips_groups: bool = True,
     ) -> InterimAnalysis:
-        """`drawn` are the ids that had been drawn by then."""
+        """Analyse these labels. `drawn` are the ids that had been drawn by then."""
         rows = [
             Drawn(row.pattern, labels.get(name), row.group, row.repeats, row.copies)
             for name, row in sorted(self._log.drawn.items())
@@ -97,7 +96,7 @@ class Settlement:
         )
 
     def taken(self) -> list[int]:
-        """The rows of each stratum that are in a sheet."""
+        """Count the rows of each stratum that are in a sheet."""
         strata = Counter(self.pool.strata[row.pattern] for row in self._log.drawn.values())
         return [strata[stratum] for stratum in STRATA]
 
@@ -155,11 +154,11 @@ class Settlement:
 
 @dataclass(frozen=True)
 class JudgeResult:
-    """Its labels are model-labelled, and give no verdict alone."""
+    """How a judge did. Its labels are model-labelled, and give no verdict alone."""
 
     model: str
     agreed: int
-    """With the person, of the `n` labelled rows."""
+    """The labelled rows on which it agrees with the person."""
     agreement: float | None
     weight: float | None
     """From 0 to 1: how far the estimate relies on it."""
@@ -168,14 +167,14 @@ class JudgeResult:
 @dataclass(frozen=True, kw_only=True)
 class SettleResult(Decision):
     confidence: float | None = None
-    """Of the interval. It is above 0.95, so that all looks together keep to 5%."""
+    """The interval's level. It is above 0.95, so that all looks together keep to 5%."""
     looks: int = 0
     pile_rows: int
     differ: Stratum
     agree: Stratum
     judge: JudgeResult | None
     sheet: Path | None = None
-    """The one that was just written."""
+    """The sheet that was just written."""
 
 
 def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult:
@@ -230,7 +229,7 @@ def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult
 
 
 def strata_table(result: SettleResult) -> list[list[str]]:
-    """A header, then the rows where the two variants differ, and those where they agree."""
+    """Return a header, and a row each for where the two variants differ and where they agree."""
     right = [f"{name.removeprefix('the ')} right" for name in result.variants]
     rows = [["The two", "in the pile", "in sheets", "labelled", *right]]
     if result.judge:
@@ -267,7 +266,7 @@ def _notes(result: SettleResult) -> Iterator[str]:
 
 
 def _limits(log: SettlementLog) -> Iterator[str]:
-    """What this pool cannot show, however many of its rows are labelled."""
+    """Say what this pool cannot show, however many of its rows are labelled."""
     metadata, rows = log.metadata, log.drawn.values()
     if not metadata.counts_repeats and any("is repeated" in each for each in metadata.notices):
         yield (

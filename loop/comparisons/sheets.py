@@ -1,10 +1,7 @@
-"""Tables that a person fills in. They come back sorted, part done, and saved by a spreadsheet.
+"""Writes the sheets that a person labels for a settlement, and reads their labels back.
 
-The verdict that a run or a comparison left open, and the logs that have taken it up.
-
-What the settlements beside a log already hold: labels, sheets that are out, and looks spent.
-
-Reads a person's labels back into the settlement that drew their rows.
+A sheet may come back sorted, partly done and saved by a spreadsheet. The settlements beside a log
+share their labels and their count of interim analyses.
 """
 
 import os
@@ -46,13 +43,12 @@ TextKey = tuple[str, ...]
 
 _MOST_USUAL_LABELS = 1000
 
-
 # Fewer empty cells at an end of a sheet may as well be rows that have no label.
 _FEWEST_LEFT_UNDONE = 5
 
 
 def write_sheet(path: Path, metadata: SettlementMetadata, rows: Iterable[DrawnRow]) -> None:
-    """It shows no answer, and its order tells nothing."""
+    """Write rows for a person to label. The sheet shows no answer, and its order tells nothing."""
     # Whoever fills it in may never see the command's output, and an empty cell could mean either.
     hint = {"what_to_write": HOW_TO_TAG} if metadata.open_primary_axis().takes_several else {}
     header = [ID_COLUMN, *metadata.sheet_columns, *hint, label_column(metadata)]
@@ -67,7 +63,7 @@ def label_column(metadata: SettlementMetadata) -> str:
 
 
 def cells_key(texts: Sequence[str]) -> TextKey:
-    """Equal for texts before and after a spreadsheet, which may keep or drop their apostrophe."""
+    """Return a key for some texts that survives a spreadsheet's handling of apostrophes."""
     return tuple(text_key(text).lstrip("' ") for text in texts)
 
 
@@ -78,7 +74,7 @@ def row_key(row: DrawnRow) -> TextKey:
 def written_label(
     column: LabelColumn, table: Table, number: int, cells: Sequence[str]
 ) -> Value | None:
-    """`None` for a cell that is empty or skipped, also on an axis where a row may have no label."""
+    """Return the label in a row of a sheet, or `None` if its cell is empty or skipped."""
     axis, cell = column.axis, cells[column.places[0]]
     if column.is_blank(cells) or (cell == SKIPPED and SKIPPED not in axis.labels):
         return None
@@ -104,6 +100,8 @@ def _texts(row: DrawnRow) -> list[str]:
 
 @dataclass(frozen=True)
 class OpenComparison:
+    """A run or a comparison whose verdict is to be settled."""
+
     log: RunLog | ComparisonLog
 
     def predictors(self, model: ModelSpec | None) -> dict[VariantId, Predictor]:
@@ -129,7 +127,7 @@ class OpenComparison:
         return exposure_of_iteration(self.log, self.log.best)
 
     def usual_labels(self) -> list[tuple[Value, int]]:
-        """The true labels in the log, the most common first."""
+        """Count the true labels in the log, the most common first."""
         log, rows = self.log, self.log.metadata.rows or []
         if isinstance(rows, dict):
             rows = [*rows["A"], *rows["B"]]
@@ -143,7 +141,7 @@ class OpenComparison:
 
 
 def objective_named(given: str | None, setup: ScoredSetup) -> ObjectiveSettings:
-    """`NAME`, or `NAME:LABEL`. What is left out is as in the log."""
+    """Parse `NAME` or `NAME:LABEL`. Whatever is left out is as in the log."""
     own = setup.objective
     if given is None:
         return own.model_copy(update={"floors": {}})
@@ -165,12 +163,14 @@ def objective_named(given: str | None, setup: ScoredSetup) -> ObjectiveSettings:
 
 @dataclass(frozen=True)
 class SettlementHistory:
+    """What the settlements beside a log already hold."""
+
     logs: list[SettlementLog]
-    """Of this verdict, the oldest first, without copies."""
+    """The settlements of this verdict, the oldest first, without copies."""
     related: list[SettlementLog]
-    """All that label the same axis of the same task, whatever they settle."""
+    """All the settlements that label the same axis of the same task, whatever they settle."""
     looks: int
-    """Another pool, objective or judge, or a copy of a log, does not start the count again."""
+    """The interim analyses so far. Another pool, objective or judge does not reset the count."""
 
     @classmethod
     def beside(cls, source: AnyLog) -> Self:
@@ -194,7 +194,7 @@ class SettlementHistory:
         return cls(logs, related, max(looks, default=0))
 
     def labels(self) -> dict[TextKey, Value]:
-        """Every label that a person has given, by text. A later one corrects an earlier one."""
+        """Return every label that was given, by text. A later one corrects an earlier one."""
         looks = [(look, log) for log in self.related for look in log.interim_analyses]
         labels: dict[TextKey, Value] = {}
         for look, log in sorted(looks, key=lambda pair: pair[0].timestamp):
@@ -203,7 +203,7 @@ class SettlementHistory:
         return labels
 
     def being_labelled(self, folders: Sequence[Path]) -> set[TextKey]:
-        """The texts in sheets whose files still exist. Older logs' are looked for in `folders`."""
+        """Return the texts of the sheets that still exist. Older logs' are sought in `folders`."""
         by_file: dict[Path, tuple[SettlementLog, Sheet]] = {}
         sheets = [(log, sheet) for log in self.logs for sheet in log.sheets]
         for log, sheet in sorted(sheets, key=lambda pair: pair[1].timestamp):
@@ -216,7 +216,7 @@ class SettlementHistory:
 
 
 def path_from(log: Path, sheet: Path) -> str:
-    """Relative, so that the folder that holds both may move."""
+    """Return a sheet's path from its log's folder, so that the two can be moved together."""
     try:
         return Path(os.path.relpath(sheet.resolve(), log.parent.resolve())).as_posix()
     except ValueError:  # On another drive.
@@ -236,7 +236,7 @@ class _SheetLine(NamedTuple):
 
 
 def settlement_of(history: SettlementHistory, table: Table) -> SettlementLog:
-    """The one that drew this sheet."""
+    """Return the settlement that drew this sheet."""
 
     def claim(log: SettlementLog) -> tuple[int, int]:
         id_at = table.find(ID_COLUMN)
@@ -249,7 +249,10 @@ def settlement_of(history: SettlementHistory, table: Table) -> SettlementLog:
 def read_labels(
     log: SettlementLog, history: SettlementHistory, table: Table, callbacks: Callbacks
 ) -> None:
-    """An empty cell takes no label away, so several people may each fill in part of a copy."""
+    """Add a sheet's labels to its settlement, and analyse them.
+
+    An empty cell takes no label away, so several people may each fill in part of a copy.
+    """
     known, entries = known_labels(log, history), _entries(log, table, callbacks)
     given: dict[str, Value] = {}
     for entry in entries:
@@ -263,14 +266,14 @@ def read_labels(
             cause += ", and a judge's labels alone give no verdict"
         raise LoopError(cause)
     if log.metadata.open_primary_axis().takes_several:
-        _require_plain_blanks(table, entries, known | given)
+        _refuse_ambiguous_blanks(table, entries, known | given)
     if changed := sum(known.get(name, label) != label for name, label in given.items()):
         callbacks.notice(f"{table.path.name} changes {count(changed, 'earlier label')}")
     analyse(log, known | given, history, callbacks)
 
 
 def known_labels(log: SettlementLog, history: SettlementHistory) -> dict[str, Value]:
-    """By id, also those that were given on another settlement's sheet."""
+    """Return the labels of a settlement's rows by id, even those given on another's sheet."""
     by_text = history.labels()
     keys = {name: row_key(row) for name, row in log.drawn.items()}
     return log.labels | {name: by_text[key] for name, key in keys.items() if key in by_text}
@@ -279,7 +282,7 @@ def known_labels(log: SettlementLog, history: SettlementHistory) -> dict[str, Va
 def analyse(
     log: SettlementLog, labels: dict[str, Value], history: SettlementHistory, callbacks: Callbacks
 ) -> None:
-    """The same labels again are no new look."""
+    """Log an interim analysis, unless the last one had the same labels."""
     if labels != log.labels:
         look = Settlement(log).interim_analysis(labels, history.looks, now())
         with Journal(log.path) as journal:
@@ -288,7 +291,7 @@ def analyse(
 
 
 def _ids(log: SettlementLog, table: Table) -> list[str | None]:
-    """The text decides, since that is what the person read. A spreadsheet may have changed it."""
+    """Return the id of each row of a sheet. Its text decides, since that is what the person read."""
     by_text: dict[TextKey, list[str]] = {}
     for row in log.drawn.values():
         by_text.setdefault(row_key(row), []).append(row.id)
@@ -320,10 +323,10 @@ def _entries(log: SettlementLog, table: Table, callbacks: Callbacks) -> list[_Sh
     return entries
 
 
-def _require_plain_blanks(
+def _refuse_ambiguous_blanks(
     table: Table, entries: Sequence[_SheetLine], labels: Mapping[str, Value]
 ) -> None:
-    """Where a row may have no label, taking all such rows as skipped would bias the verdict."""
+    """Refuse empty cells that may mean "no label". To skip all such rows would bias the verdict."""
     blanks = [entry.number for entry in entries if entry.is_blank and entry.id not in labels]
     if not blanks or any(entry.label == [] for entry in entries) or _was_left_undone(entries):
         return
@@ -335,7 +338,7 @@ def _require_plain_blanks(
 
 
 def _was_left_undone(entries: Sequence[_SheetLine]) -> bool:
-    """The sheet is in its own random order, and one stretch of it is filled in without a gap."""
+    """Return whether the sheet kept its random order, and is filled in along one unbroken stretch."""
     ids = [entry.id for entry in entries]
     filled = [at for at, entry in enumerate(entries) if not entry.is_blank]
     margins = filled[0], len(entries) - 1 - filled[-1]

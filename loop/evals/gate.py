@@ -1,8 +1,6 @@
-"""loop_gate.json: the last comparison that the gate made, kept beside the run.
+"""Holds a stored eval run against a baseline, under a policy.
 
-The gate: a stored run, checked again and held against a baseline under a policy.
-
-Stored eval runs, as the site sees them.
+The last comparison is kept beside the run in loop_gate.json, so that its folder can be shown alone.
 """
 
 from collections.abc import Sequence
@@ -27,7 +25,6 @@ from loop.text import count
 
 GATE_FORMAT_VERSION = 1
 
-
 _OPENINGS = {
     "pass": "The eval passed",
     "fail": "The eval failed",
@@ -37,7 +34,7 @@ _OPENINGS = {
 
 
 class GateRecord(Open):
-    """What the last gate compared a run with, so that the run's folder can show it alone."""
+    """The baseline and the policy that the last gate compared a run with."""
 
     format_version: int = GATE_FORMAT_VERSION
     candidate_ref: str
@@ -52,7 +49,7 @@ class GateRecord(Open):
 
 
 def keep_record(record: GateRecord, folder: Path) -> None:
-    """Replaces the record of any earlier gate. It is no part of the evidence."""
+    """Write the record over that of any earlier gate. It is no part of the run's evidence."""
     path = folder / GATE_FILE
     if path.is_symlink():  # A run from elsewhere must not choose where we write.
         path.unlink()
@@ -75,7 +72,7 @@ def apply_record(record: GateRecord, run: EvalRun, before: Sequence[CaseRecord])
 
 
 def load_run(folder: Path) -> EvalRun:
-    """The run, with its rules and flips if it has been gated against a baseline."""
+    """Load a stored run, with its rules and flips if it has been gated against a baseline."""
     run = admit_run(folder)
     if not (folder / GATE_FILE).exists():
         return run
@@ -96,6 +93,8 @@ def load_run(folder: Path) -> EvalRun:
 
 @dataclass(frozen=True)
 class Gate:
+    """A policy, and the baseline that runs are held against."""
+
     policy: Policy
     baseline: Baseline
     shared_cases: bool = False
@@ -105,14 +104,14 @@ class Gate:
     def open(
         cls, project: Project, suite_id: str, policy: str, baseline: str | None, shared_cases: bool
     ) -> "Gate":
-        """Without a baseline, takes the one that the policy names."""
+        """Load a policy and a baseline. The default baseline is the one that the policy names."""
         rules = read_document(project.locate("policies", policy)).parse(Policy)
         return cls(
             rules, open_baseline(baseline or rules.baseline, suite_id, project), shared_cases
         )
 
     def check_comparable(self, request: RunRequest, adapter_digest: str) -> None:
-        """Needs no evidence, so it can come before a run is paid for."""
+        """Refuse a run that cannot be compared. This needs no answers, so nothing has been paid."""
         ours, theirs = request.conditions, self.baseline.run.evidence.request.conditions
         differing = [name for name in ours if ours[name] != theirs[name]]
         if differing == ["dataset"] and self.shared_cases:
@@ -130,7 +129,7 @@ class Gate:
         check_rules(self.policy, request)
 
     def hold(self, run: EvalRun) -> tuple[EvalRun, GateRecord]:
-        """The run with its rules and flips, and the record from which they follow."""
+        """Return the run with its rules and flips, and the record from which they follow."""
         self.check_comparable(run.evidence.request, run.adapter_digest)
         before, shared = self.baseline.run, self._shared_ids(run.evidence.request)
         kept = [case for case in before.evidence.records if case.case_id in shared]
@@ -168,7 +167,7 @@ def eval_headline(run: EvalRun) -> str:
 
 
 def is_weak(run: EvalRun, case: CaseResult) -> bool:
-    """Whether this case, taken alone, misses one of the suite's thresholds."""
+    """Return whether this case, taken alone, misses one of the suite's thresholds."""
     return any(misses(case, score) for score in run.scorecard)
 
 

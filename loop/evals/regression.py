@@ -1,7 +1,4 @@
-"""A candidate against a baseline, under a policy, model by model and case by case.
-
-Runs and models side by side, each held against the first.
-"""
+"""Compares eval runs model by model and case by case, under a policy's rules or side by side."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -31,13 +28,13 @@ Pairs = Sequence[tuple[CaseResult, CaseResult]]
 
 
 def pair_up(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> Pairs:
-    """Each case on each model that both have: in the baseline, then in the candidate."""
+    """Pair the baseline's result with the candidate's, for each case and model that both have."""
     earlier = {(case.model, case.case_id): case for case in before}
     return [(old, new) for new in after if (old := earlier.get((new.model, new.case_id)))]
 
 
 def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
-    """Over these pairs alone. `None` if none of them bears on the metric."""
+    """Return a metric's change over these pairs, or `None` if none of them bears on it."""
     if not (pairs := [pair for pair in pairs if metric in pair[1].means]):
         return None
     definition = run.evidence.request.required_metrics[metric]
@@ -58,7 +55,7 @@ def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
 
 
 def _mean_interval(differences: Sequence[float], is_share: bool) -> tuple[float, float] | None:
-    """Allows for kinds of case that the sample missed, which only a share's range can bound."""
+    """Return a mean's interval. For a share, it allows for kinds of case that the sample missed."""
     if not is_share:
         return paired_mean_interval(differences) if any(differences) else None
     low, high = paired_mean_interval(differences)
@@ -84,7 +81,7 @@ def _change(
 
 
 def _objective_change(metric: LabelMetric, pairs: Pairs, direction: Direction) -> Change:
-    """From the labels that were given, with a case's trials resampled together."""
+    """Return the change in a metric of labels. A case's trials are resampled together."""
     objective, axis = metric.objective, metric.axis.name
     trials = [
         (after.case_id, old.labels[axis], new.labels[axis])
@@ -101,7 +98,7 @@ def _objective_change(metric: LabelMetric, pairs: Pairs, direction: Direction) -
 def _matched(
     before: list[TrialResult], after: list[TrialResult]
 ) -> Iterable[tuple[TrialResult, TrialResult]]:
-    """Runs that are only set side by side may differ in their number of trials."""
+    """Pair two runs' trials in order, or each with each if their numbers differ."""
     return zip(before, after, strict=True) if len(before) == len(after) else product(before, after)
 
 
@@ -128,7 +125,10 @@ def check_rules(policy: Policy, request: RunRequest) -> None:
 
 
 def apply_rules(policy: Policy, run: EvalRun, pairs: Pairs) -> list[RuleResult]:
-    """A rule on a label that none of the compared cases has is left out, unless it has a floor."""
+    """Apply each rule to each model.
+
+    A rule on a label that none of the compared cases has is left out, unless it has a floor.
+    """
     by_model = {model: [pair for pair in pairs if pair[1].model == model] for model in run.models}
     return [
         _apply_rule(rule, model, change)
@@ -146,7 +146,7 @@ def _for_floor_alone(rule: Rule, run: EvalRun, model: str) -> Change | None:
 
 
 def find_flips(policy: Policy, run: EvalRun, pairs: Pairs) -> list[FlippedCase]:
-    """Those that got worse come first."""
+    """Return the cases whose scores changed, with those that got worse first."""
     graded = graded_metrics(run.evidence.request, [case for pair in pairs for case in pair])
     directions = {rule.metric: rule.direction for rule in policy.rules if rule.metric in graded}
     flips = [flip for before, after in pairs if (flip := _flip(before, after, directions))]
@@ -191,15 +191,16 @@ def _flip(
 
 @dataclass(frozen=True)
 class ComparedModel:
-    """One model in one run."""
+    """The results of one model in one run."""
 
     run: str
     model: str
     status: str
-    """Of this model alone."""
+    """Whether this model alone met the thresholds."""
     means: dict[str, float]
     changes: dict[str, Change] | None
-    """Against the first entry. `None` for that one, and where cases or evaluators differ."""
+    """The changes from the first entry. It is `None` there, and where cases or evaluators differ.
+    """
 
 
 @dataclass(frozen=True)
@@ -241,7 +242,7 @@ def side_by_side(runs: Sequence[EvalRun]) -> list[ComparedModel]:
 
 
 def _scoring(run: EvalRun) -> tuple[object, ...]:
-    """Only the builtin adapter records the labels from which some metrics are computed."""
+    """Return what two runs must share for their scores to be comparable."""
     metrics = run.evidence.label_metrics
     from_labels = [name for name, metric in metrics.items() if not metric.is_recorded_by_trial]
     return run.digests["dataset_digest"], run.digests["evaluator_digest"], from_labels

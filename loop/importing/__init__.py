@@ -1,1 +1,1 @@
-"""Private: another optimizer's run as a log of ours. It imports no optimizer, and no pickle."""
+"""This package turns another optimizer's run into a log. It imports no optimizer or pickle."""

@@ -1,7 +1,4 @@
-"""An imported search as the records of a run log.
-
-Scores an imported search's seed and winner on the held-out rows, and writes its log.
-"""
+"""Scores an imported search's seed and winner on the held-out rows, and writes it as a run log."""
 
 import hashlib
 import threading
@@ -58,11 +55,11 @@ class ImportTarget:
 
 @dataclass(frozen=True)
 class CandidateOnC:
-    """A candidate on C."""
+    """What one candidate answered on C."""
 
     answers: AxisAnswers
     observed: dict[str, Any]
-    """Further fields of its iteration."""
+    """The other fields of its iteration's record."""
 
 
 def split_as_usual(task: Path) -> tuple[Path, Task]:
@@ -70,7 +67,7 @@ def split_as_usual(task: Path) -> tuple[Path, Task]:
 
 
 def first_record(search: ImportedSearch, target: ImportTarget) -> RunMetadata:
-    """It says what the optimizer saw. `held_out` then takes those rows out of C."""
+    """Return the log's metadata, which says what the optimizer saw. Its C is still whole."""
     task, model, seed = target.task, target.model, search.candidates[0].prompt
     spec, notices = task.spec, list(task.notices)
     exposure = exposure_of_search(search, task, notices)
@@ -97,6 +94,7 @@ def first_record(search: ImportedSearch, target: ImportTarget) -> RunMetadata:
 
 
 def held_out(metadata: RunMetadata) -> RunMetadata:
+    """Return the metadata without the rows of C that the optimizer saw."""
     remedy = "give the task a test file of rows that the optimizer never saw"
     exposure = Exposure.logged(metadata.tuned_on, metadata.public)
     return with_exposure(metadata, exposure, f"{metadata.optimizer}'s winner", remedy)
@@ -139,7 +137,7 @@ def edit_summary(candidate: ImportedCandidate, parent: ImportedCandidate) -> str
 
 
 def own_draft(target: ImportTarget) -> OutputKind:
-    """A recorder writes its log again as the search grows, and replaces no other file."""
+    """Return the kind of file that a recorder may replace: only its own earlier draft."""
     return OutputKind("this recorder's log", lambda held: target.run_id.encode() in held)
 
 

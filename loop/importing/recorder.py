@@ -1,9 +1,4 @@
-"""Builds up a search from the events that GEPA sends to a callback.
-
-`import_run` and `GepaRecorder`: a verdict and a replay for another optimizer's run.
-
-Both take a run's limits as keywords, which hold for the pass over the held-out rows.
-"""
+"""Records a GEPA search as it runs, from the events that GEPA sends to a callback."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -39,14 +34,19 @@ Event = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class _Reflection:
+    """One proposal of GEPA's reflection model."""
+
     texts: dict[str, str]
-    """The parts that it rewrote."""
+    """The parts of the prompt that it rewrote."""
     request: str | None
     rationale: str | None
 
 
 class GepaEvents:
-    """A round may hold several proposals. GEPA reports each stage of them in the same order."""
+    """Builds up a search from GEPA's events.
+
+    A round may hold several proposals. GEPA reports each stage of them in the same order.
+    """
 
     def __init__(self) -> None:
         self.search = ImportedSearch(GEPA, [])
@@ -71,7 +71,10 @@ class GepaEvents:
     def reflect(self, event: Event) -> None:
         texts = dict(event["new_instructions"])
         prompts = [x if isinstance(x, str) else json.dumps(x) for x in event["prompts"].values()]
-        replies = [_around(reply, texts.get(x, "")) for x, reply in event["raw_lm_outputs"].items()]
+        replies = [
+            _without_instruction(reply, texts.get(x, ""))
+            for x, reply in event["raw_lm_outputs"].items()
+        ]
         rationale = "\n\n".join(filter(None, replies))
         # Of several proposals, one that gave no text would put the rest out of step.
         if not rationale and len(self._feedback) == 1 and self._feedback[0]:
@@ -100,7 +103,7 @@ class GepaEvents:
         self._reasons.append(str(event["reason"]))
 
     def take_candidates(self, state: Any) -> None:
-        """From GEPA's own state, which also has those of a run that it has resumed."""
+        """Add the new candidates in GEPA's state, which also has those of a resumed run."""
         search, accepted = self.search, []
         for at in range(len(search.candidates), len(state.program_candidates)):
             parts = {name: str(text) for name, text in state.program_candidates[at].items()}
@@ -127,8 +130,8 @@ class GepaEvents:
         )
 
 
-def _around(reply: str, instruction: str) -> str:
-    """A reflection's own words, without the new text in its fence."""
+def _without_instruction(reply: str, instruction: str) -> str:
+    """Return a reflection's own words, without the new text in its code fence."""
     before, _, after = reply.partition(instruction) if instruction else (reply, "", "")
     opening = before.rpartition("```")[0] if "```" in before else before
     closing = after.partition("```")[2] if "```" in after else after
@@ -188,7 +191,7 @@ class GepaRecorder:
         return self.log
 
     def parts(self, prompt: str) -> dict[str, str]:
-        """The named parts of a prompt, for a `model` function that runs a program of several."""
+        """Return a prompt's named parts, for a `model` function that runs a program of several."""
         for candidate in self._search.candidates:
             if candidate.prompt == prompt:
                 return dict(candidate.parts)
@@ -199,7 +202,7 @@ class GepaRecorder:
 
     def on_iteration_start(self, event: Event) -> None:
         self._record(self._events.begin_round, event)
-        self._show()
+        self._update_draft()
 
     def on_proposal_start(self, event: Event) -> None:
         self._record(self._events.read_feedback, event)
@@ -220,13 +223,13 @@ class GepaRecorder:
 
     def on_iteration_end(self, event: Event) -> None:
         self._record(lambda given: self._events.take_candidates(given["state"]), event)
-        self._show()
+        self._update_draft()
 
     def on_optimization_end(self, event: Event) -> None:
         self._record(self._end, event)
-        self._show()
+        self._update_draft()
         if not self._failure:
-            self._reporting(self.finish, "has no verdict yet; finish() tries again")
+            self._warn_on_error(self.finish, "has no verdict yet; finish() tries again")
 
     def _begin(self, event: Event) -> None:
         if self._search.candidates:
@@ -240,13 +243,13 @@ class GepaRecorder:
 
     def _record(self, take: Callable[[Event], None], event: Event) -> None:
         if not self._failure:
-            self._failure = self._reporting(lambda: take(event), "will not hold this search")
+            self._failure = self._warn_on_error(lambda: take(event), "will not hold this search")
 
-    def _show(self) -> None:
-        """Writes what there is so far, so that a page can follow it."""
+    def _update_draft(self) -> None:
+        """Write the search so far, so that a page can follow it."""
         if not self._failure and self._written < len(self._search.candidates):
             self._written = len(self._search.candidates)
-            self._reporting(self._write_draft, "is not up to date")
+            self._warn_on_error(self._write_draft, "is not up to date")
 
     def _write_draft(self) -> None:
         examples = len(self._search.examples)
@@ -258,10 +261,10 @@ class GepaRecorder:
         steps = iterations_of(self._search, metadata, {})
         write_log(self.log, [metadata, *steps], replaces=own_draft(self._target))
         if is_new:
-            self._reporting(lambda: held_out(metadata), "will have no verdict")
+            self._warn_on_error(lambda: held_out(metadata), "will have no verdict")
 
-    def _reporting(self, work: Callable[[], object], outcome: str) -> Exception | None:
-        """GEPA would catch any error, and pass it to a logger that may be silent."""
+    def _warn_on_error(self, work: Callable[[], object], outcome: str) -> Exception | None:
+        """Do some work and warn of any error, which GEPA would pass to a logger that may be silent."""
         try:
             work()
         except Exception as error:

@@ -1,7 +1,4 @@
-"""What another optimizer did, as far as it says, whatever it was read from.
-
-Which of a task's rows another optimizer saw, from its examples in whatever form they have.
-"""
+"""Describes what another optimizer did, and works out which of a task's rows it saw."""
 
 import os
 import re
@@ -26,7 +23,6 @@ from loop.text import count, listing, text_key, words
 
 GEPA = "GEPA"
 
-
 # A shorter text may stand inside another by chance.
 _FEWEST_QUOTED_WORDS = 4
 _TABLE_NAME = re.compile(r"\S+\.(csv|tsv|jsonl?|xlsx|parquet|gz)")
@@ -37,10 +33,12 @@ Seen = str | os.PathLike[str] | Iterable[Any]
 
 @dataclass
 class ImportedCandidate:
+    """One prompt that the other optimizer tried."""
+
     parts: dict[str, str]
     parents: list[int] = field(default_factory=list)
     score: float | None = None
-    """By the optimizer's own metric, on its own validation rows."""
+    """Its score by the optimizer's own metric, on its own validation rows."""
     row_scores: dict[str, float] = field(default_factory=dict)
     request: str | None = None
     """What its proposer was sent."""
@@ -53,7 +51,7 @@ class ImportedCandidate:
         return joined(self.parts)
 
     def set_scores(self, by_row: Mapping[Any, float], overall: float | None = None) -> None:
-        """A log has no room for a score that is not a number."""
+        """Keep the scores, unless one of them is not a finite number, which a log cannot hold."""
         if by_row and all(map(isfinite, by_row.values())):
             self.row_scores = {str(row): float(score) for row, score in by_row.items()}
             self.score = fmean(self.row_scores.values())
@@ -63,23 +61,26 @@ class ImportedCandidate:
 
 @dataclass
 class ImportedSearch:
+    """Another optimizer's run, whatever it was read from."""
+
     optimizer: str
     candidates: list[ImportedCandidate]
-    """The seed first, and each after its parents."""
+    """The seed comes first, and each candidate comes after its parents."""
     winner: int | None = None
-    """`None` leaves it to the scores."""
+    """The index of the optimizer's choice. With `None`, the scores decide."""
     rejected: list[Rejection] = field(default_factory=list)
     """The proposals that failed after the last candidate."""
     examples: list[Any] = field(default_factory=list)
     """Rows that it is known to have seen, in the optimizer's own form."""
     knows_examples: bool = False
-    """It saw no others."""
+    """The optimizer saw no rows but `examples`."""
     fewest_examples: int = 0
     """It saw at least so many, so a shorter list of them is not whole."""
     notices: list[str] = field(default_factory=list)
 
 
 def examples_in(seen: Seen, task: Task) -> list[Any]:
+    """Return the examples that `seen` gives, reading any tables that it names."""
     given = [seen] if isinstance(seen, str | os.PathLike) else list(seen)
     examples: list[Any] = []
     for each in given:
@@ -111,12 +112,12 @@ def exposure_of_search(search: ImportedSearch, task: Task, notices: list[str]) -
 
 
 def _names_a_file(given: object) -> bool:
-    """A list may also hold the rows' own texts. A misspelt file must not pass for one."""
+    """Return whether an entry of a list is a file's name. A misspelt one is no row's text."""
     return isinstance(given, str) and bool(os.path.isfile(given) or _TABLE_NAME.fullmatch(given))  # noqa: PTH113
 
 
 def _table_examples(path: Path, task: Task) -> list[dict[str, str]]:
-    """A table without the rows' texts would clear every row of C, so it is refused."""
+    """Read a table of examples. One without the rows' texts would clear all of C, and is refused."""
     spec = task.spec
     table = read_table(path, spec.texts)
     places = [table.find(name) for name in spec.texts]  # A dotted path becomes a column.
@@ -137,7 +138,7 @@ def _table_examples(path: Path, task: Task) -> list[dict[str, str]]:
 
 
 def _as_rows(example: Any, task: Task) -> list[SeenRow]:
-    """Where its keys are not the task's columns, any text in it may be the row's."""
+    """Return an example as rows. If its keys are not the task's columns, any text in it counts."""
     if isinstance(example, SeenRow):
         return [example]
     example, spec = _plain(example), task.spec
@@ -154,7 +155,7 @@ def _as_rows(example: Any, task: Task) -> list[SeenRow]:
 
 
 def _plain(example: Any) -> Any:
-    """`dspy.Example` is no mapping, but has items."""
+    """Return an example as a dict where that is possible. A `dspy.Example` only has `items`."""
     if callable(getattr(example, "items", None)):
         return dict(example.items())
     if is_dataclass(example) and not isinstance(example, type):
@@ -171,7 +172,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _quoted(rows: Sequence[Row], texts: Sequence[str]) -> list[Row]:
-    """An example may wrap a row in a template, and a prompt may quote one."""
+    """Return the rows that stand inside these texts, as in a template or a prompt."""
     haystack = "|".join(f" {' '.join(words(text))} " for text in texts)
     quoted = []
     for row in rows:

@@ -1,1 +1,1 @@
-"""Private: the one implementation of every score, interval and test."""
+"""This package holds the one implementation of every score, interval and statistical test."""

@@ -24,6 +24,8 @@ _PROMISE_Z = 1.75
 
 @dataclass(frozen=True)
 class DecisionRule:
+    """Temperature scaling with a bias for each label. `several` marks a multi-label axis."""
+
     temperature: float
     bias: Floats
     several: bool
@@ -40,10 +42,11 @@ def fit_rule(
     *,
     several: bool,
 ) -> DecisionRule:
-    """`truth` is 1 for each true label. `rank` judges a rule on these rows, floors first.
+    """Fit a decision rule to scores, where `truth` is 1 for each true label.
 
-    The rules to choose from are fitted by likelihood, which overfits far less than a search of
-    the objective itself. Only a label that the objective or a floor names is then searched.
+    The candidates are fitted by likelihood, which overfits far less than a search of the objective
+    itself, and `rank` chooses among them. Only the bias of a label that the objective or a floor
+    names is then searched.
     """
     sizes = np.maximum(truth.sum(axis=0), 1)
     if several:
@@ -69,9 +72,9 @@ def abstention_threshold(
     new_rows: int,
     rows_per_unit: float = 1,
 ) -> float | None:
-    """The lowest confidence from which `new_rows` more rows should be at least this accurate.
+    """Return the lowest confidence above which `new_rows` more rows should reach accuracy `least`.
 
-    `None` if no threshold clears the bar by enough to promise that.
+    It returns `None` if no threshold clears the bar by enough to promise that.
     """
     order = np.argsort(-np.asarray(confidence), kind="stable")
     ranked, rows = np.asarray(confidence)[order], np.arange(1, len(order) + 1)
@@ -89,12 +92,12 @@ def abstention_threshold(
 
 
 def rows_to_promise(least: float, rows: int, new_rows: int) -> int:
-    """The fewest answered rows that could promise this accuracy, were all of them right."""
+    """Return the fewest answered rows that could promise this accuracy, if all were right."""
     return int(np.ceil(_promise_margin(rows, new_rows) ** 2 * least / (1 - least)))
 
 
 def _promise_margin(rows: int, new_rows: int) -> float:
-    """The new rows have luck of their own, the more so the fewer they are."""
+    """Return the margin in standard errors, which grows as the new rows get fewer."""
     return _PROMISE_Z * sqrt(1 + min(3, rows / new_rows))
 
 
@@ -106,7 +109,7 @@ def _link(logits: Floats, several: bool) -> Floats:
 
 
 def _most_likely(scores: Floats, truth: Floats, weights: Floats, several: bool) -> DecisionRule:
-    """Newton's method on the inverse temperature and the biases. The loss is convex in them."""
+    """Fit the inverse temperature and the biases by Newton's method. The loss is convex."""
     prior = np.append(1.0, np.zeros(scores.shape[1]))
 
     def loss(point: Floats) -> float:

@@ -1,4 +1,4 @@
-"""What every score is a function of: sums over rows, made once or for many resamples at a time."""
+"""Sums rows into the counts that every score is computed from, for many resamples at a time."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ Answers = Sequence[Value | None]
 
 @dataclass(frozen=True)
 class RowCount:
-    """What one row adds. Labels are given by their place in the axis."""
+    """What one row adds to the counts. Labels are given by their index in the axis."""
 
     truth: Sequence[int]
     given: Sequence[int]
@@ -29,6 +29,8 @@ class RowCount:
 
 
 class Countable(Protocol):
+    """An axis of labels, as far as counting needs one."""
+
     @property
     def labels(self) -> Sequence[str]: ...
 
@@ -37,7 +39,10 @@ class Countable(Protocol):
 
 @dataclass(frozen=True)
 class Counts:
-    """Each array has a row for each sample. The first three have a column for each label."""
+    """The sufficient statistics of every objective, for one or more samples of rows.
+
+    Each array has a row for each sample. The first three also have a column for each label.
+    """
 
     support: Floats
     given: Floats
@@ -67,19 +72,19 @@ class Counts:
         return ratio(2 * self.hits, self.support + self.given)
 
     def mean_over_present(self, by_label: Floats) -> Floats:
-        """A label that is in no row's truth is left out."""
+        """Average a figure over the labels, leaving out those that are no row's truth."""
         return ratio(by_label.sum(axis=1), np.count_nonzero(self.support, axis=1))
 
 
 def ratio(numerator: Floats, denominator: Floats | NDArray[np.intp]) -> Floats:
-    """Zero where nothing was counted."""
+    """Divide elementwise, giving zero where the denominator is zero."""
     return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator != 0)
 
 
 def distinct_pairs(
     pairs: Iterable[tuple[Value, Value | None]],
 ) -> Iterable[tuple[tuple[Value, Value | None], int]]:
-    """Each pair of a truth and an answer, and how often it comes. Most rows repeat a few."""
+    """Return each distinct pair of a truth and an answer, with how often it occurs."""
     listed = list(pairs)
     try:
         return Counter(listed).items()
@@ -88,7 +93,7 @@ def distinct_pairs(
 
 
 class Tally:
-    """The counts of some units of rows, kept sparse, to be summed under any weights."""
+    """A sparse matrix of what each unit of rows adds to the counts, to be summed under weights."""
 
     _TOTALS = 6
 
@@ -110,7 +115,7 @@ class Tally:
         return len(self._units) + 3 * self._labels
 
     def sums(self, weights: Integers) -> Floats:
-        """`weights` has a row for each sample and a column for each unit."""
+        """Sum the units under `weights`, which has a row per sample and a column per unit."""
         sums = np.zeros((3 * self._labels + self._TOTALS, len(weights)))
         if len(self._units) and weights.any():
             by_unit = np.ascontiguousarray(weights.T, dtype=np.float64)

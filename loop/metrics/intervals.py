@@ -1,4 +1,4 @@
-"""95% intervals and paired tests. docs/methods.md gives the method and its measured error rates."""
+"""Computes 95% intervals and paired tests. docs/methods.md gives their measured error rates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ Statistic = Callable[[Integers, Integers], Floats]
 
 @dataclass(frozen=True)
 class PairedChange:
+    """A change in a score, with the ends of its interval and its standard error."""
+
     delta: float
     low: float
     high: float
@@ -29,7 +31,7 @@ class PairedChange:
 
 
 def wilson(right: int, n: int) -> tuple[float, float]:
-    """The score interval of a proportion."""
+    """Return the Wilson score interval of a proportion."""
     if n == 0:
         return 0.0, 1.0
     centre = (right + Z_95**2 / 2) / (n + Z_95**2)
@@ -38,7 +40,7 @@ def wilson(right: int, n: int) -> tuple[float, float]:
 
 
 def mcnemar(fixed: int, broken: int) -> float:
-    """The exact two-sided p-value that a changed row is as likely to be fixed as broken."""
+    """Return the exact two-sided p-value that a changed row is as likely fixed as broken."""
     changed = fixed + broken
     term = tail = comb(changed, min(fixed, broken))
     for count in range(min(fixed, broken), 0, -1):
@@ -48,7 +50,7 @@ def mcnemar(fixed: int, broken: int) -> float:
 
 
 def paired_mean_interval(differences: Sequence[float], seed: int = 0) -> tuple[float, float]:
-    """The interval of a mean of paired differences, no wider than the largest of them."""
+    """Return the interval of a mean of paired differences, no wider than the largest of them."""
     if len(differences) == 0:
         raise ValueError("an interval needs at least one difference")
     values, counts = np.unique(np.asarray(differences, dtype=np.float64), return_counts=True)
@@ -62,11 +64,11 @@ def paired_mean_interval(differences: Sequence[float], seed: int = 0) -> tuple[f
 def paired_change(
     counts: Integers, statistic: Statistic, seed: int, cells: int = 0, draws: int = DRAWS
 ) -> PairedChange:
-    """Spans both the bootstrap interval and the reach of chance under random swaps.
+    """Return a statistic's interval, which spans a bootstrap and a permutation test.
 
-    The bootstrap alone is too narrow when few pairs differ. With the swaps, the interval leaves
-    out zero only where a permutation test rejects at 5%. `cells` is how many numbers the
-    statistic works on for each draw, which bounds the memory and changes no result.
+    The bootstrap alone is too narrow when few pairs differ. With the swaps, the interval leaves out
+    zero only where a permutation test rejects at 5%. `cells` is how many numbers the statistic
+    works on for each draw, which bounds the memory and changes no result.
     """
     random = np.random.default_rng(seed)
     total = int(counts.sum())
@@ -89,7 +91,7 @@ def paired_change(
 
 
 def spanning(delta: float, resampled: Floats, chance: Floats) -> PairedChange:
-    """The interval that holds both the bootstrap's and what chance alone reaches."""
+    """Return the interval that holds the bootstrap's and the permutation test's."""
     reach = float(np.sort(np.abs(chance))[(len(chance) + 1) * 19 // 20 - 1])
     low, high = np.quantile(resampled, [0.025, 0.975])
     return PairedChange(

@@ -1,16 +1,7 @@
-"""What a way of scoring must say about itself.
+"""Defines what a run tries to raise: a measure on one axis, and floors that come before it.
 
-The share of rows that are right, plain or with each label weighing the same.
-
-Agreement beyond chance. Each is 0 where chance alone would agree on every row.
-
-F1 over all labels.
-
-Measures of one label against all the others.
-
-The measures that an objective may name. Logs name one, so none may change its values.
-
-What a run tries to raise: a measure on one axis, and floors that come before it.
+Logs name their measure, so no measure may ever change its values. The measures of agreement are 0
+where chance alone would agree on every row.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +14,6 @@ from loop.metrics.counts import Answers, Countable, Counts, Floats, Value, ratio
 
 DEFAULT_MEASURE = "macro_f1"
 
-
 # Rounding makes equal scores tie, whichever way their fractions were summed.
 DECIMALS = 12
 
@@ -31,7 +21,7 @@ Rate = Literal["precision", "recall"]
 
 
 class Focus(NamedTuple):
-    """For a measure of one label: its place in the axis, and recall's weight against precision."""
+    """The index of the label that a measure is about, and recall's weight against precision."""
 
     label: int
     beta: float
@@ -39,8 +29,10 @@ class Focus(NamedTuple):
 
 @dataclass(frozen=True)
 class Measure:
+    """A way of turning counts into a score."""
+
     title: str
-    """As it reads inside a sentence. It may hold `{label}` and `{beta}`."""
+    """The name as it reads inside a sentence. It may hold `{label}` and `{beta}`."""
     function: Callable[[Counts, Focus], Floats]
     """Higher is better, and 1 is perfect."""
     lowest: float = 0
@@ -56,17 +48,17 @@ class Measure:
         return "{beta" in self.title
 
 
-def _plain(counts: Counts, _: Focus) -> Floats:
+def _accuracy(counts: Counts, _: Focus) -> Floats:
     return ratio(counts.right, counts.rows)
 
 
-def _balanced(counts: Counts, _: Focus) -> Floats:
+def _balanced_accuracy(counts: Counts, _: Focus) -> Floats:
     return counts.mean_over_present(counts.recall)
 
 
-ACCURACY = Measure("accuracy", _plain)
+ACCURACY = Measure("accuracy", _accuracy)
 # On several labels a row, answering with all of them would score 1.
-BALANCED_ACCURACY = Measure("balanced accuracy", _balanced, kinds=("single", "ordinal"))
+BALANCED_ACCURACY = Measure("balanced accuracy", _balanced_accuracy, kinds=("single", "ordinal"))
 
 
 def _kappa(counts: Counts, _: Focus) -> Floats:
@@ -92,16 +84,16 @@ WEIGHTED_KAPPA = Measure("weighted kappa", _quadratic_kappa, lowest=-1, kinds=("
 MCC = Measure("MCC", _mcc, lowest=-1, kinds=("single", "ordinal"))
 
 
-def _macro(counts: Counts, _: Focus) -> Floats:
+def _macro_f1(counts: Counts, _: Focus) -> Floats:
     return counts.mean_over_present(counts.f1)
 
 
-def _micro(counts: Counts, _: Focus) -> Floats:
+def _micro_f1(counts: Counts, _: Focus) -> Floats:
     return ratio(2 * counts.hits.sum(axis=1), (counts.support + counts.given).sum(axis=1))
 
 
-MACRO_F1 = Measure("macro-F1", _macro)
-MICRO_F1 = Measure("micro-F1", _micro)
+MACRO_F1 = Measure("macro-F1", _macro_f1)
+MICRO_F1 = Measure("micro-F1", _micro_f1)
 
 
 def _precision(counts: Counts, focus: Focus) -> Floats:
@@ -123,7 +115,6 @@ PRECISION = Measure("precision on {label}", _precision)
 RECALL = Measure("recall on {label}", _recall)
 F_BETA = Measure("F{beta:g} on {label}", _f_beta)
 
-
 MEASURES: dict[str, Measure] = {
     "macro_f1": MACRO_F1,
     "micro_f1": MICRO_F1,
@@ -139,6 +130,8 @@ MEASURES: dict[str, Measure] = {
 
 
 class Floor(NamedTuple):
+    """The least precision or recall that a prompt must reach on one label."""
+
     label: str
     rate: Rate
     least: float
@@ -148,12 +141,14 @@ class RankKey(NamedTuple):
     """Orders prompts. One that meets every floor beats any that does not, then the nearest wins."""
 
     floor_margin: float
-    """Minus the shortfall, so 0 at best."""
+    """The total shortfall from the floors, negated, so that 0 is best."""
     value: float
 
 
 @dataclass(frozen=True)
 class Objective:
+    """A measure with its settings, on the axis that it scores."""
+
     axis: Countable
     name: str = DEFAULT_MEASURE
     label: str | None = None
@@ -169,7 +164,7 @@ class Objective:
         return self.measure.title.format(label=self.label, beta=self._focus.beta)
 
     def __call__(self, counts: Counts) -> Floats:
-        """A value for each sample in the counts."""
+        """Return the objective's value for each sample in the counts."""
         return self.measure.function(counts, self._focus)
 
     def value(self, counts: Counts) -> float:
@@ -195,5 +190,5 @@ class Objective:
 
 
 def round_score(value: float) -> float:
-    """Also keeps a value that equals zero from passing it by a rounding error."""
+    """Round away floating-point noise, so that equal scores tie and a zero stays zero."""
     return round(float(value), DECIMALS) + 0.0

@@ -1,10 +1,6 @@
-"""The primary axis's true labels and answers, as a log holds them.
+"""Compares the answers that a log holds for its primary axis, row by row.
 
-The baseline against a later iteration, on the same rows.
-
-What each edit did to the rows, against the prompt that it was made from.
-
-Measures that only some tasks have. Each is on C, for the baseline and for the winner.
+It sets the baseline against the winner, and each edit against the prompt that it was made from.
 """
 
 from collections import Counter
@@ -38,7 +34,7 @@ class AnswerSheet:
 
     @property
     def groups(self) -> list[str | int]:
-        """Of each row, what it is resampled with."""
+        """Return each row's unit of resampling: its group, or else its own index."""
         return [row.group or at for at, row in enumerate(self.rows)]
 
     def counts(self, iteration: int) -> Counts:
@@ -48,14 +44,14 @@ class AnswerSheet:
         return sum(map(self.axis.is_right, self.truth, self.answers[iteration]))
 
     def fixed(self, before: int, after: int) -> list[int]:
-        """Indexes of the rows that were wrong and became right. Swap the two for broken rows."""
+        """Return the indexes of the rows that were wrong in `before` and right in `after`."""
         return self.axis.fixed(self.truth, self.answers[before], self.answers[after])
 
     def confusions(self, iteration: int) -> dict[str, int]:
         return self.axis.confusion_counts(self.truth, self.answers[iteration])
 
     def change(self, before: int, after: int, draws: int = DRAWS) -> PairedChange:
-        """Of the objective, with its 95% interval. Fewer `draws` give a rougher one sooner."""
+        """Return the change in the objective with its interval. Fewer `draws` are rougher."""
         if before == after:
             return PairedChange(0.0, 0.0, 0.0, 0.0)
         return compare(
@@ -68,7 +64,7 @@ class AnswerSheet:
         )
 
     def without_examples(self, *iterations: int) -> "AnswerSheet":
-        """The rows on which these iterations can be compared."""
+        """Return the sheet without the rows that any of these iterations shows as examples."""
         shown = {name for at in iterations for name in self.examples.get(at, ())}
         if not shown:
             return self
@@ -83,7 +79,7 @@ class AnswerSheet:
 
 
 def answer_sheets(log: RunLog) -> dict[Split, AnswerSheet]:
-    """Empty for a log without predictions."""
+    """Return a sheet for each split, or none if the log has no predictions."""
     if not log.has_predictions:
         return {}
     axis, objective = log.metadata.open_primary_axis(), log.metadata.open_objective()
@@ -113,9 +109,11 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class SplitComparison:
+    """The baseline against the winner, on one split."""
+
     n: int
     change: PairedChange
-    """Of the objective."""
+    """The change in the objective."""
     baseline_accuracy: Accuracy
     best_accuracy: Accuracy
     fixed: int
@@ -127,6 +125,8 @@ class SplitComparison:
 
 @dataclass(frozen=True)
 class NoiseFloor:
+    """How much single rows of C matter, and how many a verdict would need."""
+
     row_worth: float
     """What one row of C moves accuracy by."""
     rarest_label: str
@@ -134,7 +134,7 @@ class NoiseFloor:
     rarest_row_worth: float
     """About what one row of the rarest label moves a mean over the labels by."""
     rows_to_settle: int | None
-    """`None` when nothing changed."""
+    """The rows that would detect the observed change. It is `None` when nothing changed."""
 
 
 def compare_split(sheet: AnswerSheet, best: int, *, optimistic: bool) -> SplitComparison:
@@ -171,20 +171,24 @@ def _accuracy(sheet: AnswerSheet, iteration: int) -> Accuracy:
 
 @dataclass(frozen=True)
 class Effect:
+    """What an edit did to one split."""
+
     fixed: list[str]
-    """Row ids."""
+    """The ids of the rows that became right."""
     broken: list[str]
     confusion_change: dict[str, int]
-    """Keyed `truth->answer`, the largest change first. A fall is good."""
+    """The change in each `truth->answer` count, the largest first. A fall is good."""
 
 
 @dataclass(frozen=True)
 class Edit:
+    """What one edit did, against the prompt that it was made from."""
+
     iteration: int
     parent: int
     summary: str | None
     splits: dict[Split, Effect]
-    """Those on which both it and its parent have predictions."""
+    """The effect on each split where both the edit and its parent have predictions."""
     failures_read: int
     failures_fixed: int | None
 
@@ -220,7 +224,7 @@ def _effect(sheet: AnswerSheet, before: int, after: int) -> Effect:
 
 
 def mean_error(on_c: AnswerSheet, best: int) -> tuple[float, float] | None:
-    """On a scale: how far an answer is from the truth."""
+    """Return the mean distance from the truth on an ordinal scale, before and after."""
     if not isinstance(axis := on_c.axis, OrdinalAxis):
         return None
     before, after = (axis.mean_error(on_c.truth, on_c.answers[at]) for at in (0, best))
@@ -228,7 +232,7 @@ def mean_error(on_c: AnswerSheet, best: int) -> tuple[float, float] | None:
 
 
 def flip_rate(log: RunLog, best: int) -> tuple[float, float] | None:
-    """For a pairwise judge: the share of pairs whose answer changes with their order."""
+    """Return the share of C's pairs whose answer changes with their order, before and after."""
     if log.metadata.swap is None:
         return None
     rows = len(log.metadata.scored_rows["C"])

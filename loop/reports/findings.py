@@ -1,9 +1,4 @@
-"""What a run spent, and what moved besides the score that it optimized.
-
-Rows that got no answer, and whether they could be what the verdict measured.
-
-Whether the prompt got better, with all the evidence that the log holds.
-"""
+"""Works out whether a run's prompt got better, with all the evidence that its log holds."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -48,7 +43,7 @@ NOT_LOGGED = "not_logged"
 
 @dataclass(frozen=True)
 class Spending:
-    """The whole run's spending. `None` is not measured."""
+    """What the whole run spent. `None` means that it was not measured."""
 
     tokens: int | None
     cost: float | None
@@ -59,7 +54,7 @@ class Spending:
 
 @dataclass(frozen=True)
 class Movement:
-    """An axis's macro-F1 on C."""
+    """The change in an axis's macro-F1 on C."""
 
     baseline: float
     best: float
@@ -80,7 +75,7 @@ def spending_of(log: RunLog, best: int) -> Spending:
 
 
 def side_effects(log: RunLog, best: int) -> tuple[dict[str, Movement], dict[str, Movement]]:
-    """The movement of the guardrail axes and of the tracked axes."""
+    """Return the movement of the guardrail axes and of the tracked axes."""
     first, last = log.iterations[0], log.iterations[best]
     on_c = [step.scores["C"].tracked if "C" in step.scores else {} for step in (first, last)]
     guardrails, tracked = (
@@ -95,24 +90,26 @@ def side_effects(log: RunLog, best: int) -> tuple[dict[str, Movement], dict[str,
 
 
 def total(parts: Iterable[float | None]) -> float | None:
-    """`None` unless every part was measured."""
+    """Return the sum, or `None` unless every part was measured."""
     values = list(parts)
     return None if None in values else fsum(value or 0 for value in values)
 
 
 @dataclass(frozen=True)
 class UnansweredRows:
+    """The rows that got no answer, and whether they could be what the verdict measured."""
+
     by_cause: dict[str, int]
-    """Over every iteration and split, the most common cause first."""
+    """Their number over every iteration and split, the most common cause first."""
     on_c: tuple[int, int]
-    """Under the baseline and under the winner."""
+    """Their number on C, under the baseline and under the winner."""
     could_explain_verdict: bool
 
 
 def unanswered_rows(log: RunLog, on_c: AnswerSheet, best: int, verdict: Verdict) -> UnansweredRows:
     totals = sum(map(causes_of, log.iterations), Counter[str]())
     # A pair whose two orders disagree was answered, twice, and is a finding of its own.
-    old, new = (_blanks(log.iterations[at], on_c) for at in (0, best))
+    old, new = (_unanswered_on_c(log.iterations[at], on_c) for at in (0, best))
     counts = len(old), len(new)
     answered = sorted(set(range(len(on_c.rows))) - old - new)
     explains = False
@@ -124,7 +121,7 @@ def unanswered_rows(log: RunLog, on_c: AnswerSheet, best: int, verdict: Verdict)
     return UnansweredRows(dict(totals.most_common()), counts, explains)
 
 
-def _blanks(step: Iteration, on_c: AnswerSheet) -> set[int]:
+def _unanswered_on_c(step: Iteration, on_c: AnswerSheet) -> set[int]:
     flipped = {flip.id for flip in step.flips if flip.split == "C"}
     given = zip(on_c.rows, on_c.answers[step.iteration], strict=True)
     return {
@@ -133,7 +130,7 @@ def _blanks(step: Iteration, on_c: AnswerSheet) -> set[int]:
 
 
 def causes_of(step: Iteration) -> Counter[str]:
-    """Format 1 counts these rows, and gives no cause."""
+    """Count an iteration's unanswered rows by cause. Format 1 logged no causes."""
     counted = sum(score.unanswered or 0 for score in step.scores.values())
     causes = Counter(row.cause for row in step.unanswered)
     return causes + Counter({NOT_LOGGED: counted - causes.total()})
@@ -141,11 +138,13 @@ def causes_of(step: Iteration) -> Counter[str]:
 
 @dataclass(frozen=True)
 class Gaps:
+    """The differences between one iteration's scores. Each is `None` if a split was not scored."""
+
     iteration: int
     a_minus_b: float | None
-    """Memorizing."""
+    """A large gap is a sign of memorizing."""
     b_minus_c: float | None
-    """Domain shift. Each is `None` where one of its splits was not scored."""
+    """A large gap is a sign of domain shift."""
 
 
 @dataclass(frozen=True)
@@ -155,9 +154,9 @@ class HeldOutReads:
     runs: int
     prompts: int
     corrected: int
-    """Its labels that were changed after it had been read."""
+    """The labels of C that were changed after it had been read."""
     unread_rows: int
-    """Its rows that no ancestor had."""
+    """The rows of C that no ancestor had."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +164,7 @@ class Findings(Result):
     """The baseline against the iteration chosen on B. `None` is what the log cannot support."""
 
     verdict: Verdict = "not_measurable"
-    """Decided on C alone."""
+    """The verdict is decided on C alone."""
     objective: str
     best_iteration: int | None
     mock: bool
@@ -196,9 +195,9 @@ class Findings(Result):
     model_changed: str | None = None
     """The evidence that the model changed during the run, which then has no verdict."""
     held_out_is_unseen: bool = True
-    """False where another optimizer may have seen rows of C."""
+    """This is false where another optimizer may have seen rows of C."""
     trials: int = 0
-    """Prompts that an agent tried on A alone."""
+    """The number of prompts that an agent tried on A alone."""
     ancestors: list[str] = field(default_factory=list)
     """The logs of the runs that this one continues, the oldest first."""
     held_out_reads: HeldOutReads
@@ -251,7 +250,7 @@ def findings_of(log: RunLog, verification: Verification | None = None) -> Findin
 
 
 def verdict_on(log: RunLog) -> tuple[Verdict, SplitComparison | None]:
-    """The verdict alone, which is much quicker than all the findings."""
+    """Return the verdict and its comparison, which is much quicker than all the findings."""
     on_c = answer_sheets(log).get("C")
     if log.is_mock or on_c is None or not {0, log.best} <= on_c.answers.keys():
         return "not_measurable", None

@@ -1,6 +1,6 @@
-"""A run's result in one sentence. It names what was measured, and claims no more than the log.
+"""Puts a run's result in one sentence, with the cautions to read before acting on it.
 
-What a reader must know before acting on a headline.
+A headline names what was measured, and claims no more than the log supports.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def headline(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str
 
 
 def movement(title: str, verdict: Verdict, delta: float) -> str:
-    """Only a verdict may say "rose" or "fell"."""
+    """Describe a change in a score. Only a change with a verdict "rose" or "fell"."""
     if verdict == "improved":
         return f"{title} rose by {delta:.3f}"
     if verdict == "worse":
@@ -41,7 +41,7 @@ def movement(title: str, verdict: Verdict, delta: float) -> str:
 
 
 def won_by_a_floor(log: RunLog) -> bool:
-    """The winner came nearer to the floors on B, so a fall in the objective is their price."""
+    """Return whether the winner came nearer to the floors on B, perhaps at a cost in score."""
     before, after = (log.iterations[at].scores.get("B") for at in (0, log.best))
     return bool(before and after and after.floor_shortfall < before.floor_shortfall)
 
@@ -97,7 +97,7 @@ def _no_winner(log: RunLog) -> str:
 
 
 def _about_floors(log: RunLog) -> str | None:
-    """Floors come before the objective, so they lead wherever they decided or were missed."""
+    """Return the clause on floors that leads the headline, if they decided or were missed."""
     floors = _floors(log)
     if missed := [f for f in floors if f.on_b is not None and f.on_b < f.least]:
         return f"the winner misses {_named(missed)}"
@@ -121,6 +121,7 @@ def _named(floors: list[FloorResult]) -> str:
 
 
 def cautions(log: RunLog, findings: Findings) -> list[str]:
+    """Return a sentence for each problem that the overall score hides."""
     return [
         *_of_floors(findings),
         *_of_labels(findings),

@@ -1,7 +1,4 @@
-"""What the headline hides: each label on C, the floors, and what no prompt at all would score.
-
-Rows of A and B whose label the classifier disputes with confidence, or under every prompt.
-"""
+"""Finds what an overall score hides: each label's rates, the floors, and labels that look wrong."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,12 +19,10 @@ TELLING_ROWS = 10
 _COLLAPSE = 0.25
 _RARELY_CAUGHT = 0.25
 
-
 NEARLY_ALL = 0.8
 # Calibrated, so that a weak classifier is seldom this sure of its own mistakes.
 LEAST_CONFIDENCE = 0.8
 _SPLITS: tuple[Split, ...] = ("A", "B")
-
 
 # A row's split and place, the label that is suggested, and the confidence in that.
 _Dispute = tuple[Split, int, Value, float | None]
@@ -35,7 +30,9 @@ _Dispute = tuple[Split, int, Value, float | None]
 
 @dataclass(frozen=True)
 class LabelResult:
-    """Each pair is the baseline's and the winner's. A rate of nothing is 0."""
+    """One label's figures. Each pair is the baseline's and the winner's, and a rate of no rows is
+    0.
+    """
 
     support: int
     precision: tuple[float, float]
@@ -45,13 +42,13 @@ class LabelResult:
 
 @dataclass(frozen=True)
 class FloorResult:
-    """The winner against one floor."""
+    """How the winner did against one floor."""
 
     label: str
     rate: Rate
     least: float
     on_b: float | None
-    """`None` where B was not scored."""
+    """The rate that it reached on B, or `None` if B was not scored."""
     on_c: float
     baseline_on_b: float | None
 
@@ -62,7 +59,7 @@ class FloorResult:
 
 @dataclass(frozen=True)
 class Majority:
-    """A classifier that always gives A's most common answer, scored on C."""
+    """The score on C of a classifier that always gives A's most common label."""
 
     label: str
     objective: float
@@ -72,7 +69,7 @@ class Majority:
 @dataclass(frozen=True)
 class LabelFault:
     kind: Literal["recall", "precision", "rarely_caught"]
-    """A rate that collapsed, or a label that the winner nearly always misses."""
+    """The rate that fell, or that the winner nearly always misses the label."""
     label: str
 
 
@@ -134,29 +131,33 @@ def _collapsed(rate: tuple[float, float], rows: int) -> bool:
 
 @dataclass(frozen=True)
 class Suspect:
+    """A row of A or B whose label the classifier disputes."""
+
     split: Split
     id: str
     label: Value
     suggested_label: Value
     votes: int
-    """The iterations that gave the suggested label."""
+    """The number of iterations that gave the suggested label."""
     iterations: int
     times_read: int
     """How often the proposer was shown the row."""
     text: str
     confidence: float | None = None
-    """In the suggested label, after calibration, where there are probabilities."""
+    """The calibrated confidence in the suggested label, where there are probabilities."""
 
 
 def suspect_labels(
     steps: Sequence[Iteration], sheets: Mapping[Split, AnswerSheet]
 ) -> list[Suspect]:
-    """The surest first or, without probabilities, the most votes and then the most often read."""
+    """Return the disputed rows, ordered by confidence, then votes, then how often they were read."""
     if not sheets:
         return []
     winner = steps[best_iteration(validation_scores(steps))]
     read = Counter(failure.id for step in steps for failure in step.failures_read)
-    disputes = _confident(winner, sheets) if winner.probabilities else _steady(sheets)
+    disputes = (
+        _confident_disputes(winner, sheets) if winner.probabilities else _steady_disputes(sheets)
+    )
     suspects = []
     for split, at, answer, sure in disputes:
         sheet, row = sheets[split], sheets[split].rows[at]
@@ -167,8 +168,10 @@ def suspect_labels(
     return sorted(suspects, key=lambda x: (-(x.confidence or 0), -x.votes, -x.times_read))
 
 
-def _confident(winner: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Iterator[_Dispute]:
-    """A model's own probabilities are mostly too sure, so they are calibrated on A first."""
+def _confident_disputes(
+    winner: Iteration, sheets: Mapping[Split, AnswerSheet]
+) -> Iterator[_Dispute]:
+    """Yield the winner's confident disputes. Its probabilities are calibrated on A first."""
     on_a, logged = sheets["A"], winner.probabilities
     axis = on_a.axis
     rule = fit_calibration(
@@ -183,7 +186,8 @@ def _confident(winner: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Iterat
                 yield split, at, answer, round(sure, 3)
 
 
-def _steady(sheets: Mapping[Split, AnswerSheet]) -> Iterator[_Dispute]:
+def _steady_disputes(sheets: Mapping[Split, AnswerSheet]) -> Iterator[_Dispute]:
+    """Yield the rows to which nearly every prompt gives the same other label."""
     for split in _SPLITS:
         sheet = sheets[split]
         for at, answers in enumerate(zip(*sheet.answers.values(), strict=True)):

@@ -1,6 +1,7 @@
-"""Rows that repeat, or nearly repeat, a row of an earlier split.
+"""Audits a log for leaks between its splits.
 
-Looks for held-out text in what the proposer was sent, and for A's text in prompts.
+It looks for held-out text in what the proposer was sent, for A's text in the prompts, and for rows
+that repeat a row of an earlier split.
 """
 
 import re
@@ -24,18 +25,20 @@ Run = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Duplicate:
+    """A row that repeats, or nearly repeats, a row of an earlier split."""
+
     split: Split
     id: str
     other_split: Split
     other_id: str
     exact: bool
-    """Equal but for letter case, spacing and Unicode form."""
+    """The two texts are equal but for letter case, spacing and Unicode form."""
     similarity: float
     """Of the distinct words in either text, the share that is in both."""
 
 
 def cross_split_duplicates(rows: Mapping[Split, Sequence[Row]]) -> list[Duplicate]:
-    """A twin of each row in each earlier split. Exact ones come first."""
+    """Return a duplicate of each row from each earlier split, the exact ones first."""
     firsts = iter(cluster([row for split in SPLITS for row in rows[split]]))
     clustered = {split: [(row, next(firsts)) for row in rows[split]] for split in SPLITS}
     found = []
@@ -48,11 +51,13 @@ def cross_split_duplicates(rows: Mapping[Split, Sequence[Row]]) -> list[Duplicat
                 found.append(Duplicate(later, row.id, earlier, twin.id, True, 1.0))
             else:
                 twin = by_cluster[first]
-                found.append(Duplicate(later, row.id, earlier, twin.id, False, _shared(row, twin)))
+                found.append(
+                    Duplicate(later, row.id, earlier, twin.id, False, _word_overlap(row, twin))
+                )
     return sorted(found, key=lambda duplicate: (not duplicate.exact, -duplicate.similarity))
 
 
-def _shared(row: Row, twin: Row) -> float:
+def _word_overlap(row: Row, twin: Row) -> float:
     ours, theirs = set(words(row.text)), set(words(twin.text))
     return round(len(ours & theirs) / max(1, len(ours | theirs)), 3)
 
@@ -82,16 +87,16 @@ class Copy:
 class LeakAudit:
     requests_checked: int
     requests_missing: int
-    """Edits whose request is not in the log."""
+    """The number of edits whose request is not in the log."""
     leaks: list[Sighting]
     coincidences: list[Sighting]
-    """Text that also stands in a row of A, or a short one that is part of a prompt's wording."""
+    """Sightings of text that a row of A also has, or that is part of a prompt's wording."""
     duplicates: list[Duplicate]
     copies: list[Copy]
 
 
 def audit_leaks(log: RunLog, best: int) -> LeakAudit | None:
-    """`None` for a log without rows."""
+    """Audit a run's log. It returns `None` for a log without rows."""
     rows = log.metadata.rows
     if not rows:
         return None
@@ -129,7 +134,7 @@ def _sightings(
     # Another optimizer had splits of its own, and may rightly have read B.
     splits = _HELD_OUT[1:] if log.metadata.optimizer else _HELD_OUT
     held_out = [(split, row) for split in splits for row in rows[split]]
-    index = _RunIndex(row.text for _, row in held_out)
+    index = _NgramIndex(row.text for _, row in held_out)
     in_a = index.runs_in(chain.from_iterable([*words(row.text), ""] for row in rows["A"]))
     own_wording = _prompts(log)
     leaks: dict[int, Sighting] = {}
@@ -161,7 +166,7 @@ def _rejections(log: RunLog) -> list[Rejection]:
 
 
 def _prompts(log: RunLog) -> list[str]:
-    """Every prompt, the longest first."""
+    """Return every prompt that the log holds, the longest first."""
     texts = {step.prompt for step in log.iterations} | {
         r.prompt for r in _rejections(log) if r.prompt
     }
@@ -170,7 +175,7 @@ def _prompts(log: RunLog) -> list[str]:
 
 
 def _is_quoted(text: str, request: str, prompts: Sequence[str]) -> bool:
-    """Whether a short text stands outside the quoted prompts, and is not part of a sentence."""
+    """Return whether a short text stands outside the quoted prompts, and not within a sentence."""
     for prompt in prompts:
         request = request.replace(prompt.strip() or "\n", "\n")
     lines = "\n".join(map(text_key, re.split(r"\n|\\n", request)))
@@ -180,8 +185,8 @@ def _is_quoted(text: str, request: str, prompts: Sequence[str]) -> bool:
     return re.search(rf"(?<!\w)(?<!\w ){pattern}(?! ?\w)", lines) is not None
 
 
-class _RunIndex:
-    """Rows by their runs of words. A row shorter than a run is one run."""
+class _NgramIndex:
+    """An index of rows by their word n-grams. A row shorter than an n-gram is indexed whole."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._rows: dict[Run, list[int]] = defaultdict(list)

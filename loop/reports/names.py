@@ -1,7 +1,4 @@
-"""What sentences call a classifier, an objective, a floor and the two variants of a comparison.
-
-The commands that a result points to, as a user would type them.
-"""
+"""Names classifiers, objectives, floors and variants, and spells out the commands to run next."""
 
 import shlex
 from pathlib import Path
@@ -17,7 +14,6 @@ SIDE_MEASURE = MEASURES[DEFAULT_MEASURE].title
 BASELINE_AND_WINNER = "the baseline", "the winner"
 _LONGEST_MODEL = 60
 
-
 FIRST_SHEET_ROWS = 200
 
 
@@ -26,7 +22,7 @@ def is_embedding_model(model: str | None) -> bool:
 
 
 def model_name(model: str) -> str:
-    """A local model's own name would not tell a reader that it is no language model."""
+    """Return a model's name for a sentence, saying so if it is only an embedding model."""
     if model == "local":
         return "the local embedding model"
     name = one_line(model, _LONGEST_MODEL)
@@ -34,14 +30,14 @@ def model_name(model: str) -> str:
 
 
 def classifier_name(log: RunLog) -> str | None:
-    """`None` where the log names no classifier that was measured."""
+    """Return the name of the run's model, or `None` if no classifier was measured."""
     if log.is_mock or log.dialect.subject != "prompt":
         return None
     return model_name(log.metadata.model)
 
 
 def objective_title(log: RunLog) -> str:
-    """As it reads inside a sentence."""
+    """Return the objective's name as it reads inside a sentence."""
     return log.metadata.open_objective().title if log.metadata.primary_axis else SIDE_MEASURE
 
 
@@ -50,7 +46,7 @@ def floor_name(label: str, rate: str, least: float) -> str:
 
 
 def variant_names(comparison: Comparison) -> tuple[str, str]:
-    """For a and b. They are never called A and B, which are splits."""
+    """Return what sentences call a and b. They are never called A and B, which are splits."""
     a, b = comparison.a, comparison.b
     if isinstance(comparison, ComparisonMetadata) and comparison.recheck:
         return "the logged run", "the recheck"
@@ -62,7 +58,7 @@ def variant_names(comparison: Comparison) -> tuple[str, str]:
 
 
 def capitalized(text: str) -> str:
-    """The rest keeps its case, which `str.capitalize` would lower."""
+    """Capitalize the first letter. Unlike `str.capitalize`, this leaves the rest as it is."""
     return text[:1].upper() + text[1:]
 
 
@@ -80,7 +76,7 @@ def settle_sentence(log: Path | str) -> str:
 
 
 def next_command(log: RunLog, verdict: Verdict) -> str | None:
-    """For a run that finished without a verdict. If no edit won, there is nothing to settle."""
+    """Return the command that would take a finished run without a verdict further."""
     if log.summary and log.summary.model_changed:
         return f"loop versus TASK --b {shlex.quote(str(log.path))}"
     if verdict != "no_detectable_change" or log.summary is None:

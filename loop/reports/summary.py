@@ -1,4 +1,4 @@
-"""A run's findings with the words that go with them: what `loop report` gives."""
+"""Builds what `loop report` gives for a run: its findings, and the words that go with them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,12 +17,14 @@ from loop.runlog.reader import RunLog
 
 @dataclass(frozen=True, kw_only=True)
 class Report(Findings):
+    """A run's findings, with its headline, notes and full text."""
+
     headline: str
     notes: list[str]
     """Everything to read beside the headline: the log's state first, and the cautions last."""
     cautions: list[str]
     follow_ups: list[FollowUp] = field(default_factory=list)
-    """Its later settlements and rechecks."""
+    """The run's later settlements and rechecks."""
     next_command: str | None = None
     """What to do about a run that has no verdict."""
     text: str = field(default="", repr=False)
@@ -35,7 +37,10 @@ class Report(Findings):
 def report(
     log: RunLog, verification: Verification | None = None, follow_ups: Sequence[FollowUp] = ()
 ) -> Report:
-    """`verification` is that of the original, where `log` is a copy with its texts taken out."""
+    """Build a run's report.
+
+    Where `log` is a copy with its texts taken out, `verification` is that of the original.
+    """
     findings = findings_of(log, verification)
     warnings = cautions(log, findings)
     notes = [*wording.state_notes(log), *follow_up_notes(follow_ups)]
@@ -66,7 +71,7 @@ def report(
 
 
 def _settlement(findings: Findings, follow_ups: Sequence[FollowUp]) -> FollowUp | None:
-    """One in another objective does not settle the run's own verdict."""
+    """Return the latest settlement in the run's own objective. No other settles its verdict."""
     return latest([x for x in follow_ups if x.objective == findings.objective], "settlement")
 
 
@@ -87,7 +92,7 @@ def _next_command(log: RunLog, findings: Findings, follow_ups: Sequence[FollowUp
 
 
 def _c_lags(findings: Findings) -> bool:
-    """A small C is no evidence against a gain: its interval has to leave that gain out."""
+    """Return whether A and B gained more than C's interval allows."""
     a, b, on_c = findings.delta["A"], findings.delta["B"], findings.interval["C"]
     if a is None or b is None or on_c is None or findings.model_changed:
         return False

@@ -1,4 +1,4 @@
-"""A report and a verification as lines of text."""
+"""Lays out a run's report, and the result of `loop verify`, as lines of text."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,7 +20,7 @@ _ROLES = wording.SPLIT_ROLES | {"B": "optimistic: chose the winner"}
 
 
 def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
-    """The evidence, which follows the headline and the notes."""
+    """Yield the evidence that follows the headline and the notes."""
     metadata = log.metadata
     called = " (named, never called)" if log.is_mock else ""
     yield " ".join(filter(None, [f"Model: {metadata.model}{called}.", metadata.model_note]))

@@ -1,6 +1,6 @@
-"""What each field of a log must be, given the rest. The engine's own functions say so.
+"""Recomputes everything in a run's log that follows from its rows, prompts and predictions.
 
-Recomputes everything in a log that follows from its rows, prompts and predictions.
+The engine's own functions say what each field must be, given the rest.
 """
 
 import json
@@ -44,15 +44,17 @@ _EXACT = 1e-9
 
 
 class Expectation(NamedTuple):
+    """A field of a log, with the value that it has and the value that it should have."""
+
     field: str
     logged: Any
     expected: Any
     problem: str | None = None
-    """Said in place of the two values, which may be long or hold a row's text."""
+    """This is said in place of the two values, which may be long or hold a row's text."""
 
 
 def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
-    """By line. Each may rely on those before it, so a caller stops at the first that fails."""
+    """Yield each expectation with its line. Later ones rely on earlier ones having been met."""
     metadata = log.metadata
     budgets: Budgets = metadata
     history: list[Iteration] = []
@@ -79,6 +81,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
 
 
 def holds(field: str, condition: bool, problem: str) -> Expectation:
+    """Return the expectation that a condition is true."""
     return Expectation(field, condition, True, problem)
 
 
@@ -186,7 +189,7 @@ def _of_predictions(
 def _failures(
     metadata: RunMetadata, step: Iteration | None
 ) -> dict[str, list[tuple[Row, Value | None]]]:
-    """A's wrong rows with their answers, by id."""
+    """Return the rows of A that an iteration got wrong, with its answers, by id."""
     failures: dict[str, list[tuple[Row, Value | None]]] = {}
     if step and step.predictions and "A" in step.predictions:
         axis = metadata.open_primary_axis()
@@ -255,7 +258,7 @@ def _of_summary(
 def _of_totals(
     summary: RunSummary, rebuilt: RunSummary, may_be_more: bool
 ) -> Iterator[Expectation]:
-    """A round that was cut short, like the winner's pass over C, has no iteration to show."""
+    """Check the totals, which may include spending that has no iteration to show for it."""
     unfinished = summary.unfinished_usage.tokens if summary.unfinished_usage else 0
     if summary.unfinished_usage and rebuilt.total_tokens_spent is not None:
         total = rebuilt.total_tokens_spent + unfinished
@@ -289,6 +292,8 @@ def _stopped_midway(
 
 @dataclass(frozen=True)
 class Mismatch:
+    """A field of a log that is not what recomputing it gives."""
+
     line: int
     field: str
     problem: str
@@ -299,10 +304,10 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Verification(Result):
-    """True when nothing in the log contradicts the rest."""
+    """The result of `loop verify`. It is true when nothing in the log contradicts the rest."""
 
     mismatch: Mismatch | None
-    """The first one."""
+    """The first contradiction that was found."""
     checked: list[str]
     unchecked: list[str]
     """What this log gives no means to recompute."""

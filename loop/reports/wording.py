@@ -1,7 +1,4 @@
-"""The sentences about a run that the terminal and the page share.
-
-What a run's proposer read, when the run was to stop, and why it did.
-"""
+"""Writes the sentences about a run that the terminal and the page share."""
 
 from collections.abc import Mapping, Sequence
 
@@ -109,7 +106,7 @@ def exposure_sentence(log: AnyLog) -> str | None:
 
 
 def blindness_sentence(metadata: RunMetadata) -> str | None:
-    """For a proposer outside the program. The user's own note on it is `proposer_note`."""
+    """Say that a proposer outside the program was only declared to be blind to B and C."""
     if not metadata.blindness_is_declared:
         return None
     return (
@@ -224,7 +221,7 @@ def coincidence_sentence(audit: LeakAudit) -> str:
 
 
 def read_the_request(log: RunLog) -> bool:
-    """Whether a logged `proposer_request` is what the proposer worked from."""
+    """Return whether a logged `proposer_request` is what the proposer worked from."""
     return log.metadata.proposer != _EXAMPLES and not is_embedding_model(log.metadata.proposer)
 
 

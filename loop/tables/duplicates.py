@@ -1,15 +1,9 @@
-"""Union-find, with a cap on a set's size so that weak links cannot chain everything together.
+"""Finds the rows that are copies or near-duplicates of each other.
 
-What a text says, without what a mail program or a help desk puts round it.
-
-Pairs of texts that share most of their wording, in time near-linear in the number of texts.
-
-Texts are compared by their shingles, the runs of three words. A shingle that many texts have is
-boilerplate, and counts neither for nor against a pair.
-
-Copies of a text that is too short for its overlap with another to show anything.
-
-Clusters of near-duplicate rows, and which rows are among some known ones.
+A text is first stripped of what a mail program or a help desk puts round it. Longer texts are then
+compared by their shingles, the runs of three words, in time near-linear in their number. Short
+texts are compared by their parts and their spelling. Wording that many texts have is boilerplate,
+and counts neither for nor against a pair.
 """
 
 import re
@@ -66,7 +60,6 @@ _DIGIT = re.compile(r"\d")
 # In a shorter text, a small number may be what it is about: "2 stars".
 _LONG_TEXT_TOKENS = 8
 
-
 # In a text of under twelve words, one word can be the whole meaning. So all of it must be shared,
 # and it must have eight.
 _LEAST_WHOLE, _LEAST_EDITED = 6, 10
@@ -90,7 +83,6 @@ _ADDRESS_BLOCK = re.compile(r"\n\s*\n(?:[^\n!?]{1,40}\n){1,5}[^\n!?]{1,40}$")
 _MOST_TYPO_TOKENS, _MOST_TYPO_USES = 20, 3
 _TYPO_LETTERS = range(4, 20)
 
-
 # Between the names of groups that share near-duplicates, and so count as one.
 GROUP_SEPARATOR = "\n"
 
@@ -103,13 +95,15 @@ Fields = Mapping[str, str] | Sequence[tuple[str, str]]
 
 
 class DisjointSets:
+    """Union-find, with a cap on a set's size so that weak links cannot chain everything together."""
+
     def __init__(self, sizes: Iterable[int], cap: int) -> None:
         self._sizes = list(sizes)
         self._parents = list(range(len(self._sizes)))
         self._cap = cap
 
     def find(self, item: int) -> int:
-        """The least item of its set."""
+        """Return the least item of this item's set."""
         while (parent := self._parents[item]) != item:
             self._parents[item] = self._parents[parent]
             item = parent
@@ -123,10 +117,12 @@ class DisjointSets:
 
 
 class Normalized(NamedTuple):
+    """A text's tokens, at two levels of normalization."""
+
     literal: Tokens
-    """Without punctuation, letter case or "Re:"."""
+    """The tokens without punctuation, letter case or "Re:"."""
     core: Tokens
-    """Without a greeting, a signature, dates and ticket numbers too."""
+    """The same, also without a greeting, a signature, dates and ticket numbers."""
 
 
 def normalize(text: str) -> Normalized:
@@ -164,7 +160,7 @@ def _tokens(key: str) -> Tokens:
 
 
 def overlapping(texts: Sequence[Tokens], boilerplate: int) -> Iterator[Link]:
-    """A shingle that more than `boilerplate` texts have is passed over."""
+    """Link texts that share most of their shingles, but for those that over `boilerplate` have."""
     unique, shared = _shingles(texts, boilerplate)
     holders = defaultdict(list)
     for at, shingles in enumerate(shared):
@@ -195,7 +191,7 @@ def _is_enough(common: int, size: int, scale: int) -> bool:
 
 
 def _scale(tokens: Tokens) -> int:
-    """A script without spaces takes several tokens to make a word."""
+    """Return the tokens that make a word, which are several in a script without spaces."""
     sample = list(tokens[:50])
     if "".join(sample).isascii() or sum(map(is_unspaced, sample)) <= len(sample) / 2:
         return 1
@@ -203,7 +199,7 @@ def _scale(tokens: Tokens) -> int:
 
 
 def _shingles(texts: Sequence[Tokens], boilerplate: int) -> tuple[list[int], list[list[int]]]:
-    """For each text, how many shingles are its alone, and the others that are not boilerplate."""
+    """Return each text's number of unique shingles, and its shared ones that are not boilerplate."""
     code = cache(lambda token: zlib.crc32(token.encode(errors="replace")))
     hashed = []
     for tokens in texts:
@@ -227,7 +223,7 @@ def _shingles(texts: Sequence[Tokens], boilerplate: int) -> tuple[list[int], lis
 
 
 def enclosing(texts: Mapping[str, Normalized], places: Mapping[Tokens, int]) -> Iterator[Link]:
-    """Texts that add lines or sentences round another text, or round the same message."""
+    """Link texts that add lines or sentences round another text, or round the same message."""
     core_of = lru_cache(10_000)(lambda part: normalize(part).core)
     outers: dict[Tokens, set[int]] = defaultdict(set)
     for text, outer in texts.items():
@@ -262,7 +258,7 @@ def misspelt(places: Mapping[Tokens, int]) -> Iterator[Link]:
 
 
 def _parts(text: str) -> list[str]:
-    """Its lines, or the sentences of a short line. There are none if it has only one."""
+    """Return a text's lines, or the sentences of a short line. One part alone gives none."""
     parts = text.splitlines()
     if len(parts) == 1 and len(text) <= _MOST_INLINE_CHARS:
         parts = _CLAUSE_END.split(text)
@@ -277,7 +273,7 @@ def _ends(parts: Sequence[Tokens]) -> Iterator[Tokens]:
 
 
 def _messages(text: str) -> Iterator[str]:
-    """What a reply quotes, and what stands above a signature."""
+    """Yield what a reply quotes, and what stands above a signature."""
     if quoted := [line for line in text.splitlines() if line.lstrip().startswith(">")]:
         yield "\n".join(quoted)
     if block := _ADDRESS_BLOCK.search(text):
@@ -285,7 +281,7 @@ def _messages(text: str) -> Iterator[str]:
 
 
 def _spellings(word: str) -> set[str]:
-    """Two words share one of these if a letter is added, changed or swapped."""
+    """Return keys that two words share if a letter is added, changed or swapped."""
     if len(word) not in _TYPO_LETTERS or not word.isalpha():
         return set()
     return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
@@ -306,15 +302,15 @@ class AnyRow(Protocol):
 class PlainRow:
     text: str
     fields: Fields = ()
-    """By column, where there are several."""
+    """The text of each column, where there are several."""
     group: str | None = None
 
 
 def cluster(rows: Sequence[AnyRow]) -> list[int]:
-    """For each row, the index of the first row that says the same. Groups play no part.
+    """Return for each row the index of the first row that says the same. Groups play no part.
 
-    Rows of several columns must agree in every column, in any order of the columns. The clusters
-    do not depend on the order of the rows.
+    Rows of several columns must agree in every column, in any order of the columns. The clusters do
+    not depend on the order of the rows.
     """
     columns = _columns(rows)
     normalized = {text: normalize(text) for text in set(chain.from_iterable(columns))}
@@ -338,7 +334,7 @@ def cluster(rows: Sequence[AnyRow]) -> list[int]:
 
 
 def same_as(rows: Sequence[AnyRow], known: Sequence[AnyRow]) -> list[int | None]:
-    """For each row, the index of a known row with its text, or nearly, or else with its group."""
+    """Return for each row the index of a known row with its text, or nearly, or with its group."""
     if not rows or not known:
         return [None] * len(rows)
     firsts = cluster([*known, *rows])[len(known) :]
@@ -356,14 +352,14 @@ def same_as(rows: Sequence[AnyRow], known: Sequence[AnyRow]) -> list[int | None]
 
 
 def group_names(group: str | None) -> list[str]:
-    """A logged row's `group` may join several."""
+    """Return the names in a logged row's `group`, which may join several."""
     if not group:
         return []
     return [*filter(None, map(text_key, (group, *group.split(GROUP_SEPARATOR))))]
 
 
 def _columns(rows: Sequence[AnyRow]) -> list[tuple[str, ...]]:
-    """Rows that are not laid out alike can be compared only by their whole texts."""
+    """Return each row's texts. Rows that are not laid out alike are compared by their whole texts."""
     columns = [tuple(dict(row.fields).values()) or (row.text,) for row in rows]
     return columns if len(set(map(len, columns))) < 2 else [(row.text,) for row in rows]
 
@@ -371,14 +367,14 @@ def _columns(rows: Sequence[AnyRow]) -> list[tuple[str, ...]]:
 def _forms(
     literal: Sequence[tuple[Tokens, ...]], loose: Sequence[tuple[Tokens, ...]]
 ) -> set[tuple[Tokens, ...]]:
-    """Such a text is what the traffic is made of, and no split could hold all of its rows."""
+    """Return the wordings that so many rows fill in that no split could hold all of them."""
     fillings = Counter(key for key, _ in set(zip(loose, literal, strict=True)))
     most = max(_LEAST_FORM, len(loose) * _FORM_SHARE)
     return {key for key, count in fillings.items() if count > most}
 
 
 def _text_clusters(texts: Mapping[str, Normalized], boilerplate: int) -> dict[Tokens, int]:
-    """The strongest links are made first, and none that would grow a cluster past its cap."""
+    """Cluster texts by the strongest links first, making none that would exceed the cap."""
     distinct = sorted({text.core for text in texts.values()})
     places = {tokens: at for at, tokens in enumerate(distinct)}
     links = [*overlapping(distinct, boilerplate), *enclosing(texts, places), *misspelt(places)]

@@ -1,4 +1,4 @@
-"""An unlabelled pool (`--pile`): a table that is read a row at a time, as the task's was."""
+"""Reads a pool of unlabelled rows (`--pile`) a row at a time, in the way that the task was read."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ class UnlabelledPool:
             yield table
 
     def item(self, cells: Sequence[str]) -> Item | None:
-        """`None` for a row without any text."""
+        """Return a row as a classifier sees it, or `None` if it has no text."""
         texts = [unix_lines(cells[at]).strip() for at in self.text_places]
         if not any(texts):
             return None

@@ -1,8 +1,7 @@
-"""Reads a column of times well enough to put its rows in order.
+"""Divides rows into A, B and C: at random, by time, or as a column says, and never by file order.
 
-Rows that are not independent, and so share a split and count as one in a verdict.
-
-Divides rows into A, B and C: at random, by time, or as a column says. Never by file order.
+Rows that are not independent, such as near-duplicates or the rows of one group, share a split and
+count as one in a verdict.
 """
 
 import hashlib
@@ -25,13 +24,11 @@ from loop.text import text_key
 
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
 
-
 # Starts the `group` of near-duplicates that have none of their own.
 COPIES = "copies-"
 
 # Groups are joined up to a tenth of the rows, or one text that many send would join them all.
 _JOINED_SHARE, _LEAST_JOINED, _MOST_JOINED = 0.1, 10, 100
-
 
 B_SHARE = 0.3
 C_SHARE = 0.2
@@ -51,7 +48,7 @@ Splitter = Callable[[Rows, float], tuple[Rows, Rows]]
 
 
 def timestamps(rows: Sequence[SourceRow], column: str) -> list[float]:
-    """A column of plain numbers is taken as it is. A time with no zone is taken as UTC."""
+    """Return each row's time as a number. A time with no zone is taken as UTC."""
     with suppress(ValueError):
         numbers = [float(row.time) for row in rows]
         if all(map(math.isfinite, numbers)):
@@ -96,16 +93,16 @@ def with_clusters(rows: Sequence[SourceRow]) -> list[SourceRow]:
 
 
 def split_units(rows: Sequence[SourceRow]) -> list[str]:
-    """For each row, the name of what goes to a split with it.
+    """Return for each row the name of the unit that goes to a split with it.
 
-    An exact repeat joins no groups: that is a stock phrase more often than a copy.
+    An exact repeat joins no groups, since it is a stock phrase more often than a copy.
     """
     near = {row.cluster for row in rows if row.cluster != row.key}
     return [unit[0].group or unit[0].cluster for unit in _joined(rows, near)]
 
 
 def verdict_groups(rows: Sequence[SourceRow]) -> list[str | None]:
-    """For each row of one split, its `group` in the log."""
+    """Return the `group` that the log gives each row of one split."""
     groups: list[str | None] = []
     for unit in _joined(rows, {row.cluster for row in rows}):
         if len(unit) == 1 or not any(row.group for row in unit):
@@ -121,7 +118,7 @@ def verdict_groups(rows: Sequence[SourceRow]) -> list[str | None]:
 
 
 def _joined(rows: Sequence[SourceRow], joining: set[str]) -> list[list[SourceRow]]:
-    """For each row, one row of each group or cluster that the `joining` clusters tie to its own."""
+    """Return for each row one row of every group or cluster that `joining` ties to its own."""
     if not any(row.group for row in rows):
         return [[row] for row in rows]
     examples = {row.group or row.cluster: row for row in rows}
@@ -144,7 +141,7 @@ def _joined(rows: Sequence[SourceRow], joining: set[str]) -> list[list[SourceRow
 def without_twins(
     rows: list[SourceRow], later: Sequence[SourceRow], place: str, notices: list[str]
 ) -> list[SourceRow]:
-    """Leaves out the rows that would give away a row of a later split."""
+    """Leave out the rows that would give away a row of a later split."""
     keys, clusters = {row.key for row in later}, {row.cluster for row in later}
     groups = {name for group in {row.group for row in later} for name in group_names(group)}
     kept, left_out = [], defaultdict(list)
@@ -163,7 +160,7 @@ def without_twins(
 
 
 def twin_notices(rows: Sequence[SourceRow], file: str, *, has_swap: bool) -> list[str]:
-    """Exact repeats have their notice already."""
+    """Return the notices on near-duplicates and mirrors. Exact repeats have theirs already."""
     firsts: dict[str, SourceRow] = {}
     keys, orders = set(), set()
     near, mirrors = list[int](), list[int]()
@@ -194,7 +191,7 @@ def twin_notices(rows: Sequence[SourceRow], file: str, *, has_swap: bool) -> lis
 def divide(
     train: Rows, test: Rows, spec: TaskSpec, seed: int, notices: list[str]
 ) -> dict[Split, list[Row]]:
-    """A split that neither the test file nor the split column fills is carved out of A."""
+    """Split the rows. A split that no test file or split column fills is carved out of A."""
     rows = with_clusters([*train, *test])
     train, test = rows[: len(train)], rows[len(train) :]
     has_swap = spec.swap is not None
@@ -213,7 +210,7 @@ def divide(
 
 
 def shuffled(rows: Sequence[SourceRow], salt: str, *, notes: bool = False) -> list[Row]:
-    """Rows with ids of their own, in an order where any leading part is a random sample."""
+    """Return the rows with unique ids, in an order where any leading part is a random sample."""
     if not all(row.cluster for row in rows):
         rows = with_clusters(rows)
     ordered = sorted(rows, key=lambda row: _rank(salt, row.key, row))
@@ -250,7 +247,7 @@ def _parts(
 
 
 def _is_few_wordings(train: Rows, spec: TaskSpec) -> bool:
-    """Each label has a wording or two, which many rows fill in."""
+    """Return whether each label has only a wording or two, which many rows fill in."""
     labels = {label for row in train for label in labels_in(row.labels[spec.primary_axis])}
     clusters = len({row.cluster for row in train})
     return clusters <= 2 * len(labels) and len({row.key for row in train}) >= 3 * clusters > 0
@@ -259,7 +256,7 @@ def _is_few_wordings(train: Rows, spec: TaskSpec) -> bool:
 def _parts_by_exact_text(
     train: Rows, test: Rows, spec: TaskSpec, seed: int, notices: list[str]
 ) -> dict[Split, Rows]:
-    """The rows keep their clusters, so that a verdict still counts each wording once."""
+    """Split by exact text. The rows keep their clusters, so a verdict counts each wording once."""
     clusters = {row.key: row.cluster for row in (*train, *test)}
     train, test = ([replace(row, cluster=row.key) for row in rows] for rows in (train, test))
     return {
@@ -287,7 +284,7 @@ def _as_named(rows: Rows, spec: TaskSpec) -> dict[Split, Rows]:
 
 
 def _at_random(axis: str, seed: int) -> Splitter:
-    """Takes the share of each label."""
+    """Return a splitter that takes its share of each label at random."""
 
     def carve(rows: Rows, share: float) -> tuple[Rows, Rows]:
         ordered = sorted(rows, key=lambda row: _rank(f"{seed}:{share}", row.cluster, row))
@@ -312,7 +309,7 @@ def _at_random(axis: str, seed: int) -> Splitter:
 
 
 def _strata(units: list[Rows], axis: str) -> dict[str, list[Rows]]:
-    """Units by label. One with several goes with its rarest, which most needs spreading."""
+    """Group the units by label. One with several goes with its rarest, which most needs spreading."""
     rows = [row for unit in units for row in unit]
     sizes = Counter(label for row in rows for label in labels_in(row.labels[axis]))
     is_grouped = any(row.group for row in rows)
@@ -329,7 +326,7 @@ def _strata(units: list[Rows], axis: str) -> dict[str, list[Rows]]:
 
 
 def _by_time(column: str) -> Splitter:
-    """Takes the newest. A group is as new as its newest row."""
+    """Return a splitter that takes the newest rows. A group is as new as its newest row."""
 
     def carve(rows: Rows, share: float) -> tuple[Rows, Rows]:
         when = dict(zip((row.number for row in rows), timestamps(rows, column), strict=True))
@@ -345,7 +342,7 @@ def _by_time(column: str) -> Splitter:
 
 
 def _grouped(rows: Rows, names: Iterable[Name]) -> dict[Name, Rows]:
-    """In the order of each unit's first row."""
+    """Group the rows by name, in the order of each group's first row."""
     units: dict[Name, Rows] = {}
     for row, name in zip(rows, names, strict=True):
         units.setdefault(name, []).append(row)
