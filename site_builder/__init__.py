@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.options import AnyPath, Argument, Option, takes
 from loop.results import Result
@@ -98,9 +99,16 @@ def build(
     What is not given comes from `config`, which is site.toml where there is one. The page of a
     private task has only scores, counts and labels: `no_rows=True` adds masked prompts, and
     `no_rows=False` shows everything. A source that cannot be read is listed in the result's
-    `errors`. When there is no site to build, this raises `LoopError` and changes nothing.
+    `errors`. When there is no site to build, this raises `LoopError`. A build that fails
+    adds no page, but still removes the earlier pages that show more than it may.
     """
     from site_builder.building import build_site
-    from site_builder.settings import site_settings
+    from site_builder.publishing import publishing
+    from site_builder.settings import intended_site, site_settings
 
-    return build_site(site_settings(sources, **options), Callbacks(on_event, cancel))
+    try:
+        settings = site_settings(sources, **options)
+    except LoopError:
+        with publishing(*intended_site(options)):
+            raise
+    return build_site(settings, Callbacks(on_event, cancel))

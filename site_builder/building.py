@@ -24,7 +24,7 @@ from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Page, PageSummary
 from site_builder.pages.rendering import Renderer, index_page, unreadable_listing
 from site_builder.pages.writeup import with_writeup, writeups_beside, writeups_in
 from site_builder.privacy import Privacy
-from site_builder.publishing import Publication, SiteChanges
+from site_builder.publishing import Publication, SiteChanges, exposure_error, publishing
 from site_builder.settings import SiteSettings
 from site_builder.sources import (
     FEATURED,
@@ -127,20 +127,25 @@ def _file_digest(path: Path) -> str:
 
 def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
     """Read the sources, render every page in memory, and then publish them together."""
-    publication = Publication(settings.out, settings.privacy)
-    publication.remove_leftovers()
+    with publishing(settings.out, settings.privacy) as publication:
+        return _build(settings, publication, callbacks)
+
+
+def _build(settings: SiteSettings, publication: Publication, callbacks: Callbacks) -> BuiltSite:
     # A log that was emptied is a damaged source, whose last good page must stay.
     skipped = [
         path
         for path in foreign_files(settings.sources)
-        if not publication.own_file(page_path(path.stem))
+        if not publication.own_file(page := page_path(path.stem))
+        and page not in publication.withdrawn
     ]
     draft = _Draft(_sources(settings, skipped), settings, publication)
     draft.read(callbacks)
     featured = _featured(draft, settings)
     if not draft.summaries or (settings.featured and not featured):
-        problems = [*draft.errors.values(), *_exposures(publication.exposed(), settings)]
-        raise LoopError("\n".join([*problems, f"{settings.out} is left as it was"]))
+        raise LoopError(
+            "\n".join([*draft.errors.values(), f"No page was added to {settings.out}."])
+        )
     if settings.writeup and not settings.writeup.is_dir():
         if featured is None:
             raise LoopError(
@@ -148,7 +153,7 @@ def build_site(settings: SiteSettings, callbacks: Callbacks) -> BuiltSite:
             )
         draft.add_writeup(featured, settings.writeup)
     # A source that went bad stays in the index, and keeps the files of its last good build.
-    kept = [p for n in draft.errors if publication.can_keep(page_path(n)) for p in paths_of(n)]
+    kept = [p for n in draft.errors if publication.own_file(page_path(n)) for p in paths_of(n)]
     files = draft.finish(featured, kept)
     callbacks.check()
     return _result(draft, featured, publication.commit(files, keep=kept), settings, skipped)
@@ -230,14 +235,6 @@ def _featured(draft: _Draft, settings: SiteSettings) -> str | None:
     return name if name in claims else None
 
 
-def _exposures(names: list[str], settings: SiteSettings) -> list[str]:
-    return [
-        f"{settings.out / name} is from an earlier build and may show private data; "
-        "delete it before you publish"
-        for name in names
-    ]
-
-
 def _result(
     draft: _Draft,
     featured: str | None,
@@ -248,7 +245,8 @@ def _result(
     pages = draft.summaries
     warnings = [warning for page in pages.values() for warning in page.warnings]
     warnings += [f"{path} is not a log of loop-replay, so it was skipped" for path in skipped]
-    errors = [*draft.errors.values(), *_exposures(changes.exposed, settings)]
+    errors = [exposure_error(settings.out / name) for name in changes.exposed]
+    errors += draft.errors.values()
     for name in changes.blocked:
         if name not in changes.exposed:
             # An index of the user's own is to be expected, in a folder that holds their site.

@@ -5,14 +5,17 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from loop.errors import LoopError
+from loop.events import Cancelled
 from loop.outputs import move_file, remove_stale_drafts, scratch_folder
+from loop.text import count
 from site_builder.privacy import Privacy, PrivacyPolicy
 from site_builder.sources import PAGES_FOLDER, page_beside
 
@@ -45,11 +48,12 @@ def remembered_privacy(out: Path) -> Privacy:
 
 
 class Publication:
-    """The folder that is published. It is unchanged until `commit`, and never holds a draft."""
+    """The folder that is published. It gains nothing until `commit`, and never holds a draft."""
 
     def __init__(self, out: Path, policy: PrivacyPolicy) -> None:
         self._out, self._policy = out, policy
         self._manifest = self._read_manifest()
+        self.withdrawn: list[str] = []
 
     def own_file(self, name: str) -> bytes | None:
         """Return the file that an earlier build left there, unless it has changed since."""
@@ -58,10 +62,6 @@ class Publication:
             return None
         content = path.read_bytes()
         return content if _sha256(content) in self._manifest[name] else None
-
-    def can_keep(self, name: str) -> bool:
-        """Tell whether an earlier build left this file, and it shows no more than the site may."""
-        return self.own_file(name) is not None and self._is_private_enough(name)
 
     def commit(self, files: Mapping[str, bytes], keep: Collection[str] = ()) -> SiteChanges:
         """Move the new files in, and remove those of earlier builds that are not in `keep`."""
@@ -76,7 +76,7 @@ class Publication:
         meanwhile = edited | ours | {name: ours.get(name, []) + made[name] for name in made}
         self._move_in(
             [
-                (PRIVACY_FILE, f"{self._policy.public_tasks.label}\n".encode()),
+                self._privacy_file,
                 (MANIFEST, _manifest_file(meanwhile)),
                 *((name, files[name]) for name in made if found[name] != digests[name]),
             ]
@@ -84,7 +84,18 @@ class Publication:
         removed = self._remove(sorted(ours.keys() - made.keys() - kept.keys()), made)
         self._manifest = edited | kept | made
         self._move_in([(MANIFEST, _manifest_file(self._manifest))])
-        return SiteChanges(blocked, removed, self.exposed())
+        removed += [name for name in self.withdrawn if name not in made]
+        return SiteChanges(blocked, sorted(removed), self.exposed())
+
+    def withdraw(self) -> None:
+        """Remove the unedited files of earlier builds that show more than the site now may."""
+        for name in filter(self.own_file, self.exposed()):
+            # A file that cannot be removed stays exposed, and is reported as that.
+            with suppress(OSError):
+                (self._out / name).unlink()
+                self.withdrawn.append(name)
+        if self.withdrawn:
+            self._move_in([self._privacy_file])
 
     def remove_leftovers(self) -> None:
         """Delete the drafts of killed builds, which earlier releases kept inside the site."""
@@ -106,6 +117,10 @@ class Publication:
         }
         present = (name for name in listed | copies if (self._out / name).is_file())
         return sorted(name for name in present if not self._is_private_enough(name))
+
+    @property
+    def _privacy_file(self) -> tuple[str, bytes]:
+        return PRIVACY_FILE, f"{self._policy.public_tasks.label}\n".encode()
 
     def _move_in(self, files: list[tuple[str, bytes]]) -> None:
         """Write every file before moving the first, so that a full disk changes nothing."""
@@ -149,9 +164,42 @@ class Publication:
         try:
             manifest = TypeAdapter(_Manifest).validate_json(path.read_bytes())
         except ValidationError:
-            raise LoopError(f"{path} is damaged; delete it and the pages that it listed") from None
+            raise LoopError(
+                f"the pages in {self._out} may show private data, and cannot be replaced because "
+                f"{path} is damaged; delete it and the pages that it listed"
+            ) from None
         inside = (n for n in manifest if not Path(n).is_absolute() and ".." not in Path(n).parts)
         return {name: list(filter(None, manifest[name])) for name in inside}
+
+
+@contextmanager
+def publishing(out: Path, policy: PrivacyPolicy) -> Iterator[Publication]:
+    """Open the published folder for a build.
+
+    Pages that show too much are removed before the build begins, so that they are gone however it
+    ends. An error then leads with any such page that is still there.
+    """
+    publication = Publication(out, policy)
+    try:
+        publication.withdraw()
+        publication.remove_leftovers()
+        yield publication
+    except Cancelled:
+        raise
+    except (LoopError, OSError) as error:
+        lines = [*(exposure_error(out / name) for name in publication.exposed()), str(error)]
+        if publication.withdrawn:
+            files = count(len(publication.withdrawn), "file")
+            lines.append(f"Removed {files} from {out} that showed more than this build may.")
+        if len(lines) == 1:
+            raise
+        raise LoopError("\n".join(lines)) from error
+
+
+def exposure_error(path: Path) -> str:
+    return (
+        f"{path} is from an earlier build and may show private data; delete it before you publish"
+    )
 
 
 def _sha256(content: bytes) -> str:

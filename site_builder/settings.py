@@ -1,6 +1,8 @@
 """Reads a site's settings from site.toml, and lets the options that were given override them."""
 
 import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from os import PathLike
@@ -57,22 +59,17 @@ def site_settings(sources: Sources = (), **options: Any) -> SiteSettings:
     config = given["config"]
     path = Path(config or DEFAULT_CONFIG)
     saved = _read(path) if config or path.exists() else {}
-    if given.get("no_rows") is False:
-        saved.pop("no_prompts", None)
     chosen = saved | {key: value for key, value in given.items() if value is not None}
     paths = {key: Path(chosen[key]) if chosen.get(key) else None for key in _PATH_KEYS}
-    out, sources = paths["out"] or DEFAULT_OUT, tuple(map(Path, chosen.get("sources", ())))
+    out, privacy = intended_site(options)
+    sources = tuple(map(Path, chosen.get("sources", ())))
     if not sources and (DEFAULT_SOURCE.exists() or not paths["featured"]):
         sources = (DEFAULT_SOURCE,)
     return SiteSettings(
         sources=sources,
         out=out,
         featured=paths["featured"],
-        privacy=PrivacyPolicy.chosen(
-            remembered_privacy(out),
-            no_rows=chosen.get("no_rows"),
-            no_prompts=chosen.get("no_prompts"),
-        ),
+        privacy=privacy,
         title=chosen.get("title"),
         writeup=paths["writeup"],
         base_url=_base_url(chosen["base_url"]) if chosen.get("base_url") else None,
@@ -80,6 +77,25 @@ def site_settings(sources: Sources = (), **options: Any) -> SiteSettings:
         home=_home(chosen["home"]) if chosen.get("home") else None,
         plotly_js=paths["plotly_js"],
     )
+
+
+def intended_site(options: Mapping[str, Any]) -> tuple[Path, PrivacyPolicy]:
+    """Return the published folder and its privacy, also when another setting is wrong."""
+    path, saved = Path(options.get("config") or DEFAULT_CONFIG), {}
+    with suppress(LoopError):
+        # The keys are flat, so a line that is no TOML does not hide the others.
+        for line in read_small_text(path, "a site's settings").split("\n"):
+            with suppress(ValueError, RecursionError):
+                saved |= tomli.loads(line)
+    saved_out = path.parent / str(saved["out"]) if saved.get("out") else DEFAULT_OUT
+    out = Path(options.get("out") or saved_out)
+    no_rows, no_prompts = options.get("no_rows"), options.get("no_prompts")
+    if no_rows is not False:
+        no_rows = no_rows or saved.get("no_rows") is True or None
+        if no_prompts is None and saved.get("no_prompts"):
+            no_prompts = True
+    remembered = remembered_privacy(out)
+    return out, PrivacyPolicy.chosen(remembered, no_rows=no_rows, no_prompts=no_prompts)
 
 
 def _read(path: Path) -> dict[str, Any]:

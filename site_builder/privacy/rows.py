@@ -89,13 +89,12 @@ class RowIndex:
         """Mask passages and codes in a description, which shares single words only by chance."""
         return hidden(text, [*self.passages(text), *self.codes(text)])
 
-    def passages(self, text: str, size: int = SHORTEST_COPY) -> Iterator[Span]:
-        """Yield each span in which the text has this many consecutive words of a row."""
+    def passages(self, text: str) -> Iterator[Span]:
+        """Yield each span in which the text has `SHORTEST_COPY` consecutive words of a row."""
         words = list(WORD.finditer(text))
-        runs = list(_run_hashes([word_key(word[0]) for word in words], SHORTEST_COPY))
-        for at in range(len(words) - size + 1):
-            if self._runs.issuperset(runs[at : at + size - SHORTEST_COPY + 1]):
-                yield words[at].start(), words[at + size - 1].end()
+        for at, run in enumerate(_run_hashes([word_key(x[0]) for x in words], SHORTEST_COPY)):
+            if run in self._runs:
+                yield words[at].start(), words[at + SHORTEST_COPY - 1].end()
 
     def short_rows(self, text: str) -> Iterator[Span]:
         """Yield each span that is a whole row, but too short to count as a passage."""

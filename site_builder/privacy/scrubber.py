@@ -12,7 +12,6 @@ from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from loop.reports.verification import Mismatch, Verification
-from loop.runlog.prompts import COPIED_RUN
 from site_builder.privacy import Privacy
 from site_builder.privacy.rows import (
     FUNCTION_WORDS,
@@ -27,8 +26,7 @@ from site_builder.privacy.rows import (
 )
 
 _QUOTED = re.compile(r"""["“]([^"“”\n]+)["”]|(?<!\w)['‘`]([^\n]+?)['’`](?!\w)""")
-_DEFINED_NAME = re.compile(r"(?:\W*\d+[.)])?(.{1,120}?)(?:[:：=(]|\s[-–—]\s)")
-# A pair of words in no more rows than this may single one of them out.
+# A word, or a pair of words, in no more rows than this may single one of them out.
 _FEW_ROWS = 3
 Shown = TypeVar("Shown")
 
@@ -57,6 +55,8 @@ class _Word(NamedTuple):
 
 
 class Scrubber:
+    """Masks every line by one rule, whoever wrote it and whatever it defines."""
+
     def __init__(self, sources: Sequence[SourceText]) -> None:
         self._rows = RowIndex(
             (text for source in sources for text in source.texts),
@@ -72,10 +72,17 @@ class Scrubber:
         # One run's start prompt may be another's winner, and then it is not the user's wording.
         proposed = {x for s in sources for x in _lines(s.proposed) - _lines([s.start_prompt])}
         own = _lines(s.start_prompt for s in sources if not s.is_start_tuned) - proposed
-        self._own_definitions = set(filter(self._defines_a_label, own))
-        self._own_pairs = {pair for line in own for pair in pairwise(word_keys(line))}
         self._label_words = FUNCTION_WORDS.union(*self._labels)
-        self._own_words = {word.key for line in own for word in self._plain_words(line)}
+        self._own_names = {word.key for line in own for word in _words(line) if _is_name(word)}
+        plain = [_words(line) for line in own if not any(self._copies(line))]
+        self._own_words = {word.key for line in plain for word in line if self._is_plain(word)}
+        self._own_pairs = {
+            (first.key, second.key)
+            for line in plain
+            for first, second in pairwise(line)
+            if all(is_ordinary(word.key) and self._is_plain(word) for word in (first, second))
+            or self._is_common_term(first, second)
+        }
         self._masked_line = cache(self._mask_line)
 
     def prose(self, text: str) -> str:
@@ -88,27 +95,29 @@ class Scrubber:
         harmless = self._label_words.union(filter(is_ordinary, self._own_words))
         return sorted(keys.intersection(rows_with) - harmless, key=lambda k: (rows_with[k], k))
 
-    def _defines_a_label(self, line: str) -> bool:
-        name = _DEFINED_NAME.match(line)
-        return name is not None and tuple(word_keys(name[1])) in self._labels
+    def _is_plain(self, word: _Word) -> bool:
+        """Tell whether a word of the user's own prompt is vocabulary, and points to no row."""
+        key, rows = word.key, self._rows
+        if word.is_capitalized or key in self._own_names or rows.is_name(key):
+            return False
+        return is_ordinary(key) or not 0 < rows.rows_with_word[key] <= _FEW_ROWS
 
-    def _plain_words(self, line: str) -> Iterator[_Word]:
-        """Of the user's own line. An example in it may quote a row, so that gives none."""
-        is_definition = line in self._own_definitions
-        if is_definition or not any(self._rows.passages(line)):
-            for word in _words(line):
-                if is_definition or not (word.is_capitalized or self._rows.is_name(word.key)):
-                    yield word
+    def _is_common_term(self, first: _Word, second: _Word) -> bool:
+        is_common = self._rows.rows_with_pair(first.key, second.key) > _FEW_ROWS
+        return is_common and self._own_words.issuperset((first.key, second.key))
+
+    def _copies(self, line: str) -> Iterator[Span]:
+        """Yield the spans that quote a row: a passage, a code, a quotation or a short row."""
+        rows = self._rows
+        yield from (*rows.codes(line), *rows.passages(line))
+        quoted = (match.span(match.lastindex or 0) for match in _QUOTED.finditer(line))
+        for start, end in (*quoted, *rows.short_rows(line)):
+            keys = word_keys(line[start:end])
+            if len(keys) > 1 and tuple(keys) not in self._labels and rows.has_phrase(keys):
+                yield start, end
 
     def _mask_line(self, line: str) -> str:
         rows, words = self._rows, _words(line)
-        spans = list(rows.codes(line))
-        if line.strip() in self._own_definitions:
-            return hidden(line, [*spans, *rows.passages(line, COPIED_RUN), *self._names(words)])
-        spans += [*rows.passages(line), *self._quotations(line)]
-        for start, end in rows.short_rows(line):
-            if tuple(word_keys(line[start:end])) not in self._labels:
-                spans.append((start, end))
         # Without the rows that its writer read, or in a transliteration, any word may be theirs.
         is_strict = line.strip() not in self._traced or rows.has_other_scripts
         identifying = {word for word in words if self._is_identifying(word, is_strict)}
@@ -118,27 +127,13 @@ class Scrubber:
             if identifying.intersection(pair):
                 identifying.update(pair)
         identifying.update(word for pair in phrases if self._singles_out(*pair) for word in pair)
-        return hidden(line, [*spans, *(word.span for word in identifying)])
-
-    def _names(self, words: Sequence[_Word]) -> Iterator[Span]:
-        """Two capitalized words that are not ordinary, and stand together in a row."""
-        for pair in pairwise(words):
-            is_name = all(word.is_capitalized and not is_ordinary(word.key) for word in pair)
-            is_adjacent = pair[1].span[0] - pair[0].span[1] == 1
-            if is_name and is_adjacent and self._rows.rows_with_pair(pair[0].key, pair[1].key):
-                yield pair[0].span[0], pair[1].span[1]
-
-    def _quotations(self, line: str) -> Iterator[Span]:
-        for match in _QUOTED.finditer(line):
-            keys = word_keys(match[match.lastindex or 0])
-            if len(keys) > 1 and tuple(keys) not in self._labels and self._rows.has_phrase(keys):
-                yield match.span(match.lastindex or 0)
+        return hidden(line, [*self._copies(line), *(word.span for word in identifying)])
 
     def _is_identifying(self, word: _Word, is_strict: bool) -> bool:
         key, rows = word.key, self._rows
         if key in self._label_words or (key.isascii() and len(key) == 1):
             return False
-        if rows.has_digits_of(key):
+        if key in self._own_names or rows.has_digits_of(key):
             return True
         if key in self._own_words or (key.isdigit() and len(key) <= 2):
             return False
@@ -159,6 +154,13 @@ class Scrubber:
 
 def _words(line: str) -> list[_Word]:
     return [_Word(word.span(), word_key(word[0]), is_name) for word, is_name in cased_words(line)]
+
+
+def _is_name(word: _Word) -> bool:
+    """Tell a name or a long number. A prompt may quote one from a row that no log here has."""
+    if word.key.isdigit():
+        return len(word.key) > 2
+    return word.is_capitalized and not is_ordinary(word.key)
 
 
 def _lines(texts: Iterable[str]) -> set[str]:

@@ -38,7 +38,7 @@ def masked(text, texts=TEXTS, **source):
         ("Ask Power or PriyaNair", "Ask [row text] or [row text]"),
         ("A refund never comes for my landlord", None),
         ("Zeugma is in no row, nor is 4711", None),
-        (START, None),
+        (START, "Sort them.\n- refund: [row text]; money back from [row text] or [row text]"),
     ],
 )
 def test_what_is_masked(text, expected):
@@ -71,3 +71,32 @@ def test_every_row_word_that_stays_is_listed():
     words += [f"{word}ed" for word in words[:6]] + [f"{word}ing" for word in words[:6]] + ["zone"]
     scrubber = Scrubber([SourceText([f"the {word}" for word in words])])
     assert scrubber.row_words_in([scrubber.prose(", ".join(words))]) == sorted(words)
+
+
+@pytest.mark.parametrize(
+    ("quoted", "secrets"),
+    [
+        ("hi this is priya nair on", "priya nair"),
+        ('"mark baker of 12 high street"', "baker 12 high street"),
+        ("as when priya nair wrote in", "priya nair"),
+        ("Card lost", "lost"),
+        ("call 7946 0958", "7946 0958"),
+        ("as when Ingrid Oyelaran of 4410 Kestrel Way wrote", "Ingrid Oyelaran 4410 Kestrel"),
+    ],
+)
+def test_a_start_prompt_is_masked_by_the_same_rule_on_every_line(quoted, secrets):
+    shown = set()
+    for opening in ("- refund: ", "1. Refund (", "Note: ", ""):
+        start, edit = f"{opening}{quoted}", f"{opening}{quoted}; and more"
+        source = SourceText(TEXTS, [], ["refund"], start, proposed=[edit], has_tuned_rows=True)
+        before, after = map(Scrubber([source]).prose, (start, edit))
+        assert not any(secret in before + after for secret in secrets.split())
+        shown.add(before.removeprefix(opening))
+    assert len(shown) == 1
+
+
+def test_the_start_prompts_own_terms_stay_unless_they_point_to_a_few_rows():
+    texts = [*(f"chargeback {n}" for n in "abcde"), "my overdraft with zelko", "money back please"]
+    start = "- refund: a chargeback, money back, or zelko"
+    scrubber = Scrubber([SourceText(texts, [], ["refund"], start, has_tuned_rows=True)])
+    assert scrubber.prose(start) == "- refund: a chargeback, money back, or [row text]"

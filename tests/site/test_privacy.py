@@ -179,3 +179,43 @@ def test_a_row_of_one_word_leaves_the_pages_own_wording_alone(tmp_path, build):
     page = build(log, no_rows=True).pages[0]
     assert note in text_of(page) and "[row text]" not in text_of(page, ".opening, #evidence")
     assert text_of(page, ".origins").endswith("Like [row text].")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("runs/pets.jsonl", "oops\noops\n"),
+        ("runs/pets.jsonl", ""),
+        ("runs/pets.writeup.md", "{{ nothing }}"),
+        ("site.toml", "out = 'site'\ncss = 'gone.css'"),
+        ("site.toml", "titel = 'x'\nout = 'site'"),
+        ("site.toml", "title = \nout = 'site'"),
+    ],
+)
+def test_a_private_build_that_fails_still_removes_the_rows(
+    tmp_path, build, monkeypatch, name, text
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("site_builder.pages.page._LOG_SHARE", 1000)
+    branching_run(tmp_path / "runs" / "pets.jsonl")
+    Path("site.toml").write_text("out = 'site'")
+    build(out=None)
+    assert "A0w1" in everything_in(tmp_path / "site")
+    Path(name).write_text(text)
+    with pytest.raises(LoopError, match="Removed 4 files from site"):
+        build(out=None, no_rows=None)
+    assert not re.search("A0w1|purrs|Cats climb", everything_in(tmp_path / "site"))
+
+
+def test_a_crash_removes_the_rows_too_and_an_error_leads_with_a_page_that_stays(
+    tmp_path, build, monkeypatch
+):
+    own = branching_run(tmp_path / "pets.jsonl")
+    _, _, public, private = build(made_public(write_run(tmp_path / "open.jsonl", {})), own).pages
+    copy = shutil.copy(private, tmp_path / "public" / "copy.html")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("site_builder.building.read_page", lambda *_: 1 / 0)
+        build(own, no_rows=None)
+    assert public.exists() and not private.exists()
+    with pytest.raises(LoopError, match=f"^{re.escape(str(copy))} is from an earlier build"):
+        build(tmp_path / "gone.jsonl", no_rows=None)
