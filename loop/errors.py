@@ -1,4 +1,4 @@
-"""Expected failures. A command prints one as a short message, never as a traceback."""
+"""Defines the expected failures, which a command prints as a short message with no traceback."""
 
 from typing import TYPE_CHECKING
 
@@ -7,14 +7,14 @@ if TYPE_CHECKING:
 
 
 class LoopError(Exception):
-    """Bad input, or a fault outside the program. The message names the cause."""
+    """The input is bad, or something outside the program failed. The message names the cause."""
 
 
 class Paused(LoopError):
     """The work can go on later, and nothing that was paid for is lost."""
 
     flag: str | None = None
-    """What must be raised first."""
+    """The flag of the limit that must be raised before the work can go on."""
 
 
 class ModelChanged(LoopError):
@@ -22,7 +22,7 @@ class ModelChanged(LoopError):
 
 
 def explain(error: "ValidationError") -> str:
-    """The keys that failed validation, each with its cause, on one line."""
+    """Lists the keys that failed validation, each with its cause, on one line."""
     wording = {"extra_forbidden": "unknown key", "missing": "missing"}
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     return "; ".join(

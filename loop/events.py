@@ -1,4 +1,4 @@
-"""How long work tells its caller what is happening, and how the caller calls it off."""
+"""Lets long work tell its caller what is happening, and lets the caller call it off."""
 
 import threading
 import warnings
@@ -14,6 +14,8 @@ EventKind = Literal["notice", "planned", "writing", "working", "progress", "scor
 
 @dataclass(frozen=True)
 class Event(Result):
+    """One thing that long work tells its `on_event` callback, such as a notice or a step done."""
+
     kind: EventKind
     message: str = ""
     data: dict[str, Any] = field(default_factory=dict)
@@ -28,6 +30,8 @@ class Cancelled(LoopError):
 
 @dataclass(frozen=True)
 class Callbacks:
+    """The caller's listener and cancel flag, either of which may be absent."""
+
     on_event: OnEvent | None = None
     cancel: threading.Event | None = None
 
@@ -39,13 +43,13 @@ class Callbacks:
         self.tell("notice", text)
 
     def warn(self, text: str) -> None:
-        """A notice that must not go unseen, even by a caller who is not listening."""
+        """Gives a notice, and raises it as a Python warning too if nobody is listening."""
         if self.on_event is None:
             warnings.warn(text, stacklevel=3)
         self.notice(text)
 
     def working(self, purpose: str, total: int | None = None) -> None:
-        """A stretch of work begins, of `total` steps if that is known."""
+        """Announces a stretch of work, which has `total` steps if that is known."""
         self.check()
         self.tell("working", purpose, total=total)
 
@@ -53,5 +57,6 @@ class Callbacks:
         self.tell("progress", steps=steps)
 
     def check(self) -> None:
+        """Raises `Cancelled` if the caller has called the work off."""
         if self.cancel and self.cancel.is_set():
             raise Cancelled("cancelled")

@@ -1,7 +1,4 @@
-"""Where the program finds its own files, and keeps what it can fetch or pay for again.
-
-Parts of the program whose libraries are installed only on request.
-"""
+"""Finds what is installed: the program's own files, its cache folder and its optional extras."""
 
 import os
 from importlib.util import find_spec
@@ -10,7 +7,6 @@ from pathlib import Path
 from loop.errors import LoopError
 
 _INSTALLED_IN = Path(__file__).parent.parent
-
 
 _MODULES = {
     "mcp": ("mcp", "jwt"),
@@ -21,6 +17,7 @@ _MODULES = {
 
 
 def cache_folder() -> Path:
+    """Returns the folder for what could be fetched or paid for again."""
     if chosen := os.environ.get("LOOP_CACHE_DIR"):
         return Path(chosen)
     from platformdirs import user_cache_path
@@ -29,13 +26,13 @@ def cache_folder() -> Path:
 
 
 def bundled_folder(package: str, name: str) -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
+    """Finds a data folder, which is inside its package in a wheel and beside it in a checkout."""
     inside = _INSTALLED_IN / package / name
     return inside if inside.is_dir() else _INSTALLED_IN / name
 
 
 def missing_extra(name: str) -> str | None:
-    """The end of a sentence that says how to install it, unless it is installed."""
+    """Returns the end of a sentence on how to install an extra, or `None` if it is installed."""
     if all(map(find_spec, _MODULES[name])):
         return None
     return f"needs the extra loop-replay[{name}]: in its checkout, run pip install '.[{name}]'"

@@ -1,7 +1,7 @@
-"""What an output may replace, and that a file is whole or absent.
+"""Writes every output file whole or not at all, and decides what an output may replace.
 
-An output replaces only an empty file, a copy of itself, or an earlier output of its own kind.
-It is written as a draft, synced, and renamed into place. Hooks import this, so it stays light.
+An output replaces only an empty file, a copy of itself, or an earlier output of its own kind. It is
+written as a draft, synced, and renamed into place. Hooks import this, so it stays light.
 """
 
 import errno
@@ -27,19 +27,21 @@ class OutputError(LoopError):
 
 
 class OutputKind(NamedTuple):
+    """A kind of output, which may replace an earlier file that it recognizes as its own."""
+
     name: str
-    """As a message says it, such as "a prompt package"."""
+    """The kind as a message names it, such as "a prompt package"."""
     recognizes: Callable[[bytes], bool]
-    """Given a file's first 32 MiB. A `ValueError` or a `LoopError` counts as no."""
+    """Judges a file by its first 32 MiB. A `ValueError` or a `LoopError` counts as no."""
 
 
-# For a path that the program chose, such as a cache entry, and for a file that it means to edit.
+# This is for a path that the program chose, such as a cache entry, or a file that it edits.
 ANYTHING = OutputKind("any file", lambda _: True)
 
 
 def check_output(path: Path, *, replaces: OutputKind | None = None) -> None:
     """Refuses now what `write_file` would refuse later. Call it before any work is paid for."""
-    with _reporting(path):
+    with _as_output_error(path):
         if not _is_stream(path):
             _require_replaceable(path, replaces)
             with scratch_folder(next(filter(Path.exists, _real(path).parents))):
@@ -55,7 +57,7 @@ def unused_path(path: Path) -> Path:
 def write_file(
     path: Path, content: bytes | str, *, replaces: OutputKind | None = None, private: bool = False
 ) -> None:
-    """Text is written as UTF-8, with its line ends as they are."""
+    """Writes a whole file. Text is written as UTF-8, with its line ends as they are."""
     with draft_file(path, replaces=replaces, private=private) as draft:
         draft.write_bytes(_as_bytes(content))
 
@@ -79,7 +81,7 @@ def draft_file(
     A file that is replaced keeps its permissions, and a link to it still points to it. A
     `private` file is readable by its owner alone.
     """
-    with _reporting(path):
+    with _as_output_error(path):
         if _is_stream(path):
             with _appended_to(path) as draft:
                 yield draft
@@ -105,7 +107,7 @@ def draft_folder(folder: Path, *, replaces: OutputKind | None = None) -> Iterato
     Nothing moves until every file is written and allowed, and each new folder appears in one
     step. After a kill between two moves, writing the same set again completes it.
     """
-    with _reporting(folder):
+    with _as_output_error(folder):
         target = _real(folder)
         if target.exists() and not target.is_dir():
             raise OutputError(f"{folder} is a file, not a folder; choose another name")
@@ -133,7 +135,7 @@ def _merge(draft: Path, folder: Path) -> None:
 
 def move_file(draft: Path, path: Path) -> None:
     """Puts a finished draft in the place of whatever is at `path`, on any file system."""
-    with _reporting(path):
+    with _as_output_error(path):
         target = _real(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         _sync(draft)
@@ -151,14 +153,14 @@ def move_file(draft: Path, path: Path) -> None:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A hidden folder for drafts, which Git ignores and the end of the block removes.
+    """Gives a hidden folder for drafts, which Git ignores and the end of the block removes.
 
-    One that a killed process left is removed by the next write in `parent`. Choose a parent
-    outside any folder that is published.
+    One that a killed process left is removed by the next write in `parent`. Choose a parent outside
+    any folder that is published.
     """
     parent.mkdir(parents=True, exist_ok=True)
     remove_stale_drafts(parent)
-    hidden = parent / f"{_this_machine()}{os.getpid()}-{os.urandom(4).hex()}"
+    hidden = parent / f"{_host_prefix()}{os.getpid()}-{os.urandom(4).hex()}"
     hidden.mkdir()
     try:
         (hidden / ".gitignore").write_bytes(b"*\n")
@@ -170,7 +172,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def remove_stale_drafts(parent: Path) -> None:
     """Removes what killed processes left directly in `parent`."""
-    for hidden in parent.glob(f"{_this_machine()}*"):
+    for hidden in parent.glob(f"{_host_prefix()}*"):
         owner = hidden.name.split("-")[-2]
         if owner.isdecimal() and int(owner) != os.getpid():
             from psutil import pid_exists
@@ -185,8 +187,8 @@ def _remove_drafts(hidden: Path) -> None:
     shutil.rmtree(hidden, ignore_errors=True)
 
 
-def _this_machine() -> str:
-    """Starts a draft's name, since a process id means nothing to another host on a shared disk."""
+def _host_prefix() -> str:
+    """Returns the prefix of this host's drafts. A process id means nothing to another host."""
     from socket import gethostname
 
     return f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(gethostname())):08x}-"
@@ -214,7 +216,7 @@ def _require_replaceable(path: Path, kind: OutputKind | None, draft: Path | None
 
 
 def _is_stream(path: Path) -> bool:
-    """A device or a pipe is written to, never replaced. So is a file behind /dev/stdout."""
+    """Tells whether the path is a device, a pipe or a descriptor, which is never replaced."""
     return _descriptor_of(path) is not None or path.is_char_device() or path.is_fifo()
 
 
@@ -226,7 +228,10 @@ def _descriptor_of(path: Path) -> int | None:
 
 @contextmanager
 def _appended_to(stream: Path) -> Iterator[Path]:
-    """Through the descriptor itself, since opening it anew would write over what it holds."""
+    """Gives a draft that is appended to the stream if the block ends well.
+
+    It writes through the descriptor itself, since opening it anew would write over what it holds.
+    """
     from tempfile import gettempdir
 
     with scratch_folder(Path(gettempdir())) as scratch:
@@ -254,7 +259,7 @@ def _sync(file: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Where the system allows it, which Windows does not."""
+    """Makes a rename durable where the system allows it, which Windows does not."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -264,7 +269,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _reporting(path: Path) -> Iterator[None]:
+def _as_output_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`{{name}}` placeholders, in a text or in any JSON value that holds texts.
+"""Finds and fills `{{name}}` placeholders, in a text or in any JSON value that holds texts.
 
 Exported modules embed this file, so it uses the standard library alone.
 """
@@ -14,6 +14,7 @@ _NAME = re.compile(r"[^\n\"':]+")
 
 
 def placeholders(template: Any) -> set[str]:
+    """Returns the names of the placeholders anywhere in a template."""
     if isinstance(template, str):
         inside_braces = (text.strip() for text in _PLACEHOLDER.findall(template))
         return set(filter(_NAME.fullmatch, inside_braces))
@@ -22,18 +23,18 @@ def placeholders(template: Any) -> set[str]:
 
 
 def variables_of(template: Any, given: Iterable[str] = ()) -> list[str]:
-    """Where nothing declares them. Other names, such as `{{#if a}}`, are text unless `given`."""
+    """Infers a template's variables. A name such as `{{#if a}}` is text, unless it is `given`."""
     known = set(given)
     return sorted(name for name in placeholders(template) if name.isidentifier() or name in known)
 
 
 def fill(template: str, values: Mapping[str, Any]) -> str:
-    """In one pass, so that braces inside a value stay text. So does a name with no value."""
+    """Fills a text in one pass, so braces in a value stay text. So does a name with no value."""
     return _PLACEHOLDER.sub(lambda found: as_text(values.get(found[1].strip(), found[0])), template)
 
 
 def fill_all(template: Any, values: Mapping[str, Any]) -> Any:
-    """Every text in a template of any shape."""
+    """Fills every text in a template of any shape."""
     if isinstance(template, dict):
         return {key: fill_all(part, values) for key, part in template.items()}
     if isinstance(template, list):

@@ -1,9 +1,7 @@
-"""Ends a program with its children.
+"""Starts a program with no shell, and makes sure that it ends together with its children.
 
-Run as a script, it does so when its standard input closes, which happens however its parent
-dies. The first line of that input is the program's process id.
-
-Starts a program, with no shell, and ends it with its children.
+Run as a script, this file is the keeper: it reads a process id from its standard input, and ends
+that process when the input closes, which happens however the keeper's parent dies.
 """
 
 import os
@@ -16,7 +14,10 @@ from typing import IO, Any
 
 
 def end_family(pid: int, *, alive: bool = True) -> None:
-    """The process tree has those who left the group, and the group those who lost their parent."""
+    """Kills a process, its group and its descendants.
+
+    Both are needed: a descendant may have left the group, and an orphan has left the tree.
+    """
     import psutil
 
     family = []
@@ -34,7 +35,7 @@ def end_family(pid: int, *, alive: bool = True) -> None:
 
 @contextmanager
 def supervised(command: list[str], role: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """The program ends with this block or, if this process is killed, by the keeper's hand."""
+    """Runs a program that ends with the block, or is ended by the keeper if we are killed."""
     # The keeper runs this file by its path, where the package may not be importable.
     from loop.errors import LoopError
 

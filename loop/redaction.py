@@ -18,10 +18,10 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/@:\"]*:[^\s/\"]+(?=@)")
 
 
 def redact(text: str, *, public: str = "") -> str:
-    """`text` with the name of each secret's variable in its place.
+    """Returns `text` with each secret replaced by the name of its environment variable.
 
-    Whatever occurs in `public` stays, so that a key such as "anything" cannot change an answer
-    that only repeats a word of its request.
+    Whatever occurs in `public` stays, so that a key such as "anything" cannot change an answer that
+    only repeats a word of its request.
     """
     for secret, name in known_secrets():
         if secret in text and secret not in public:
@@ -30,7 +30,10 @@ def redact(text: str, *, public: str = "") -> str:
 
 
 def known_secrets() -> list[tuple[str, str]]:
-    """Each spelling of each, and its variable. Longest first, since one may hold another."""
+    """Lists each spelling of each secret in the environment, with its variable's name.
+
+    The longest come first, since one secret may hold another.
+    """
     return _secrets(tuple(os.environ.items()))
 
 
@@ -56,7 +59,7 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
 
 
 def _header_secrets(headers: str) -> Iterator[str]:
-    """Of lines like `Name: value`, or of a list like `name=value,name=value`."""
+    """Yields the secrets in lines like `Name: value`, or in a list like `name=value,name=value`."""
     for line in headers.splitlines():
         value = re.split("[:=]", line, maxsplit=1)[-1].strip()
         yield value
@@ -77,7 +80,7 @@ def _url_secrets(url: str) -> Iterator[str]:
 
 
 def _is_distinctive(secret: str) -> bool:
-    """Local servers take a short word or number as their key, which honest text may hold."""
+    """Tells a real secret from the short word or number that a local server takes as its key."""
     is_plain = re.fullmatch(r"[A-Za-z]*|[\d.-]*", secret)
     return len(secret) >= (8 if is_plain else 6)
 

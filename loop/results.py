@@ -1,4 +1,4 @@
-"""The base of every result that a public function returns."""
+"""Defines the base class of every result that a public function returns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
@@ -9,12 +9,12 @@ from typing import Any
 @dataclass(frozen=True)
 class Result:
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for `json.dumps`: what the command prints under `--json`."""
+        """Returns the result as plain JSON values, which the command prints under `--json`."""
         return _fields(self)
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """A field that is kept out of the `repr` is for Python callers alone."""
+    """Converts a dataclass's fields, but for those kept out of its `repr`, which are for Python."""
     return {field.name: _plain(getattr(value, field.name)) for field in fields(value) if field.repr}
 
 

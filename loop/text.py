@@ -1,8 +1,7 @@
-"""How texts are compared: by their words, whatever the letter case, spacing or Unicode form.
+"""Compares texts by their words, and writes numbers and tables in one way everywhere.
 
-Numbers as they are written everywhere.
-
-A table for a terminal or as Markdown. Users' and models' text stays text in both.
+Letter case, spacing and Unicode form never tell two texts apart. Users' and models' text stays text
+in a table, whether that is for a terminal or for Markdown.
 """
 
 import re
@@ -21,26 +20,24 @@ _LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
 # Vowel signs and accents belong to their letter, and Persian has joiners inside a word.
 _STEM = rf"{_LETTER}+(?:(?:\p{{M}}+|[\u200c\u200d]+(?={_LETTER})){_LETTER}*)*"
 WORD = regex.compile(rf"{_STEM}(?:['’]{_STEM})?|[{_UNSPACED}]\p{{M}}*", regex.VERSION1)
-# The same for a key that is all ASCII, and several times as fast.
+# This matches the same words in a text that is all ASCII, several times as fast.
 ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)?")
 _SOUND = regex.compile(f"[{_SOUNDS}]")
 _UNSPACED_CHARACTER = regex.compile(f"[{_UNSPACED}]")
 _SOUNDS_PER_WORD = 3
 
-
 NOT_MEASURED = "not measured"
-
 
 Rows = Iterable[Sequence[str]]
 
-# Controls that a terminal obeys, and the overrides that reverse the rest of a line.
+# These are the controls that a terminal obeys, and the overrides that reverse the rest of a line.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# Text that no Markdown renderer turns into markup, a link or a mention.
+# This matches text that no Markdown renderer turns into markup, a link or a mention.
 _INERT = re.compile(r"(?!.*www\.)(?:[^\W_]|[ .,;+%/()=-]|(?<=\w): |(?<=[^\W_])_(?=[^\W_]))*", re.I)
 
 
 def text_key(text: str) -> str:
-    """Equal for texts that differ only in letter case, spacing or Unicode form."""
+    """Returns a key that ignores a text's letter case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -54,7 +51,7 @@ def is_unspaced(word: str) -> bool:
 
 
 def pieces_per_word(pieces: list[str]) -> int:
-    """How many of these results of `words` make one word, as a reader counts words."""
+    """Says how many of these results of `words` make one word, as a reader counts words."""
     sounds = sum(not piece.isascii() and bool(_SOUND.match(piece)) for piece in pieces)
     return _SOUNDS_PER_WORD if sounds > len(pieces) / 2 else 1
 
@@ -94,14 +91,14 @@ def duration(seconds: float | None) -> str:
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:
-    """`a, b and c`, or `a, b and 7 more`."""
+    """Joins names as `a, b and c`, or as `a, b and 7 more` if there are over `most`."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def text_table(rows: Rows, *, right: Collection[int] = ()) -> list[str]:
-    """The lines of a table whose columns line up, wide characters included.
+    """Returns the lines of a table whose columns line up, wide characters included.
 
     The first row is the header, if there is one. The columns in `right` are aligned right.
     """
@@ -117,7 +114,7 @@ def text_table(rows: Rows, *, right: Collection[int] = ()) -> list[str]:
 
 
 def markdown_table(rows: Rows, *, right: Collection[int] = ()) -> list[str]:
-    """The lines of a Markdown table, whose header is the first row."""
+    """Returns the lines of a Markdown table, whose header is the first row."""
     columns = []
     for number, cells in enumerate(_columns(rows)):
         header, *body = (markdown_text(cell).replace("|", "\\|") for cell in cells)
@@ -126,7 +123,7 @@ def markdown_table(rows: Rows, *, right: Collection[int] = ()) -> list[str]:
 
 
 def markdown_text(text: str) -> str:
-    """One line that renders as itself: a code span, unless it is plainly harmless."""
+    """Returns a line that renders as itself: a code span, unless the text is plainly harmless."""
     text = one_line(text)
     if _INERT.fullmatch(text):
         return text
@@ -136,11 +133,11 @@ def markdown_text(text: str) -> str:
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    """Text for a cell. Past `limit` characters, it ends in an ellipsis."""
+    """Makes a text safe for one cell. Past `limit` characters, it ends in an ellipsis."""
     line = _CONTROL.sub("\ufffd", " ".join(text.split()))
     return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"
 
 
 def _columns(rows: Rows) -> list[list[str]]:
-    """A short row ends in empty cells."""
+    """Transposes rows into columns, and fills a short row with empty cells."""
     return [[*map(one_line, cells)] for cells in zip_longest(*rows, fillvalue="")]

@@ -1,4 +1,4 @@
-"""The runs whose proposer is an agent, and the files that it must not read until they finish.
+"""Tracks the runs that wait for an agent's proposal, and the files that it must not read yet.
 
 A run's note is kept in its project, which is all that an agent's sandbox may write, and in the
 cache, for an agent that works elsewhere. Hooks import this, so it stays light.
@@ -25,7 +25,7 @@ class WaitingRun(NamedTuple):
 
 
 def begin_waiting(log: Path, data_files: Iterable[Path] = ()) -> None:
-    """A run that is taken up again keeps the data files that were noted for it."""
+    """Notes that a run is waiting. A resumed run keeps the data files that were noted for it."""
     files = [str(path.resolve()) for path in data_files] or _note_of(log).get("data_files", [])
     _write(log, {"log": str(log.resolve()), "data_files": files, "is_waiting": True})
 
@@ -36,7 +36,10 @@ def end_waiting(log: Path) -> None:
 
 
 def waiting_runs(*near: Path) -> list[WaitingRun]:
-    """Looks at and above these folders too. A run whose log was deleted or moved does not count."""
+    """Lists the waiting runs that are noted in the cache, or at or above these folders.
+
+    A run whose log was deleted or moved does not count.
+    """
     return [
         WaitingRun(Path(log), [*map(Path, note["data_files"])])
         for log, note in sorted(_latest_notes(near).items())
@@ -58,7 +61,7 @@ def _note_of(log: Path) -> dict[str, Any]:
 
 
 def _latest_notes(near: Iterable[Path]) -> dict[str, dict[str, Any]]:
-    """By log. A sandbox may have kept one of a run's notes from being brought up to date."""
+    """Returns the newest note of each log, since a sandbox may have left another out of date."""
     places = {folder for start in (Path.cwd(), *near) for folder in (start, *start.parents)}
     dated = []
     for folder in (_in_cache(), *(place / NOTES_FOLDER for place in places)):
@@ -75,14 +78,14 @@ def _in_cache() -> Path:
 
 
 def _in_project(log: Path) -> Path:
-    """The project that the agent works in, if it holds the log or the hooks; else the log's."""
+    """Chooses a note's folder: in the agent's project if that has the log or the hooks."""
     own = project_root(Path.cwd())
     is_own = log.is_relative_to(own) or _has_any(own, _INSTALL_MARKS)
     return (own if is_own else project_root(log.parent)) / NOTES_FOLDER
 
 
 def _write(log: Path, note: dict[str, Any]) -> None:
-    """Fails only if neither place can be written."""
+    """Writes a note in the project and in the cache. It fails only if neither can be written."""
     name = hashlib.sha256(bytes(log.resolve())).hexdigest()[:32] + ".json"
     text = json.dumps(note)
     try:

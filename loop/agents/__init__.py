@@ -1,1 +1,1 @@
-"""What a coding agent talks to: the MCP server, the hooks and the skills."""
+"""Holds what a coding agent talks to: the MCP server, the hooks and the skills."""

@@ -1,11 +1,4 @@
-"""What an installation adds to a project, for Claude Code and for Codex.
-
-A project's files as they are going to be. Nothing is written until every one is ready.
-
-Merges the additions into a project, and records them so that only they are ever removed.
-
-Setting a project up for coding agents.
-"""
+"""Sets a project up for Claude Code and Codex, and records it so that only ours is ever removed."""
 
 import hashlib
 import json
@@ -50,9 +43,7 @@ _SERVER_VARIABLES = """
     HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy SSL_CERT_DIR SSL_CERT_FILE
 """
 
-
 Action = Literal["create", "update", "remove"]
-
 
 _RECORD_FOLDER = ".agents"
 RECORD_FILE = f"{_RECORD_FOLDER}/loop-replay.json"
@@ -63,7 +54,7 @@ class Setting(BaseModel):
     keys: list[str]
     value: dict[str, Any]
     is_hook: bool = False
-    """A hook joins the list at `keys`. Any other setting is the value there."""
+    """Whether the value joins the list at `keys`. Any other setting is the value there."""
 
 
 def bundled_skills() -> dict[str, bytes]:
@@ -76,7 +67,7 @@ def bundled_skills() -> dict[str, bytes]:
 
 
 def mcp_settings(project: Path) -> list[Setting]:
-    """Only free models, until the owner names others."""
+    """Returns each agent's server entry, which allows only free models until the owner edits it."""
     options = ["--workspace", str(project), "--adapter", "builtin", "--model", "local"]
     program, *arguments = _python("loop", "mcp", *options)
     server = {"command": program, "args": arguments}
@@ -98,11 +89,16 @@ def hook_settings() -> list[Setting]:
 
 
 def _python(*module_and_arguments: str) -> list[str]:
-    """An agent's PATH may lack this environment. -P keeps the project's own modules out."""
+    """Spells a command with this interpreter, which an agent's PATH may lack.
+
+    `-P` keeps the project's own modules from shadowing ours.
+    """
     return [sys.executable, "-P", "-m", *module_and_arguments]
 
 
 class ProjectDraft:
+    """A project's files as they are going to be. Nothing is written until every one is ready."""
+
     def __init__(self, project: Path) -> None:
         self.project = project
         self._pending: dict[Path, bytes | None] = {}
@@ -112,7 +108,7 @@ class ProjectDraft:
         return self._pending[path] if path in self._pending else _on_disk(path)
 
     def write(self, name: str, content: bytes | None) -> None:
-        """`None` removes the file."""
+        """Sets a file's future content. `None` removes the file."""
         self._pending[self.path(name)] = content
 
     def forget(self, name: str) -> None:
@@ -126,7 +122,7 @@ class ProjectDraft:
 
     @contextmanager
     def settings(self, name: str) -> Iterator[MutableMapping[str, Any]]:
-        """A JSON or TOML file to edit. It keeps its layout, and its bytes if it is not changed."""
+        """Gives a JSON or TOML file to edit. It keeps its layout, and its bytes if unchanged."""
         is_toml = name.endswith(".toml")
         try:
             text = (self.read(name) or b"").decode("utf-8-sig")
@@ -151,7 +147,7 @@ class ProjectDraft:
         return actions
 
     def commit(self) -> None:
-        """If a file cannot be written, those before it are put back."""
+        """Writes every change. If a file cannot be written, those before it are put back."""
         originals: dict[Path, bytes | None] = {}
         try:
             for path in map(self.path, self.changes()):
@@ -165,7 +161,7 @@ class ProjectDraft:
             raise
 
     def put(self, path: Path, content: bytes | None) -> None:
-        """At once. Every draft is in the project's root, where the next command sweeps it up."""
+        """Writes a file at once, by a draft in the project's root, where later commands sweep."""
         if content is None:
             path.unlink(missing_ok=True)
             return
@@ -198,15 +194,15 @@ def _ending(original: str) -> str:
 
 class _Record(BaseModel):
     skills: dict[str, str] = {}
-    """Each file's SHA-256."""
+    """The SHA-256 of each skill's file."""
     former_skills: dict[str, str] = {}
-    """While an installation is under way, those of the one before."""
+    """The skills of the installation before, while a new one is under way."""
     settings: list[Setting] = []
     ignored: str = ""
     """The text that was added to .gitignore."""
     new_paths: list[str] = []
     new_keys: list[list[str]] = []
-    """A file's name, then the keys of a table or list that it did not have."""
+    """Each is a file's name, then the keys of a table or list that the file did not have."""
 
     def serialized(self) -> bytes:
         unused = None if self.former_skills else {"former_skills"}
@@ -214,10 +210,12 @@ class _Record(BaseModel):
 
 
 class Installation:
+    """Merges our additions into a project's files, or takes them out again."""
+
     def __init__(self, project: Path) -> None:
         self.draft = ProjectDraft(project)
         self.kept: list[str] = []
-        """What was left as the user has it."""
+        """The skills and settings that were left as the user has them."""
         try:
             self._record = _Record.model_validate_json(self.draft.read(RECORD_FILE) or "{}")
         except ValidationError:
@@ -227,7 +225,7 @@ class Installation:
         self._record.former_skills = {}
 
     def install(self, hooks: bool) -> None:
-        """Hooks that are there stay. What an older version added is brought up to date."""
+        """Drafts the additions, and updates an older version's. Hooks that are there stay."""
         record, skills = self._record, bundled_skills()
         wanted = mcp_settings(self.draft.project)
         if hooks or any(setting.is_hook for setting in record.settings):
@@ -264,7 +262,7 @@ class Installation:
         self.draft.write(RECORD_FILE, None)
 
     def commit(self) -> None:
-        """The record lists a file before it is written and until it is gone, in case of a kill."""
+        """Writes the draft. In case of a kill, the record lists a file for as long as it exists."""
         remove_stale_drafts(self.draft.project)
         record_file = self.draft.path(RECORD_FILE)
         if self.draft.read(RECORD_FILE) is None:
@@ -278,7 +276,7 @@ class Installation:
             self.draft.commit()
 
     def _record_under_way(self) -> _Record:
-        """Of all that the last installation or this one may have written."""
+        """Returns a record of all that the last installation or this one may have written."""
         before, after = self._before, self._record
         dropped = [setting for setting in before.settings if setting not in after.settings]
         former = before.skills | before.former_skills
@@ -382,7 +380,7 @@ def _find(document: Any, keys: list[str]) -> MutableMapping[str, Any]:
 
 
 def _remove_hook(groups: list[Any], command: str) -> None:
-    """The user may have put a hook of their own in the same group."""
+    """Removes our hook, and keeps any that the user has put in the same group."""
     for group in [*groups]:
         hooks = _find(group, []).get("hooks") or []
         others = [hook for hook in hooks if _find(hook, []).get("command") != command]
@@ -393,16 +391,17 @@ def _remove_hook(groups: list[Any], command: str) -> None:
 
 
 def _sha256(content: bytes) -> str:
-    """Git may check a skill out with Windows line endings."""
+    """Hashes a skill whatever its line endings, since Git may check it out with those of Windows.
+    """
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
 @dataclass(frozen=True)
 class AgentSetup(Result):
     changes: dict[str, Action]
-    """By file, relative to the project."""
+    """What happens to each file, by its path in the project."""
     kept: list[str]
-    """Skills and settings that are the user's own, or that the user has edited."""
+    """The skills and settings that are the user's own, or that the user has edited."""
 
 
 def install(

@@ -1,7 +1,4 @@
-"""The calls that send text to a model, and the arguments that hold it.
-
-Follows the arguments of each call to a model's SDK back to where their text was written.
-"""
+"""Follows the arguments of each call to a model's SDK back to where their text was written."""
 
 import ast
 import re
@@ -32,7 +29,8 @@ TEXT_KEYS = (
     "parts", "requests", "params",
 )  # fmt: skip
 
-# Anthropic, OpenAI, Mistral, Google, Bedrock, Ollama, LiteLLM and the agent frameworks.
+# These are the calls of Anthropic, OpenAI, Mistral, Google, Bedrock, Ollama, LiteLLM and the agent
+# frameworks.
 _BY_KEYWORD = (
     r"(?:messages|batches|completions|responses|assistants|Completion)\.(?:with_\w+\.)?"
     r"(?:a?create|stream|parse)|chat\.complete|converse(?:_stream)?|ollama\.(?:chat|generate)"
@@ -47,7 +45,6 @@ HINTS = (
     "GenerateContent", "generate_content", "from_messages",
     "PromptTemplate", "from_template", "HumanMessage", "SystemMessage",
 )  # fmt: skip
-
 
 _RESHAPING = ("dedent", "cleandoc", "str", "Template", "join", "list", "dumps")
 _STRING_METHODS = (
@@ -71,7 +68,7 @@ def sdk_call(dotted_name: str) -> SdkCall | None:
 
 
 def may_call_sdk(source: str) -> bool:
-    """Spares most files the cost of parsing."""
+    """Looks for a hint of an SDK call, which spares most files the cost of parsing."""
     return any(hint in source for hint in HINTS)
 
 
@@ -90,10 +87,12 @@ class _Step(NamedTuple):
 
 
 class Tracer:
+    """Collects the texts that reach an SDK call, across the modules of a code base."""
+
     def __init__(self, code: CodeBase) -> None:
         self.sightings: list[PromptSighting] = []
         self.files_read: list[tuple[Path, str]] = []
-        """A module, and the name of a file whose content it sends."""
+        """Each pair is a module, and the name of a file whose content it sends."""
         self._code = code
         self._searched: set[tuple[str, str, str, Use]] = set()
 
@@ -103,7 +102,7 @@ class Tracer:
         seen = set()
         while pending:
             step = pending.pop()
-            # By position, since a module may be parsed more than once.
+            # Steps are told apart by position, since a module may be parsed more than once.
             key = (step.scope.module.path, _position(step.binding), step.use)
             if key not in seen:
                 seen.add(key)
@@ -146,7 +145,7 @@ class Tracer:
             yield from self._imported(reference, scope.module.path)
 
     def _imported(self, imported: Imported, importer: Path) -> Iterator[tuple[Binding, Scope]]:
-        """`module.NAME`, or else `module.Class.NAME`."""
+        """Yields the definitions of an import, as `module.NAME` or else as `module.Class.NAME`."""
         *path, name = imported.dotted.split(".")
         for parts in filter(None, (path, path[:-1])):
             source = Imported(".".join(parts), imported.level)
@@ -169,7 +168,7 @@ class Tracer:
             yield _Step(call.func, scope, use)
 
     def _arguments_for(self, parameter: Parameter, home: Module, use: Use) -> Iterator[_Step]:
-        """What the callers of a function that wraps an SDK hand to it."""
+        """Yields what the callers of a function that wraps an SDK pass for one parameter."""
         function = parameter.function
         name = parameter.owner if parameter.owner and function.name == "__init__" else function.name
         positional = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
@@ -212,7 +211,7 @@ def _keywords(call: ast.Call, scope: Scope, use: Use) -> Iterator[_Step]:
 def _entries(
     keys: list[ast.expr | None], values: list[ast.expr], scope: Scope, use: Use
 ) -> Iterator[_Step]:
-    """Of a message or a request, the keys that hold text. Of a table of prompts, every key."""
+    """Yields the values that hold text in a message or a request, or all in a table of prompts."""
     named = [(key and literal_text(key), value) for key, value in zip(keys, values, strict=True)]
     role = next((literal_text(value) for key, value in named if key == "role"), None)
     is_table = use is Use.SYSTEM and not any(key in (*TEXT_KEYS, "type") for key, _ in named)

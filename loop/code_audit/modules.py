@@ -1,7 +1,4 @@
-"""Names and texts, as Python source spells them.
-
-Python files as syntax trees, and what each name in them may stand for. Nothing is run.
-"""
+"""Parses Python files, and finds what each name in them may stand for. Nothing is run."""
 
 import ast
 import re
@@ -23,7 +20,7 @@ _TREES_KEPT = 64
 
 
 def dotted_name(node: ast.AST) -> str:
-    """`client.messages.create`. A part that is not a name is left empty."""
+    """Spells a name such as `client.messages.create`. A part that is no name is left empty."""
     parts = []
     while isinstance(node, ast.Attribute):
         parts.append(node.attr)
@@ -32,7 +29,7 @@ def dotted_name(node: ast.AST) -> str:
 
 
 def literal_text(node: ast.AST) -> str | None:
-    """A string, an f-string, or a sum that starts or ends with one."""
+    """Returns the text of a string, an f-string, or a sum that holds one."""
     match node:
         case ast.Constant(value=str(text)):
             return text
@@ -54,7 +51,7 @@ def _terms(node: ast.expr) -> list[ast.expr]:
 
 
 def interpolated(node: ast.AST) -> list[ast.expr]:
-    """The parts of a literal text that are computed."""
+    """Returns the parts of a literal text that are computed."""
     match node:
         case ast.JoinedStr(values=parts):
             return [part.value for part in parts if isinstance(part, ast.FormattedValue)]
@@ -80,7 +77,7 @@ class Parameter(NamedTuple):
     name: str
     function: Function
     owner: str | None
-    """The class, for a method."""
+    """The name of the class, if the function is a method."""
 
 
 Binding = ast.AST | Imported | Parameter
@@ -121,7 +118,7 @@ class Module:
         self.top = Scope(self, None)
         self.scopes: dict[ast.AST, Scope] = {}
         self.attributes: dict[str, list[tuple[Binding, Scope]]] = defaultdict(list)
-        """What classes and `self.name = ...` define, by name alone."""
+        """The values that classes and `self.name = ...` define, by name alone."""
         self._index(self.tree, self.top, None)
 
     def calls_near(self, words: Iterable[str]) -> Iterator[tuple[ast.Call, Scope]]:
@@ -211,7 +208,7 @@ class CodeBase:
             return None
 
     def imported_module(self, imported: Imported, importer: Path) -> Module | None:
-        """Looks beside the importer and above it, then for the only module of that name."""
+        """Finds a module beside or above its importer, or else the only one of that name."""
         parts = imported.dotted.split(".")
         folders = [*importer.parents]
         for folder in folders[imported.level - 1 : imported.level] if imported.level else folders:

@@ -1,7 +1,4 @@
-"""Reads each file once, and gathers what the syntax trees and the wording show.
-
-The audit of a code base for prompts that nothing versions or tests.
-"""
+"""Audits a code base: reads each file once, and gathers what its syntax and its wording show."""
 
 import os
 import threading
@@ -21,7 +18,6 @@ from loop.results import Result
 from loop.tables.text_files import decode, unix_lines
 
 MAX_FILE_BYTES = 2**20
-
 
 _DEBT_PER_PROMPT = 10
 
@@ -89,7 +85,10 @@ def _in_python(path: Path, code: CodeBase, tracer: Tracer) -> Iterator[PromptSig
 def _sent_files(
     reads: list[tuple[Path, str]], files: set[Path], root: Path
 ) -> Iterator[tuple[Path, PromptSighting]]:
-    """A path is often built in pieces, so a file of that name under the module's folder will do."""
+    """Yields the files whose content is sent to a model.
+
+    A path is often built in pieces, so any file of that name under the module's folder will do.
+    """
     by_name: dict[str, list[Path]] = {}
     for file in files:
         by_name.setdefault(file.name, []).append(file)
@@ -107,7 +106,7 @@ class AuditResult(Result):
     findings: list[Finding]
     files_read: int
     files_unread: list[str]
-    """Those over 1 MiB, or closed to this user."""
+    """The files that are over 1 MiB, or closed to this user."""
 
 
 def audit(

@@ -1,9 +1,4 @@
-"""A prompt that was found, and the command that brings it under test.
-
-The files that an audit reads: source and text that git does not ignore.
-
-Text that reads like a prompt, wherever it goes.
-"""
+"""Lists the files that an audit reads, and finds the text in them that reads like a prompt."""
 
 import ast
 import os
@@ -24,14 +19,12 @@ _SNIPPET_CHARS = 100
 _CLASSIFIES = re.compile(r"classif|categori|\blabel|\btriage|\bsentiment|\bone of\b", re.IGNORECASE)
 _INIT = "loop init DATA --text COLUMN --label COLUMN --prompt"
 
-
 CODE_SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".java", ".go", ".rb")
 _SUFFIXES = (".py", *CODE_SUFFIXES, ".txt", ".md", ".json", ".yaml", ".yml")
 # The last two hold the prompts that are under test.
 _SKIPPED_FOLDERS = {"node_modules", "venv", "__pycache__", "promptops", "derived-index"}
 
-
-# Searched for in lower-cased text, which is many times faster than ignoring case.
+# This is searched for in lower-cased text, which is many times faster than ignoring case.
 _OPENING = re.compile(
     r"you are (?:an?|the)\b|act as an?\b|translate th(?:is|e following)|your (?:task|job) is to"
     r"|summari[sz]e the following|classify th(?:is|e following)"
@@ -75,11 +68,13 @@ class PromptSighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """A prompt that was found, and the command that brings it under test."""
+
     file: str
     line: int
     snippet: str
     evidence: Evidence
-    """`sdk_call` if the text reaches a model's SDK; `wording` if it only reads like a prompt."""
+    """It is `sdk_call` if the text reaches an SDK, and `wording` if it only reads like a prompt."""
     command: str
     advice: str
     versioned: bool = False
@@ -111,6 +106,7 @@ class _Rules(NamedTuple):
 
 
 def source_files(root: Path) -> Iterator[Path]:
+    """Yields the source and text files that Git does not ignore."""
     yield from _walk(root, root.resolve(), _rules_above(root.resolve()))
 
 
@@ -151,7 +147,7 @@ def _read_rules(file: Path, folder: Path) -> list[_Rules]:
 
 
 def _is_pattern(line: str) -> bool:
-    """Git passes over a line that it cannot read."""
+    """Tells whether a line of a .gitignore is valid. Git passes over any other."""
     try:
         GitIgnoreSpec.from_lines([line])
     except ValueError:
@@ -160,7 +156,7 @@ def _is_pattern(line: str) -> bool:
 
 
 def _is_ignored(path: str, rules: list[_Rules]) -> bool:
-    """The nearest .gitignore that speaks of a path decides."""
+    """Applies the nearest .gitignore that speaks of the path."""
     for folder, spec in reversed(rules):
         verdict = spec.check_file(path.removeprefix(folder)).include
         if verdict is not None:
@@ -176,7 +172,7 @@ def may_hold_prompt(python_source: str) -> bool:
 
 
 def in_text(path: Path, text: str) -> Iterator[PromptSighting]:
-    """A text file is one prompt, however many of its lines sound like one."""
+    """Finds prompts by their wording. A text file is one prompt, however many lines match."""
     is_code = path.suffix in CODE_SUFFIXES
     has_comments = is_code or path.suffix in (".yaml", ".yml", ".py")
     # Lower-casing this one letter would lengthen the text, and shift each position after it.
@@ -235,7 +231,7 @@ def _reads_like_prompt(text: str, name: str) -> bool:
 
 
 def _is_for_people(node: ast.AST) -> bool:
-    """A docstring, an error, or a message that is printed or logged."""
+    """Tells whether a node is a docstring, an error, or a message that is printed or logged."""
     match node:
         case ast.Expr(value=ast.Constant() | ast.JoinedStr()) | ast.Raise() | ast.Assert():
             return True

@@ -1,1 +1,1 @@
-"""Only the builtin adapter's address, which stored baselines name. The code is in `guard`."""
+"""Runs eval suites in apastra's promptops format, and gates a run against its baseline."""

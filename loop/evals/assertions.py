@@ -1,8 +1,7 @@
-"""Runs a user's regex or JSON Schema so that it can neither hang nor reach the network.
+"""Scores an output against assertions. What cannot be evaluated is an error, not a score.
 
-Nothing can interrupt `re` on another thread, so the work is done in a process of its own.
-
-Scores an output against inline assertions. What cannot be evaluated is an error, not a score.
+A user's regex or JSON Schema can neither hang nor reach the network. Nothing can interrupt `re` on
+another thread, so those checks run in a process of their own.
 """
 
 import atexit
@@ -33,7 +32,6 @@ Job = Literal[
     "mismatch",
 ]
 
-
 MAX_OUTPUT_BYTES = 2**20
 JUDGED = ("similar", "llm-rubric", "factuality", "answer-relevance")
 MEASURED = ("latency", "cost")
@@ -42,7 +40,6 @@ TAKE_TEXT = (
     *JUDGED,
 )
 DEFAULT_JUDGE_THRESHOLD = 0.8
-
 
 Matcher = Callable[[str], object]
 
@@ -53,7 +50,7 @@ class CheckFailed(LoopError):
     def __init__(self, cause: str, index: int) -> None:
         super().__init__(cause)
         self.index = index
-        """Of the value on which it failed."""
+        """The place of the value on which the check failed."""
 
 
 def run_bounded(job: Job, rule: Any, value: Any = None) -> Any:
@@ -61,12 +58,12 @@ def run_bounded(job: Job, rule: Any, value: Any = None) -> Any:
 
 
 def map_bounded(job: Job, rule: Any, values: Sequence[Any]) -> list[Any]:
-    """Each value has the time limit to itself. Stops at the first failure."""
+    """Checks each value under its own time limit, and stops at the first failure."""
     return _worker_of(os.getpid()).map(job, rule, values)
 
 
 class _Worker:
-    """Started when first needed, and again after a check has ended it."""
+    """The checking process, which starts when first needed and again after a check ends it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -122,13 +119,13 @@ class _Worker:
 
 @cache
 def _worker_of(pid: int) -> _Worker:
-    """By process, since a fork must not share its parent's pipes."""
+    """Returns this process's worker, since a fork must not share its parent's pipes."""
     return _Worker()
 
 
 @dataclass(frozen=True)
 class JudgeQuestion:
-    """For a judge. `reference` is the rubric, the reference text or the question asked."""
+    """A question for a judge. `reference` is the rubric, the reference text or what was asked."""
 
     kind: str
     reference: str
@@ -144,9 +141,9 @@ class Sample:
 
     output: str
     latency: object = None
-    """Milliseconds."""
+    """The time that the call took, in milliseconds."""
     cost: object = None
-    """US dollars."""
+    """The price of the call, in US dollars."""
     judge: Judge | None = None
 
 
@@ -154,6 +151,8 @@ Check = Callable[[Sample], bool]
 
 
 class Unscorable(LoopError):
+    """An assertion cannot be evaluated. `reason` is the protocol's code for the cause."""
+
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(f"{reason}: {detail}")
         self.reason = reason
@@ -184,7 +183,7 @@ def apply_assertion(assertion: Any, sample: Sample) -> AssertionResult:
 
 
 def compile_assertion(assertion: Any) -> Check:
-    """The check without its `not-`. Raises `Unscorable` if no output could be scored with it."""
+    """Returns the check without its `not-`. Raises `Unscorable` if it could score no output."""
     if not (name := _type_of(assertion)):
         raise Unscorable("invalid_assertion", "an assertion is a mapping with a type")
     kind, value = name.removeprefix("not-"), assertion.get("value")
@@ -205,7 +204,7 @@ def compile_assertion(assertion: Any) -> Check:
 
 
 def ask_judge(sample: Sample, kind: str, reference: str) -> float:
-    """A score from 0 to 1."""
+    """Returns the judge's score, from 0 to 1."""
     if sample.judge is None:
         raise Unscorable("judge_required", "name a judge model with --judge")
     try:

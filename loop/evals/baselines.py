@@ -1,6 +1,6 @@
-"""Named baselines. Each keeps its own copy of a passing run, and no name is ever reused.
+"""Keeps named baselines, and checks that a stored run is the one that was asked for.
 
-Whether a stored run is the one that was asked for: its adapter, its commit and its inputs.
+Each baseline has its own copy of a passing run, and no name is ever reused.
 """
 
 import re
@@ -33,7 +33,7 @@ class BaselineRecord(Open):
     suite_id: str
     run_digest: str
     run_path: str
-    """Relative to the project. apastra writes an absolute path."""
+    """The run's folder, relative to the project. apastra writes an absolute path."""
     created_at: str
 
 
@@ -78,7 +78,7 @@ def _is_copy_of(run: EvalRun, folder: Path) -> bool:
 
 
 def open_baseline(given: str, suite_id: str, project: Project) -> Baseline:
-    """By name, by the path of its record, or by the path of a run folder."""
+    """Opens a baseline by its name, by the path of its record, or by the path of a run folder."""
     folder, path = project.root / BASELINES, project.here / given
     by_id = {record.stem: record for record in sorted(folder.glob("*.json"))}
     record = by_id.get(_baseline_id(suite_id, given)) or by_id.get(given) or path
@@ -137,7 +137,7 @@ def require_checkout(revision: str, checked_out: str | None) -> None:
 
 
 def require_inputs(run: EvalRun, expected: RunRequest) -> None:
-    """The run must be of this suite, at this commit, with the inputs that the workspace has now."""
+    """Refuses a run that is not of this suite, this commit and the workspace's present inputs."""
     where, stored = shown_path(run.folder), run.evidence.request
     if run.suite_id != expected.suite.id:
         raise LoopError(f"{where} is a run of {run.suite_id}, not of {expected.suite.id}")

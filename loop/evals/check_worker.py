@@ -1,6 +1,6 @@
-"""The process in which a user's regex or JSON Schema runs. It ends itself if one runs away.
+"""Runs users' regexes and JSON Schemas in a process that ends itself if one runs away.
 
-`bounded` starts it as a script. A line of JSON comes in, with a task, its rule and some values,
+`assertions` starts it as a script. A line of JSON comes in, with a task, its rule and some values,
 and a line goes out for each value.
 """
 
@@ -37,7 +37,7 @@ def _parsed(text: str) -> list[Any]:
 
 
 def _json_candidates(output: str) -> Iterator[Any]:
-    """The whole output, each fenced block, and each embedded object or array, if it parses."""
+    """Yields the whole output, each fenced block, and each embedded object or array that parses."""
     yield from _parsed(output)
     for block in output.split("```")[1:-1:2]:
         yield from _parsed(block.removeprefix("json"))
@@ -86,7 +86,7 @@ _TASKS: dict[str, Callable[[Any, Any], object]] = {
 
 @contextmanager
 def _ending_after(seconds: float) -> Iterator[None]:
-    """Both timers end the process from outside the interpreter, so also in the middle of `re`."""
+    """Sets two timers that end the process from outside the interpreter, even inside `re`."""
     counts_processor_time = hasattr(signal, "SIGVTALRM") and hasattr(signal, "setitimer")
     faulthandler.dump_traceback_later(seconds * _CLOCK_FACTOR, exit=True)
     if counts_processor_time:

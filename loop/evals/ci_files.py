@@ -1,7 +1,4 @@
-"""A verdict as JUnit XML.
-
-A verdict, or the error in its place, as the files that CI reads.
-"""
+"""Writes a verdict, or the error in its place, as the JUnit XML and the Markdown that CI reads."""
 
 import os
 import re
@@ -25,7 +22,6 @@ from loop.outputs import OutputKind, check_output, write_file
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
-
 _JUNIT_OPENING = re.compile(
     rb'<\?xml [^>]*>\s*<testsuites>\s*<testsuite [^>]*>\s*<testcase classname="[^"]*" '
     rb'name="(threshold: |thresholds"|evidence")'
@@ -38,7 +34,7 @@ _MARKDOWN = OutputKind("an eval's summary", lambda held: bool(_MARKDOWN_OPENING.
 
 
 def run_junit(run: EvalRun) -> str:
-    """A test for each criterion, so that it has a failure exactly when the command fails."""
+    """Makes a test of each criterion, so that one fails exactly when the command fails."""
     tests = [
         junit_case(
             score.model,
@@ -127,7 +123,7 @@ class CiFiles:
             self.write(run_junit(run), run_summary(run))
 
     def write_error(self, status: str, reason: str) -> None:
-        """So that no report of an earlier pass is left for CI to read."""
+        """Writes the error to the files, so that CI cannot read the report of an earlier pass."""
         summary = EvalSummary(status, "no verdict", reason.splitlines())
         self.write(error_junit(reason), summary)
 
@@ -142,5 +138,5 @@ def _write_summary(path: Path, summary: EvalSummary) -> None:
 
 
 def _is_job_summary(path: Path) -> bool:
-    """GitHub's file, to which every command of a step appends."""
+    """Tells whether this is GitHub's summary file, to which every command of a step appends."""
     return str(path) == os.environ.get("GITHUB_STEP_SUMMARY")

@@ -1,6 +1,6 @@
-"""Baselines and the gates.
+"""Holds the commands that read stored eval runs: baselines, gates and comparisons.
 
-Reads stored runs. Each is admitted again first, and nothing is written.
+Each run is admitted again before it is used.
 """
 
 import threading
@@ -54,7 +54,7 @@ class SavedBaseline(Result):
     name: str
     suite_id: str
     path: Path
-    """Of its record. Its copy of the run lies beside that."""
+    """The baseline's record. Its copy of the run lies beside that."""
 
     def __str__(self) -> str:
         return (
@@ -105,7 +105,7 @@ def gate(
         owner = Project.for_run(here / run, here)
         admitted = _admit(here / run, adapter, owner)
         against = _open_gate(owner, admitted.suite_id, policy, baseline, shared_cases)
-        gated = _hold(admitted, against, callbacks)
+        gated = _apply_gate(admitted, against, callbacks)
         files.write_verdict(gated)
         return EvalResult.of(gated)
 
@@ -152,7 +152,7 @@ def ci_gate(
         admitted = admit_run(here / run_dir)
         require_adapter(admitted, prepared.adapter)
         require_inputs(admitted, expected)
-        gated = _hold(admitted, against, callbacks)
+        gated = _apply_gate(admitted, against, callbacks)
         files.write_verdict(gated)
         return EvalResult.of(gated)
 
@@ -188,7 +188,7 @@ def _open_gate(
     return Gate.open(project, suite_id, fspath(policy), named, shared_cases)
 
 
-def _hold(run: EvalRun, against: Gate | None, callbacks: Callbacks) -> EvalRun:
+def _apply_gate(run: EvalRun, against: Gate | None, callbacks: Callbacks) -> EvalRun:
     if against is None:
         return run
     callbacks.check()
@@ -211,7 +211,7 @@ class SideBySide(Result):
 @dataclass(frozen=True)
 class EvalDiff(Result):
     status: Status
-    """`fail` if any metric got worse on any model, or the candidate misses its own thresholds."""
+    """It is `fail` if a metric got worse on any model, or the candidate misses its thresholds."""
     baseline_status: Status
     rules: list[RuleResult]
     changed_trials: list[ChangedTrial]
@@ -227,7 +227,7 @@ class StoredTrial(Result):
     output: str
     evaluator_outputs: dict[str, float]
     artifact_digests: dict[str, str]
-    """Of the run's files of evidence."""
+    """The digests of the run's files of evidence."""
 
 
 def compare(runs: AnyPath | Sequence[AnyPath], *, project: AnyPath | None = None) -> SideBySide:
@@ -241,7 +241,7 @@ def compare(runs: AnyPath | Sequence[AnyPath], *, project: AnyPath | None = None
 
 
 def read_eval(run: AnyPath, *, project: AnyPath | None = None) -> EvalResult:
-    """With the comparison that its last gate made, if any."""
+    """Reads a stored run, with the comparison that its last gate made, if any."""
     here = starting_at(project)
     with reporting_to(here):
         return EvalResult.of(load_run(here / run))
@@ -272,7 +272,7 @@ def read_trial(
 def diff_evals(
     candidate: AnyPath, baseline: AnyPath, *, project: AnyPath | None = None
 ) -> EvalDiff:
-    """Two runs of the same cases, with no tolerance on any metric."""
+    """Compares two runs of the same cases, with no tolerance on any metric."""
     here = starting_at(project)
     with reporting_to(here):
         after, before = admit_run(here / candidate), admit_run(here / baseline)

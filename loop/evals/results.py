@@ -1,7 +1,4 @@
-"""What the eval functions share: where a caller's paths start, and how a failure reaches them.
-
-The result of an eval or a gate, and that of a suite on several models.
-"""
+"""Defines the results of the eval commands, and how their paths and failures are handled."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,11 +21,11 @@ Adapter = Annotated[
     AnyPath | None, Option("`builtin`, or an adapter's file or its id in harnesses/.")
 ]
 
-
 _WORST_FIRST: tuple[Status, ...] = ("fail", "warning", "not_evaluated", "pass")
 
 
 def starting_at(project: AnyPath | None) -> Path:
+    """Returns the folder at which the caller's paths start."""
     here = Path(project or "")
     if not here.is_dir():
         raise LoopError(f"{here}: no such folder")
@@ -55,7 +52,7 @@ def status_of(error: Exception) -> str:
 def reporting_to(
     here: Path, junit: AnyPath | None = None, markdown: AnyPath | None = None
 ) -> Iterator[CiFiles]:
-    """A failure loses any secret that it quotes from an adapter, and reaches CI's files too."""
+    """Gives the files for CI. A failure in the block is written there too, without secrets."""
     files = CiFiles(under(here, junit), under(here, markdown))
     files.check()
     try:
@@ -72,14 +69,16 @@ def reporting_to(
 
 @dataclass(frozen=True)
 class EvalResult(Result):
+    """The verdict and the scores of an eval or a gate."""
+
     status: Status
     suite_id: str
     output_dir: Path
     metrics: dict[str, float]
-    """Over all models. `scorecard` has each model's."""
+    """Each metric's mean over all models. `scorecard` has each model's."""
     failed_criteria: list[str]
     total_cost: float | None
-    """Reused replies count at the price that was first paid."""
+    """The cost in dollars. Reused replies count at the price that was first paid."""
     served_models: dict[str, list[str]]
     replies_reused: int | None
     scorecard: list[MetricScore]
@@ -114,17 +113,17 @@ class EvalResult(Result):
 
 @dataclass(frozen=True)
 class ModelComparison(Result):
-    """What comparison.json holds."""
+    """The results of one suite on several models, as comparison.json holds them."""
 
     status: Status
-    """The worst model's."""
+    """The status of the worst model."""
     suite_id: str
     models: list[str]
     metrics: dict[str, dict[str, float]]
     model_results: dict[str, dict[str, Any]]
     runs: dict[str, Path]
     comparison_tradeoffs: dict[str, dict[str, float]]
-    """For `cost`, `quality` and `latency`: the models for which it was measured."""
+    """Each model's `cost`, `quality` and `latency`, where they were measured."""
     total_cost: float | None
     output_dir: Path
     execution_status: str = "completed"

@@ -1,7 +1,4 @@
-"""Scores one saved output against a file of assertions.
-
-The functions that call a model or an adapter.
-"""
+"""Holds the eval commands that call a model or an adapter, or score a saved output."""
 
 import threading
 from collections.abc import Sequence
@@ -61,6 +58,7 @@ def score_files(
     judge: str | None,
     callbacks: Callbacks,
 ) -> list[AssertionResult]:
+    """Scores one saved output against a file of assertions."""
     text, listed = read_text(output, MAX_OUTPUT_BYTES), read_document(assertions)
     if not isinstance(listed.value, list):
         raise listed.error("must be a list of assertions")

@@ -1,12 +1,7 @@
-"""From the name of a suite or a quick eval to the request that its adapter will get.
+"""Runs one eval: writes the request, runs the adapter, admits its evidence and seals the folder.
 
-The folder of a run: it starts empty, has one writer, and can be used again after a kill.
-
-Runs an adapter: no shell, a time limit, a cap on what it prints, and nothing left running.
-
-One eval: write the request, run the adapter, admit its evidence, seal the folder.
-
-Runs a suite on each of its models in turn, within the suite's one budget.
+A run's folder starts empty, has one writer, and can be used again after a kill. An adapter gets no
+shell, a time limit and a cap on what it prints, and nothing of it is left running.
 """
 
 import hashlib
@@ -57,9 +52,7 @@ from loop.text import dollars
 
 SourceKind = Literal["suites", "evals"]
 
-
 COMPARISON_FILE = "comparison.json"
-
 
 MAX_PRINTED_BYTES = 64 * 1024
 _SHOWN_CHARS = 2000
@@ -68,12 +61,11 @@ _POLL_SECONDS = 0.05
 _PROGRESS = re.compile(PROGRESS_MARK.encode() + rb"(\d{1,9})\s*")
 _NOTICE = NOTICE_MARK.encode()
 
-
 MAX_TRIALS = 200_000
 
 
 class NoAdapter(LoopError):
-    pass
+    """Neither the caller nor the config names an adapter."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,7 @@ class PreparedEval:
 def prepare_eval(
     kind: SourceKind, source: str, here: Path, overrides: Overrides, callbacks: Callbacks
 ) -> PreparedEval:
-    """The source is a path, a file's name or an id."""
+    """Resolves a suite or a quick eval, given by its path, its file's name or its id."""
     path = Project.find(here).locate(kind, source)
     project = Project.find(here).owner_of(path)
     resolve = resolve_suite if kind == "suites" else resolve_quick_eval
@@ -146,7 +138,7 @@ def model_folder(comparison: Path, number: int) -> Path:
 
 @contextmanager
 def claimed(folder: Path, project: Project, callbacks: Callbacks) -> Iterator[None]:
-    """Within the block, the folder is empty or absent, and no other eval can take it."""
+    """Holds a folder for the block, so that it is empty or absent and no other eval takes it."""
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:32]
     lock_file = Path(tempfile.gettempdir(), f"loop-eval-{name}.lock")
     try:
@@ -186,11 +178,11 @@ def _is_unfinished(folder: Path) -> bool:
 
 
 class AdapterCrashed(LoopError):
-    pass
+    """The adapter exited with an error."""
 
 
 class AdapterTimedOut(LoopError):
-    pass
+    """The adapter ran past its time limit, and was stopped."""
 
 
 def run_adapter(
@@ -201,7 +193,7 @@ def run_adapter(
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with supervised(command, "the adapter", cwd=cwd, **streams) as process:
         assert process.stdout
-        printed = _Printed(process.stdout, adapter)
+        printed = _AdapterOutput(process.stdout, adapter)
         code = _wait(process, printed, seconds, callbacks)
     printed.finish()
     printed.pass_on(callbacks)
@@ -211,8 +203,8 @@ def run_adapter(
         raise AdapterCrashed(f"the adapter {how}" + (f":\n{tail}" if tail else ""))
 
 
-class _Printed:
-    """The end of an adapter's output. It is read on a thread, as a child may hold the pipe open."""
+class _AdapterOutput:
+    """Keeps the end of an adapter's output, on a thread, as a child may hold the pipe open."""
 
     def __init__(self, pipe: IO[bytes], adapter: Adapter) -> None:
         self._adapter = adapter
@@ -223,7 +215,7 @@ class _Printed:
         self._reader.start()
 
     def pass_on(self, callbacks: Callbacks) -> None:
-        """On the caller's thread."""
+        """Gives the waiting notices and progress to the callbacks, on the caller's thread."""
         for _ in range(len(self._notices)):
             callbacks.notice(self._shown(self._notices.popleft()))
         if steps := self._done - self._passed_on:
@@ -254,7 +246,7 @@ class _Printed:
 
 
 def _wait(
-    process: subprocess.Popen[bytes], printed: _Printed, seconds: float, callbacks: Callbacks
+    process: subprocess.Popen[bytes], printed: _AdapterOutput, seconds: float, callbacks: Callbacks
 ) -> int:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -269,11 +261,11 @@ def _wait(
 
 
 class EvidenceRejected(LoopError):
-    pass
+    """The adapter's files are incomplete, or do not agree with the request."""
 
 
 def refuse_hopeless(prepared: PreparedEval, callbacks: Callbacks) -> None:
-    """Whatever can be known to fail before a call is paid for."""
+    """Refuses a run that can be known to fail before a call is paid for."""
     if (total := prepared.request.trial_count) > MAX_TRIALS:
         raise LoopError(f"{total:,} trials in all are over the limit of {MAX_TRIALS:,} for a run")
     if prepared.adapter.is_builtin:
@@ -331,7 +323,7 @@ def _admit(folder: Path, prepared: PreparedEval) -> Evidence:
 
 
 def run_each_model(prepared: PreparedEval, folder: Path, callbacks: Callbacks) -> list[EvalRun]:
-    """A model's run is in `model-N`, and its request holds what was left of the budgets."""
+    """Runs a suite on each model in turn, into `model-N`, with what is left of its budgets."""
     budgets, started = prepared.request.suite.budgets, time.monotonic()
     left = budgets.model_dump(exclude_none=True)
     runs = []

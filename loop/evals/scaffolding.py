@@ -1,7 +1,4 @@
-"""The GitHub workflow that gates a suite on every pull request.
-
-Writes a small promptops/ tree that passes at once, with no key, and a workflow that gates it.
-"""
+"""Writes a small promptops/ tree that passes at once, with no key, and a workflow that gates it."""
 
 import re
 from dataclasses import dataclass
@@ -31,7 +28,7 @@ _BEFORE_CI = f"# For the workflow: commit the baseline, and {_PIN}."
 def workflow_file(
     root: Path, suite: str, policy: str | None, adapter: str | None
 ) -> dict[Path, str]:
-    """Its path and text. GitHub reads workflows at the top of the repository only."""
+    """Returns a workflow's path and text. GitHub reads those only at the top of a repository."""
     repository = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
     choices = ["--adapter", _plain(adapter or BUILTIN)]
     if policy:
@@ -48,7 +45,7 @@ def workflow_file(
 
 
 def _plain(name: str) -> str:
-    """A word that means the same to YAML, to GitHub's expressions and to the shell."""
+    """Returns a name as a word that means the same to YAML, to GitHub and to the shell."""
     if not re.fullmatch(r"[\w.][\w./ -]*", name):
         raise LoopError(
             f"{name!r} cannot stand in a workflow: use letters, digits, spaces, '.', '_' and '-'"
@@ -57,7 +54,7 @@ def _plain(name: str) -> str:
 
 
 def write_starter(folder: Path, workflow: bool, suite: str | None) -> tuple[list[Path], list[str]]:
-    """Returns what was written, and the next commands."""
+    """Writes the starter files, and returns their paths and the next commands."""
     tree = tree_in(folder)
     root = tree.resolve().parent
     if not workflow:
@@ -100,7 +97,7 @@ def _starter_files(tree: Path) -> dict[Path, str]:
 
 
 def _workflow_of(project: Project, suite: str | None) -> tuple[dict[Path, str], list[str]]:
-    """It uses the policy that has the suite's name, if there is one."""
+    """Returns a suite's workflow, which uses any policy of the same name, and the next steps."""
     names = [path.stem for path in asset_files(project.tree / "suites")]
     if suite is None and len(names) > 1:
         raise LoopError(f"name the suite to gate with --suite: {', '.join(names)}")

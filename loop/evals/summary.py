@@ -1,7 +1,4 @@
-"""A report's tables, laid out for a terminal or as Markdown. Text stays text in both.
-
-What a reader is told about a run, a gate and a comparison.
-"""
+"""Summarizes an eval run, a gate or a comparison, for a terminal or as Markdown."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -120,7 +117,7 @@ def _change_from_first(entry: ComparedModel, metric: str) -> str:
 
 
 def number(value: float) -> str:
-    """To four figures, since a metric may be a share, milliseconds or a fraction of a cent."""
+    """Writes a value to four figures, since it may be a share, a time or a fraction of a cent."""
     return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
@@ -188,7 +185,7 @@ def _facts(run: EvalRun) -> list[str]:
 
 
 def provenance_sentences(run: EvalRun) -> Iterator[str]:
-    """Which model answered, and whether that is the one that answered the baseline."""
+    """Says which model answered, and whether that is the one that answered the baseline."""
     in_baseline = run.regression.baseline_served_models if run.regression else {}
     for model, served in run.served_models.items():
         before = in_baseline.get(model, [])
@@ -294,7 +291,7 @@ def _cut_short(run: EvalRun) -> SummaryTable:
 def _capped(
     title: str, header: Sequence[str], items: Sequence[Item], row: Callable[[Item], Sequence[str]]
 ) -> SummaryTable:
-    """A column that is empty in every row is left out."""
+    """Builds a table of the first items, without any column that is empty in every row."""
     rows = [*map(row, items[:ROWS_SHOWN])]
     used = [any(cells) for cells in zip(*rows, strict=True)]
     header, *kept = ([*compress(cells, used)] for cells in (header, *rows))

@@ -1,7 +1,4 @@
-"""Checks a promptops/ tree, or one file of it, without running anything.
-
-The functions that write or check a project's files, and run nothing.
-"""
+"""Holds the commands that check a promptops/ tree, or one file of it, and run nothing."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -33,7 +30,7 @@ from loop.pins.specs import ConsumptionManifest, PromptPackage, ProviderArtifact
 from loop.placeholders import variables_of
 from loop.results import Result
 
-# Each folder, and a key that tells its kind of file when that file lies elsewhere.
+# Each folder has a key that tells its kind of file when that file lies elsewhere.
 _TELLING_KEYS = {
     "prompts": "template",
     "datasets": "",
@@ -43,7 +40,6 @@ _TELLING_KEYS = {
     "policies": "rules",
     "harnesses": "entrypoint",
 }
-
 
 FILE_KINDS: dict[str, type[specs.Open]] = {
     "prompt-spec": specs.Prompt,
@@ -93,7 +89,7 @@ def validate_tree(path: Path | None, here: Path) -> ValidationFindings:
 
 
 def validate_file(path: Path, schema: type[Open]) -> ValidationFindings:
-    """Against its schema alone, and row by row if it is JSONL. No reference is followed."""
+    """Checks a file against its schema alone, row by row if it is JSONL, following no reference."""
     try:
         documents = read_rows(path) if path.suffix.lower() == ".jsonl" else [read_document(path)]
         if not documents:
@@ -195,14 +191,14 @@ class _Checker:
 @dataclass(frozen=True)
 class Validation(Result):
     status: str
-    """`valid` or `invalid`."""
+    """It is `valid` or `invalid`."""
     files: int
     problems: list[Problem]
     warnings: list[Problem]
 
     @property
     def reason(self) -> str:
-        """The first problems, a line each."""
+        """Lists the first problems, a line each."""
         return str(InvalidFile(self.problems))
 
 
@@ -226,7 +222,7 @@ class ListedSuite:
 class SuiteList(Result):
     suites: list[ListedSuite]
     invalid: dict[str, str]
-    """The reason, by file name."""
+    """Why each invalid suite is so, by file name."""
 
 
 def validate(

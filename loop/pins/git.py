@@ -1,6 +1,7 @@
-"""Version ranges as npm writes them: `^1.2`, `~1.2.0`, `1.x`, `1.2.3`, `>=1.2 <2`, `^1 || ^2`.
+"""Reads a prompt out of a Git commit, and picks the highest version in a range.
 
-Reads a prompt out of a commit. Nothing is checked out, so no hook or filter can run.
+Nothing is checked out, so no hook or filter can run. Ranges are written as npm writes them: `^1.2`,
+`~1.2.0`, `1.x`, `>=1.2 <2` or `^1 || ^2`.
 """
 
 import os
@@ -26,7 +27,6 @@ from loop.pins.reading import (
 
 _LONGEST_RANGE = 256
 
-
 _SECONDS = 120
 _RANGE = "semver:"
 _TAGS = "refs/tags/"
@@ -35,13 +35,13 @@ _ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", "GIT_TERMINAL_P
 
 
 def is_exact(wanted: str) -> bool:
-    """Whether it names one stable version."""
+    """Tells whether a range names one stable version."""
     version = nodesemver.parse(wanted, loose=False)
     return version is not None and not version.prerelease
 
 
 def highest(names: Iterable[str], wanted: str) -> str | None:
-    """The name of the highest stable version in the range. Other names are passed over."""
+    """Returns the name of the highest stable version in a range. Other names are passed over."""
     spaced = wanted.replace(",", " ").strip()
     if not 0 < len(spaced) <= _LONGEST_RANGE or not nodesemver.valid_range(spaced, loose=False):
         raise LoopError(f"{wanted!r} is not a version range such as ^1.2.0, ~1.2.0 or 1.2.0")
@@ -50,7 +50,7 @@ def highest(names: Iterable[str], wanted: str) -> str | None:
 
 
 def is_python_version(text: str) -> bool:
-    """Such as `1.3` or `1.2.0.post1`, which are no semantic versions."""
+    """Tells whether PyPI would take this version, such as `1.3` or `1.2.0.post1`."""
     try:
         Version(text)
     except InvalidVersion:
@@ -59,7 +59,7 @@ def is_python_version(text: str) -> bool:
 
 
 def highest_python(names: Iterable[str], wanted: str) -> str | None:
-    """In PyPI's order. A range is npm's, unless it has an operator that only Python has."""
+    """Returns the highest match in PyPI's order. A range is npm's, unless it can only be pip's."""
     stable = [name for name in filter(is_python_version, names) if not Version(name).is_prerelease]
     for name in sorted(stable, key=Version, reverse=True):
         version = Version(name)
@@ -90,7 +90,10 @@ def from_local(root: Path, ref: str, prompt_id: str) -> Found:
 
 
 def from_remote(url: str, ref: str, prompt_id: str, last: Found | None) -> Found:
-    """`last` is what the pin gave before. It is not fetched again if its commit still stands."""
+    """Fetches a prompt from a remote.
+
+    `last`, the earlier answer, is reused if its commit stands.
+    """
     import tempfile
 
     _check_ref(ref)
@@ -123,7 +126,7 @@ def _check_ref(ref: str) -> None:
 
 
 def _highest_tag(tags: list[str], ref: str, where: str) -> str:
-    """The answer is cached, since an application's start cannot wait for the library to load."""
+    """Picks the tag for a range, and caches it, since the version library is slow to load."""
     if not (tag := recall("range", ref, *tags)):
         if (tag := highest(tags, ref.removeprefix(_RANGE))) is None:
             raise LoopError(f"no stable tag of {where} matches {ref}")
@@ -156,7 +159,10 @@ def _remote_name(commits: dict[str, str], ref: str, where: str) -> str:
 
 
 def _fetch(store: Path, url: str, name: str, is_listed: bool) -> str:
-    """Returns the commit. Not every server hands out a commit by its hash alone."""
+    """Fetches a ref and returns its commit.
+
+    Not every server hands out a commit by its hash alone.
+    """
     fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
     if is_listed:
         _git(store, *fetch, "--depth=1", "--", url, name, bare=True)
@@ -184,7 +190,7 @@ def _prompt_at(
 
 
 def _git(folder: Path, *arguments: str, given: str = "", bare: bool = False) -> bytes:
-    """With `bare`, the folder is the repository, whatever the environment says."""
+    """Runs git in a folder. With `bare`, that is the repository, whatever the environment says."""
     try:
         done = subprocess.run(
             ["git", *(["--git-dir=."] if bare else []), *arguments],
@@ -199,6 +205,6 @@ def _git(folder: Path, *arguments: str, given: str = "", bare: bool = False) -> 
     except subprocess.TimeoutExpired:
         raise _GitFailed(f"git gave no answer in {_SECONDS} seconds") from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise _GitFailed(without_secrets(said).replace("fatal:", "git:", 1))
+        complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise _GitFailed(without_secrets(complaint).replace("fatal:", "git:", 1))
     return done.stdout

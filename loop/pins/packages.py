@@ -1,4 +1,4 @@
-"""Prompts in one JSON document, whose digest is its identity, and the store that keeps them."""
+"""Puts prompts in a package: one JSON document, whose digest is its identity."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from loop.results import Result
 
 
 def _is_package(content: bytes) -> bool:
-    """Only with the keys that `build` writes, so that nothing added by hand is lost."""
+    """Accepts only the keys that `build` writes, so that nothing added by hand is overwritten."""
     match json.loads(content):
         case {"id": str(), "specs": [{"template": _}, *_], **others}:
             return others.keys() <= {"version", "public_interface"}
@@ -27,7 +27,10 @@ PACKAGE = OutputKind("a prompt package", _is_package)
 
 
 def build(prompts: Sequence[dict[str, Any]], name: str, version: str | None) -> dict[str, Any]:
-    """Holds no date or path, so the same prompts give the same digest anywhere."""
+    """Makes a package.
+
+    It holds no date or path, so the same prompts give the same digest anywhere.
+    """
     ids = [prompt["id"] for prompt in prompts]
     if repeated := next((each for each in ids if ids.count(each) > 1), None):
         raise LoopError(f"{repeated} is named twice")

@@ -1,12 +1,4 @@
-"""A prompt, and where it came from.
-
-What was fetched or parsed before. An entry whose digest does not match is no entry.
-
-Where a project keeps a prompt, on disk and in each of its commits.
-
-Where each registry is. A variable points its pins at a mirror.
-
-Reads a prompt, a manifest or a package, and checks it against its schema.
+"""Reads and checks prompts, manifests and packages, and keeps the cache and the package store.
 
 Loading the YAML parser and the schemas takes longer than an application may wait. So the checked
 content is cached, and they load only for bytes that have not been seen.
@@ -28,9 +20,7 @@ from loop.placeholders import variables_of
 
 _FORMAT = 1
 
-
 _SUFFIXES = (".yaml", ".yml", ".json")
-
 
 _REGISTRIES = {
     "github-release": (("LOOP_GITHUB_URL", "GITHUB_API_URL"), "https://api.github.com"),
@@ -41,7 +31,6 @@ _REGISTRIES = {
     "pypi": (("LOOP_PYPI_URL",), "https://pypi.org"),
 }
 REMOTE_PREFIXES = ("git+", "https://", "http://", "oci://", *(f"{name}:" for name in _REGISTRIES))
-
 
 Kind = Literal["prompt", "quick_eval", "manifest", "package", "artifact"]
 MAX_BYTES = 32 * 2**20
@@ -55,10 +44,12 @@ _TELLING_KEYS: dict[str, Kind] = {
 
 
 class Found(NamedTuple):
+    """A prompt, and where it came from."""
+
     prompt: dict[str, Any]
     provenance: dict[str, str]
     fixed: bool = True
-    """False if the pin may mean something else tomorrow, as a branch or a range does."""
+    """It is false if the pin may mean something else tomorrow, as a branch or a range does."""
     warning: str | None = None
 
 
@@ -72,6 +63,7 @@ def without_secrets(text: str) -> str:
 
 
 def recall(*key: str) -> Any:
+    """Returns a cached value, or `None` if it is absent or does not match its digest."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         entry = json.loads(_file(key).read_bytes())
         if digest_value([key, entry["value"]]) == entry["digest"]:
@@ -92,14 +84,14 @@ def _file(key: tuple[str, ...]) -> Path:
 
 
 def project_root(start: Path) -> Path | None:
-    """The nearest folder that has a promptops/ or is a repository's root."""
+    """Returns the nearest folder that has a promptops/ or is a repository's root."""
     marks = ("promptops", ".git")
     folders = (start, *start.parents)
     return next((f for f in folders if any((f / mark).exists() for mark in marks)), None)
 
 
 def prompt_paths(prompt_id: str) -> list[str]:
-    """From the project's root, in the order in which they are tried."""
+    """Lists where a prompt may be, from the project's root, in the order in which to try."""
     name = PurePosixPath(prompt_id)
     escapes = name.is_absolute() or ".." in name.parts or "\\" in prompt_id
     if escapes or not name.parts or not prompt_id.isprintable():
@@ -113,12 +105,14 @@ def prompt_file(root: Path, prompt_id: str) -> Path | None:
 
 
 def base_url(pin: str) -> str:
-    """Empty for a pin that names its own host."""
+    """Returns the address of a pin's registry or its mirror, or `""` if the pin names a host."""
     variables, default = _REGISTRIES.get(pin.partition(":")[0], ((), ""))
     return next(filter(None, map(os.environ.get, variables)), default).rstrip("/")
 
 
 class Checked(NamedTuple):
+    """A document that fits the schema of its kind."""
+
     name: str
     kind: Kind
     value: dict[str, Any]
@@ -147,7 +141,7 @@ def read_file(path: Path, expected: Kind) -> Checked:
 
 
 def read_bytes(name: str, data: bytes, expected: Kind) -> Checked:
-    """`name` ends in the suffix that tells YAML from JSON."""
+    """Parses and checks a document. `name` ends in the suffix that tells YAML from JSON."""
     source = hashlib.sha256(data).hexdigest()
     entry = recall("parsed", ascii(name))
     if entry is None or entry["source"] != source:
@@ -173,12 +167,13 @@ def serialize(package: dict[str, Any]) -> bytes:
 
 
 def keep(package: dict[str, Any]) -> None:
+    """Puts a package in the store, under its digest."""
     name = digest_value(package).replace(":", "_")
     write_file(_store() / f"{name}.json", serialize(package), replaces=ANYTHING)
 
 
 def stored(digest: str) -> Checked:
-    """From any file in the store that has the digest's hex in its name."""
+    """Reads a package from the store, from any file that has the digest's hex in its name."""
     if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
         raise LoopError(f"{digest} is not sha256: and 64 lowercase hex digits")
     files = sorted(_store().glob(f"*{digest.removeprefix('sha256:')}*"))
@@ -199,7 +194,7 @@ def check_digest(package: Checked, expected: str) -> None:
 
 
 def prompt_in(document: Checked, prompt_id: str) -> Found:
-    """An artifact only points at a package, which must be in the store."""
+    """Finds a prompt in a document. An artifact only points at a package in the store."""
     if document.require("package", "artifact", "prompt").kind == "artifact":
         document = stored(document.value["package_digest"])
     specs = [document.value] if document.kind == "prompt" else document.value["specs"]

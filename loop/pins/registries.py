@@ -1,10 +1,7 @@
-"""Downloads over HTTPS, or over HTTP from this machine, up to a limit.
+"""Fetches a package from a URL or a registry, and checks each digest that comes with it.
 
-Finds the package in a downloaded archive, in memory. Nothing is unpacked or run.
-
-Finds a package in a public OCI image or artifact, checking every digest on the way.
-
-Fetches a package from a URL or a registry, and checks each digest that comes with it.
+Downloads use HTTPS, or HTTP from this machine, and have a size limit. An archive is searched in
+memory, so nothing is unpacked or run.
 """
 
 import base64
@@ -33,14 +30,12 @@ from loop.pins.reading import MAX_BYTES, Unreachable, base_url, without_secrets
 _SECONDS = 30
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
-
 _GZIP = b"\x1f\x8b"
 # Neither library wraps all that a damaged archive makes it raise.
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error),
     *(OSError, EOFError, RuntimeError, ValueError, OverflowError),
 )
-
 
 _MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json, "
@@ -58,6 +53,8 @@ class Download(NamedTuple):
 
 
 class Refused(LoopError):
+    """A server answered with an HTTP error."""
+
     def __init__(self, url: str, error: urllib.error.HTTPError) -> None:
         super().__init__(f"{without_secrets(url)} answered {error.code} {error.reason}")
         self.challenge = error.headers.get("WWW-Authenticate", "")
@@ -120,16 +117,16 @@ def _check_url(url: str, allow_http: bool) -> None:
 
 
 class NoPackage(LoopError):
-    pass
+    """An archive is whole, but holds no prompt package."""
 
 
 def is_archive(content: bytes) -> bool:
-    """By its own bytes: `oras push` labels a plain file as a tar."""
+    """Tells an archive by its own bytes, since `oras push` labels a plain file as a tar."""
     return content.startswith((_GZIP, b"PK")) or content[257:262] == b"ustar"
 
 
 def package_in(archive: bytes, name: str) -> bytes:
-    """The first JSON file that is a package or points at one. npm's package.json is neither."""
+    """Returns the first JSON file that is a package or points at one, as package.json does not."""
     members = _zip_members if archive.startswith(b"PK") else _tar_members
     try:
         found = next(filter(is_package, members(archive, name)), None)
@@ -174,13 +171,15 @@ def is_package(data: bytes) -> bool:
 
 
 class OciRepository:
+    """Finds a package in a public OCI image or artifact, checking every digest on the way."""
+
     def __init__(self, host: str, name: str, pin: str) -> None:
         scheme = "http" if is_loopback(f"//{host}") else "https"
         self._base, self._pin = f"{scheme}://{host}/v2/{name}", pin
         self._token: str | None = None
 
     def package(self, reference: str) -> bytes:
-        """From the first layer that holds one, whatever its media type says."""
+        """Returns the package in the first layer that has one, whatever its media type says."""
         layers = self._image(reference)["layers"][:_MOST_LAYERS]
         for layer in (each for each in layers if each.get("size", 0) <= MAX_BYTES):
             blob = self._get("blobs", layer["digest"]).body
@@ -194,7 +193,7 @@ class OciRepository:
         raise LoopError(f"no layer of {self._pin} holds a prompt package within {limit} MiB")
 
     def _image(self, reference: str) -> Any:
-        """An index lists an image for each platform. Prompts are the same in all of them."""
+        """Follows indexes to an image's manifest. Every platform's image has the same prompts."""
         for _ in range(_DEEPEST_INDEX):
             answer = self._get("manifests", reference, _MANIFESTS)
             pinned = reference if ":" in reference else None
@@ -216,7 +215,7 @@ class OciRepository:
 
 
 def _is_attestation(listed: dict[str, Any]) -> bool:
-    """buildx lists one beside each image."""
+    """Tells whether an index's entry is the attestation that buildx lists beside an image."""
     kind = listed.get("annotations", {}).get("vnd.docker.reference.type")
     return bool(kind == "attestation-manifest" or listed.get("platform", {}).get("os") == "unknown")
 

@@ -1,12 +1,7 @@
-"""Follows a pin of any kind to its prompt. A fixed remote pin is fetched only once.
+"""Resolves the prompt that ships: an override first, then the workspace, then a pin.
 
-The modules that run git or reach the network load only when the cache cannot answer.
-
-Chooses among an override, the workspace and a pin, in that order.
-
-Resolving the prompt that ships. Applications import this, so it loads as little as it can.
-
-Packaging prompts, so that they can be published and pinned by digest.
+Applications import this, so the modules that run git or reach the network load only when the cache
+cannot answer. A fixed remote pin is fetched only once.
 """
 
 import os
@@ -48,6 +43,7 @@ _PINS = (
 
 
 def follow(pin: str, prompt_id: str, root: Path, refresh: bool) -> Found:
+    """Follows a pin of any kind to its prompt."""
     if not pin.isprintable():
         raise LoopError(f"{without_secrets(pin)!r} is not a pin")
     if pin.startswith("sha256:"):
@@ -105,6 +101,8 @@ def _packaged(pin: str, prompt_id: str) -> Found:
 
 
 class Wanted(NamedTuple):
+    """What a caller or a manifest says about the prompt to resolve."""
+
     prompt_id: str
     pin: str | None = None
     override: Path | None = None
@@ -113,7 +111,7 @@ class Wanted(NamedTuple):
 
 
 def from_context(prompt_id: str, context: str) -> Wanted:
-    """The context is a manifest's path, an override's path, or else a pin."""
+    """Interprets a context as a manifest's path, an override's path, or else a pin."""
     is_url = "://" in context or context.startswith("git+")
     if is_url or not context.lower().endswith(_FILE_SUFFIXES):
         return Wanted(prompt_id, pin=context)
@@ -169,7 +167,10 @@ def _from_file(source: str, file: Path, wanted: Wanted) -> Found:
 
 
 def _root(manifest: Path | None) -> Path:
-    """A manifest's own project comes first, so an application may start in any folder."""
+    """Finds the project.
+
+    A manifest's own comes first, so an application may start in any folder.
+    """
     starts = [manifest.resolve().parent, Path.cwd()] if manifest else [Path.cwd()]
     return next(filter(None, map(project_root, starts)), Path.cwd())
 
@@ -182,7 +183,7 @@ def _prompt_in_file(file: Path, prompt_id: str) -> dict[str, Any]:
 
 
 class ResolvedPrompt(NamedTuple):
-    """A pair, as the protocol has it: `template, metadata = loop.resolve(...)`."""
+    """A template and its metadata, which unpack as `template, metadata = loop.resolve(...)`."""
 
     template: Any
     metadata: dict[str, Any]

@@ -1,1 +1,1 @@
-"""An opt-in proxy on loopback that keeps the requests which a client sends to a provider."""
+"""Runs an opt-in proxy on loopback that keeps the requests which a client sends to a provider."""

@@ -1,4 +1,4 @@
-"""How each client is pointed at the proxy: in its settings, or for one session."""
+"""Points each client at the proxy, for one session or in its settings, and puts those back."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from loop.request_log.settings import UPSTREAMS, LoggerSettings, config_folder, 
 from loop.tables.text_files import read_bytes
 
 Routes = dict[tuple[str, ...], str]
-"""Where a base URL goes in a client's settings, and the URL."""
+"""Maps the keys of a base URL in a client's settings to the URL."""
 
 _PROGRAMS = {"codex": "codex", "claude-code": "claude", "opencode": "opencode", "pi": "pi"}
 _PLACES = {
@@ -53,7 +53,7 @@ def settings_file_of(client: str) -> Path:
 
 
 def with_routes(original: bytes, file: Path, wanted: Routes) -> tuple[bytes, Routes]:
-    """A client's settings with the routes in them, and the values that those replaced."""
+    """Returns a client's settings with the routes in them, and the values that those replaced."""
     is_toml = file.suffix == ".toml"
     try:
         text = original.decode("utf-8-sig")
@@ -72,7 +72,7 @@ def with_routes(original: bytes, file: Path, wanted: Routes) -> tuple[bytes, Rou
 
 
 def gateways(client: str, settings: LoggerSettings) -> dict[str, str]:
-    """By `CLIENT:PROVIDER`, the servers that the client calls now in place of the providers."""
+    """Returns the servers that a client calls in place of the providers, by `CLIENT:PROVIDER`."""
     wanted = routes(client, settings, "")
     present = {keys: os.environ.get(keys[-1], "") for keys in wanted}
     if client == "codex":
@@ -89,7 +89,7 @@ def gateways(client: str, settings: LoggerSettings) -> dict[str, str]:
 
 
 def diversions(own: dict[str, str], settings: LoggerSettings) -> Iterator[str]:
-    """Where the user has chosen an upstream, it comes before a client's own server."""
+    """Yields a notice for each client's server that the user's chosen upstream overrides."""
     for route, url in own.items():
         client, _, provider = route.partition(":")
         upstream = settings.upstreams[provider]
@@ -101,7 +101,7 @@ def diversions(own: dict[str, str], settings: LoggerSettings) -> Iterator[str]:
 
 
 def _files_read_by(client: str) -> list[Path]:
-    """A later one comes before an earlier."""
+    """Lists a client's settings files. A later one overrides an earlier one."""
     of_project = {
         "claude-code": [".claude/settings.json", ".claude/settings.local.json"],
         "opencode": ["opencode.json", "opencode.jsonc"],
@@ -114,7 +114,7 @@ def _files_read_by(client: str) -> list[Path]:
 def session(
     client: str, arguments: Sequence[str], wanted: Routes, scratch: Path
 ) -> tuple[list[str], dict[str, str]]:
-    """The command that starts a routed client, and what to add to its environment."""
+    """Returns the command that starts a routed client, and what to add to its environment."""
     command = _command(client, arguments)
     match client:
         case "codex":
@@ -139,7 +139,10 @@ def _variables(wanted: Routes) -> dict[str, str]:
 
 
 def _with_claude_settings(command: list[str], wanted: Routes, scratch: Path) -> list[str]:
-    """Its settings files beat the environment, and `--settings` beats them. It takes only one."""
+    """Adds the routes to Claude Code's `--settings`, of which it takes only one.
+
+    Its settings files override the environment, and that flag overrides them.
+    """
     program, *others = command
     own = None
     for place, word in enumerate(others):
@@ -152,7 +155,7 @@ def _with_claude_settings(command: list[str], wanted: Routes, scratch: Path) -> 
     if own is None:
         return [program, "--settings", json.dumps({"env": _variables(wanted)}), *others]
     original = own.encode() if own.lstrip().startswith("{") else read_bytes(Path(own))
-    # In a file, since the user's own settings may hold a key.
+    # They go in a file, since the user's own settings may hold a key.
     merged = scratch / "settings.json"
     merged.write_bytes(with_routes(original, Path("--settings"), wanted)[0])
     return [program, "--settings", str(merged), *others]

@@ -1,4 +1,4 @@
-"""The request logger: opting in, running it, routing clients through it, and reading it."""
+"""Holds the request logger's commands: opting in, running it, routing clients, and reading it."""
 
 import os
 import subprocess
@@ -93,7 +93,7 @@ def status() -> LoggerStatus:
 
 
 def configure(*, dry_run: bool = False, **changes: Any) -> dict[str, Any]:
-    """Opts in. A setting that is left out, or `None`, stays as it was. Returns the settings."""
+    """Opts in, and returns the settings. One that is left out, or `None`, stays as it was."""
     before = load_settings()
     changes = {key: value for key, value in changes.items() if value is not None}
     changes["upstreams"] = before.upstreams | changes.get("upstreams", {})
@@ -184,14 +184,14 @@ def install(client: Client, *, dry_run: DryRun = False, on_event: OnEvent | None
     gateways = settings.gateways | _gateways(client, settings, on_event)
     diff = routing_diff(file, wanted, replaced)
     if diff and not dry_run:
-        # First, so that no request is routed before the logger knows where it belongs.
+        # This comes first, so that no request is routed before the logger knows where it belongs.
         save_settings(settings.changed(activation_mode="persistent", gateways=gateways))
         routing.install(file, routed)
     return Routed(file, diff, routing.backup)
 
 
 def _gateways(client: str, settings: LoggerSettings, on_event: OnEvent | None) -> dict[str, str]:
-    """The client's own servers, to which its requests are still forwarded."""
+    """Returns the client's own servers, to which its requests are still forwarded."""
     from loop.request_log import clients
 
     own = clients.gateways(client, settings)

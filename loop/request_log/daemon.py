@@ -1,4 +1,4 @@
-"""The one logger on the configured port. It holds a lock, so a stale pid is never signalled."""
+"""Starts and stops the background logger. It holds a lock, so a stale pid is never signalled."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 
 
 class StartFailed(LoopError):
-    pass
+    """The background logger exited, or did not listen in time."""
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def sole_logger() -> Iterator[None]:
 
 
 def announce() -> None:
-    """Called once the logger listens."""
+    """Writes the pid file, which tells `start` that the logger is listening."""
     write_file(
         config_folder() / "request-log.pid", b"%d\n" % os.getpid(), replaces=ANYTHING, private=True
     )
@@ -57,9 +57,9 @@ def running_pid() -> int | None:
 def start() -> None:
     if running_pid():
         return
-    said = config_folder() / "request-log.err"
-    said.touch(0o600)
-    with said.open("wb") as output:
+    error_file = config_folder() / "request-log.err"
+    error_file.touch(0o600)
+    with error_file.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "loop", "request-log", "serve"],
             stdin=subprocess.DEVNULL,
@@ -71,8 +71,8 @@ def start() -> None:
     while running_pid() != process.pid:
         if process.poll() is not None or time.monotonic() > deadline:
             process.kill()
-            last_words = said.read_text(errors="replace").strip().rpartition("\n")[2]
-            cause = last_words.removeprefix("error: ") or "it did not answer in time"
+            last_line = error_file.read_text(errors="replace").strip().rpartition("\n")[2]
+            cause = last_line.removeprefix("error: ") or "it did not answer in time"
             raise StartFailed(f"the request logger did not start: {cause}")
         time.sleep(_POLL_SECONDS)
 

@@ -18,7 +18,7 @@ from loop.request_log.store import MAX_BODY_BYTES, Entry, exclude_from_git
 _GENERATING = ("/messages", "/messages/batches", "/chat/completions", "/responses")
 _INSTRUCTING_ROLES = ("system", "developer")
 _PROMPT_FILE, _PILE_FILE, _REQUEST_FILE = _FILES = ("prompt.md", "pile.jsonl", "request.json")
-# What Claude Code adds to a request. It differs by conversation, and no user wrote it.
+# Claude Code adds these to a request. They differ by conversation, and no user wrote them.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _REMINDER = re.compile(
     r"<system-reminder>(?:(?!</?system-reminder>).)*+</system-reminder>\s*", re.S
@@ -48,14 +48,14 @@ class PromptGroup:
 
     @property
     def template(self) -> str:
-        """The commonest. Of conversations, which all differ, the one with the least history."""
+        """Returns the commonest body or, if all differ, the one with the least history."""
         return min(self.templates, key=lambda body: (-self.templates[body], len(body)))
 
 
 def group_by_prompt(
     entries: Iterable[Entry], column: str = "text"
 ) -> tuple[list[PromptGroup], int]:
-    """The groups, largest first, and how many requests held no input for a model."""
+    """Returns the groups, largest first, and how many requests held no input for a model."""
     groups: dict[str, PromptGroup] = {}
     skipped = 0
     for entry in entries:
@@ -71,7 +71,7 @@ def group_by_prompt(
 
 
 def write_piles(groups: list[PromptGroup], out: Path, column: str) -> list[list[Path]]:
-    """Into an empty folder, or one that a killed export left. Returns each group's files."""
+    """Writes into an empty folder, or one that a killed export left. Returns each group's files."""
     folders = [out / str(number) for number in range(1, len(groups) + 1)]
     remove_stale_drafts(out)
     if out.exists() and not (out.is_dir() and set(out.iterdir()) < set(folders)):
@@ -93,7 +93,7 @@ def write_piles(groups: list[PromptGroup], out: Path, column: str) -> list[list[
 
 
 def _payloads(entry: Entry) -> Iterator[dict[str, Any]]:
-    """One for a plain request, and one for each request in a batch."""
+    """Yields the body of a plain request, or of each request in a batch."""
     if not entry.metadata.path.rstrip("/").endswith(_GENERATING):
         return
     try:
@@ -111,23 +111,23 @@ def _payloads(entry: Entry) -> Iterator[dict[str, Any]]:
 
 
 def _read_call(payload: dict[str, Any]) -> ModelCall:
-    """From Anthropic's Messages, or OpenAI's Chat Completions or Responses."""
+    """Reads a body of Anthropic's Messages, or of OpenAI's Chat Completions or Responses."""
     turns = payload.get("messages") or payload.get("input")
     messages = [{"role": "user", "content": turns}] if isinstance(turns, str) else _objects(turns)
     instructions = [payload.get("system"), payload.get("instructions")]
     instructions += [m.get("content") for m in messages if m.get("role") in _INSTRUCTING_ROLES]
-    said = [message.get("content") for message in messages if message.get("role") == "user"]
+    user_turns = [message.get("content") for message in messages if message.get("role") == "user"]
     return ModelCall(
         system="\n\n".join(filter(None, map(_text, instructions))),
         # Earlier turns are examples, or inputs that an earlier request already gave.
-        user=_text(said[-1]) if said else "",
+        user=_text(user_turns[-1]) if user_turns else "",
         model=str(payload.get("model", "")),
         body=payload,
     )
 
 
 def _as_template(payload: dict[str, Any], column: str) -> dict[str, Any]:
-    """The whole body, with `{{column}}` for the text of its last user message."""
+    """Returns the whole body, with `{{column}}` for the text of its last user message."""
     placeholder, body = "{{" + column + "}}", dict(payload)
     if isinstance(body.get("system"), list):
         body["system"] = [block for block in body["system"] if _text([block])]

@@ -1,7 +1,4 @@
-"""Keeps each request, then forwards it and streams the answer back untouched.
-
-Runs the proxy on a thread of its own, for as long as a `with` block lasts.
-"""
+"""Serves the proxy, which keeps each request, forwards it and streams the answer back untouched."""
 
 import asyncio
 import socket
@@ -38,14 +35,13 @@ _CHATGPT_SIGN_IN = (
     "sign Codex in with an API key, or run `loop request-log disable codex`"
 )
 
-
 _STOCKTAKING_SECONDS = 300
 _GRACE_SECONDS = 1
 
 
 class Proxy:
     def __init__(self, settings: LoggerSettings, gateways: dict[str, str]) -> None:
-        """`gateways` are those of one session, and come before the stored ones."""
+        """Opens the proxy. `gateways` are those of one session, and override the stored ones."""
         self._gateways = gateways
         self._settings = settings
         self._settings_version: tuple[int, int] | None = None
@@ -66,12 +62,12 @@ class Proxy:
         return app
 
     async def take_stock(self) -> None:
-        """Another logger may share the folder, and requests grow old while none arrives."""
+        """Rereads the folder and prunes it, since it may be shared and requests grow old."""
         self._inventory = await asyncio.to_thread(Inventory, self._settings.folder)
         await asyncio.to_thread(delete, self._inventory.take_expired(self._settings))
 
     def _current_settings(self) -> LoggerSettings | None:
-        """Read again when the file changes, so that opting out takes effect at once."""
+        """Rereads the settings if their file has changed, so that opting out works at once."""
         try:
             stat = settings_file().stat()
             version = (stat.st_ino, stat.st_mtime_ns)
@@ -176,13 +172,13 @@ async def _health(_: web.Request) -> web.Response:
 
 
 def _refusal(status: int, message: str) -> web.Response:
-    """In the shape whose message both providers' SDKs show."""
+    """Makes an error response in the shape whose message both providers' SDKs show."""
     error = {"type": "request_log_error", "message": message}
     return web.json_response({"type": "error", "error": error}, status=status)
 
 
 def _is_from_this_machine(request: web.Request) -> bool:
-    """A web page can reach loopback too, but it names its own host or origin."""
+    """Rejects a web page, which can reach loopback too but names its own host or origin."""
     try:
         hosts = [request.url.host, URL(request.headers.get("Origin", "http://localhost")).host]
     except ValueError:
@@ -199,7 +195,7 @@ def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 @cache
 def _outbound_proxy(scheme: str, host: str) -> str | None:
-    """aiohttp's own `trust_env` would look for a .netrc on every request."""
+    """Finds the proxy for a host. aiohttp's `trust_env` would look for a .netrc every time."""
     if host == "localhost" or is_loopback_address(host) or urllib.request.proxy_bypass(host):
         return None
     return urllib.request.getproxies().get(scheme)
@@ -209,7 +205,7 @@ def _outbound_proxy(scheme: str, host: str) -> str | None:
 def serving(
     settings: LoggerSettings, port: int, gateways: dict[str, str] | None = None
 ) -> Iterator[str]:
-    """Yields the proxy's origin. Port 0 picks a free one."""
+    """Runs the proxy on a thread for the block, and yields its origin. Port 0 picks a free one."""
     prepare_folder(settings.folder)
     started: Future[None] = Future()
     stop: Future[None] = Future()

@@ -20,6 +20,8 @@ class _Receipt(BaseModel):
 
 @dataclass(frozen=True)
 class Routing:
+    """Routes a client through the proxy for good, and puts its settings back as they were."""
+
     client: str
 
     @property
@@ -35,7 +37,7 @@ class Routing:
         return receipt.file if receipt else None
 
     def install(self, file: Path, routed: bytes) -> None:
-        """A second install keeps the first backup, which is the way back."""
+        """Writes the routed settings. A second install keeps the first backup, the way back."""
         earlier = self._receipt()
         if earlier and earlier.file != file:
             raise LoopError(
@@ -54,13 +56,13 @@ class Routing:
         write_file(file, routed, replaces=ANYTHING, private=not existed)
 
     def check_restorable(self) -> None:
-        """A file from which the user took the route out needs no restoring."""
+        """Refuses if the user has edited a file that still holds the route."""
         receipt = self._receipt()
         if receipt and self._mentions_proxy(receipt.file):
             self._require_unchanged(receipt)
 
     def restore(self) -> Path | None:
-        """Returns the file that was put back."""
+        """Puts the client's settings back, and returns their file if it had to be changed."""
         receipt = self._receipt()
         if receipt is None:
             return None
@@ -102,7 +104,7 @@ class Routing:
 def routing_diff(
     file: Path, wanted: dict[tuple[str, ...], str], replaced: dict[tuple[str, ...], str]
 ) -> str:
-    """Of the settings that change, not of lines: a neighbouring line may hold a key."""
+    """Shows the settings that change, and no neighbouring line, which may hold a key."""
     lines = []
     for keys, url in wanted.items():
         if replaced.get(keys) != url:

@@ -1,4 +1,4 @@
-"""What the user opted in to. The file and its place are apastra's, so both tools can read it."""
+"""Stores what the user opted in to. The file and its place are apastra's, so both can read it."""
 
 import ipaddress
 import os
@@ -39,12 +39,12 @@ class LoggerSettings(BaseModel):
     upstreams: dict[str, str] = UPSTREAMS
     indefinite_retention_confirmed: bool = False
     gateways: dict[str, str] = {}
-    """By `CLIENT:PROVIDER`, the base URL that a client had before it was routed."""
+    """The base URL that a client had before it was routed, by `CLIENT:PROVIDER`."""
 
     @field_validator("adapters", mode="before")
     @classmethod
     def _group_by_client(cls, adapters: Any) -> Any:
-        """From `["codex:openai", "pi"]`. A client alone stands for all of its providers."""
+        """Parses a list like `["codex:openai", "pi"]`. A client alone means all its providers."""
         if not isinstance(adapters, list):
             return adapters
         grouped: dict[str, list[str]] = {}
@@ -109,7 +109,7 @@ class LoggerSettings(BaseModel):
         return self.enabled and provider in self.adapters.get(client, [])
 
     def address(self, provider: str, client: str, path: str) -> str:
-        """A gateway's key must not reach the provider, so a client keeps its own server."""
+        """Returns where to forward. A client keeps its gateway, whose key no provider may get."""
         route = f"{client}:{provider}"
         if route in self.gateways and not self.has_chosen_upstream(route):
             return self.gateways[route] + path.removeprefix(version_prefix(provider, client))
@@ -131,7 +131,7 @@ class LoggerSettings(BaseModel):
 
 
 def version_prefix(provider: str, client: str) -> str:
-    """What this client expects its base URL to end in. Anthropic's own SDKs add it themselves."""
+    """Returns what a client's base URL must end in. Anthropic's own SDKs add it themselves."""
     return "" if provider == "anthropic" and client != "opencode" else "/v1"
 
 

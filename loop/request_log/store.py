@@ -1,7 +1,4 @@
-"""The kept requests: a folder for each, which only its owner can read.
-
-Which requests to delete: those too old, then the oldest until the rest fit.
-"""
+"""Keeps each request in a private folder, and deletes those past the limits of age and size."""
 
 import hashlib
 import heapq
@@ -24,13 +21,12 @@ from loop.errors import LoopError
 from loop.outputs import ANYTHING, write_file
 from loop.request_log.settings import LoggerSettings
 
-# It holds the id of the logger's process, by which retention tells that a request was abandoned.
+# The marker holds the logger's process id, by which pruning tells that a request was abandoned.
 MARKER = ".apastra-request-log"
 BODY_FILE = "request.body"
 _DAY_FOLDERS = "????-??-??"
 MAX_BODY_BYTES = 64 * 2**20
 ErrorClass = Literal["upstream_error", "client_disconnect"]
-
 
 # No provider keeps a request open for this long.
 _LONGEST_REQUEST = timedelta(hours=6)
@@ -73,7 +69,7 @@ class Entry:
 
 
 def _write_private(path: Path, data: bytes) -> None:
-    """In place: replacing or emptying a file makes ext4 flush it, which takes milliseconds."""
+    """Writes in place. Replacing or emptying a file makes ext4 flush it, which is slow."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(data)
         file.truncate()
@@ -115,7 +111,7 @@ def record(
 
 
 def entries(root: Path) -> list[Entry]:
-    """Oldest first."""
+    """Lists the kept requests, oldest first."""
     found = [
         Entry(folder, kept) for folder in marked_folders(root) if (kept := read_metadata(folder))
     ]
@@ -123,13 +119,13 @@ def entries(root: Path) -> list[Entry]:
 
 
 def marked_folders(root: Path) -> Iterator[Path]:
-    """A folder without the marker, or behind a link, is someone else's."""
+    """Yields our folders. One without the marker, or behind a link, is someone else's."""
     folders = (marker.parent for marker in root.glob(f"*/*/{MARKER}"))
     return (each for each in folders if not each.is_symlink() and not each.parent.is_symlink())
 
 
 def read_metadata(folder: Path) -> Metadata | None:
-    """`None` if the logger was killed before it had written it."""
+    """Returns a request's metadata, or `None` if the logger was killed before writing it."""
     try:
         return Metadata.model_validate_json((folder / "metadata.json").read_bytes())
     except (OSError, ValidationError):
@@ -137,7 +133,7 @@ def read_metadata(folder: Path) -> Metadata | None:
 
 
 def find_entry(root: Path, request_id: str) -> Entry:
-    """The start of an id is enough."""
+    """Finds a request by its id, or by the start of it."""
     found = [entry for entry in entries(root) if entry.metadata.request_id.startswith(request_id)]
     if not found or not request_id:
         raise LoopError(f"no request has the id {request_id}; see `loop request-log list`")
@@ -183,7 +179,7 @@ class Kept(NamedTuple):
 
 
 class Inventory:
-    """All requests but those in flight, in memory, so that pruning after one reads no folder."""
+    """Holds all requests but those in flight in memory, so that pruning reads no folder."""
 
     def __init__(self, root: Path) -> None:
         self._oldest_first: list[Kept] = []
@@ -217,7 +213,7 @@ class Inventory:
 
 
 def _is_abandoned(folder: Path, timestamp: datetime) -> bool:
-    """Whether the logger that began this request has died. Not every marker names its process."""
+    """Tells whether the logger that began a request has died. Not every marker names it."""
     if datetime.now(UTC) - timestamp > _LONGEST_REQUEST:
         return True
     try:

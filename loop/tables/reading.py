@@ -1,7 +1,4 @@
-"""Each format's reader, and which of them a file needs.
-
-Picks a file's reader, finds the header, and holds the rows to it and to the limits.
-"""
+"""Picks the reader for a table's format, finds the header, and checks the rows and the limits."""
 
 import re
 from collections import Counter
@@ -44,14 +41,13 @@ _UNREAD_OPENINGS = {
 }
 _REMEDY = "save the table as CSV, TSV, JSON Lines, Parquet or xlsx, with or without gzip"
 
-
 _OPENING_ROWS = 50
 
 
 class TableFormat(NamedTuple):
     lines: Callable[[TableSource], Generator[Line]]
     may_have_title: bool
-    """Rows may stand above its header."""
+    """Whether rows of a title may stand above the header."""
 
 
 _DELIMITED = TableFormat(delimited_lines, True)
@@ -93,7 +89,7 @@ def _format_of_text(source: TableSource) -> TableFormat:
 def read_table(
     path: Path, expected: Sequence[str], encoding: str | None = None, sheet: str | None = None
 ) -> Table:
-    """Every row, with its cells trimmed. `expected` holds names that the header may have."""
+    """Reads every row, and trims its cells. `expected` holds names that the header may have."""
     refuse_if_too_large(path, size_of(path))
     with _opened(TableSource(path, expected, encoding, sheet, streamed=False)) as table:
         return Table(path, table.header, list(table.rows), notices=table.notices, hints=table.hints)
@@ -102,7 +98,7 @@ def read_table(
 def stream_table(
     path: Path, expected: Sequence[str], encoding: str | None = None, sheet: str | None = None
 ) -> AbstractContextManager[TableStream]:
-    """The same rows one at a time, from a file of any length, with their cells as they are."""
+    """Reads the rows one at a time, from a file of any length, with their cells as they are."""
     return _opened(TableSource(path, expected, encoding, sheet, streamed=True))
 
 

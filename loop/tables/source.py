@@ -1,7 +1,4 @@
-"""A gzip file, read as what it holds once that is known to be whole and within the limit.
-
-What every format's reader is given.
-"""
+"""Opens the file of a table for its format's reader, through gzip and in the right encoding."""
 
 import gzip
 import io
@@ -28,13 +25,12 @@ from loop.tables.text_files import (
 # Real tables unpack to 3 to 30 times their size, and a bomb to 1,000.
 _MOST_BYTES_PER_BYTE = 100
 
-
 _MOST_NOTICES = 20
 _BLOCK_BYTES = 2**22
 
 
 def is_sound_gzip(path: Path, *, streamed: bool) -> bool:
-    """False for any other file. A stream may be of any length, unless it is a bomb."""
+    """Tells whether a file is gzip, and refuses one that is damaged or unpacks to too much."""
     most = MAX_FILE_BYTES
     if streamed:
         most = max(most, _MOST_BYTES_PER_BYTE * (size_of(path) or 0))
@@ -53,13 +49,15 @@ def is_sound_gzip(path: Path, *, streamed: bool) -> bool:
 
 @dataclass(frozen=True)
 class TableSource:
+    """A table's file, with the options for reading it and the notices that reading it gives."""
+
     path: Path
     expected: Sequence[str]
-    """Names that the header may have, to tell it from a title above it."""
+    """The names that the header may have, which tell it from a title above it."""
     encoding: str | None
     sheet: str | None
     streamed: bool
-    """The rows are passed on as they are, and there may be any number of them."""
+    """Whether the rows are passed on as they are, with no limit on their number."""
     notices: list[str] = field(default_factory=list)
     hints: ColumnHints = field(default_factory=ColumnHints)
 
@@ -75,7 +73,7 @@ class TableSource:
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
-        """Starts after any byte order mark. Only a stream keeps its own line ends."""
+        """Opens the text after any byte order mark. Only a stream keeps its own line ends."""
         encoding, newline = self.encoding or self._found_encoding, "" if self.streamed else None
         try:
             with (
@@ -89,7 +87,7 @@ class TableSource:
             raise LoopError(f"cannot read {self.path} as {encoding}: {error}") from None
 
     def numbered_lines(self) -> Iterator[tuple[int, str]]:
-        """Those that are not blank, for a format that has a row on each line."""
+        """Yields the lines that are not blank, for a format that has a row on each line."""
         with self.open() as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
                 if len(line) > MAX_ROW_CHARS:
@@ -141,11 +139,12 @@ class TableSource:
 
     @cached_property
     def _found_encoding(self) -> str:
-        """Takes a block at a time, so that a file of any size needs the same memory."""
+        """Finds the encoding a block at a time, so that any file needs the same memory."""
         remedy = "set `encoding` under [data] in task.toml, or give --encoding"
         encoding = "utf-8"
         with self.open_bytes() as file:
             while encoding == "utf-8" and (block := file.read(_BLOCK_BYTES)):
-                block += file.readline(4 * MAX_ROW_CHARS)  # Ends between two characters.
+                # The block then ends between characters.
+                block += file.readline(4 * MAX_ROW_CHARS)
                 encoding = decode_file(self.path, block, self.notices, remedy).encoding
         return encoding

@@ -1,6 +1,6 @@
-"""Dotted paths into a cell that holds JSON, such as `data.text` or `answers.0.label`.
+"""Holds a table of any format as a header and numbered rows, and finds its columns by name.
 
-A table, whichever format it came from.
+A name may be a dotted path into a cell that holds JSON, such as `data.text` or `answers.0.label`.
 """
 
 import ast
@@ -22,8 +22,7 @@ from loop.text import text_key
 
 _LONGEST_PYTHON_CELL = 10_000
 
-
-# A row's number, as a spreadsheet shows it, and its cells.
+# A line is a row's number, as a spreadsheet shows it, and its cells.
 Line = tuple[int, list[str]]
 Record = dict[str, Any]
 
@@ -31,7 +30,7 @@ _LONGEST_PATH = 200
 
 
 def nested_value(cell: str) -> dict[Any, Any] | list[Any] | None:
-    """An object or a list, as JSON has it or as pandas prints it. Numbers stay as typed."""
+    """Parses an object or a list, as JSON or pandas prints it. Numbers stay as they were typed."""
     cell, value = cell.strip(), None
     if not cell.startswith(("{", "[")):
         return None
@@ -45,7 +44,7 @@ def nested_value(cell: str) -> dict[Any, Any] | list[Any] | None:
 
 
 def cell_at(cell: str, path: str) -> str | None:
-    """`None` where the path leads nowhere."""
+    """Returns the text at a dotted path in a cell, or `None` if the path leads nowhere."""
     value = at_path(nested_value(cell), path)
     if value is None:
         return None
@@ -58,10 +57,10 @@ class ColumnHints:
     """What a format itself says about a table's columns."""
 
     texts: dict[str, None] = field(default_factory=dict)
-    """The columns that may be the text, in order. Likewise `labels`."""
+    """The columns that may be the text, in order. `labels` has those that may be the label."""
     labels: dict[str, None] = field(default_factory=dict)
     names: dict[str, list[str]] = field(default_factory=dict)
-    """By column, the label of each code from 0."""
+    """The label of each code from 0, by column."""
     unlabelled: set[tuple[int, str | None]] = field(default_factory=set)
     """Rows whose blank means "not labelled", not "no label applies": in one column, or in all."""
     is_chat: bool = False
@@ -69,14 +68,16 @@ class ColumnHints:
 
 @dataclass(frozen=True)
 class Columns(ABC):
+    """The header of a table, in which a column is found however its name is spelled."""
+
     path: Path
     header: list[str]
     notices: list[str] = field(default_factory=list, kw_only=True)
-    """What was guessed or left out. In a stream, it grows while the rows are read."""
+    """What was guessed or left out. In a stream, the list grows while the rows are read."""
     hints: ColumnHints = field(default_factory=ColumnHints, kw_only=True)
 
     def find(self, *names: str) -> int | None:
-        """The first of these columns that the table has. A name may be a dotted path."""
+        """Returns the place of the first of these columns that exists. A name may be a path."""
         for name in names:
             self.follow(name)
             places = self._places(name)
@@ -113,6 +114,8 @@ class Columns(ABC):
 
 @dataclass(frozen=True)
 class Table(Columns):
+    """A table whose rows are all in memory."""
+
     rows: list[Line]
 
     def _add_if_found(self, name: str, at: int, path: str) -> None:
@@ -125,13 +128,15 @@ class Table(Columns):
 
 @dataclass(frozen=True)
 class TableStream(Columns):
+    """A table whose rows are read as they are needed."""
+
     opening: list[Line]
     rest: Iterator[Line]
     _paths: list[tuple[int, str]] = field(default_factory=list)
 
     @cached_property
     def rows(self) -> Iterator[Line]:
-        """Each row once. It has the dotted columns that were found before it was read."""
+        """Yields each row once, with the dotted columns that were found before it was read."""
         for number, cells in chain(self.opening, self.rest):
             for at, path in self._paths:
                 cells.append(cell_at(cells[at], path) or "")

@@ -1,7 +1,4 @@
-"""The most that a task may hold. Anything larger is refused before it is worked on.
-
-Users' files, as text.
-"""
+"""Reads users' files as bytes or as text, and sets the limits on what a task may hold."""
 
 import json
 import logging
@@ -16,7 +13,7 @@ from loop.errors import LoopError
 MAX_FILE_BYTES = 200 * 2**20
 MAX_UNPACKED_BYTES = 2**30
 MAX_ROWS = 500_000
-# Empty rows too. A spreadsheet may save all of its 1,048,576.
+# This counts empty rows too, since a spreadsheet may save all of its 1,048,576.
 MAX_ROW_NUMBER = 1_100_000
 MAX_COLUMNS = 1_000
 MAX_CELLS = 10_000_000
@@ -28,10 +25,9 @@ MAX_LABELS = 1_000
 MAX_LABEL_CHARS = 200
 MAX_PROMPT_CHARS = 500_000
 
-
 _LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')
 
-# It would print a warning for a file that then gets an error of ours.
+# Beautiful Soup would print a warning for a file that then gets an error of ours.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
@@ -48,7 +44,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 
 def size_of(path: Path) -> int | None:
-    """`None` for a pipe or a device, which can be read only once."""
+    """Returns a file's size, or `None` for a pipe or a device, which can be read only once."""
     with _file_errors(path):
         return None if path.is_fifo() or path.is_char_device() else path.stat().st_size
 
@@ -65,7 +61,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> Decoded:
-    """The one place where users' bytes become text. It drops a byte order mark."""
+    """Turns a user's bytes into text, without a byte order mark. Every reader goes through this."""
     from bs4 import UnicodeDammit
 
     found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
@@ -97,6 +93,7 @@ def unix_lines(text: str) -> str:
 
 
 def read_prompt(path: Path, notices: list[str] | None = None) -> str:
+    """Reads a prompt, and refuses a log or a request that was given in its place."""
     prompt = read_text(path, notices)
     if _LOG_OPENING.match(prompt):
         raise LoopError(f"{path} is a run's log, not a prompt. `loop export` gives its best prompt")
@@ -113,7 +110,7 @@ def read_prompt(path: Path, notices: list[str] | None = None) -> str:
 
 
 def _is_request(text: str) -> bool:
-    """The body of a call to Anthropic's or OpenAI's API, or just its messages."""
+    """Tells whether a text is the body of a call to a model's API, or just its messages."""
     try:
         body = json.loads(text) if len(text) <= MAX_PROMPT_CHARS else None
     except (ValueError, RecursionError):

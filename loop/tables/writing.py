@@ -1,6 +1,6 @@
-"""The escapes that keep a cell text in a spreadsheet, each beside what undoes it.
+"""Writes a table a row at a time, in the format that its name ends in, whole or not at all.
 
-Writes a table a row at a time, in the format that its name ends in: whole, or not at all.
+The escapes that keep a cell text in a spreadsheet are here too, each beside what undoes it.
 """
 
 import codecs
@@ -24,7 +24,6 @@ _NEEDS_GUARD = re.compile(rf"'*{_FORMULA}")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 _NOT_IN_WORKBOOK = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
-
 Cell = Value | int | float | None
 Rows = Iterable[Sequence[Cell]]
 
@@ -33,7 +32,7 @@ _MOST_WORKBOOK_CHARS = 32_767
 
 
 def guard_formula(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    """Adds the apostrophe that keeps a spreadsheet from running a text as a formula."""
     is_formula = _NEEDS_GUARD.match(text) and not _NEGATIVE_NUMBER.fullmatch(text)
     return f"'{text}" if is_formula else text
 
@@ -43,7 +42,7 @@ def unguard_formula(cell: str) -> str:
 
 
 def escape_controls(text: str) -> str:
-    """A workbook holds a control character as `_x0001_`."""
+    """Spells each control character as a workbook holds it, such as `_x0001_`."""
     return _NOT_IN_WORKBOOK.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
@@ -56,7 +55,7 @@ def unescape_controls(cell: str) -> str:
 
 
 def require_new(path: Path, rows: int = 0) -> None:
-    """Before anything is paid for."""
+    """Refuses a path that could not take the table. Call it before anything is paid for."""
     if (writer := _WRITERS.get(path.suffix.lower())) is None:
         raise LoopError(f"{path}: end the name in one of {', '.join(_WRITERS)}")
     if writer is _workbook and rows > _MOST_WORKBOOK_ROWS:
@@ -103,7 +102,7 @@ def _json_array(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
 
 
 def _json_object(header: Sequence[str], row: Sequence[Cell]) -> str:
-    """A value that the table held as a number or a list stays one."""
+    """Writes a row as JSON. A value that the table held as a number or a list stays one."""
     dumps = partial(json.dumps, ensure_ascii=False)
     values = (cell.source if isinstance(cell, JsonCell) else dumps(cell) for cell in row)
     return "{" + ", ".join(f"{dumps(k)}: {v}" for k, v in zip(header, values, strict=True)) + "}"
@@ -126,7 +125,7 @@ def _workbook(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
                 f"{len(text):,}; write a .csv"
             )
         cell = WriteOnlyCell(sheet, text)
-        cell.data_type = "s"  # Or else a text that starts with = would be a formula.
+        cell.data_type = "s"  # Otherwise a text that starts with = would be a formula.
         return cell
 
     try:
@@ -134,7 +133,7 @@ def _workbook(file: BinaryIO, header: Sequence[str], rows: Rows) -> None:
         for row in rows:
             sheet.append([*map(as_text, row)])
     finally:
-        book.save(file)  # Which also removes the temporary file that holds the rows.
+        book.save(file)  # Saving also removes the temporary file that holds the rows.
 
 
 _WRITERS: dict[str, Callable[[BinaryIO, Sequence[str], Rows], None]] = {

@@ -1,1 +1,1 @@
-"""Private: task files, tables and splits."""
+"""Makes, reads and splits a task: a folder with a task.toml, a start prompt and labelled rows."""

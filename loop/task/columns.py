@@ -1,7 +1,4 @@
-"""What in a table suggests a setting that the task lacks.
-
-Finds the text, label and id columns of a table that comes with no configuration.
-"""
+"""Guesses the text, label and id columns of a table, and notices settings that a task lacks."""
 
 import re
 import shlex
@@ -29,7 +26,6 @@ _OTHER_ID_COLUMN = re.compile(r".*\S (?:id|uuid)")
 _LEAST_GROUPS = 3
 _LEAST_SHARE_IN_GROUPS = 0.1
 
-
 TEXT_NAMES = ("text", "body", "message", "content", "description", "review", "comment", "ticket")
 LABEL_NAMES = ("label", "category", "class", "intent", "topic", "labels", "tags", "intents")
 
@@ -42,7 +38,10 @@ def names_a_group(column: str) -> bool:
 
 
 def group_notices(table: Table, spec: TaskSpec) -> list[str]:
-    """One customer's rows are alike, so a verdict that counts each as news is too sure."""
+    """Suggests grouping by a column that names an owner, such as a customer.
+
+    One customer's rows are alike, so a verdict that counts each as news is too sure.
+    """
     if spec.group_column:
         return []
     label_names = [name for key, axis in spec.axes.items() for name in axis.columns or [key]]
@@ -67,6 +66,7 @@ def group_notices(table: Table, spec: TaskSpec) -> list[str]:
 
 
 def label_notices(spec: TaskSpec) -> list[str]:
+    """Points out labels that look like one another, like JSON, or like several joined."""
     notices = []
     for name, axis in spec.axes.items():
         keys = Counter(map(cell_key, axis.labels))
@@ -114,7 +114,7 @@ def text_column(table: Table) -> int:
 
 
 def label_column(table: Table, taken: list[int], replies: Sequence[str]) -> int:
-    """Of several candidates, one that holds only values among `replies` is preferred."""
+    """Guesses the label column. One that holds only values among `replies` is preferred."""
     flag = "--label COL (repeat it for several label columns)"
     if table.hints.is_chat:
         if answers_are_labels(table):
@@ -155,7 +155,7 @@ def id_column(table: Table, taken: list[int]) -> int | None:
 
 
 def answers_are_labels(table: Table) -> bool:
-    """Whether the last answers of some chats are labels, or JSON that may hold one."""
+    """Tells whether the last answers of some chats are labels, or JSON that may hold one."""
     answers = [] if (at := table.find("label")) is None else _values(table, at)
     if answers and all(answer.startswith("{") for answer in answers):
         return True
@@ -163,7 +163,7 @@ def answers_are_labels(table: Table) -> bool:
 
 
 def holds_flags(table: Table, at: int) -> bool:
-    """Whether every cell is a yes or a no, as in a one-hot column."""
+    """Tells whether every cell is a yes or a no, as in a one-hot column."""
     return None not in map(read_flag, set(_values(table, at)))
 
 

@@ -60,6 +60,7 @@ def _own_files(
     names: Mapping[str, str],
     name: str,
 ) -> dict[str, str]:
+    """Returns the text of each file that `init` writes itself, once the task is known to load."""
     usual = [*options.label_columns, *options.one_hot, *columns.TEXT_NAMES, *columns.LABEL_NAMES]
     tables = [
         read_table(path, options.text or usual, options.encoding, options.sheet)
@@ -99,7 +100,7 @@ def _given(**keys: str | None) -> dict[str, str]:
 
 
 def _prompt_of_chat(train: Table, options: InitOptions) -> str | None:
-    """The system text, and after it any example turns that every row has."""
+    """Builds a start prompt from the system text and any example turns that every row has."""
     system, history = (
         set() if at is None else {cells[at] for _, cells in train.rows}
         for at in map(train.find, (SYSTEM, HISTORY))

@@ -1,9 +1,4 @@
-"""What `loop init` was told.
-
-The axis that a label column holds: its kind, its labels, and the names of its codes.
-
-The keys of a task file that follow from a table and from what `loop init` was told.
-"""
+"""Works out the keys of a task file from a table and from the options of `loop init`."""
 
 import json
 from collections import Counter
@@ -26,7 +21,6 @@ from loop.text import text_key
 
 _PLURAL_NAMES = ("labels", "tags", "intents", "topics", "categories", "classes")
 _PATHS_SHOWN = 4
-
 
 ONE_HOT_AXIS = "labels"
 SCALE_OBJECTIVE = "weighted_kappa"
@@ -95,7 +89,7 @@ class InitOptions(SettingsGroup):
 
 
 def inner_column(table: Table, at: int) -> int:
-    """Of a column of JSON objects that have one key, that key's column. An object is no label."""
+    """Returns a label column or, if it holds JSON objects of one key, that key's column."""
     name, values = table.header[at], [*map(nested_value, {c[at] for _, c in table.rows} - {""})]
     nested = [value for value in values if _holds_object(value)]
     if not nested:
@@ -110,6 +104,7 @@ def inner_column(table: Table, at: int) -> int:
 
 
 def axis_keys(tables: Sequence[Table], at: int, options: InitOptions) -> dict[str, Any]:
+    """Returns the kind, the labels and the names of the codes of the axis that a column holds."""
     train, name = tables[0], tables[0].header[at]
     is_multi = _is_multi(train, at, options)
     labels = _collect_labels(tables, name, several=is_multi)
@@ -140,7 +135,7 @@ def _leaf_paths(value: Any, path: str, depth: int = 8) -> Iterator[str]:
 
 
 def _values_for(table: Table, at: int, flags: Iterable[str]) -> list[str] | None:
-    """What follows `COL=` in the flag for this column, or `None` if it has no flag."""
+    """Returns what follows `COL=` in the flag for this column, or `None` if it has no flag."""
     for column, _, values in (flag.partition("=") for flag in flags):
         if table.find(column) == at:
             return [value.strip() for value in values.split(",")] if values else []
@@ -165,7 +160,7 @@ def _is_multi(table: Table, at: int, options: InitOptions) -> bool:
 
 
 def _collect_labels(tables: Iterable[Table], column: str, *, several: bool) -> list[str]:
-    """Each label in its most common spelling."""
+    """Lists a column's labels, each in its most common spelling."""
     spellings: dict[str, Counter[str]] = {}
     for table in tables:
         if (at := table.find(column)) is None:
@@ -189,7 +184,7 @@ def _collect_labels(tables: Iterable[Table], column: str, *, several: bool) -> l
 
 
 def _usual_spelling(key: str, counts: Counter[str]) -> str:
-    """1 is what was meant, however often it is written 1.0."""
+    """Picks the commonest spelling, but 1 is what was meant, however often it is written 1.0."""
     is_whole_number = key.removeprefix("-").isdecimal() and key in counts
     return key if is_whole_number else max(sorted(counts), key=counts.__getitem__)
 
@@ -197,7 +192,7 @@ def _usual_spelling(key: str, counts: Counter[str]) -> str:
 def _code_names(
     column: str, labels: list[str], given: list[str] | None, stored: list[str]
 ) -> dict[str, str]:
-    """By code. `stored` holds the file's own names for the codes from 0."""
+    """Returns the name of each code. `stored` holds the file's own names for the codes from 0."""
     if given is None:
         names = {str(code): name for code, name in enumerate(stored)}
         return names if set(map(cell_key, labels)) <= set(names) else {}
@@ -216,7 +211,7 @@ def _code_names(
 
 
 def _all_codes(column: str, found: list[str], names: list[str]) -> list[str]:
-    """In order, with those that no row has."""
+    """Lists the codes in order, including those that no row has."""
     if all(code.removeprefix("-").isdecimal() and len(code) < 20 for code in found):
         if len(found) == len(names):
             return sorted(found, key=int)
@@ -247,7 +242,10 @@ def _in_order(column: str, labels: list[str], order: list[str]) -> list[str]:
 def task_keys(
     tables: Sequence[Table], options: InitOptions, named: set[str], replies: Sequence[str]
 ) -> dict[str, Any]:
-    """`named` holds the placeholders, and `replies` the values that a request's reply may have."""
+    """Returns the keys that describe the table's columns, its axes and the objective.
+
+    `named` holds the placeholders, and `replies` the values that a request's reply may have.
+    """
     train = tables[0]
     own_columns = len(train.header)
     extras = {
@@ -288,7 +286,7 @@ def task_keys(
 
 
 def judges_whole_chats(train: Table, options: InitOptions) -> bool:
-    """The chats end in answers, and those are not the labels but part of what is labelled."""
+    """Tells whether the chats' last answers are part of what is labelled, and not the labels."""
     if not train.hints.is_chat or train.find("label") is None:
         return False
     if options.label_columns or options.one_hot:
@@ -314,7 +312,7 @@ def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[i
 def _label_columns(
     train: Table, options: InitOptions, taken: list[int], replies: Sequence[str]
 ) -> tuple[list[int], list[int]]:
-    """The columns that hold an axis each, and those that hold one axis between them."""
+    """Returns the columns that hold an axis each, and those that hold one axis between them."""
     given = list(dict.fromkeys(map(train.require, options.label_columns)))
     flags = list(dict.fromkeys(map(train.require, options.one_hot)))
     if len(flags) == 1:
@@ -341,7 +339,7 @@ def _guessed_label_column(train: Table, taken: list[int], replies: Sequence[str]
 
 
 def _last_word(path: str) -> str:
-    """An axis's name is a key of the reply, where a dot would mean a level."""
+    """Names an axis after a path's last step. In a reply's key, a dot would mean a level."""
     steps = [step for step in path.split(".") if step and not step.isdecimal()]
     return text_key(steps[-1]) if steps else "label"
 
@@ -357,7 +355,7 @@ def _id_column(tables: Sequence[Table], taken: list[int]) -> str | None:
 
 
 def _objective(given: str | None, axis: dict[str, Any], cells: list[str]) -> dict[str, str]:
-    """Of two labels, an objective of one label is about the rarer."""
+    """Returns the objective's keys. If it needs one of two labels, it gets the rarer."""
     if not given:
         return {"name": SCALE_OBJECTIVE} if axis.get("kind") == "ordinal" else {}
     name, _, label = given.partition(":")

@@ -1,9 +1,4 @@
-"""Finds a task's data file: beside the task, in `LOOP_DATA_DIR`, or by a pinned download.
-
-Whether C's texts are unlike A's and B's. It reads no label, and decides nothing.
-
-A task, read, validated and split.
-"""
+"""Loads a task: finds and reads its files, splits its rows, and warns of what may mislead."""
 
 import hashlib
 import logging
@@ -33,9 +28,10 @@ from loop.task.spec import Source, TaskSpec, find_task, read_spec
 from loop.task.splits import divide
 from loop.text import words
 
-# How often a text of C must look more like C than a text of A or B does. Alike sets give a half.
+# A warning needs a text of C to look more like C than a text of A or B this often. Alike sets give
+# a half.
 UNLIKE = 0.85
-# And by this many standard errors, so that a small C draws no warning by chance.
+# The share must also be this many standard errors above a half, so that chance draws no warning.
 _STANDARD_ERRORS = 4
 _MOST_ROWS = 500
 _MOST_CHARS = 2000
@@ -45,6 +41,7 @@ _Vocabularies = Sequence[frozenset[str]]
 
 
 def locate(source: Source, folder: Path, task_name: str) -> Path:
+    """Finds a data file: beside the task, in `LOOP_DATA_DIR`, or by a pinned download."""
     if source.path:
         return folder / source.path
     assert source.url and source.sha256
@@ -85,12 +82,13 @@ def _checked(content: bytes, digest: str, origin: Path | str) -> bytes:
 
 
 def _without_secrets(url: str) -> str:
-    """A private file's address may carry a password, or a signature in its query."""
+    """Drops an address's password and query, which may hold a private file's signature."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def drift_notice(rows: Mapping[Split, Sequence[Row]]) -> str | None:
+    """Warns if C's texts are unlike A's and B's. It reads no label, and decides nothing."""
     tuned, held_out = [*rows["A"][:_MOST_ROWS], *rows["B"][:_MOST_ROWS]], rows["C"][:_MOST_ROWS]
     told_apart = separability(tuned, held_out)
     standard_error = sqrt((1 / len(tuned) + 1 / len(held_out)) / 12)
@@ -103,7 +101,7 @@ def drift_notice(rows: Mapping[Split, Sequence[Row]]) -> str | None:
 
 
 def separability(ours: Sequence[Row], theirs: Sequence[Row]) -> float:
-    """The cross-validated area under the ROC curve of naive Bayes, telling theirs from ours."""
+    """Returns the cross-validated area under the ROC curve of naive Bayes on the two sets."""
     sides = [_by_fold(ours), _by_fold(theirs)]
     wins = pairs = 0.0
     for fold in range(_FOLDS):
@@ -112,14 +110,17 @@ def separability(ours: Sequence[Row], theirs: Sequence[Row]) -> float:
             for side in sides
         )
         weights = _log_odds(own, other)
-        low, high = (np.array([_leaning(text, weights) for text in side[fold]]) for side in sides)
+        low, high = (np.array([_mean_log_odds(text, weights) for text in side[fold]]) for side in sides)
         wins += (np.sign(high[:, None] - low).sum() + high.size * low.size) / 2
         pairs += high.size * low.size
     return wins / pairs if pairs else 0.5
 
 
 def _by_fold(rows: Sequence[Row]) -> list[list[frozenset[str]]]:
-    """A group stays in one fold, or its own habits would pass for those of its split."""
+    """Deals the texts into folds.
+
+    A group stays in one, or its habits would pass for its split's.
+    """
     folds: list[list[frozenset[str]]] = [[] for _ in range(_FOLDS)]
     places: dict[str, int] = {}
     for row in rows:
@@ -129,7 +130,7 @@ def _by_fold(rows: Sequence[Row]) -> list[list[frozenset[str]]]:
 
 
 def _log_odds(ours: _Vocabularies, theirs: _Vocabularies) -> dict[str, float]:
-    """Each side's rate of a word is drawn toward the two sides' common rate."""
+    """Weighs each word, with each side's rate drawn toward the two sides' common rate."""
     own, other = (Counter(word for text in side for word in text) for side in (ours, theirs))
     weights = {}
     for word, count in (own + other).items():
@@ -142,12 +143,14 @@ def _log_odds(ours: _Vocabularies, theirs: _Vocabularies) -> dict[str, float]:
     return weights
 
 
-def _leaning(text: frozenset[str], weights: Mapping[str, float]) -> float:
+def _mean_log_odds(text: frozenset[str], weights: Mapping[str, float]) -> float:
     return round(fmean([weights[word] for word in text if word in weights] or [0]), 9)
 
 
 @dataclass(frozen=True)
 class Task:
+    """A task that has been read, validated and split."""
+
     spec: TaskSpec
     prompt: str
     setup: ClassifierSetup
@@ -203,7 +206,7 @@ def _unmeasured_axes(spec: TaskSpec, rows: dict[Split, list[Row]]) -> list[str]:
 
 
 def _absent_labels(spec: TaskSpec, rows: dict[Split, list[Row]]) -> list[str]:
-    """Refuses a task whose scores would mean nothing."""
+    """Warns of labels that only C has, and refuses a task whose scores would mean nothing."""
     present = {
         split: {label for row in part for label in labels_in(row.labels[spec.primary_axis])}
         for split, part in rows.items()

@@ -1,9 +1,4 @@
-"""Where a table holds an axis's labels, and how: as names, as codes, or in a column each.
-
-From a table to labelled rows. Every row that is left out gets a notice.
-
-Rows that come as Python values and not as a file. No data-frame library is imported.
-"""
+"""Turns a table into labelled rows. Every row that is left out gets a notice."""
 
 import hashlib
 import json
@@ -28,22 +23,23 @@ _FLAGS = {
     **dict.fromkeys(("0", "false", "no", "n", "f", ""), False),
 }
 
-
 _LISTED = 20
 
 
 def read_flag(cell: str) -> bool | None:
-    """A cell of a one-hot column, or `None` if it cannot be one."""
+    """Reads a cell of a one-hot column, or returns `None` if it cannot be one."""
     return _FLAGS.get(cell_key(cell))
 
 
 class LabelColumn:
+    """Reads one axis's labels from a table, as names, as codes, or from a column for each."""
+
     def __init__(
         self, table: Table, axis: Axis, places: Sequence[int], source: SourceColumns
     ) -> None:
         self.axis = axis
         self.places = places
-        """One, or on a one-hot axis one for each label."""
+        """The column's place or, on a one-hot axis, a place for each label."""
         self._table = table
         self._separator = source.separators.get(axis.name)
         self._names = {cell_key(c): name for c, name in source.names.get(axis.name, {}).items()}
@@ -60,7 +56,7 @@ class LabelColumn:
     def find(
         cls, table: Table, axis: Axis, source: SourceColumns, *, required: bool = False
     ) -> Self | None:
-        """A file that we wrote has one column with the axis's name, whatever the task's had."""
+        """Finds an axis's columns. A file that we wrote has one, which is named after the axis."""
         names = source.labels.get(axis.name, [])
         if axis.name in source.one_hot:
             if set(map(column_key, names)) == set(map(column_key, axis.labels)):
@@ -79,7 +75,7 @@ class LabelColumn:
         return not any(cells[at] for at in self.places)
 
     def read(self, number: int, cells: Sequence[str]) -> Value | None:
-        """`None` for a row that has no label on this axis."""
+        """Returns a row's label, or `None` if it has none on this axis."""
         if number in self._unlabelled:
             return None
         try:
@@ -93,7 +89,7 @@ class LabelColumn:
             raise LoopError(f"{self._table.path}, row {number}: {error}") from None
 
     def spellings(self) -> Mapping[str, list[str]]:
-        """Of each label that the rows read so far have written in more than one way."""
+        """Returns the spellings of each label that the rows so far have written in several ways."""
         found: dict[str, list[str]] = {}
         for cell, value in self._values.items():
             if isinstance(value, str) and cell_key(value) == cell_key(cell):
@@ -123,19 +119,21 @@ class LabelColumn:
 
 @dataclass(frozen=True, slots=True)
 class SourceRow:
+    """A labelled row as its file holds it, before it is given to a split."""
+
     number: int
     id: str
     text: str
     fields: dict[str, str]
     labels: dict[str, Value]
     key: str
-    """Equal for duplicate texts."""
+    """A digest that is equal for duplicate texts."""
     notes: str
     group: str
     time: str
     split: str
     cluster: str = ""
-    """Equal for near-duplicates: the least of their keys. `with_clusters` sets it."""
+    """The least key among the row's near-duplicates, which `with_clusters` sets."""
 
 
 def row_numbers(numbers: Sequence[int]) -> str:
@@ -156,7 +154,10 @@ def labelled_rows(
     *,
     is_test: bool = False,
 ) -> list[SourceRow]:
-    """A test file is all of C, so it need not have the columns that place a row."""
+    """Returns the rows that have a text and a label, and tells `notices` of the others.
+
+    A test file is all of C, so it need not have the columns that place a row in a split.
+    """
     texts = {name: table.require(name) for name in spec.texts}
     id_at = table.require(spec.id_column) if spec.id_column else table.find("id")
     extras = [
@@ -248,7 +249,7 @@ def as_json_lines(data: Any) -> bytes:
 
 
 def item_of(given: str | Mapping[str, str], columns: Sequence[str]) -> Item:
-    """Several text columns come as a mapping, or as its JSON."""
+    """Makes the item to classify from a text. Several columns come as a mapping, or as its JSON."""
     if isinstance(given, str) and len(columns) > 1:
         given = json_object(given) or {}
     if isinstance(given, str):
@@ -262,7 +263,7 @@ def item_of(given: str | Mapping[str, str], columns: Sequence[str]) -> Item:
 
 
 def _plain(cell: Any) -> Any:
-    if hasattr(cell, "tolist"):  # A NumPy scalar or array.
+    if hasattr(cell, "tolist"):  # The cell is a NumPy scalar or array.
         cell = cell.tolist()
     if isinstance(cell, Mapping):
         return {str(name): _plain(value) for name, value in cell.items()}

@@ -1,7 +1,4 @@
-"""The task file, `task.toml`.
-
-As much of a task's file as its log tells, so that more rows can be read in the same way.
-"""
+"""Defines and reads `task.toml`, and rebuilds as much of it as a run's log records."""
 
 from collections import Counter
 from contextlib import suppress
@@ -38,7 +35,7 @@ Label = Annotated[
 
 
 class SettingsGroup(BaseModel):
-    """A field's docstring is its flag's help, and its title what the help calls its value."""
+    """A group of options. A field's docstring is its flag's help, and its title the metavar."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -46,7 +43,7 @@ class SettingsGroup(BaseModel):
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
-        """`None` stands for the default."""
+        """Validates the options, among which `None` stands for the default."""
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
@@ -84,7 +81,7 @@ class DataSpec(_Section):
     encoding: str | None = None
     sheet: str | None = None
     public: bool = Field(default=False, strict=True)
-    """Allow published pages to show these rows."""
+    """Whether published pages may show these rows."""
 
 
 class AxisSpec(AxisSettings, _Section):
@@ -94,7 +91,7 @@ class AxisSpec(AxisSettings, _Section):
     names: dict[str, Label] = {}
     """The label that each code in the table stands for."""
     one_hot: bool = False
-    """`columns` holds a 0/1 column for each label, in the order of `labels`."""
+    """Whether `columns` holds a 0/1 column for each label, in the order of `labels`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -129,7 +126,7 @@ class AxisSpec(AxisSettings, _Section):
 
     @property
     def scale(self) -> list[float] | None:
-        """The number of each label of a scale: given, or its own, or else that of its code."""
+        """Returns the number of each label of a scale: the given one, its own, or its code's."""
         if self.values or self.kind != "ordinal":
             return self.values
         codes = {name: code for code, name in self.names.items()}
@@ -209,19 +206,19 @@ class TaskSpec(_Section):
 
     @property
     def prompt_file(self) -> str:
-        """A task with a request starts from the instructions in it, unless it names a prompt."""
+        """Names the file of the start prompt, which is the request unless a prompt is given."""
         return (
             self.request if self.request and "prompt" not in self.model_fields_set else self.prompt
         )
 
     @property
     def texts(self) -> list[str]:
-        """The columns that the classifier reads."""
+        """Names the columns that the classifier reads."""
         return self.text_columns or [self.text_column]
 
     @property
     def source_columns(self) -> SourceColumns:
-        """What a log keeps, so that more rows can be read as these were."""
+        """Returns what a log keeps so that more rows can be read as these were."""
         axes = self.axes.items()
         return SourceColumns(
             texts=self.texts,
@@ -284,7 +281,7 @@ class TaskSpec(_Section):
 
 
 def find_task(task: str | Path) -> Path:
-    """The task's folder. A folder of the user's wins over a bundled task of the same name."""
+    """Finds a task's folder. A folder of the user's wins over a bundled task of the same name."""
     given = Path(task)
     if given.name == TASK_FILE and given.is_file():
         return given.parent
@@ -319,6 +316,7 @@ def parse_spec(text: str, source: str) -> TaskSpec:
 
 
 def logged_spec(metadata: RunMetadata) -> TaskSpec:
+    """Rebuilds as much of a task file as its log tells, so that more rows can be read alike."""
     columns = metadata.columns
     axes = {
         name: AxisSpec.model_construct(

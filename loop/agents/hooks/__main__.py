@@ -1,10 +1,11 @@
-"""Reads an event from stdin and answers in JSON. Its own failure never blocks the user."""
+"""Reads a hook event from stdin, and answers in the JSON that both agents read."""
 
 import json
 import sys
 
 
 def main() -> None:
+    """Answers one event. A failure of the hook itself never blocks the user."""
     try:
         from loop.agents.hooks.events import answer
 

@@ -24,7 +24,8 @@ _INTERPRETERS = r"python[\d.]*|node|ruby|perl|Rscript|duckdb|sqlite3|uv"
 _GLOB_MATCHES = 1000
 
 
-def in_commands(commands: list[ShellCommand], runs: list[WaitingRun]) -> str | None:
+def withheld_by_commands(commands: list[ShellCommand], runs: list[WaitingRun]) -> str | None:
+    """Returns why the commands are denied, if one would read a withheld file."""
     withheld = _withheld_files(runs)
     passes_names_on = any(command.program == "xargs" for command in commands)
     reads_a_pipe = False
@@ -35,13 +36,14 @@ def in_commands(commands: list[ShellCommand], runs: list[WaitingRun]) -> str | N
             whole_folders = passes_names_on or _reads_folders(command)
             paths = [*_paths_named(command, withheld), *unnamed]
             if found := _first_reached(paths, withheld, whole_folders):
-                return _reason(found, withheld[found])
+                return _withheld_reason(found, withheld[found])
     return None
 
 
-def in_file_tool(
+def withheld_by_file_tool(
     tool: str | None, given: dict[str, Any], cwd: Path, runs: list[WaitingRun]
 ) -> str | None:
+    """Returns why a Read or a Grep is denied, if it would reach a withheld file."""
     named = given.get("file_path") or given.get("path") or ("." if tool == "Grep" else None)
     if named is None:
         return None
@@ -50,11 +52,11 @@ def in_file_tool(
     if tool == "Grep" and path.is_dir():
         withheld = {file: log for file, log in withheld.items() if _is_searched(file, given)}
     found = _first_reached([path], withheld, whole_folders=tool == "Grep")
-    return _reason(found, withheld[found]) if found else None
+    return _withheld_reason(found, withheld[found]) if found else None
 
 
 def _withheld_files(runs: list[WaitingRun]) -> dict[Path, Path]:
-    """Each file, and the log of the run that it is withheld for."""
+    """Maps each withheld file to the log of the run that it is withheld for."""
     return {file: run.log for run in runs for file in (run.log, *run.data_files)}
 
 
@@ -74,7 +76,7 @@ def _may_read(command: ShellCommand) -> bool:
 
 
 def _loop_subcommand(command: ShellCommand) -> str | None:
-    """Also after a launcher, as in `python -m loop ask` and `uv run loop ask`."""
+    """Names the `loop` command being run, also after a launcher such as `uv run`."""
     words = [command.program, *command.arguments[:3]]
     return words[words.index("loop") + 1] if "loop" in words[:-1] else None
 
@@ -105,7 +107,7 @@ def _paths_named(command: ShellCommand, withheld: Iterable[Path]) -> Iterator[Pa
 
 
 def _default_paths(command: ShellCommand) -> list[Path]:
-    """What a command reads when it is given no path."""
+    """Returns what a command reads when it is given no path."""
     if command.program == "loop-site":
         return [command.cwd / "runs"] if command.operands else []
     searches = command.program in (*_SEARCHERS, "grep", "egrep") or _is_git_grep(command)
@@ -126,7 +128,7 @@ def _first_reached(
     return None
 
 
-def _reason(file: Path, log: Path) -> str:
+def _withheld_reason(file: Path, log: Path) -> str:
     return (
         f"A run is waiting for your proposals, and this would read {file}, which holds the rows "
         "that judge them. Seeing those would spoil the verdict. All that you may see is in "

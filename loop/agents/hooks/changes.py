@@ -1,9 +1,7 @@
-"""Which promptops files changed in a session, and a receipt for each check of them.
+"""Checks the promptops files that changed in a session, and keeps a receipt for each check.
 
-Checks one changed file.
-
-A file that breaks its own schema is an error. A fault between files is only a warning, since
-the agent may be about to write the other one.
+A file that breaks its own schema is an error. A fault between files is only a warning, since the
+agent may be about to write the other one.
 """
 
 import ast
@@ -22,8 +20,7 @@ _WATCHED_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".py")
 _GIT_SECONDS = 10
 
 Stamps = dict[str, list[int]]
-"""Each file's time and size."""
-
+"""Maps each file to its time and size."""
 
 _KINDS = {
     "prompts": "prompt-spec",
@@ -59,7 +56,7 @@ class ChangeTracker:
         return [file for file, stamp in self._now.items() if self._before.get(file) != stamp]
 
     def uncommitted(self) -> list[str]:
-        """Outside a repository, every file."""
+        """Lists the files that Git has not committed or, outside a repository, every file."""
         if not self._now:
             return []
         import subprocess
@@ -108,7 +105,7 @@ class ChangeTracker:
 
 
 def _receipt(root: Path, event: str, files: list[str], faults: Faults) -> tuple[Path, object]:
-    """Names and counts only: a fault's text may quote the file."""
+    """Returns a receipt's path and content. It has only names and counts, as a fault may quote."""
     from datetime import UTC, datetime
 
     now = datetime.now(UTC)

@@ -1,6 +1,8 @@
-"""Splits a shell line into its simple commands, well enough to see what each one touches.
+"""Judges a tool call before it runs, by splitting a shell line into its simple commands.
 
-Commands that destroy a project, run what they download, or read a secret.
+It denies commands that destroy a project, run what they download or read a secret, and keeps a
+proposing agent from the rows that judge its edits. This stops a slip, not an agent that means to
+cheat: a shell has too many ways to read a file.
 """
 
 import os
@@ -17,11 +19,10 @@ _OPERATORS = "();|&<>`\n"
 # The lexer takes time with the square of a word's length.
 _LONGEST_LEXED = 50_000
 _DOCUMENT_START = r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1"
-# Words that only lead up to the program.
+# These words only lead up to the program.
 _LEADERS = (
     r"sudo|env|time|nice|nohup|command|exec|timeout|if|then|else|do|while|[!{$]|\w+=.*|-.*|\d+"
 )
-
 
 _DOWNLOADERS = ("curl", "wget")
 _READERS = (
@@ -38,7 +39,7 @@ _SYSTEM_FOLDERS = "/bin /boot /dev /etc /home /lib /opt /root /sbin /tmp /usr /v
 class ShellCommand(NamedTuple):
     program: str
     arguments: list[str]
-    """With the files that it reads by `<`, and without those that it writes by `>`."""
+    """The words after the program, with files read by `<` and without those written by `>`."""
     cwd: Path
     piped: bool
     """Whether its output goes to the next command."""
@@ -79,7 +80,7 @@ def parse(line: str | list[str], cwd: Path) -> list[ShellCommand]:
 
 
 def _split_here_documents(text: str) -> tuple[str, str]:
-    """The commands, and the documents' text. A `<<` whose word closes nothing opens nothing."""
+    """Separates commands from here-documents. A `<<` that nothing closes opens nothing."""
     lines = text.split("\n")
     last_seen = {line.lstrip("\t"): at for at, line in enumerate(lines)}
     commands, documents, closing = [], [], None
@@ -128,7 +129,8 @@ def _tokens(text: str) -> list[str]:
     return re.findall(r"[;|&\n]+|[^\s;|&'\"]+", text)
 
 
-def in_commands(commands: list[ShellCommand], root: Path) -> str | None:
+def danger_in_commands(commands: list[ShellCommand], root: Path) -> str | None:
+    """Returns why the commands are denied, if one is destructive or reads a secret."""
     if _runs_a_download(commands):
         return "This runs a script straight from the network. Save it and read it first."
     for command in commands:
@@ -139,12 +141,13 @@ def in_commands(commands: list[ShellCommand], root: Path) -> str | None:
         if command.program == "chmod" and command.is_recursive:  # noqa: SIM102
             if {"777", "0777", "a+rwx"} & {*command.operands}:
                 return "This lets every user change a whole tree. Grant less."
-        if reason := next(filter(None, map(in_path, _files_read(command))), None):
+        if reason := next(filter(None, map(danger_in_path, _files_read(command))), None):
             return reason
     return None
 
 
-def in_path(path: str) -> str | None:
+def danger_in_path(path: str) -> str | None:
+    """Returns why a file may not be read, if it holds secrets."""
     if re.search(_SECRET_FILE, path):
         return f"{path} holds secrets, which would enter the transcript. Ask the user instead."
     return None

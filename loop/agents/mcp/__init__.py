@@ -1,1 +1,1 @@
-"""The MCP server: a front end of the API for one workspace."""
+"""Holds the MCP server, which offers the public functions to an agent within one workspace."""

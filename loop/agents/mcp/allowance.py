@@ -1,6 +1,7 @@
-"""What a server must know before it starts work for someone else: files, models and spending.
+"""Keeps the server within what its owner allowed: one folder, some models and a budget.
 
-The models and the spending that the owner allowed. No call can add to either.
+No call can add to these. A refusal is an ordinary result with a fixed reason, which an agent can
+act on.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +34,7 @@ class EvalEstimate:
     suite_id: str
     trials: int
     models: list[str]
-    """The judge too."""
+    """The suite's models and its judge."""
     cost_budget: float | None
 
 
@@ -53,12 +54,12 @@ def adapter_id(adapter: str, project: Path) -> str:
 
 
 def full_name(model: str) -> str:
-    """`anthropic` with its default model's id. A user's function is not imported."""
+    """Spells out a model, such as `anthropic` with its default id, and imports no function."""
     return model if model.startswith(function.PREFIX) else resolve_model(model).name
 
 
 def is_free(model: str) -> bool:
-    """An `hf:` model is, but it downloads gigabytes, so the owner must still allow it."""
+    """Tells whether a model runs here. An `hf:` one does, but the owner must allow its download."""
     provider = split_name(model)
     return provider is not None and provider[1].runs_here
 
@@ -69,7 +70,7 @@ def is_run_log(path: Path) -> bool:
 
 
 def task_files(folder: Path) -> list[Path]:
-    """Every local file that loading the task would read."""
+    """Lists every local file that loading the task would read."""
     spec = read_spec(folder)
     data = (source.path for source in (spec.data.train, spec.data.test) if source)
     names = (
@@ -113,7 +114,7 @@ class Spent(BaseModel):
 
 
 class Allowance:
-    """The caps are totals for the server's life, so starting more work raises nothing."""
+    """The models and the caps. A cap is a total for the server's life, whatever work it starts."""
 
     def __init__(
         self,
@@ -132,7 +133,7 @@ class Allowance:
 
     @property
     def left(self) -> dict[str, Any]:
-        """Under the names of the API's limits, with only the caps that were set."""
+        """Returns what is left of each cap that was set, under the name of the API's limit."""
         left: dict[str, Any] = {}
         if self._token_budget is not None:
             left["token_budget"] = self._token_budget - self.spent.tokens
@@ -149,7 +150,7 @@ class Allowance:
         raise Refusal("model_not_allowed", f"the owner allows {', '.join(self.models)}")
 
     def limits(self, already: Spent | None = None) -> dict[str, Any]:
-        """The caps of one piece of work, which count what it has `already` spent."""
+        """Returns the caps of one piece of work, which count what it has `already` spent."""
         if any(amount <= 0 for amount in self.left.values()):
             raise Refusal(
                 "budget_exhausted", "only the server's owner can allow more, by restarting it"
@@ -159,7 +160,7 @@ class Allowance:
         return {name: round(left + own[name], 9) for name, left in self.left.items()}
 
     def admit_suite(self, plan: EvalEstimate) -> None:
-        """The builtin adapter takes its models and its one cap from the suite."""
+        """Checks the models and the cap that the builtin adapter will take from a suite."""
         others = [model for model in plan.models if model not in FREE_MODELS]
         for model in others if self.named_models else ():
             self.model(model)

@@ -1,4 +1,4 @@
-"""The eval tools, under apastra's names. A docstring is what an agent reads about its tool."""
+"""Defines the eval tools, under apastra's names. An agent reads a tool's docstring."""
 
 import sys
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Long work: one piece at a time, on a thread, with a record that outlives the server."""
+"""Runs long work one piece at a time, on a thread, with a record that outlives the server."""
 
 import re
 import threading
@@ -20,7 +20,7 @@ _QUEUED: dict[str, Any] = {"status": "queued", "stage": "queued", "result": {}, 
 
 
 class Job(BaseModel):
-    """Its fields beyond these are the kind's own, such as `suite_id` or `log`."""
+    """One piece of long work. Its kind may add fields of its own, such as `suite_id`."""
 
     model_config = {"extra": "allow"}
 
@@ -53,7 +53,7 @@ class Job(BaseModel):
         return fields | self.result | {"elapsed_seconds": round(elapsed.total_seconds(), 3)}
 
     def hear(self, event: Event) -> None:
-        """Only the stage and the count. Scores and notices may speak of B or C."""
+        """Keeps the stage and the count, but no score or notice, which may speak of B or C."""
         if event.kind == "working":
             self.stage, self.progress = event.message, {"done": 0, "total": event.data["total"]}
         elif event.kind == "progress" and self.progress:
@@ -62,7 +62,7 @@ class Job(BaseModel):
 
 
 Work = Callable[..., dict[str, Any]]
-"""Takes `on_event` and `cancel`. Returns the job's result, with its `status` unless completed."""
+"""Work takes `on_event` and `cancel`, and returns a result, with a `status` unless completed."""
 
 
 class Jobs:
@@ -85,7 +85,7 @@ class Jobs:
             return job.model_copy()
 
     def start(self, job: Job, prepare: Callable[[Job], Work]) -> dict[str, Any]:
-        """`prepare` runs once the job is sure of its turn, so the limits that it reads hold."""
+        """Starts a job. `prepare` runs once it is sure of its turn, so the limits it reads hold."""
         with self._changed:
             if any(other.is_active for other in self._jobs.values()):
                 raise Refusal("workspace_busy")
@@ -115,7 +115,7 @@ class Jobs:
             self._changed.wait_for(lambda: not any(j.is_active for j in jobs), _STOPPING_SECONDS)
 
     def require_no_blind_run(self) -> None:
-        """Any other table, log or eval may hold the very rows that the waiting run withholds."""
+        """Refuses while a run waits, since any table, log or eval may hold its withheld rows."""
         blind = [job for job in [*self._jobs.values()] if job.is_blind]
         root = self._workspace.root
         abandoned = {root / str(job.log) for job in blind if job.status == "cancelled"}

@@ -1,4 +1,4 @@
-"""From a table to a published replay. A docstring is what an agent reads about its tool."""
+"""Defines the tools that lead from a table to a replay. An agent reads a tool's docstring."""
 
 import re
 import uuid
@@ -257,7 +257,7 @@ class LoopTools:
         return self.workspace.path(job.log)
 
     def _readable(self, given: str) -> Path:
-        """Any file but the log of an unfinished run, which an agent may yet propose to."""
+        """Returns a file, unless it is an unfinished run's log, to which an agent may propose."""
         path = self.workspace.existing(given)
         if is_run_log(path) and loop.ask(path).status != "finished":
             raise Refusal("run_unfinished", f"{given} is the log of a run that has not finished")

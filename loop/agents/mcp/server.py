@@ -1,7 +1,4 @@
-"""Who may use the server over HTTP: one subject, with a token that the owner's issuer signed.
-
-Puts the tools on a server, and the server on stdio or on loopback HTTP.
-"""
+"""Puts the tools on a server, and the server on stdio or on loopback HTTP."""
 
 import inspect
 import threading
@@ -34,7 +31,6 @@ from loop.evals.inputs.project import BUILTIN
 SCOPE = "apastra:evaluate"
 _LEAST_KEY_BITS = 2048
 
-
 _INSTRUCTIONS = (
     "To improve a classifier's prompt: make_task, check_task, start_run, then get_request and "
     "propose until the run is completed, then get_report and build_page. The verdict is honest "
@@ -55,6 +51,8 @@ HTTP_OPTIONS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Verifier:
+    """Admits one subject over HTTP, with a token that the owner's issuer signed."""
+
     issuer: str
     resource: str
     subject: str
@@ -123,7 +121,7 @@ def open_server(
     adapter: str | None,
     verifier: Verifier | None = None,
 ) -> Iterator[MCPServer]:
-    """Holds the workspace's lock. Leaving it stops any work in hand."""
+    """Gives a server that holds the workspace's lock. Leaving it stops any work in hand."""
     if adapter and adapter != BUILTIN:
         adapter = str(workspace.existing(adapter))
     adapter_id = serving.adapter_id(adapter, workspace.root) if adapter else None
@@ -159,7 +157,7 @@ def open_server(
 
 
 def serve_stdio(server: MCPServer) -> None:
-    """On a thread: the transport cannot be interrupted while it waits for stdin."""
+    """Serves on a thread, since the transport cannot be interrupted while it waits for stdin."""
     transport = threading.Thread(target=server.run, args=["stdio"], daemon=True)
     transport.start()
     transport.join()
@@ -170,5 +168,5 @@ def serve_http(server: MCPServer, port: int) -> None:
 
 
 def _tools_of(group: object) -> list[Callable[..., dict[str, Any]]]:
-    """Each public method is a tool."""
+    """Lists a group's public methods, each of which is a tool."""
     return [getattr(group, name) for name in vars(type(group)) if not name.startswith("_")]

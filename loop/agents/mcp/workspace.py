@@ -28,6 +28,8 @@ _owner = logging.getLogger("loop.mcp")
 
 
 class Refusal(LoopError):
+    """A failure that a tool returns as its result, with a fixed `reason`."""
+
     def __init__(self, reason: str, detail: str | None = None) -> None:
         super().__init__(detail or reason)
         self.reason, self.detail = reason, detail
@@ -47,7 +49,7 @@ def as_refusal(error: Exception) -> Refusal:
 
 
 def withheld(error: Exception, reason: str) -> Refusal:
-    """The error's text may quote a row or an adapter, so only the server's owner gets it."""
+    """Logs an error for the owner and hides it from the agent, since it may quote a row."""
     _owner.warning("%s: %s: %s", reason, type(error).__name__, redact(str(error)))
     return Refusal(reason)
 
@@ -80,6 +82,8 @@ def require_between(name: str, value: float, least: float, most: float) -> None:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The one folder that the server may read and write."""
+
     root: Path
     id: str
 
@@ -94,7 +98,7 @@ class Workspace:
         return self.path("promptops/runs/mcp")
 
     def path(self, given: str | Path) -> Path:
-        """It need not exist."""
+        """Returns a path inside the workspace, which need not exist."""
         path = self.root / given
         inside = "\0" not in str(path) and ".." not in path.parts and path.is_relative_to(self.root)
         if not inside or any(part.is_symlink() for part in (path, *path.parents)):
@@ -108,7 +112,7 @@ class Workspace:
         return path
 
     def output(self, given: str | Path) -> Path:
-        """Never a hidden folder, where git and the agents keep what they run."""
+        """Returns a path to write. It is never hidden, as what Git and the agents run is."""
         path = self.path(given)
         if path == self.root or any(part[0] == "." for part in path.relative_to(self.root).parts):
             raise Refusal("unsafe_ref", "write to a visible folder inside the workspace")

@@ -1,1 +1,1 @@
-"""`python -m loop.evals.builtin REQUEST FOLDER` runs the builtin adapter."""
+"""Holds the builtin adapter, which stored baselines name as `python -m loop.evals.builtin`."""

@@ -1,9 +1,4 @@
-"""Scores a model's attempts, and gives them the form of cases.jsonl.
-
-Reads a run request, and writes the four files of evidence.
-
-`python -m loop.evals.builtin REQUEST FOLDER` runs the builtin adapter.
-"""
+"""Runs the builtin adapter: reads a run request, and writes the four files of evidence."""
 
 import argparse
 import platform
@@ -33,6 +28,7 @@ BODIES_FILE = "requests.jsonl"
 
 
 def case_records(plan: EvalPlan, model: str, attempts: list[Attempt]) -> list[dict[str, Any]]:
+    """Scores a model's attempts, and gives them the form of cases.jsonl."""
     scored = zip(attempts, _scores(plan, attempts), strict=True)
     return [
         {

@@ -1,7 +1,4 @@
-"""A language model as the judge of an output.
-
-How the builtin adapter scores a trial on its own. `evidence.labels` has the other metrics.
-"""
+"""Scores one trial on its own, by a rule or by a judge. `evidence.labels` has the other metrics."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -45,7 +42,6 @@ _SCHEMA = {
     "additionalProperties": False,
 }
 
-
 TrialScorer = Callable[[Case, Sample], float]
 
 
@@ -62,12 +58,12 @@ def judge_request(question: JudgeQuestion, trial: int = 1) -> Request:
 
 
 def judge_score(reply: Reply) -> object:
-    """Whatever the judge gave. The scorer decides whether it is a score."""
+    """Returns whatever the judge gave. The scorer decides whether it is a score."""
     return (json_object(reply.text) or {}).get("score") if reply.finish == "complete" else None
 
 
 def is_readable(reply: Reply) -> bool:
-    """One that is not would fail every later run too, if the cache gave it back."""
+    """Tells whether a judge's reply has a score. A cached one without would fail every run."""
     return is_score(judge_score(reply))
 
 
@@ -162,7 +158,8 @@ def _keyword_recall(metric: _Metric) -> TrialScorer:
 
 
 def _exact_match(metric: _Metric) -> TrialScorer:
-    """A JSON reply is matched field by field. Any other is matched whole, once trimmed."""
+    """Makes a scorer that matches a JSON reply field by field, and any other whole, once trimmed.
+    """
 
     def expected(case: Case) -> dict[str, Any]:
         return {k: v for k, v in case.expected_outputs.items() if metric.field in (None, k)}

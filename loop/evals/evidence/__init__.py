@@ -1,1 +1,1 @@
-"""What a run leaves behind: admitted, scored and sealed."""
+"""Admits, scores and seals the files that an eval run leaves behind."""

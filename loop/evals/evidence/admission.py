@@ -30,7 +30,7 @@ CASES_FILE = "cases.jsonl"
 SCORECARD_FILE = "scorecard.json"
 ARTIFACTS_FILE = "artifact_refs.json"
 PROVENANCE_KEY = "loop_provenance"
-# For a stored mean against its recomputation, and for a value that stands on an inclusive limit.
+# This is how far a stored mean may be from its recomputation, or a value from an inclusive limit.
 TOLERANCE = 1e-12
 
 Kind = TypeVar("Kind")
@@ -63,10 +63,10 @@ class Manifest(Closed):
 
 
 class ReplyProvenance(Open):
-    """In a manifest's `extensions`, under `PROVENANCE_KEY`."""
+    """Where the replies came from, as a manifest's `extensions` say under `PROVENANCE_KEY`."""
 
     served_models: dict[str, list[str]] = {}
-    """For each model and judge, the names that its server gave."""
+    """The names that the server gave for each model and judge."""
     replies_reused: Annotated[int, Field(ge=0)] | None = None
 
 
@@ -76,7 +76,7 @@ class TrialRecord(Open):
     evaluator_outputs: dict[str, Number]
 
     def extra(self, key: str, kind: type[Kind]) -> Kind | None:
-        """A key that the builtin adapter writes, and that another may use for something else."""
+        """Returns an extra key's value if it has this type. Adapters may use a key differently."""
         value = (self.model_extra or {}).get(key)
         return value if isinstance(value, kind) else None
 
@@ -103,12 +103,14 @@ class Artifacts(Open):
 
 @dataclass(frozen=True)
 class Evidence:
+    """The request and the files of a run, once they have been checked against one another."""
+
     folder: Path
     request: RunRequest
     manifest: Manifest
     provenance: ReplyProvenance
     records: list[CaseRecord]
-    """In the request's order of models and cases."""
+    """The cases' records, in the request's order of models and cases."""
     pooled_means: dict[str, float]
     artifacts: list[str]
     request_digest: str
@@ -116,7 +118,7 @@ class Evidence:
 
     @cached_property
     def label_metrics(self) -> dict[str, LabelMetric]:
-        """What another adapter's scores mean is its own affair."""
+        """Returns the metrics of labels, which are known only for the builtin adapter's runs."""
         is_ours = self.manifest.harness_identifier == BUILTIN_SPEC.id
         return label_metrics(self.request) if is_ours else {}
 
@@ -165,7 +167,7 @@ def retained_file(folder: Path, name: str) -> Path:
 
 
 def check_records(rows: list[Document], request: RunRequest, path: Path) -> list[CaseRecord]:
-    """Every model, case and trial appears exactly once, with a score for every metric."""
+    """Checks that every model, case and trial appears once, with a score for every metric."""
     case_ids = dict.fromkeys(case.case_id for case in request.cases)
     found: dict[tuple[str, str], CaseRecord] = {}
     for row, record in zip(rows, parse_all(rows, CaseRecord), strict=True):

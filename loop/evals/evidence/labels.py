@@ -1,4 +1,4 @@
-"""The metrics that score a classifier's labels, by the loop's own axes and objectives.
+"""Defines the eval metrics that score a classifier's labels, by the loop's own objectives.
 
 The protocol knows only means of trials. Accuracy is one, and balanced accuracy is one of weighted
 trials. For any other, every trial records the value over all the cases.
@@ -29,7 +29,7 @@ class LabelMetric:
     axis: Axis
     objective: Objective
     truth: dict[str, Value]
-    """By case id."""
+    """The expected label, by case id."""
 
     @property
     def is_mean_of_marks(self) -> bool:
@@ -44,7 +44,7 @@ class LabelMetric:
         return self.objective.name in ("accuracy", "balanced_accuracy")
 
     def scores_to_record(self, case_ids: Sequence[str], answers: Answers) -> list[float]:
-        """One for each trial of a model, whose mean is the metric."""
+        """Returns a score for each trial of a model, such that their mean is the metric."""
         truth = [self.truth[case_id] for case_id in case_ids]
         if not self.is_recorded_by_trial:
             return [self.objective.score(truth, answers)] * len(truth)
@@ -52,7 +52,7 @@ class LabelMetric:
         return [hit * weight for hit, weight in zip(right, self.weights(case_ids), strict=True)]
 
     def weights(self, case_ids: Sequence[str]) -> list[float]:
-        """With these, a mean over the cases gives each label the same say, if it is to have it."""
+        """Returns each case's weight. For balanced accuracy, each label then has the same say."""
         if not self.is_weighted:
             return [1.0] * len(case_ids)
         labels = [str(self.truth[case_id]) for case_id in case_ids]
@@ -60,7 +60,7 @@ class LabelMetric:
         return [len(labels) / len(counts) / counts[label] for label in labels]
 
     def mark(self, case_id: str, answer: Value | None, recorded: float) -> float | None:
-        """1 or 0 for what this trial did, or `None` if its case has no bearing on the metric."""
+        """Marks a trial 1 or 0, or returns `None` if its case has no bearing on the metric."""
         if self.is_recorded_by_trial:
             return float(recorded > 0)
         truth, label = self.truth[case_id], self.objective.label
@@ -94,7 +94,7 @@ def label_metrics(request: RunRequest) -> dict[str, LabelMetric]:
 
 
 def contract_axes(contract: Any) -> dict[str, AxisSettings]:
-    """An axis for each property of a JSON Schema that is an enum of texts, or an array of one."""
+    """Makes an axis of each property of a schema that is an enum of texts, or an array of one."""
     properties = contract.get("properties", {}) if isinstance(contract, dict) else {}
     axes = {}
     for name, schema in properties.items():
@@ -121,7 +121,7 @@ def _only_field(cases: Sequence[Case]) -> str:
 def _open_axis(
     field: str, settings: AxisSettings | None, cases: Sequence[Case]
 ) -> tuple[Axis, dict[str, Value]]:
-    """With no settings, the labels are those that the cases expect."""
+    """Returns an axis and each case's label. With no settings, the cases supply the labels."""
     expected = {case.case_id: case.expected_outputs.get(field) for case in cases}
     if settings:
         axis = AXIS_KINDS[settings.kind](field, settings.labels, settings.values)

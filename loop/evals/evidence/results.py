@@ -1,6 +1,6 @@
-"""What admitted evidence says: each case's trials, each model's means, and the verdict.
+"""Computes what admitted evidence says: each case's trials, each model's means, and the verdict.
 
-How a run differs from its baseline.
+It also defines the records of how a run differs from its baseline.
 """
 
 import math
@@ -20,7 +20,7 @@ from loop.placeholders import as_text
 from loop.redaction import redact
 
 Status = Literal["pass", "fail", "warning", "not_evaluated"]
-# The builtin adapter's `finish` where the server would not take the request, or sent no text.
+# These are the builtin adapter's `finish` where the server refused the request, or sent no text.
 WITHOUT_REPLY = ("filtered", "too_long", "rejected", "garbled")
 
 
@@ -28,18 +28,18 @@ WITHOUT_REPLY = ("filtered", "too_long", "rejected", "garbled")
 class TrialResult:
     number: int
     stored_output: str
-    """An output that is not text is given as JSON."""
+    """The output as the adapter stored it, or its JSON if it was not text."""
     recorded: dict[str, float]
     """The adapter's scores, whose means are the metrics."""
     scores: dict[str, float]
-    """What this trial did: on a metric of labels, 1 or 0, or nothing if it has no bearing."""
+    """What this trial did. A metric of labels gives 1 or 0, or is absent if it has no bearing."""
     labels: dict[str, Value | None]
-    """By axis, what the builtin adapter read from the output."""
+    """The label that the builtin adapter read from the output, by axis."""
     finish: str | None
 
     @property
     def output(self) -> str:
-        """For showing. An adapter may have put an error, with its key, in place of an output."""
+        """Returns the output without secrets, since an adapter may have put an error there."""
         return redact(self.stored_output)
 
 
@@ -51,7 +51,7 @@ class CaseResult:
     expected: dict[str, Any]
     trials: list[TrialResult]
     means: dict[str, float]
-    """Of its trials' `scores`."""
+    """The mean of each of its trials' `scores`."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ class MetricScore:
     direction: Direction
     mean: float
     interval: tuple[float, float] | None
-    """Wilson's 95% interval over cases. `None` unless each case's mean is 0 or 1."""
+    """Wilson's 95% interval over cases, or `None` unless each case's mean is 0 or 1."""
     threshold: float | None
     passed: bool | None
-    """`None` without a threshold."""
+    """Whether the mean meets the threshold, or `None` if there is none."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +75,17 @@ class FlakyCase:
     model: str
     case_id: str
     scores: dict[str, list[float]]
-    """By trial, for the metrics that varied."""
+    """Each trial's score, for the metrics that varied."""
 
 
 def meets(value: float, limit: float, direction: Direction) -> bool:
-    """Inclusive, also where rounding puts 0.7 a hair below 0.8 - 0.1."""
+    """Tells whether a value meets an inclusive limit, allowing for rounding as in 0.8 - 0.1."""
     on_limit = math.isclose(value, limit, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
     return on_limit or (value > limit) == (direction == "higher_is_better")
 
 
 def case_results(evidence: Evidence, records: Sequence[CaseRecord]) -> list[CaseResult]:
-    """Of the evidence's own records, or of a baseline's on the same cases."""
+    """Builds the results of the evidence's own records, or of a baseline's on the same cases."""
     cases = {case.case_id: case for case in evidence.request.cases}
     results = []
     for record in records:
@@ -125,7 +125,7 @@ def _trial(record: TrialRecord, case_id: str, label_metrics: dict[str, LabelMetr
 
 
 def score_models(evidence: Evidence, cases: Sequence[CaseResult]) -> list[MetricScore]:
-    """Thresholds apply to each model apart, so that a strong model cannot hide a weak one."""
+    """Scores each model apart, so that a strong model cannot hide a weak one."""
     request = evidence.request
     by_model = {model: [c for c in cases if c.model == model] for model in request.model_matrix}
     return [
@@ -158,14 +158,14 @@ def _metric_score(
 
 
 def misses(case: CaseResult, score: MetricScore) -> bool:
-    """Whether this case, taken alone, falls short of the score's threshold."""
+    """Tells whether this case, taken alone, falls short of the score's threshold."""
     if score.threshold is None or score.model != case.model or score.metric not in case.means:
         return False
     return not meets(case.means[score.metric], score.threshold, score.direction)
 
 
 def graded_metrics(request: RunRequest, cases: Sequence[CaseResult]) -> list[str]:
-    """Leaves out amounts such as latency and cost, which differ on every call."""
+    """Lists the metrics but for amounts such as latency and cost, which differ on every call."""
     return [
         metric
         for metric, definition in request.required_metrics.items()
@@ -189,13 +189,13 @@ def flaky_cases(request: RunRequest, cases: Sequence[CaseResult]) -> list[FlakyC
 
 @dataclass(frozen=True)
 class Change:
-    """Of a metric over the same cases."""
+    """The change in a metric between two runs of the same cases."""
 
     before: float
     after: float
     delta: float
     interval: tuple[float, float] | None
-    """95%, paired by case. `None` where the cases say nothing of how far the metric can move."""
+    """The 95% interval, paired by case, or `None` if the cases cannot bound the change."""
     verdict: Verdict
     """What the interval shows, by the rule of a run. It informs the reader and decides nothing."""
 
@@ -217,7 +217,7 @@ class FlippedCase:
     model: str
     case_id: str
     worse: bool
-    """On at least one metric. Otherwise the case got better."""
+    """Whether it got worse on at least one metric. Otherwise the case got better."""
     scores: dict[str, tuple[float, float]]
     """The baseline's mean and the candidate's, for the metrics that changed."""
     before: str
@@ -228,17 +228,19 @@ class FlippedCase:
 
 @dataclass(frozen=True)
 class Regression:
+    """How a run differs from its baseline, and which of the policy's rules it keeps."""
+
     baseline: str
-    """Its name."""
+    """The baseline's name."""
     rules: list[RuleResult]
     flips: list[FlippedCase]
-    """Those that got worse come first."""
+    """The cases whose scores changed. Those that got worse come first."""
     only_in_run: list[str]
     only_in_baseline: list[str]
     """The ids of the cases that were not compared. A case that was edited is in both lists."""
     baseline_served_models: dict[str, list[str]]
     baseline_template: Any = field(repr=False)
-    """`None` if the gate's record does not hold it."""
+    """The baseline's prompt, or `None` if the gate's record does not hold it."""
 
     @property
     def status(self) -> Status:

@@ -1,7 +1,4 @@
-"""Finds the secrets that an adapter wrote into a run's files.
-
-A run folder: sealing it after admission, and opening it with every number recomputed.
-"""
+"""Seals a run folder once it is admitted, and opens one with every number recomputed."""
 
 import mmap
 import os
@@ -25,12 +22,12 @@ from loop.redaction import known_secrets
 INVOCATION_FILE = "invocation.json"
 EVALUATION_FILE = "evaluation.json"
 GATE_FILE = "loop_gate.json"
-# In the metadata of a prompt that was exported from a public task: the digest of its dataset.
+# A prompt that was exported from a public task has its dataset's digest under this metadata key.
 PUBLIC_DATASET_KEY = "public_dataset"
 
 
 def secrets_in_evidence(evidence: Evidence, of_entrypoint: Iterable[str] = ()) -> list[str]:
-    """Their variables' names. What the user's own prompt and cases hold is no secret."""
+    """Names the secrets that the adapter wrote. What the prompt and cases hold is no secret."""
     names = dict.fromkeys(of_entrypoint, "a secret of its entrypoint") | dict(known_secrets())
     sought = names.keys() - _held_in(evidence.folder / REQUEST_FILE, names)
     found = (_held_in(evidence.folder / file, sought) for file in evidence.files)
@@ -56,13 +53,15 @@ class Invocation(Open):
 
 @dataclass(frozen=True)
 class EvalRun:
+    """A run of a suite, with its scores and its verdict."""
+
     folder: Path
     suite_id: str
     name: str
     status: Status
-    """Under the suite's own thresholds and budget. `verdict` adds the policy."""
+    """The status under the suite's own thresholds and budget. `verdict` adds the policy."""
     failed_criteria: list[str]
-    """Metrics that missed a threshold on any model, and `cost_budget`."""
+    """The metrics that missed a threshold on any model, and `cost_budget` if it was passed."""
     models: list[str]
     trials: int
     scorecard: list[MetricScore]
@@ -79,11 +78,11 @@ class EvalRun:
     digests: dict[str, str]
     served_models: dict[str, list[str]]
     replies_reused: int | None
-    """`None` if the adapter does not say."""
+    """How many replies came from the cache, or `None` if the adapter does not say."""
     evidence: Evidence = field(repr=False)
     adapter_digest: str = ""
     run_digest: str = ""
-    """Of evaluation.json, which in turn pins every other file."""
+    """The digest of evaluation.json, which in turn pins every other file."""
     secrets_written: list[str] = field(default_factory=list)
     regression: Regression | None = None
 
@@ -95,7 +94,7 @@ class EvalRun:
 
     @property
     def is_public(self) -> bool:
-        """Whether its prompt came from a public task, and its cases are still that task's rows."""
+        """Tells whether the prompt came from a public task, and the cases are still its rows."""
         public_dataset = self.evidence.request.prompt.metadata.get(PUBLIC_DATASET_KEY)
         has_other_cases = bool(self.regression and self.regression.only_in_baseline)
         return public_dataset == self.digests["dataset_digest"] and not has_other_cases

@@ -1,1 +1,1 @@
-"""The files that a user writes: found, read, checked and pinned by digests."""
+"""Finds, reads and checks the files that a user writes, and pins them by digests."""

@@ -1,4 +1,4 @@
-"""Content digests. Formatting and key order do not change one; any change of content does."""
+"""Computes digests of content, which formatting and the order of keys do not change."""
 
 import hashlib
 import json

@@ -50,7 +50,7 @@ class Document:
     value: Any
     text: str = ""
     line: int | None = None
-    """Set for a line of a JSONL file."""
+    """The line's number, if the document is a line of a JSONL file."""
     keys: Keys = ()
     encoding: str = "utf-8"
 
@@ -66,7 +66,7 @@ class Document:
             yield from ((key, self.part(key)) for key in keys)
 
     def as_written(self) -> str | None:
-        """A YAML scalar's own characters. JSON leaves no doubt, so there it is `None`."""
+        """Returns a YAML scalar's own characters, or `None` in JSON, which leaves no doubt."""
         return syntax.scalar_at(self._outline, self.keys) if _is_yaml(self.path) else None
 
     def problem(self, cause: str, *keys: str | int) -> Problem:
@@ -104,7 +104,7 @@ def read_document(path: Path, limit: int | None = None) -> Document:
 
 
 def parse_document(path: Path, data: bytes) -> Document:
-    """For content from elsewhere. The path gives its format, and its name in messages."""
+    """Parses content from elsewhere. The path gives its format, and its name in messages."""
     _check_length(path, len(data), _limit_for(path))
     return _parse(path, _decode(path, data))
 
@@ -134,7 +134,7 @@ def read_rows(path: Path, limit: int = MAX_JSON_BYTES) -> list[Document]:
 
 
 def parse_all(documents: Iterable[Document], model: type[Model]) -> list[Model]:
-    """Reports the problems of all the documents together."""
+    """Parses the documents, and reports the problems of all of them together."""
     parsed: list[Model] = []
     problems: list[Problem] = []
     for document in documents:
@@ -163,7 +163,7 @@ def to_jsonl(rows: Iterable[Any]) -> str:
 
 
 def write_all_new(files: dict[Path, str]) -> None:
-    """Replaces no file. It completes a set of which a killed command wrote only a part."""
+    """Writes files but replaces none. It completes a set that a killed command began."""
     if all(map(Path.exists, files)):
         raise LoopError(f"{shown_path(min(files))} already exists, so nothing was written")
     absolute = {Path(os.path.abspath(path)): text for path, text in files.items()}  # noqa: PTH100

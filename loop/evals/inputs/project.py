@@ -1,7 +1,4 @@
-"""Finds a project's config and its promptops/ folder, and the file behind a reference.
-
-An adapter's identity, and the command that starts it.
-"""
+"""Finds a project's config, its promptops/ folder, its adapters and the file behind a reference."""
 
 import re
 import shlex
@@ -19,12 +16,11 @@ from loop.redaction import redact
 
 TREE = "promptops"
 CONFIG_NAMES = ("promptops.config.yaml", "promptops.config.yml")
-# What an asset is called when it has a folder to itself.
+# An asset has one of these names when it has a folder to itself.
 _INNER_NAMES = {
     "datasets": ("dataset.jsonl", "cases.jsonl"),
     "prompts": ("prompt.json", "prompt.yaml", "prompt.yml"),
 }
-
 
 BUILTIN = "builtin"
 _BUILTIN_MODULE = "loop.evals.builtin"
@@ -47,15 +43,15 @@ PROGRESS_MARK, NOTICE_MARK = "loop-progress: ", "loop-notice: "
 @dataclass(frozen=True)
 class Project:
     root: Path
-    """Holds promptops/ and derived-index/. Adapters run here."""
+    """The folder that holds promptops/ and derived-index/. Adapters run here."""
     tree: Path
     config_file: Path | None
     here: Path = Path()
-    """Where the caller stands: the paths that they give start here."""
+    """The folder at which the caller's paths start."""
 
     @classmethod
     def find(cls, start: Path) -> "Project":
-        """The nearest folder, at or above `start`, that has a promptops/ folder or a config."""
+        """Finds the nearest folder, at or above `start`, that has promptops/ or a config."""
         folders = (start.resolve(), *start.resolve().parents)
         root = next((f for f in folders if (f / TREE).is_dir() or _config_in(f)), folders[0])
         config_file = next(filter(None, map(_config_in, folders)), None)
@@ -64,7 +60,7 @@ class Project:
 
     @classmethod
     def owning(cls, path: Path) -> "Project":
-        """The project of a file or folder, also in a tree that is not named promptops."""
+        """Finds the project of a file or folder, also in a tree that is not named promptops."""
         path = path.resolve()
         project = cls.find(path if path.is_dir() else path.parent)
         tree = next((f for f in (path, *path.parents[:2]) if (f / "suites").is_dir()), None)
@@ -74,12 +70,12 @@ class Project:
 
     @classmethod
     def for_run(cls, folder: Path, here: Path) -> "Project":
-        """The project that the user is in or, failing that, the one that the run is in."""
+        """Finds the project that the user is in or, failing that, the one that the run is in."""
         own, other = cls.find(here), cls.find(folder)
         return replace(other, here=here) if other.tree.is_dir() and not own.tree.is_dir() else own
 
     def owner_of(self, path: Path) -> "Project":
-        """The project of a suite that the caller named, who keeps their own config."""
+        """Finds the project of a suite that the caller named, and keeps the caller's config."""
         owner = self.owning(path)
         if not owner.tree.is_dir():
             return self
@@ -95,12 +91,12 @@ class Project:
         return document.parse(Config) if document else Config()
 
     def locate(self, kind: str, given: str) -> Path:
-        """For what a caller names, where a path is as good as a reference."""
+        """Finds the file that a caller names, by a path or by a reference."""
         path = self.here / given
         return path if path.is_file() or Path(given).is_absolute() else self.resolve(kind, given)
 
     def resolve(self, kind: str, reference: str) -> Path:
-        """By file name under promptops/KIND/, then by `id`."""
+        """Finds the file behind a reference: by its name under promptops/KIND/, then by `id`."""
         base, name = self.tree / kind, PurePosixPath(reference)
         if name.is_absolute() or ".." in name.parts or set(reference) & set("\\\0"):
             raise LoopError(f"{reference} points outside {shown_path(base)}")
@@ -116,12 +112,12 @@ class Project:
 
 
 def tree_in(folder: Path) -> Path:
-    """Where new files go when the user names this folder."""
+    """Returns where new files go when the user names this folder."""
     return folder if folder.resolve().name == TREE else folder / TREE
 
 
 def cd_to(tree: Path) -> list[str]:
-    """The command, if one is needed, that puts the user in the tree's project."""
+    """Returns the command, if one is needed, that puts the user in the tree's project."""
     root = tree.resolve().parent
     return [] if root == Path.cwd() else [f"cd {shlex.quote(shown_path(root))}"]
 
@@ -169,6 +165,8 @@ def _cases_beside(manifest: Path) -> Path:
 
 @dataclass(frozen=True)
 class Adapter:
+    """An adapter's identity, and the command that starts it."""
+
     spec: AdapterSpec
     digest: str
     command: list[str]
@@ -179,7 +177,7 @@ class Adapter:
 
     @property
     def secrets(self) -> list[str]:
-        """Those in the entrypoint, as in `--api-key VALUE`."""
+        """Lists the secrets in the entrypoint, as in `--api-key VALUE`."""
         return _SECRET_ARGUMENT.findall("\n".join(self.command))
 
     def without_secrets(self, text: str) -> str:

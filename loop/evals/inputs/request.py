@@ -1,4 +1,4 @@
-"""run_request.json: a snapshot of every input, and the keys that follow from it."""
+"""Builds and checks run_request.json: a snapshot of every input, and the keys derived from it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class RunRequest(Open):
 
     @property
     def conditions(self) -> dict[str, object]:
-        """What two runs must share for their scores to be comparable."""
+        """Returns what two runs must share for their scores to be comparable."""
         return {
             "suite id": self.suite.id,
             "dataset": self.dataset_digest,

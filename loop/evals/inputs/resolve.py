@@ -1,8 +1,6 @@
-"""Finds what may be read otherwise than it was meant, such as YAML's unquoted `no` and `010`.
+"""Turns a suite or a quick eval into a snapshot of inputs that agree with one another.
 
-Reads cases, and checks them against one another and against the prompt's variables.
-
-Turns a suite or a quick eval into a snapshot of inputs that agree with one another.
+It also finds what may be read otherwise than it was meant, such as YAML's unquoted `no` and `010`.
 """
 
 import math
@@ -46,7 +44,7 @@ _INLINE_EVALUATOR = {
 
 
 def misread_assertion(assertion: Document) -> Iterator[Problem]:
-    """It would look for text that nobody wrote, so this is an error."""
+    """Finds values that YAML changed. Each is an error: it would seek text that nobody wrote."""
     fields = assertion.value if isinstance(assertion.value, dict) else {}
     takes_text = str(fields.get("type")).removeprefix("not-") in TAKE_TEXT
     if takes_text and not isinstance(fields.get("value", {}), dict):
@@ -59,7 +57,7 @@ def misread_keywords(evaluator: Document) -> Iterator[Problem]:
 
 
 def misread_data(part: Document) -> Iterator[Problem]:
-    """An input or a label may be meant as a number or a boolean, so this is a warning."""
+    """Finds values that YAML changed. Each is a warning, since it may be meant as a number."""
     return _misread(part, as_text)
 
 
@@ -121,7 +119,7 @@ def assertion_problems(cases: Iterable[Document]) -> Iterator[Problem]:
 
 
 def name_problems(cases: Iterable[Document], variables: Iterable[str]) -> Iterator[Problem]:
-    """A case's inputs are exactly the prompt's variables."""
+    """Finds the cases whose inputs are not exactly the prompt's variables."""
     for case in cases:
         inputs = case.value["inputs"]
         for name in sorted(inputs.keys() ^ set(variables)):
@@ -152,7 +150,7 @@ def _unscorable(assertion: Document) -> Iterator[Problem]:
 
 @dataclass(frozen=True)
 class Overrides:
-    """From the caller. They beat the suite, which beats the config."""
+    """The caller's settings. They override the suite, which overrides the config."""
 
     models: Sequence[str] = ()
     trials: int | None = None
@@ -180,7 +178,7 @@ def _say_nothing(_: Problem) -> None:
 
 
 def read_suite(path: Path, project: Project, models: Sequence[str] = ()) -> Document:
-    """A suite without a `model_matrix` gets the caller's models, or else the config's."""
+    """Reads a suite. One without a `model_matrix` gets the caller's models, or the config's."""
     document, default = read_document(path), project.config.defaults.model
     fallback = models or ([default] if default else [])
     if fallback and isinstance(document.value, dict) and "model_matrix" not in document.value:
@@ -288,7 +286,7 @@ def _metrics(evaluators: list[Document]) -> list[str]:
 def _with_settings(
     suite: dict[str, Any], metrics: list[str], config: Config, overrides: Overrides
 ) -> dict[str, Any]:
-    """The suite as it runs. With no config and no flags, that is the file, with the same digest."""
+    """Returns the suite as it runs. With no config and no flags, it keeps the file's digest."""
     defaults = config.defaults
     sampling = _given(
         temperature=defaults.temperature, max_tokens=defaults.max_tokens, judge=defaults.judge

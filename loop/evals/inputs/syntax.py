@@ -1,6 +1,6 @@
-"""Faults in a user's or an adapter's files, each with its file, line and key.
+"""Parses JSON and YAML strictly, and reports each fault with its file, line and key.
 
-Parses JSON and YAML strictly: only into values that have one canonical JSON form.
+It accepts only values that have one canonical JSON form.
 """
 
 import json
@@ -21,9 +21,8 @@ from loop.errors import LoopError
 Keys = tuple[str | int, ...]
 _SHOWN = 10
 
-
 MAX_DEPTH = 100
-# Counted with aliases expanded, since a few lines of them can stand for billions of values.
+# These are counted with aliases expanded, since a few lines of them can stand for billions.
 MAX_YAML_VALUES = 500_000
 MAX_YAML_CHARACTERS = 16_000_000
 
@@ -63,7 +62,7 @@ def refuse(problems: Sequence[Problem]) -> None:
 
 
 def shown_path(path: Path) -> str:
-    """Relative to the current folder, if the path is under it."""
+    """Spells a path relative to the current folder, if it is under it."""
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
 
 
@@ -110,7 +109,7 @@ def parse_yaml(text: str) -> Any:
 
 
 def _hint(text: str, line: int) -> str:
-    """For the characters that cannot be seen."""
+    """Returns advice on a fault whose characters cannot be seen, or `""`."""
     near = "\n".join(text.split("\n")[max(0, line - 2) : line])
     if re.search(r"^ *\t", near, re.MULTILINE):
         return "; indent with spaces, not tabs"
@@ -119,7 +118,7 @@ def _hint(text: str, line: int) -> str:
 
 @lru_cache(maxsize=1)
 def outline(text: str) -> yaml.Node | None:
-    """The nodes of a YAML or JSON text, with their lines."""
+    """Returns the nodes of a YAML or JSON text, which know their lines."""
     text = text.replace("\t", " ")
     try:
         _check_size(text)
@@ -130,7 +129,7 @@ def outline(text: str) -> yaml.Node | None:
 
 
 def line_of(node: yaml.Node | None, keys: Keys) -> int:
-    """The line of a key or, if it is absent, of its nearest parent."""
+    """Returns the line of a key or, if it is absent, of its nearest parent."""
     line = node.start_mark.line if node else 0
     for key in keys:
         if not (found := _child(node, key)):
@@ -141,14 +140,14 @@ def line_of(node: yaml.Node | None, keys: Keys) -> int:
 
 
 def scalar_at(node: yaml.Node | None, keys: Keys) -> str | None:
-    """A scalar as it was written."""
+    """Returns a scalar as it was written."""
     for key in keys:
         _, node = _child(node, key) or (None, None)
     return str(node.value) if isinstance(node, yaml.ScalarNode) else None
 
 
 def _child(node: yaml.Node | None, key: str | int) -> tuple[yaml.Node, yaml.Node] | None:
-    """The node at which an entry starts, and that of its value."""
+    """Returns the node at which an entry starts, and that of its value."""
     if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
         return node.value[key], node.value[key]
     if not isinstance(node, yaml.MappingNode):

@@ -1,1 +1,1 @@
-"""Each format's reader, and which of them a file needs."""
+"""Holds one reader for each format. A reader yields the header and then the numbered rows."""

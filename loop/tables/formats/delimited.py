@@ -1,7 +1,4 @@
-"""CSV, TSV and their kin, including those whose quotation marks are only text.
-
-fastText's lines: a text, among whose words each `__label__name` is a label.
-"""
+"""Reads tables of plain text: CSV, TSV and their kin, and fastText's lines."""
 
 import csv
 import io
@@ -19,12 +16,11 @@ from loop.tables.text_files import MAX_ROW_CHARS
 from loop.tables.writing import unguard_formula
 
 _DELIMITERS = ",;\t|"
-# Splits nothing, so that the commas in a file of one column stay text.
+# This delimiter splits nothing, so that the commas in a file of one column stay text.
 _ONE_COLUMN = "\0"
 _SAMPLE_CHARS = 2_000_000
 _SAMPLE_ROWS = 50
 _REMEMBERED_ROWS = 1000
-
 
 LABEL = re.compile(r"(?<!\S)__label__(\S*[^\s,]),?\s*")
 
@@ -38,6 +34,7 @@ def delimited_lines(source: TableSource) -> Generator[Line]:
 
 
 def _dialect(source: TableSource, sample: str) -> dict[str, Any]:
+    """Chooses the delimiter that shows an expected name, or else the most rows of one width."""
     def opening(delimiter: str) -> list[list[str]]:
         reader = csv.reader(io.StringIO(sample, newline=None), delimiter=delimiter)
         return list(islice(reader, _SAMPLE_ROWS))
@@ -58,6 +55,8 @@ def _dialect(source: TableSource, sample: str) -> dict[str, Any]:
 
 
 class _Reader:
+    """Reads delimited rows, and notices quotation marks that were meant only as text."""
+
     def __init__(self, source: TableSource, file: TextIO, dialect: dict[str, Any]) -> None:
         self._source = source
         self._file = file
@@ -112,7 +111,7 @@ class _Reader:
         return line.rstrip("\r\n").split(self._delimiter)
 
     def _has_swallowed_rows(self, cells: list[str]) -> bool:
-        """Two stray marks quote all that is between them, which is then a run of whole rows."""
+        """Tells whether two stray marks have quoted a run of whole rows as one cell."""
         inner = [self._split(line) for line in self._row_lines if line.strip()]
         if len(cells) < 2 or any(len(row) != len(cells) for row in inner):
             return False
@@ -134,6 +133,7 @@ def _short_cells(cells: list[str]) -> set[tuple[int, str]]:
 
 
 def fasttext_lines(source: TableSource) -> Generator[Line]:
+    """Reads lines of text, among whose words each `__label__name` is a label."""
     source.hints.texts["text"] = source.hints.labels["label"] = None
     yield 0, ["text", "label"]
     for number, line in source.numbered_lines():

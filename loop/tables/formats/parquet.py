@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow. A few kilobytes of it can stand for gigabytes."""
+"""Reads Parquet through pyarrow, within limits: a few kilobytes of it can stand for gigabytes."""
 
 import json
 from collections.abc import Generator, Iterator
@@ -63,7 +63,7 @@ def _rows(reader: Any) -> Iterator[Record]:
 
 
 def _text_bytes(cell: Any) -> int:
-    """What a cell's texts will take once each repeat of one is a copy."""
+    """Counts the bytes that a cell's texts will take once each repeat of one is a copy."""
     import pyarrow
 
     if not cell.is_valid:
@@ -78,7 +78,7 @@ def _text_bytes(cell: Any) -> int:
 
 
 def _refuse_if_oversized(source: TableSource, metadata: Any) -> None:
-    """A stream holds one row group at a time, so only each of those must fit."""
+    """Checks the sizes in the metadata. In a stream, only each row group must fit."""
     source.check_row_count(metadata.num_rows, 0)
     groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
     sizes = [group.total_byte_size for group in groups]
@@ -91,7 +91,7 @@ def _refuse_if_oversized(source: TableSource, metadata: Any) -> None:
 
 
 def _note_class_names(source: TableSource, metadata: Any) -> None:
-    """A Hugging Face data set stores its labels as codes, and their names here."""
+    """Notes the names of a Hugging Face data set's labels, which its rows hold as codes."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         features = json.loads(metadata.metadata[b"huggingface"])["info"]["features"]
         for column, feature in features.items():
@@ -101,5 +101,5 @@ def _note_class_names(source: TableSource, metadata: Any) -> None:
 
 
 def _as_text(value: object) -> str:
-    """Some writers do not mark their strings as text."""
+    """Converts what JSON cannot hold. Some writers do not mark their strings as text."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

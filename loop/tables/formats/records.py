@@ -1,10 +1,6 @@
-"""A task of a Label Studio export, as a column for each field of its data and for each control.
+"""Reads JSON records, one a line or in an array, as rows whose header is every key that occurs.
 
-A chat in OpenAI's fine-tuning form, as its last question, the answer, and the system text.
-
-Records as the rows of a table. The header is every key that any record has.
-
-JSON Lines, and a JSON array of objects.
+Label Studio's tasks and OpenAI's chats are given plain columns for their text and their label.
 """
 
 import json
@@ -19,22 +15,19 @@ from loop.tables.source import TableSource
 from loop.tables.table import Line, Record, column_key
 from loop.tables.text_files import MAX_COLUMNS, MAX_ROW_CHARS
 
-# All that a task has before it is imported, when it is a row of an unlabelled pool.
+# These are all that a task has before it is imported, when it is a row of an unlabelled pool.
 _IMPORTED_KEYS = frozenset({"id", "data", "meta", "predictions"})
-
 
 SYSTEM, HISTORY = "system", "history"
 
-
 Records = Iterator[tuple[int, Record]]
-
 
 _BLOCK_CHARS = 2**16
 _SPACE = re.compile(r"\s*")
 
 
 def with_task_columns(source: TableSource, number: int, task: Record) -> Record:
-    """Any other record is returned as it is."""
+    """Gives a Label Studio task a column for each field and control. Other records pass through."""
     if "annotation_id" in task:  # The JSON-MIN export is flat, but for several choices.
         return {name: _without_wrapper(value) for name, value in task.items()}
     data, annotations = task.get("data"), task.get("annotations", task.get("completions"))
@@ -52,7 +45,7 @@ def with_task_columns(source: TableSource, number: int, task: Record) -> Record:
 
 
 def _agreed_labels(source: TableSource, number: int, annotations: list[Record]) -> Record:
-    """The annotation marked as ground truth, or else the commonest answer to each control."""
+    """Takes the annotation marked as ground truth, or else each control's commonest answer."""
     made = [each for each in annotations if not each.get("was_cancelled")]
     answers = [*map(_answers, [each for each in made if each.get("ground_truth")] or made)]
     if not answers:
@@ -70,7 +63,10 @@ def _agreed_labels(source: TableSource, number: int, annotations: list[Record]) 
 
 
 def _answers(annotation: Record) -> dict[str, tuple[str, ...]]:
-    """By control. A span or a box labels only part of a text, and so is no answer."""
+    """Returns the answers by control.
+
+    A span or a box labels only part of a text, and is left out.
+    """
     answers = {}
     for result in _objects(annotation.get("result")):
         kind, value = result.get("type", "choices"), result.get("value")
@@ -83,7 +79,7 @@ def _answers(annotation: Record) -> dict[str, tuple[str, ...]]:
 
 
 def _label(item: Any) -> str:
-    if isinstance(item, list):  # A taxonomy's path.
+    if isinstance(item, list):  # A list is a path in a taxonomy.
         return " > ".join(map(str, item))
     return str(item) if isinstance(item, str) else json.dumps(item)
 
@@ -97,7 +93,10 @@ def _without_wrapper(value: Any) -> Any:
 
 
 def with_chat_columns(source: TableSource, record: Record) -> Record:
-    """A record that has a text or a label of its own is returned as it is."""
+    """Gives a chat columns for its last question, its answer, its system text and its history.
+
+    A record that has a text or a label of its own is returned as it is.
+    """
     messages = record.get("messages")
     if not isinstance(messages, list) or not {"text", "label"}.isdisjoint(map(column_key, record)):
         return record
@@ -118,7 +117,7 @@ def with_chat_columns(source: TableSource, record: Record) -> Record:
 
 
 def _content(message: Record) -> str:
-    """Of an answer that is a call of a tool, the arguments."""
+    """Returns a message's text or, if it calls a tool, the call's arguments."""
     content = message.get("content")
     if isinstance(content, list):
         parts = (part.get("text") if isinstance(part, dict) else part for part in content)
@@ -131,7 +130,7 @@ def _content(message: Record) -> str:
 
 
 class JsonCell(str):
-    """In a stream, a cell that was not a JSON string. A writer of JSON can put `source` back."""
+    """A streamed cell that was not a JSON string, whose `source` a writer of JSON can put back."""
 
     source: str
 
@@ -143,13 +142,13 @@ class JsonCell(str):
 
 
 def json_decoder(source: TableSource) -> json.JSONDecoder:
-    """Numbers stay as they were typed: 1.10 and 1.1 are different labels."""
+    """Makes a decoder that keeps numbers as typed, since 1.10 and 1.1 are different labels."""
     number = JsonCell.of if source.streamed else str
     return json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=lambda _: None)
 
 
 def record_lines(source: TableSource, read: Callable[[], Records]) -> Generator[Line]:
-    """The header, then the rows. The file is read twice, so that no row need be kept."""
+    """Yields the header and then the rows. The file is read twice, so that no row need be kept."""
     places, header = _find_columns(source, _flattened(source, read()))
     yield 0, header
     for number, record in _flattened(source, read()):
@@ -275,7 +274,7 @@ class _ArrayReader:
         return found
 
     def _next_character(self) -> str:
-        """Moves past white space. `""` at the end of the file."""
+        """Moves past white space, and returns what follows, or `""` at the end of the file."""
         while True:
             space = _SPACE.match(self._window, self._at)
             self._at = space.end() if space else self._at

@@ -1,4 +1,4 @@
-"""One sheet of an xlsx workbook. A few kilobytes of one can stand for gigabytes."""
+"""Reads a sheet of an xlsx workbook, within limits: a few kilobytes can stand for gigabytes."""
 
 import warnings
 import zipfile
@@ -27,7 +27,8 @@ def sheet_lines(source: TableSource) -> Generator[Line]:
     with source.open_bytes() as file:
         try:
             _refuse_if_oversized(source, file)
-            with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
+            # It warns of styles, which are not read.
+            with warnings.catch_warnings(action="ignore"):
                 book = openpyxl.load_workbook(
                     file, read_only=True, data_only=True, keep_links=False
                 )
@@ -42,7 +43,7 @@ def sheet_lines(source: TableSource) -> Generator[Line]:
 
 
 def _refuse_if_oversized(source: TableSource, file: IO[bytes]) -> None:
-    """Counts in the raw XML, which is a hundred times as fast as parsing it."""
+    """Counts rows and tags in the raw XML, which is a hundred times as fast as parsing it."""
     size = source.path.stat().st_size
     with zipfile.ZipFile(file) as archive:
         unpacked = sum(part.file_size for part in archive.infolist())
