@@ -29,6 +29,11 @@ def redact(text: str, *, public: str = "") -> str:
     return _URL_CREDENTIALS.sub(lambda url: url[0] if url[0] in public else "[credentials]", text)
 
 
+def without_secrets(text: str) -> str:
+    """Takes the password and the query, which may hold a signature, out of each URL in a text."""
+    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s#']+", "", text)
+
+
 def known_secrets() -> list[tuple[str, str]]:
     """Lists each spelling of each secret in the environment, with its variable's name.
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fuzz.target import Target, as_text, saved
-from loop.agents.hooks.commands import in_commands, parse
+from loop.agents.hooks.guards import danger_in_commands, parse
 from loop.code_audit.scan import audit
 from loop.errors import LoopError
 from loop.evals.inputs.documents import parse_document
@@ -82,7 +82,7 @@ def _group_requests(content: bytes, folder: Path) -> None:
 
 def _judge_command(content: bytes, folder: Path) -> None:
     """The line is only read, never run."""
-    in_commands(parse(as_text(content), folder), folder)
+    danger_in_commands(parse(as_text(content), folder), folder)
 
 
 TARGETS = {

@@ -262,7 +262,7 @@ class Installation:
         self.draft.write(RECORD_FILE, None)
 
     def commit(self) -> None:
-        """Writes the draft. In case of a kill, the record lists a file for as long as it exists."""
+        """Writes the draft. In case of a kill, the record lists a file while it exists."""
         remove_stale_drafts(self.draft.project)
         record_file = self.draft.path(RECORD_FILE)
         if self.draft.read(RECORD_FILE) is None:
@@ -391,8 +391,7 @@ def _remove_hook(groups: list[Any], command: str) -> None:
 
 
 def _sha256(content: bytes) -> str:
-    """Hashes a skill whatever its line endings, since Git may check it out with those of Windows.
-    """
+    """Hashes a skill whatever its line endings, since Git may give it those of Windows."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 

@@ -134,9 +134,8 @@ def mcp(
 ) -> None:
     """Serve a workspace to a coding agent, over the Model Context Protocol."""
     require_extra("mcp")
-    from loop.agents.mcp.allowance import Allowance
+    from loop.agents.mcp.allowance import Allowance, Workspace
     from loop.agents.mcp.server import Verifier, open_server, serve_http, serve_stdio
-    from loop.agents.mcp.workspace import Workspace
 
     verifier = None
     if transport != "stdio":

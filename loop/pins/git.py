@@ -22,8 +22,8 @@ from loop.pins.reading import (
     read_bytes,
     recall,
     remember,
-    without_secrets,
 )
+from loop.redaction import without_secrets
 
 _LONGEST_RANGE = 256
 

@@ -57,11 +57,6 @@ class Unreachable(LoopError):
     """The pin's host gave no answer, so the last one may stand in."""
 
 
-def without_secrets(text: str) -> str:
-    """Takes the password and the query out of each URL."""
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s#']+", "", text)
-
-
 def recall(*key: str) -> Any:
     """Returns a cached value, or `None` if it is absent or does not match its digest."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):

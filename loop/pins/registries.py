@@ -25,7 +25,8 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from loop.errors import LoopError
 from loop.pins.git import highest, highest_python, is_exact, is_python_version
-from loop.pins.reading import MAX_BYTES, Unreachable, base_url, without_secrets
+from loop.pins.reading import MAX_BYTES, Unreachable, base_url
+from loop.redaction import without_secrets
 
 _SECONDS = 30
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

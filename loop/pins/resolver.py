@@ -30,9 +30,9 @@ from loop.pins.reading import (
     recall,
     remember,
     stored,
-    without_secrets,
 )
 from loop.placeholders import fill_all
+from loop.redaction import without_secrets
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 

@@ -13,8 +13,8 @@ from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.installation import require_extra
 from loop.options import AnyPath, Argument, DryRun, Option
-from loop.request_log import daemon, piles, store
-from loop.request_log.routing import Routing, routing_diff
+from loop.request_log import clients, daemon, piles, store
+from loop.request_log.clients import Routing, file_bytes, routing_diff
 from loop.request_log.settings import (
     PROVIDERS_OF,
     LoggerSettings,
@@ -152,7 +152,6 @@ def run(
     It starts a logger of its own, and returns the client's exit code.
     """
     require_extra("request-log")
-    from loop.request_log import clients
     from loop.request_log.proxy import serving
 
     settings = load_enabled(client)
@@ -173,14 +172,10 @@ def install(client: Client, *, dry_run: DryRun = False, on_event: OnEvent | None
     It changes the client's own settings, and keeps a copy of them.
     """
     require_extra("request-log")
-    from loop.request_log import clients
-
     settings = load_enabled(client)
     file, routing = clients.settings_file_of(client), Routing(client)
     wanted = clients.routes(client, settings, settings.origin())
-    routed, replaced = clients.with_routes(
-        file.read_bytes() if file.exists() else b"", file, wanted
-    )
+    routed, replaced = clients.with_routes(file_bytes(file), file, wanted)
     gateways = settings.gateways | _gateways(client, settings, on_event)
     diff = routing_diff(file, wanted, replaced)
     if diff and not dry_run:
@@ -192,8 +187,6 @@ def install(client: Client, *, dry_run: DryRun = False, on_event: OnEvent | None
 
 def _gateways(client: str, settings: LoggerSettings, on_event: OnEvent | None) -> dict[str, str]:
     """Returns the client's own servers, to which its requests are still forwarded."""
-    from loop.request_log import clients
-
     own = clients.gateways(client, settings)
     for notice in clients.diversions(own, settings):
         Callbacks(on_event).notice(notice)

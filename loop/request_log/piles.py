@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from loop.errors import LoopError
 from loop.outputs import draft_folder, remove_stale_drafts
 from loop.request_log.store import MAX_BODY_BYTES, Entry, exclude_from_git
+from loop.tables.formats.records import objects_in
 
 _GENERATING = ("/messages", "/messages/batches", "/chat/completions", "/responses")
 _INSTRUCTING_ROLES = ("system", "developer")
@@ -105,7 +106,7 @@ def _payloads(entry: Entry) -> Iterator[dict[str, Any]]:
         return
     match payload:
         case {"requests": list(batch)}:
-            yield from _objects([request.get("params") for request in _objects(batch)])
+            yield from objects_in([request.get("params") for request in objects_in(batch)])
         case dict():
             yield payload
 
@@ -113,7 +114,7 @@ def _payloads(entry: Entry) -> Iterator[dict[str, Any]]:
 def _read_call(payload: dict[str, Any]) -> ModelCall:
     """Reads a body of Anthropic's Messages, or of OpenAI's Chat Completions or Responses."""
     turns = payload.get("messages") or payload.get("input")
-    messages = [{"role": "user", "content": turns}] if isinstance(turns, str) else _objects(turns)
+    messages = [{"role": "user", "content": turns}] if isinstance(turns, str) else objects_in(turns)
     instructions = [payload.get("system"), payload.get("instructions")]
     instructions += [m.get("content") for m in messages if m.get("role") in _INSTRUCTING_ROLES]
     user_turns = [message.get("content") for message in messages if message.get("role") == "user"]
@@ -134,7 +135,7 @@ def _as_template(payload: dict[str, Any], column: str) -> dict[str, Any]:
     key = "messages" if body.get("messages") else "input"
     if isinstance(body[key], str):
         return body | {key: placeholder}
-    turns = _objects(body[key])
+    turns = objects_in(body[key])
     last = max(at for at, turn in enumerate(turns) if turn.get("role") == "user")
     turns[last] = turns[last] | {"content": _with_text(turns[last]["content"], placeholder)}
     return body | {key: turns}
@@ -143,7 +144,7 @@ def _as_template(payload: dict[str, Any], column: str) -> dict[str, Any]:
 def _with_text(content: Any, text: str) -> Any:
     if isinstance(content, str):
         return text
-    blocks = _objects(content)
+    blocks = objects_in(content)
     last_text = [block for block in blocks if "text" in block][-1]
     kept = (block for block in blocks if "text" not in block or block is last_text)
     return [block | {"text": text} if block is last_text else block for block in kept]
@@ -153,9 +154,5 @@ def _text(content: Any) -> str:
     if isinstance(content, str):
         kept, reminders = _REMINDER.subn("", _BILLING_LINE.sub("", content))
         return kept.strip() if reminders else kept
-    texts = (block.get("text") for block in _objects(content))
+    texts = (block.get("text") for block in objects_in(content))
     return "\n\n".join(filter(None, (_text(text) for text in texts if isinstance(text, str))))
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from loop.errors import LoopError, explain
 from loop.outputs import ANYTHING, write_file
-from loop.tables.text_files import decode
+from loop.tables.text_files import read_text
 
 UPSTREAMS = {"openai": "https://api.openai.com", "anthropic": "https://api.anthropic.com"}
 PROVIDERS_OF = {
@@ -163,10 +163,10 @@ def settings_file() -> Path:
 
 
 def load_settings() -> LoggerSettings:
-    try:
-        return LoggerSettings.model_validate_json(decode(settings_file().read_bytes()).text)
-    except FileNotFoundError:
+    if not settings_file().exists():
         return LoggerSettings()
+    try:
+        return LoggerSettings.model_validate_json(read_text(settings_file()))
     except ValidationError as error:
         raise LoopError(f"{settings_file()}: {explain(error)}") from None
 

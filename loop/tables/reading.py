@@ -13,8 +13,7 @@ from loop.tables.formats.delimited import LABEL, delimited_lines, fasttext_lines
 from loop.tables.formats.parquet import parquet_lines
 from loop.tables.formats.records import json_lines
 from loop.tables.formats.workbook import sheet_lines
-from loop.tables.source import TableSource
-from loop.tables.table import Line, Table, TableStream, in_brackets
+from loop.tables.table import Line, Table, TableSource, TableStream, in_brackets
 from loop.tables.text_files import (
     MAX_CELL_CHARS,
     MAX_CELLS,

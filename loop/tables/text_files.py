@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -25,6 +26,7 @@ MAX_LABELS = 1_000
 MAX_LABEL_CHARS = 200
 MAX_PROMPT_CHARS = 500_000
 
+_SAVE_AS_UTF8 = "save it as UTF-8"
 _LOG_OPENING = re.compile(r'\s*\{[^\n]{0,500}"(type|record)": ?"run_metadata"')
 
 # Beautiful Soup would print a warning for a file that then gets an error of ours.
@@ -61,7 +63,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> Decoded:
-    """Turns a user's bytes into text, without a byte order mark. Every reader goes through this."""
+    """Turns a user's bytes into text, without a byte order mark."""
     from bs4 import UnicodeDammit
 
     found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
@@ -70,22 +72,32 @@ def decode(data: bytes) -> Decoded:
     return Decoded(text, found.original_encoding or "utf-8", is_lossy)
 
 
-def decode_file(path: Path, data: bytes, notices: list[str], remedy: str) -> Decoded:
-    """Refuses what is no text, and tells `notices` of an encoding that had to be guessed."""
+def decode_file(
+    path: Path | str, data: bytes, notices: list[str] | None = None, remedy: str = _SAVE_AS_UTF8
+) -> Decoded:
+    """Decodes a file's bytes, and refuses what is no text.
+
+    An encoding that had to be guessed is told to `notices` or, without those, logged as a warning.
+    """
     decoded = decode(data)
     if decoded.is_lossy or "\0" in decoded.text:
         raise LoopError(f"{path} is not text, or is UTF-16 with no BOM; for that, {remedy}")
     if not decoded.encoding.startswith("utf"):
-        notices.append(
-            f"{path.name} is not valid UTF-8, so it was read as {decoded.encoding}. "
+        tell = _warn_once if notices is None else notices.append
+        tell(
+            f"{Path(path).name} is not valid UTF-8, so it was read as {decoded.encoding}. "
             f"If its letters look wrong, {remedy}"
         )
     return decoded
 
 
+@cache
+def _warn_once(notice: str) -> None:
+    logging.getLogger("loop").warning("%s", notice)
+
+
 def read_text(path: Path, notices: list[str] | None = None) -> str:
-    told = [] if notices is None else notices
-    return unix_lines(decode_file(path, read_bytes(path), told, "save it as UTF-8").text)
+    return unix_lines(decode_file(path, read_bytes(path), notices).text)
 
 
 def unix_lines(text: str) -> str:

@@ -17,6 +17,7 @@ from loop.axes.axis import labels_in
 from loop.errors import LoopError
 from loop.installation import cache_folder
 from loop.outputs import ANYTHING, write_file
+from loop.redaction import without_secrets
 from loop.runlog.records import Row, Split
 from loop.runlog.setup import ClassifierSetup
 from loop.tables.reading import read_table
@@ -53,14 +54,14 @@ def locate(source: Source, folder: Path, task_name: str) -> Path:
     path = cache_folder() / "downloads" / digest[:16] / name
     if not path.is_file() or hashlib.sha256(read_bytes(path)).hexdigest() != digest:
         content = _download(source.url, name, task_name)
-        write_file(path, _checked(content, digest, _without_secrets(source.url)), replaces=ANYTHING)
+        write_file(path, _checked(content, digest, without_secrets(source.url)), replaces=ANYTHING)
     return path
 
 
 def _download(url: str, name: str, task_name: str) -> bytes:
     import httpx2
 
-    shown, content = _without_secrets(url), bytearray()
+    shown, content = without_secrets(url), bytearray()
     logging.getLogger("loop").warning("Downloading %s, once.", shown)
     try:
         with httpx2.stream("GET", url, follow_redirects=True, timeout=30) as reply:
@@ -79,12 +80,6 @@ def _checked(content: bytes, digest: str, origin: Path | str) -> bytes:
     if hashlib.sha256(content).hexdigest() != digest:
         raise LoopError(f"{origin} does not have the sha256 that the task pins, {digest}")
     return content
-
-
-def _without_secrets(url: str) -> str:
-    """Drops an address's password and query, which may hold a private file's signature."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def drift_notice(rows: Mapping[Split, Sequence[Row]]) -> str | None:
@@ -110,7 +105,9 @@ def separability(ours: Sequence[Row], theirs: Sequence[Row]) -> float:
             for side in sides
         )
         weights = _log_odds(own, other)
-        low, high = (np.array([_mean_log_odds(text, weights) for text in side[fold]]) for side in sides)
+        low, high = (
+            np.array([_mean_log_odds(text, weights) for text in side[fold]]) for side in sides
+        )
         wins += (np.sign(high[:, None] - low).sum() + high.size * low.size) / 2
         pairs += high.size * low.size
     return wins / pairs if pairs else 0.5

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 import mcp
 from anyio.from_thread import start_blocking_portal
 
-from loop.agents.mcp.allowance import Allowance
+from loop.agents.mcp.allowance import Allowance, Workspace
 from loop.agents.mcp.server import open_server
-from loop.agents.mcp.workspace import Workspace
 
 
 class Agent:

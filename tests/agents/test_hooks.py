@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.agents.hooks.__main__ import main
-from loop.agents.hooks.events import answer
+from loop.agents.hooks.__main__ import answer, main
 from loop.waiting import begin_waiting, end_waiting
 
 REPORTS = Path("promptops/runs/hook-validations/reports")

@@ -7,9 +7,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from starlette.testclient import TestClient
 
 from loop import LoopError
-from loop.agents.mcp.allowance import Allowance
+from loop.agents.mcp.allowance import Allowance, Workspace
 from loop.agents.mcp.server import HTTP_OPTIONS, SCOPE, Verifier, open_server
-from loop.agents.mcp.workspace import Workspace
 
 ISSUER, RESOURCE = "https://127.0.0.1:9/issuer", "https://127.0.0.1:9/mcp"
 KEY, OTHER_KEY = (rsa.generate_private_key(65537, 2048) for _ in range(2))

@@ -7,7 +7,7 @@ import pytest
 
 from loop import LoopError
 from loop import installation as extras
-from loop.tables import source as gzip_files
+from loop.tables import table as gzip_files
 from loop.tables.formats import parquet
 from loop.tables.reading import read_table, stream_table
 from tests.tables.test_reading import CLEAN, HEADER, ROWS, SAVED_AS, cells, json_lines

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loop import LoopError
-from loop.tables import reading, source, text_files
+from loop.tables import reading, text_files
+from loop.tables import table as source
 from loop.tables.reading import read_table, stream_table
 
 HEADER = ["id", "text", "label"]

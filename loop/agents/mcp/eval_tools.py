@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loop.agents.mcp.allowance import Allowance, plan_eval
+from loop.agents.mcp.allowance import (
+    Allowance,
+    Refusal,
+    Workspace,
+    failing_as,
+    plan_eval,
+    require_between,
+    withheld,
+)
 from loop.agents.mcp.jobs import Job, Jobs, Work
-from loop.agents.mcp.workspace import Refusal, Workspace, failing_as, require_between, withheld
 from loop.errors import LoopError
 from loop.evals.gate_commands import diff_evals, read_eval, read_trial
 from loop.evals.inputs.project import BUILTIN

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from loop.agents.mcp.allowance import Allowance, Spent, metered, save_record
-from loop.agents.mcp.workspace import Refusal, Workspace, as_refusal
+from loop.agents.mcp.allowance import Allowance, Refusal, Spent, Workspace, as_refusal, metered
 from loop.events import Event
+from loop.outputs import ANYTHING, write_file
 from loop.waiting import waiting_runs
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
@@ -167,4 +167,4 @@ class Jobs:
 
     def _save(self, job: Job) -> None:
         file = self._workspace.path(self._workspace.records / f"{job.run_id}.json")
-        save_record(file, job.model_dump_json(indent=2, exclude_none=True))
+        write_file(file, job.model_dump_json(indent=2, exclude_none=True), replaces=ANYTHING)

@@ -10,10 +10,17 @@ from typing import Any, Literal
 
 import loop
 import site_builder
-from loop.agents.mcp.allowance import Allowance, is_run_log, task_files
+from loop.agents.mcp.allowance import (
+    Allowance,
+    Refusal,
+    Workspace,
+    require_between,
+    task_files,
+    withheld,
+)
 from loop.agents.mcp.jobs import Job, Jobs, Work
-from loop.agents.mcp.workspace import Refusal, Workspace, require_between, withheld
 from loop.errors import LoopError
+from loop.runlog.reader import RunLog
 
 _NEXT = {
     "waiting": "Call get_request, then propose.",
@@ -165,7 +172,7 @@ class LoopTools:
         self.jobs.require_no_blind_run()
         path = self._readable(log)
         report = dict(loop.report(path).to_dict())
-        if is_run_log(path):
+        if RunLog.is_in(path):
             report["prompt"] = loop.export(path, on_event=lambda _: None)
         return report
 
@@ -259,7 +266,7 @@ class LoopTools:
     def _readable(self, given: str) -> Path:
         """Returns a file, unless it is an unfinished run's log, to which an agent may propose."""
         path = self.workspace.existing(given)
-        if is_run_log(path) and loop.ask(path).status != "finished":
+        if RunLog.is_in(path) and loop.ask(path).status != "finished":
             raise Refusal("run_unfinished", f"{given} is the log of a run that has not finished")
         return path
 

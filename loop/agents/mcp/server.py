@@ -19,14 +19,12 @@ from mcp.server.auth.settings import AuthSettings
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types import ToolAnnotations
 
-from loop.agents.mcp import allowance as serving
-from loop.agents.mcp.allowance import Allowance
+from loop.agents.mcp.allowance import Allowance, Workspace, answering
 from loop.agents.mcp.eval_tools import REVISIONS, EvalTools
 from loop.agents.mcp.jobs import Jobs
 from loop.agents.mcp.loop_tools import LoopTools
-from loop.agents.mcp.workspace import Workspace, answering
 from loop.errors import LoopError
-from loop.evals.inputs.project import BUILTIN
+from loop.evals.inputs.project import BUILTIN, Project, load_adapter
 
 SCOPE = "apastra:evaluate"
 _LEAST_KEY_BITS = 2048
@@ -124,7 +122,7 @@ def open_server(
     """Gives a server that holds the workspace's lock. Leaving it stops any work in hand."""
     if adapter and adapter != BUILTIN:
         adapter = str(workspace.existing(adapter))
-    adapter_id = serving.adapter_id(adapter, workspace.root) if adapter else None
+    adapter_id = load_adapter(adapter, Project.find(workspace.root)).spec.id if adapter else None
 
     def workspace_info() -> dict[str, Any]:
         """What this server may do: its adapter, its models, and what is left of its budgets."""

@@ -158,8 +158,7 @@ def _keyword_recall(metric: _Metric) -> TrialScorer:
 
 
 def _exact_match(metric: _Metric) -> TrialScorer:
-    """Makes a scorer that matches a JSON reply field by field, and any other whole, once trimmed.
-    """
+    """Makes a scorer that matches a JSON reply by field, and any other whole, once trimmed."""
 
     def expected(case: Case) -> dict[str, Any]:
         return {k: v for k, v in case.expected_outputs.items() if metric.field in (None, k)}

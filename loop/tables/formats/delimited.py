@@ -10,8 +10,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TextIO
 
-from loop.tables.source import TableSource
-from loop.tables.table import Line
+from loop.tables.table import Line, TableSource
 from loop.tables.text_files import MAX_ROW_CHARS
 from loop.tables.writing import unguard_formula
 
@@ -35,6 +34,7 @@ def delimited_lines(source: TableSource) -> Generator[Line]:
 
 def _dialect(source: TableSource, sample: str) -> dict[str, Any]:
     """Chooses the delimiter that shows an expected name, or else the most rows of one width."""
+
     def opening(delimiter: str) -> list[list[str]]:
         reader = csv.reader(io.StringIO(sample, newline=None), delimiter=delimiter)
         return list(islice(reader, _SAMPLE_ROWS))

@@ -9,8 +9,7 @@ from typing import Any
 from loop.errors import LoopError
 from loop.installation import missing_extra
 from loop.tables.formats.records import json_decoder, record_lines
-from loop.tables.source import TableSource
-from loop.tables.table import Line, Record
+from loop.tables.table import Line, Record, TableSource
 from loop.tables.text_files import MAX_CELLS, MAX_ROW_CHARS, MAX_TABLE_CHARS, MAX_UNPACKED_BYTES
 
 _BATCH_ROWS = 1024

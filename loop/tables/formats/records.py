@@ -11,8 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self, TextIO
 
-from loop.tables.source import TableSource
-from loop.tables.table import Line, Record, column_key
+from loop.tables.table import Line, Record, TableSource, column_key
 from loop.tables.text_files import MAX_COLUMNS, MAX_ROW_CHARS
 
 # These are all that a task has before it is imported, when it is a row of an unlabelled pool.
@@ -35,7 +34,7 @@ def with_task_columns(source: TableSource, number: int, task: Record) -> Record:
         return task | {name: value for name, value in data.items() if name not in task}
     if not isinstance(data, dict) or not isinstance(annotations, list):
         return task
-    labels = _agreed_labels(source, number, _objects(annotations))
+    labels = _agreed_labels(source, number, objects_in(annotations))
     texts = {name: value for name, value in data.items() if isinstance(value, str)}
     source.hints.labels.update(dict.fromkeys(labels))
     source.hints.texts.update({name: None for name in texts if name not in task})
@@ -68,7 +67,7 @@ def _answers(annotation: Record) -> dict[str, tuple[str, ...]]:
     A span or a box labels only part of a text, and is left out.
     """
     answers = {}
-    for result in _objects(annotation.get("result")):
+    for result in objects_in(annotation.get("result")):
         kind, value = result.get("type", "choices"), result.get("value")
         if kind not in ("choices", "taxonomy", "rating", "number") or not isinstance(value, dict):
             continue
@@ -84,7 +83,7 @@ def _label(item: Any) -> str:
     return str(item) if isinstance(item, str) else json.dumps(item)
 
 
-def _objects(value: Any) -> list[Record]:
+def objects_in(value: Any) -> list[Record]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

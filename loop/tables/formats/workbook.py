@@ -7,8 +7,7 @@ from contextlib import closing
 from typing import IO, Any
 
 from loop.errors import LoopError
-from loop.tables.source import TableSource
-from loop.tables.table import Line
+from loop.tables.table import Line, TableSource
 from loop.tables.text_files import MAX_COLUMNS, MAX_ROW_CHARS, MAX_UNPACKED_BYTES
 from loop.tables.writing import unescape_controls
 
