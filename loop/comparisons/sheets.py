@@ -291,7 +291,7 @@ def analyse(
 
 
 def _ids(log: SettlementLog, table: Table) -> list[str | None]:
-    """Return the id of each row of a sheet. Its text decides, since that is what the person read."""
+    """Return each sheet row's id. Its text decides, since that is what the person read."""
     by_text: dict[TextKey, list[str]] = {}
     for row in log.drawn.values():
         by_text.setdefault(row_key(row), []).append(row.id)
@@ -338,7 +338,7 @@ def _refuse_ambiguous_blanks(
 
 
 def _was_left_undone(entries: Sequence[_SheetLine]) -> bool:
-    """Return whether the sheet kept its random order, and is filled in along one unbroken stretch."""
+    """Return whether the sheet kept its random order, and one unbroken stretch is filled in."""
     ids = [entry.id for entry in entries]
     filled = [at for at, entry in enumerate(entries) if not entry.is_blank]
     margins = filled[0], len(entries) - 1 - filled[-1]

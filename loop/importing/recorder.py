@@ -264,7 +264,7 @@ class GepaRecorder:
             self._warn_on_error(lambda: held_out(metadata), "will have no verdict")
 
     def _warn_on_error(self, work: Callable[[], object], outcome: str) -> Exception | None:
-        """Do some work and warn of any error, which GEPA would pass to a logger that may be silent."""
+        """Do some work and warn of any error, since GEPA's own logger may be silent."""
         try:
             work()
         except Exception as error:

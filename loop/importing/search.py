@@ -117,7 +117,7 @@ def _names_a_file(given: object) -> bool:
 
 
 def _table_examples(path: Path, task: Task) -> list[dict[str, str]]:
-    """Read a table of examples. One without the rows' texts would clear all of C, and is refused."""
+    """Read a table of examples. One without texts would clear all of C, and is refused."""
     spec = task.spec
     table = read_table(path, spec.texts)
     places = [table.find(name) for name in spec.texts]  # A dotted path becomes a column.

@@ -30,9 +30,7 @@ _Dispute = tuple[Split, int, Value, float | None]
 
 @dataclass(frozen=True)
 class LabelResult:
-    """One label's figures. Each pair is the baseline's and the winner's, and a rate of no rows is
-    0.
-    """
+    """One label's figures. Each pair is the baseline's and then the winner's."""
 
     support: int
     precision: tuple[float, float]
@@ -150,7 +148,7 @@ class Suspect:
 def suspect_labels(
     steps: Sequence[Iteration], sheets: Mapping[Split, AnswerSheet]
 ) -> list[Suspect]:
-    """Return the disputed rows, ordered by confidence, then votes, then how often they were read."""
+    """Return the disputed rows, ordered by confidence, then votes, then times read."""
     if not sheets:
         return []
     winner = steps[best_iteration(validation_scores(steps))]

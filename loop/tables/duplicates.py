@@ -95,7 +95,7 @@ Fields = Mapping[str, str] | Sequence[tuple[str, str]]
 
 
 class DisjointSets:
-    """Union-find, with a cap on a set's size so that weak links cannot chain everything together."""
+    """Union-find, with a cap on a set's size so that weak links cannot chain everything."""
 
     def __init__(self, sizes: Iterable[int], cap: int) -> None:
         self._sizes = list(sizes)
@@ -199,7 +199,7 @@ def _scale(tokens: Tokens) -> int:
 
 
 def _shingles(texts: Sequence[Tokens], boilerplate: int) -> tuple[list[int], list[list[int]]]:
-    """Return each text's number of unique shingles, and its shared ones that are not boilerplate."""
+    """Return each text's number of unique shingles, and its shared ones but for boilerplate."""
     code = cache(lambda token: zlib.crc32(token.encode(errors="replace")))
     hashed = []
     for tokens in texts:
@@ -359,7 +359,7 @@ def group_names(group: str | None) -> list[str]:
 
 
 def _columns(rows: Sequence[AnyRow]) -> list[tuple[str, ...]]:
-    """Return each row's texts. Rows that are not laid out alike are compared by their whole texts."""
+    """Return each row's texts. Rows that are laid out differently give their whole texts."""
     columns = [tuple(dict(row.fields).values()) or (row.text,) for row in rows]
     return columns if len(set(map(len, columns))) < 2 else [(row.text,) for row in rows]
 

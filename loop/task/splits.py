@@ -309,7 +309,7 @@ def _at_random(axis: str, seed: int) -> Splitter:
 
 
 def _strata(units: list[Rows], axis: str) -> dict[str, list[Rows]]:
-    """Group the units by label. One with several goes with its rarest, which most needs spreading."""
+    """Group the units by label. One with several goes with its rarest, to spread that out."""
     rows = [row for unit in units for row in unit]
     sizes = Counter(label for row in rows for label in labels_in(row.labels[axis]))
     is_grouped = any(row.group for row in rows)
