@@ -1,28 +1,29 @@
-"""Asks both variants of a comparison about its rows, and writes its log. New or taken up again.
+"""This module asks both variants of a comparison about its rows, and writes the comparison's log.
 
-Keeps every cached reply out of some work, without making a cut cost its calls twice.
+A comparison that was cut short is taken up from its log.
 """
 
 import hashlib
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from loop.comparisons.versus_result import both_variants, summarize
+from loop.comparisons.routing import threshold_of
+from loop.comparisons.versus_result import summarize
 from loop.errors import LoopError, ModelChanged
 from loop.events import Callbacks
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
 from loop.inference.logged import of_comparison, remember_variants
-from loop.inference.session import Session
+from loop.inference.scoring import Job, Scored, judged_by, scoring_pass
 from loop.inference.template import by_axis
 from loop.installation import cache_folder
-from loop.metrics.counts import Answers, Value
-from loop.metrics.objectives import Objective, round_score
+from loop.metrics.counts import Answers
+from loop.metrics.objectives import round_score
 from loop.models.budget import Amount
 from loop.models.resolution import ModelSpec
 from loop.outputs import ANYTHING, write_file
@@ -38,12 +39,10 @@ from loop.runlog.comparisons import (
 from loop.runlog.derived import now, split_score
 from loop.runlog.journal import Journal
 from loop.runlog.reader import ComparisonLog, read_as
-from loop.runlog.records import Item, RunResumed
+from loop.runlog.records import Item, Provenance, RunResumed
 from loop.text import count
 
 _BUDGETS = {"token_budget", "cost_budget"}
-
-
 # A batch may take a day. Answers that are older no longer show the model as it is.
 _FRESH_SECONDS = 36 * 3600
 
@@ -55,7 +54,7 @@ def start_comparison(
     limits: CallLimits,
     callbacks: Callbacks,
 ) -> None:
-    """The same command, given again, takes up the log that it left unfinished."""
+    """Starts a comparison, or takes up the log that the same command left unfinished."""
     metadata = metadata.model_copy(update=limits.model_dump(include={*_BUDGETS, "batch"}))
     earlier = read_as(ComparisonLog, path) if ComparisonLog.is_in(path) else None
     if (
@@ -101,9 +100,9 @@ def resume_comparison(
 
 
 def _what_is_compared(metadata: ComparisonMetadata) -> dict[str, Any]:
-    return metadata.model_dump(
-        exclude={"format_version", "run_id", "timestamp", "batch", *_BUDGETS}
-    )
+    varying = {"format_version", "run_id", "timestamp", "batch", "a", "b", *_BUDGETS}
+    classifiers = {side: metadata.classifier(side).digest for side in VARIANT_IDS}
+    return metadata.model_dump(exclude=varying) | classifiers
 
 
 def _compare(
@@ -114,101 +113,106 @@ def _compare(
     callbacks: Callbacks,
     earlier: ComparisonLog | None,
 ) -> None:
-    """Nothing is written until the models have opened."""
-    answers = earlier.answers if earlier else {}
-    payments = earlier.payments if earlier else []
-    items = [Item.of(row) for row in metadata.rows]
-    budgets = limits.model_dump(include=_BUDGETS)
     # After a change of model, nothing that the earlier attempt kept may answer.
     voided = len(earlier.every(AnswersVoided)) if earlier else 0
-    job = f"{metadata.run_id} {voided}" if voided else metadata.run_id
-    with Session(limits, callbacks, job, checkpoints=True) as session:
-        session.open(*predictors.values())
-        for variant, given in answers.items():
-            session.expect(predictors[variant].model, given.served_models)
-        waiting = [variant for variant in VARIANT_IDS if variant not in answers]
-        old, new = variant_names(metadata)
-        aim = f"{metadata.open_objective().title} of {metadata.primary_axis}"
-        expected = session.announce(
-            f"{metadata.task}: {new} against {old}, {aim} on {count(len(items), 'row')}",
-            (session.forecast(predictors[variant], set(items)) for variant in waiting),
-            metadata.notices,
+    old, new = names = variant_names(metadata)
+    aim = f"{metadata.open_objective().title} of {metadata.primary_axis}"
+    job = Job(
+        f"{metadata.run_id} {voided}" if voided else metadata.run_id,
+        f"{metadata.task}: {new} against {old}, {aim} on {count(len(metadata.rows), 'row')}",
+        metadata.notices,
+        limits,
+        callbacks,
+    )
+    with closing(Journal(path)) as journal:
+        log = _ComparisonWriter(journal, metadata, predictors, job, earlier)
+        done = scoring_pass(
+            job,
+            {f"Scoring {x}": predictors[side] for x, side in zip(names, VARIANT_IDS, strict=True)},
+            [*map(Item.of, metadata.rows)],
+            compares=True,
+            judged=judged_by(metadata, metadata.rows),
+            log=log,
         )
-        with Journal(path) as journal, _voiding_on_change(journal, session):
-            journal.begin(metadata, earlier, callbacks)
-            if earlier and budgets != earlier.budgets.model_dump(include=_BUDGETS):
-                journal.append(RunResumed(**budgets, timestamp=now()))
-            callbacks.tell("writing", log=path)
-            remember_variants(metadata.run_id, predictors)
-            for variant in waiting:
-                session.begin_step(variant, _total(payments))
-                if variant == waiting[0]:
-                    session.require_room(expected)
-                answers[variant] = ask_variant(metadata, variant, predictors[variant], session)
-                payments.append(answers[variant])
-                journal.append(answers[variant])
-            session.begin_step("model check", _total(payments))
-            sheet = both_variants(metadata, answers)
-            judged = sheet.objective, sheet.truth
-            require_one_model(
-                session, predictors, items, (sheet.answers[0], sheet.answers[1]), judged
-            )
-            summary = summarize(metadata, answers)
-            journal.append(summary.model_copy(update={"model_check": session.paid()}))
+        summary = summarize(metadata, log.answers)
+        journal.append(summary.model_copy(update={"model_check": done.check}))
 
 
-def require_one_model(
-    session: Session,
-    predictors: dict[VariantId, Predictor],
-    items: Sequence[Item],
-    answers: tuple[Answers, Answers],
-    judged: tuple[Objective, Sequence[Value]] | None = None,
-) -> None:
-    """`judged` are the objective and the truth, where the rows have labels."""
-    if evidence := session.model_change(predictors["a"], predictors["b"], items, answers, judged):
-        raise ModelChanged(
-            f"{predictors['a'].model.name} changed between the two prompts ({evidence}), so there "
-            "is no verdict. Run the same command again to score both anew"
-        )
+class _ComparisonWriter:
+    """This keeps each variant's answers in the log as soon as its pass has ended."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        metadata: ComparisonMetadata,
+        predictors: dict[VariantId, Predictor],
+        job: Job,
+        earlier: ComparisonLog | None,
+    ) -> None:
+        self.answers = earlier.answers if earlier else {}
+        self._payments = earlier.payments if earlier else []
+        self._journal, self._metadata, self._predictors = journal, metadata, predictors
+        self._job, self._earlier = job, earlier
+
+    def answered(self, place: int) -> tuple[Answers, Provenance] | None:
+        given = self.answers.get(VARIANT_IDS[place])
+        return (given.predictions[self._metadata.primary_axis or ""], given) if given else None
+
+    def spent(self) -> Amount:
+        return sum((Amount(x.usage.tokens, x.cost or 0) for x in self._payments), Amount())
+
+    def begin(self) -> None:
+        journal, earlier, callbacks = self._journal.open(), self._earlier, self._job.callbacks
+        journal.begin(self._metadata, earlier, callbacks)
+        budgets = self._job.limits.model_dump(include=_BUDGETS)
+        if earlier and budgets != earlier.budgets.model_dump(include=_BUDGETS):
+            journal.append(RunResumed(**budgets, timestamp=now()))
+        callbacks.tell("writing", log=journal.path)
+        remember_variants(self._metadata.run_id, self._predictors)
+
+    def add(self, place: int, scored: Scored) -> None:
+        record = variant_answers(self._metadata, VARIANT_IDS[place], scored)
+        self.answers[record.side] = record
+        self._payments.append(record)
+        self._journal.append(record)
+
+    def void(self, error: ModelChanged, paid: Paid) -> None:
+        self._journal.append(AnswersVoided(reason=str(error), **dict(paid)))
 
 
-@contextmanager
-def _voiding_on_change(journal: Journal, session: Session) -> Iterator[None]:
-    try:
-        yield
-    except ModelChanged as error:
-        journal.append(AnswersVoided(reason=str(error), **dict(session.paid())))
-        raise
-
-
-def _total(payments: Iterable[Paid]) -> Amount:
-    return sum((Amount(paid.usage.tokens, paid.cost or 0) for paid in payments), Amount())
-
-
-def ask_variant(
-    metadata: ComparisonMetadata, variant: VariantId, predictor: Predictor, session: Session
+def variant_answers(
+    metadata: ComparisonMetadata, side: VariantId, scored: Scored
 ) -> VariantAnswers:
-    rows, model = metadata.rows, predictor.model
-    items = [Item.of(row) for row in rows]
-    name = variant_names(metadata)[VARIANT_IDS.index(variant)]
-    predictions = session.predict(predictor, items, f"Scoring {name}")
-    answers, bill, asked = by_axis(predictions), session.take_bill(model), len(set(items))
-    dollars = bill.dollars if bill else 0 if model.price else None
+    """Converts a pass into a comparison's record, with the axes that the rows can judge."""
+    rows, predictions, bill = metadata.rows, scored.predictions, scored.bill
+    own_axis, axes = scored.classifier.template.primary, metadata.open_axes()
+    answers = {
+        name: given
+        for name, given in by_axis(predictions).items()
+        if name in axes and all(x is None or axes[name].holds(x) for x in given)
+    } | {metadata.primary_axis or "": list(scored.answers)}
+    asked = len(set(map(Item.of, rows)))
+    dollars = bill.dollars if bill else 0 if scored.classifier.model.price else None
+    abstains = threshold_of(metadata.variants[side])
     return VariantAnswers(
-        side=variant,
+        side=side,
         predictions=answers,
         score=split_score(metadata, rows, answers),
         unanswered={row.id: p.cause for row, p in zip(rows, predictions, strict=True) if p.cause},
-        notices=session.take_notices(),
+        confidences=[each.confidence(own_axis) for each in predictions] if abstains else [],
+        notices=scored.notices,
         cost_per_thousand=None if dollars is None else round_score(1000 * dollars / asked),
         tokens_per_row=round_score(bill.tokens / asked) if bill else None,
-        **dict(session.paid()) | dict(session.take_provenance(model)),
+        **dict(scored.paid) | dict(scored.provenance),
     )
 
 
 @contextmanager
 def fresh_sample(job: str) -> Iterator[int]:
-    """A secret `sample` number for a `Session`. It lasts until the block has ended well."""
+    """Yields a secret `sample` number, which keeps every cached reply out of some work.
+
+    The number lasts until the block has ended well, so work that is cut short pays nothing twice.
+    """
     note = cache_folder() / "unfinished" / hashlib.sha256(os.fsencode(job)).hexdigest()[:32]
     yield _number(note)
     note.unlink(missing_ok=True)

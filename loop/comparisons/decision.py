@@ -1,4 +1,4 @@
-"""The result and the sentences that a comparison and a settlement share."""
+"""A comparison and a settlement share this result, and these sentences."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,8 @@ from loop.reports.headlines import ALTERED, UNCONFIRMED, movement
 from loop.reports.names import capitalized, model_name, variant_names
 from loop.reports.verification import Verification
 from loop.results import Result
-from loop.runlog.comparisons import Comparison, Conclusion
+from loop.runlog.classifier import derivation
+from loop.runlog.comparisons import VARIANT_IDS, Comparison, Conclusion
 from loop.runlog.reader import ComparisonLog, SettlementLog
 from loop.text import span
 
@@ -20,28 +21,28 @@ D = TypeVar("D", bound="Decision")
 
 @dataclass(frozen=True, kw_only=True)
 class Decision(Result):
-    """Of b against a. The first three are `None` until there is a result."""
+    """This is the verdict on b against a. Its first three fields are `None` until there is one."""
 
     verdict: Verdict | None = None
     delta: float | None = None
     interval: tuple[float, float] | None = None
     n: int = 0
-    """The labelled rows that it rests on."""
+    """It rests on this many labelled rows."""
     objective: str
     margin: float | None
     tokens: int
-    """What this comparison paid for. Replies from the cache add nothing."""
+    """This comparison paid for this many. Replies from the cache add nothing."""
     cost: float | None
     served_models: list[str]
     replies_reused: int | None
     headline: str
     notes: list[str]
     variants: tuple[str, str]
-    """What the sentences call a and b."""
+    """The sentences call a and b by these names."""
     log: Path
     verification: Verification
     text: str = field(default="", repr=False)
-    """The whole report, as `loop report` prints it."""
+    """This is the whole report, as `loop report` prints it."""
 
 
 def headline(
@@ -51,7 +52,7 @@ def headline(
     level: float = 0.95,
     floors: str | None = None,
 ) -> str:
-    """What `floors` says stands in place of "better" or "worse"."""
+    """Writes the result in one sentence. What `floors` says stands in place of better or worse."""
     old, new = variant_names(comparison)
     models = model_name(comparison.a.model), model_name(comparison.b.model)
     setting = ""
@@ -75,7 +76,7 @@ def headline(
 def sentence(
     comparison: Comparison, claim: str, found: Conclusion, basis: str, level: float = 0.95
 ) -> str:
-    """A claim, with the change that it rests on."""
+    """Writes a claim, with the change that it rests on."""
     if not comparison.tuned_on.is_complete:
         claim = f"{UNCONFIRMED}: {claim}"
     moved = movement(comparison.open_objective().title, found.verdict, found.delta)
@@ -84,7 +85,7 @@ def sentence(
 
 
 def void_if_unverified(result: D) -> D:
-    """A log that was altered supports no verdict, whatever it says of itself."""
+    """Takes the verdict from a result whose log was altered, whatever that log says of itself."""
     return result if result.verification.ok else replace(result, verdict=None, headline=ALTERED)
 
 
@@ -101,6 +102,8 @@ def shared_notes(
         yield f"Line {log.torn_line} of the log is incomplete and was left out."
     if exposure := wording.exposure_sentence(log):
         yield exposure
+    if difference := _difference(log.metadata):
+        yield difference
     margin, (old, new) = log.metadata.margin, variant_names(log.metadata)
     if not (found and margin):
         return
@@ -110,6 +113,15 @@ def shared_notes(
         yield f"A fall of more than the margin of {margin:g} is not ruled out."
     elif found.verdict == "worse" and found.high > -margin:
         yield f"The fall may still be within the margin of {margin:g}."
+
+
+def _difference(comparison: Comparison) -> str | None:
+    """Says how the variants differ, where that is in more than their instructions and models."""
+    a, b = map(comparison.classifier, VARIANT_IDS)
+    if set(a.differences(b)) <= {"instructions", "model"}:
+        return None
+    old, new = variant_names(comparison)
+    return f"{capitalized(new)} differs from {old} in more than its wording: it {derivation(a, b)}."
 
 
 def source_lines(comparison: Comparison) -> Iterator[str]:

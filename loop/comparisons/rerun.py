@@ -1,32 +1,32 @@
-"""Asks the models again about a sample of a log's rows, past every cache."""
+"""`rerun` asks the models again about a sample of a log's rows, past every cache."""
 
 import random
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from loop.axes.axis import shown
 from loop.comparisons.asking import fresh_sample
-from loop.comparisons.inputs import _checked_rows
+from loop.comparisons.planning import checked_rows
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference import logged
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
-from loop.inference.session import Session
+from loop.inference.scoring import Job, scoring_pass
+from loop.inference.sources import LogOrIteration, LogSource, read_any_iteration
 from loop.metrics.comparison import AskedAgain, chance_of_sampling
 from loop.metrics.counts import Value
 from loop.models.model import LocalModel
 from loop.models.resolution import ModelSpec, OwnModel
-from loop.options import LogPath, Option, takes
+from loop.options import Option, takes
 from loop.reports.findings import total
 from loop.reports.kinds import verify_any
 from loop.reports.wording import altered_sentence
 from loop.results import Result
 from loop.runlog.comparisons import VARIANT_IDS, Paid, VariantId
-from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog, read_any_log
+from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog
 from loop.runlog.records import SPLITS, Item
 from loop.text import count, dollars, listing
 
@@ -38,7 +38,7 @@ FALSE_ALARMS = 0.05
 class Disagreement:
     id: str
     source: str
-    """The prompt that it was asked under."""
+    """The row was asked under this prompt."""
     logged: Value | None
     now: Value | None
 
@@ -49,9 +49,9 @@ class RerunResult(Result):
     """The model's own sampling could explain every disagreement."""
     rows: int
     agreed: int
-    """The rows that got the log's answer again, under every prompt that was asked."""
+    """This many rows got the log's answer again, under every prompt that was asked."""
     wavered: int | None
-    """The rows that got two different answers just now. `None` if they were asked only once."""
+    """This many got two different answers just now. It is `None` if they were asked only once."""
     sources: list[str]
     disagreements: list[Disagreement]
     tokens: int
@@ -84,7 +84,7 @@ class _Logged:
     id: str
     item: Item
     answers: tuple[Value | None, ...]
-    """On the primary axis, under each prompt."""
+    """These are on the primary axis, one under each prompt."""
 
     @property
     def differs(self) -> bool:
@@ -93,11 +93,11 @@ class _Logged:
 
 @dataclass(frozen=True)
 class _Tier:
-    """Rows of one split, or of all the sheets."""
+    """A tier holds the rows of one split, or of all the sheets."""
 
     rows: list[_Logged]
     differing_share: float
-    """Of the rows that these stand for."""
+    """The prompts differ on this share of the rows that these stand for."""
 
     @classmethod
     def of(cls, rows: list[_Logged]) -> "_Tier":
@@ -105,22 +105,26 @@ class _Tier:
 
 
 def rerun_log(
-    log: AnyLog, rows: int, model: ModelSpec | None, limits: CallLimits, callbacks: Callbacks
+    log: AnyLog,
+    iteration: int | None,
+    rows: int,
+    model: ModelSpec | None,
+    limits: CallLimits,
+    callbacks: Callbacks,
 ) -> RerunResult:
-    """Where an answer differs, it asks a second time, to learn how much the model samples."""
-    predictors, tiers = _logged(log, model)
-    job = f"rerun {log.path.resolve()} {rows}"
-    with fresh_sample(job) as number:
+    """Checks a log. Where an answer differs it asks again, to learn how much the model samples."""
+    predictors, tiers = _logged(log, iteration, model)
+    name = f"rerun {log.path.resolve()} {iteration} {rows}"
+    with fresh_sample(name) as number:
         tiers = _sampled(tiers, rows, random.Random(number))
         sample = [row for tier in tiers for row in tier.rows]
-        session = Session(limits, callbacks, job, sample=number, checkpoints=True)
-        now, paid = _ask(session, predictors, sample, "Asking again")
+        job = Job(name, limits=limits, callbacks=callbacks, sample=number)
+        now, paid = _ask(job, predictors, sample, "Asking again")
         differed = [row.answers != given for row, given in zip(sample, now, strict=True)]
         ok, wavered, payments = not any(differed), None, [paid]
         if not ok and not all(isinstance(each.model, LocalModel) for each in predictors):
-            left = _less(limits, paid)
-            session = Session(left, callbacks, job, sample=number + 1, checkpoints=True)
-            again, paid = _ask(session, predictors, sample, "Asking a second time")
+            job = replace(job, limits=_remaining_budget(limits, paid), sample=number + 1)
+            again, paid = _ask(job, predictors, sample, "Asking a second time")
             payments.append(paid)
             wavered = sum(one != other for one, other in zip(now, again, strict=True))
             ok = chance_of_sampling(_parts(tiers, differed), wavered) > FALSE_ALARMS
@@ -143,27 +147,20 @@ def rerun_log(
 
 
 def _ask(
-    session: Session, predictors: list[Predictor], sample: list[_Logged], purpose: str
+    job: Job, predictors: list[Predictor], sample: list[_Logged], purpose: str
 ) -> tuple[list[tuple[Value | None, ...]], Paid]:
-    """Each row's answers, under each prompt."""
-    items, axis = [row.item for row in sample], predictors[0].template.primary
-    with session:
-        session.open(*predictors)
-        work = f"{purpose} about {count(len(items), 'row')}: {listing([*map(_source, predictors)])}"
-        estimates = (session.forecast(each, items) for each in predictors)
-        session.require_room(session.announce(work, estimates))
-        answers = [
-            [given.labels.get(axis) for given in session.predict(each, items, purpose)]
-            for each in predictors
-        ]
-        return [*zip(*answers, strict=True)], session.paid()
+    """Returns each row's answers under each classifier, and what they cost."""
+    title = f"{purpose} about {count(len(sample), 'row')}: {listing([*map(_source, predictors)])}"
+    named = {f"{purpose} ({at} of {len(predictors)})": x for at, x in enumerate(predictors, 1)}
+    done = scoring_pass(replace(job, title=title), named, [row.item for row in sample])
+    return [*zip(*(each.answers for each in done.scored), strict=True)], done.paid
 
 
 def _source(predictor: Predictor) -> str:
     return f"{predictor.source} on {predictor.model.name}"
 
 
-def _less(limits: CallLimits, paid: Paid) -> CallLimits:
+def _remaining_budget(limits: CallLimits, paid: Paid) -> CallLimits:
     tokens, cost = limits.token_budget, limits.cost_budget
     left = {
         "token_budget": tokens and tokens - paid.usage.tokens,
@@ -173,7 +170,7 @@ def _less(limits: CallLimits, paid: Paid) -> CallLimits:
 
 
 def _sampled(tiers: list[_Tier], size: int, chance: random.Random) -> list[_Tier]:
-    """Up to half are rows whose answers differ, since a verdict is made of those."""
+    """Samples the tiers. Up to half are rows whose answers differ, since those make a verdict."""
     sampled = []
     for tier in tiers:
         mixed = chance.sample(range(len(tier.rows)), len(tier.rows))
@@ -194,10 +191,12 @@ def _parts(tiers: list[_Tier], differed: list[bool]) -> list[AskedAgain]:
     return parts
 
 
-def _logged(log: AnyLog, model: ModelSpec | None) -> tuple[list[Predictor], list[_Tier]]:
-    """The predictors, and their rows in tiers: those of the verdict first."""
+def _logged(
+    log: AnyLog, iteration: int | None, model: ModelSpec | None
+) -> tuple[list[Predictor], list[_Tier]]:
+    """Returns the classifiers, and their rows in tiers, with those of the verdict first."""
     if isinstance(log, RunLog):
-        return _of_run(log, model)
+        return _of_run(LogSource.of(log, iteration), model)
     predictors = logged.of_comparison(log.metadata, model)
     if isinstance(log, SettlementLog):
         return list(predictors.values()), [_of_sheets(log)]
@@ -206,15 +205,16 @@ def _logged(log: AnyLog, model: ModelSpec | None) -> tuple[list[Predictor], list
     return [predictors[variant] for variant in asked], [_of_comparison(log, asked)]
 
 
-def _of_run(log: RunLog, model: ModelSpec | None) -> tuple[list[Predictor], list[_Tier]]:
-    a, b = logged.baseline_and_winner(log, model).values()
+def _of_run(source: LogSource, model: ModelSpec | None) -> tuple[list[Predictor], list[_Tier]]:
+    log = source.log
+    a, b = logged.baseline_and(log, source.iteration, model).values()
     logged.require_known_request(log, a.model)
     if not log.has_predictions:
         raise LoopError(f"{log.path} holds no answers to compare with")
     if log.waiting_request:
         raise LoopError(f"{log.path} is waiting for a proposer, who may learn nothing of B or C")
     axis = log.metadata.primary_axis or ""
-    given = [log.iterations[at].predictions or {} for at in sorted({0, log.best})]
+    given = [log.iterations[at].predictions or {} for at in sorted({0, source.iteration})]
     tiers = [
         _Tier.of(
             [
@@ -248,7 +248,7 @@ def _of_sheets(log: SettlementLog) -> _Tier:
 
 @takes(CallLimits)
 def rerun(
-    log: LogPath,
+    log: LogOrIteration,
     *,
     rows: Annotated[int, Option("How many rows to check.", "N")] = DEFAULT_ROWS,
     model: OwnModel = None,
@@ -262,7 +262,7 @@ def rerun(
     differ than the model's own sampling explains.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
-    opened = read_any_log(Path(log))
+    opened, iteration = read_any_iteration(log)
     if mismatch := verify_any(opened).mismatch:
         callbacks.warn(altered_sentence(opened, mismatch))
-    return rerun_log(opened, _checked_rows(rows), model, spending, callbacks)
+    return rerun_log(opened, iteration, checked_rows(rows), model, spending, callbacks)

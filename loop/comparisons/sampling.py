@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from loop.comparisons.asking import require_one_model
 from loop.comparisons.settle_result import Settlement, answered_pool
 from loop.comparisons.sheets import (
     OpenComparison,
@@ -32,8 +31,8 @@ from loop.events import Callbacks
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
 from loop.inference.logged import remember_variants
+from loop.inference.scoring import Job, scoring_pass
 from loop.inference.seen_rows import Exposure
-from loop.inference.session import Session
 from loop.metrics.counts import Value
 from loop.metrics.influence import key_of
 from loop.metrics.stratified import STRATA, draw_order
@@ -174,26 +173,23 @@ def answer_texts(
     predictors: dict[str, Predictor] = {"a": variants["a"], "b": variants["b"]}
     names = {name: f"{each.source} on {each.model.name}" for name, each in predictors.items()}
     if judge:
-        predictors["judge"] = replace(variants["a"], model=judge, calibration=None)
+        predictors["judge"] = replace(variants["a"].on(judge), calibration=None)
         names["judge"] = "the judge"
     records = {name: predictor.record for name, predictor in predictors.items()}
-    items, axis = [row.item for row in texts], variants["a"].template.primary
-    with Session(limits, callbacks, f"settle {digest(records)}", checkpoints=True) as session:
-        session.open(*predictors.values())
-        expected = session.announce(
-            f"Asking {listing([*names.values()])} about {count(len(items), 'text')}",
-            (session.forecast(predictor, items) for predictor in predictors.values()),
-            notices,
-        )
-        session.require_room(expected)
-        answers: list[Answers] = []
-        for name, predictor in predictors.items():
-            predictions = session.predict(predictor, items, f"Asking {names[name]}")
-            answers.append([each.labels.get(axis) for each in predictions])
-            if name == "b":
-                require_one_model(session, variants, items, (answers[0], answers[1]))
-        provenance = session.take_provenance(variants["a"].model, variants["b"].model)
-        return AnsweredTexts(texts, records, *_patterns(texts, answers), session.paid(), provenance)
+    title = f"Asking {listing([*names.values()])} about {count(len(texts), 'text')}"
+    done = scoring_pass(
+        Job(f"settle {digest(records)}", title, notices, limits, callbacks),
+        {f"Asking {names[side]} ({side})": each for side, each in predictors.items()},
+        [row.item for row in texts],
+        compares=True,
+    )
+    a, b = (each.provenance for each in done.scored[:2])
+    provenance = Provenance(
+        served_models=list(dict.fromkeys(a.served_models + b.served_models)),
+        replies_reused=sum(each.provenance.replies_reused or 0 for each in done.scored),
+    )
+    patterns = _patterns(texts, [list(each.answers) for each in done.scored])
+    return AnsweredTexts(texts, records, *patterns, done.paid, provenance)
 
 
 def _patterns(texts: list[PoolText], answers: list[Answers]) -> tuple[list[Pattern], list[int]]:
@@ -334,6 +330,7 @@ def _metadata(
         margin=request.margin,
         settles=source.path.name,
         settles_id=request.comparison.log.id,
+        iteration=request.comparison.iteration,
         pile=pool.path.name,
         pile_hash=digest([(row.key, row.group, row.repeats) for row in answered.texts]),
         counts_repeats=True,
@@ -345,4 +342,5 @@ def _metadata(
 
 def _is_same(earlier: SettlementMetadata, new: SettlementMetadata) -> bool:
     fields = ("pile_hash", "patterns", "objective", "margin", "sheet_columns")
-    return all(getattr(earlier, field) == getattr(new, field) for field in fields)
+    differences = (earlier.classifier(x).differences(new.classifier(x)) for x in new.variants)
+    return not any(differences) and all(getattr(earlier, x) == getattr(new, x) for x in fields)

@@ -1,10 +1,13 @@
-"""TODO"""
+"""`settle` decides an open verdict from a few new labels, in two steps.
+
+It first draws a sheet of rows for a person to label, and later reads that sheet back.
+"""
 
 import threading
 from pathlib import Path
 from typing import Annotated, Any
 
-from loop.comparisons.inputs import Margin, _checked_rows, checked_margin
+from loop.comparisons.planning import Margin, checked_margin, checked_rows
 from loop.comparisons.sampling import SheetRequest, draw_sheet
 from loop.comparisons.settle_result import SettleResult, settle_result
 from loop.comparisons.sheets import (
@@ -18,12 +21,13 @@ from loop.comparisons.sheets import (
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.limits import CallLimits
+from loop.inference.sources import read_any_iteration
 from loop.models.resolution import ModelSpec, OwnModel, resolve_model
 from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
 from loop.reports.kinds import require_intact
 from loop.reports.names import FIRST_SHEET_ROWS
 from loop.runlog.comparisons import SettlementMetadata
-from loop.runlog.reader import SettlementLog, read_any_log, read_as
+from loop.runlog.reader import SettlementLog, read_as
 from loop.tables.reading import read_table
 from loop.tables.table import Table
 from loop.tables.writing import require_new
@@ -32,7 +36,7 @@ from loop.task.pool import UnlabelledPool, _pool_file
 
 @takes(CallLimits)
 def settle(
-    log: Annotated[AnyPath, Argument("The log of a run or a comparison.", "LOG")],
+    log: Annotated[AnyPath, Argument("The log of a run or a comparison, or LOG:N.", "LOG")],
     *,
     pile: Annotated[
         AnyPath | None, Option("A table of unlabelled rows to sample from.", "FILE")
@@ -65,8 +69,8 @@ def settle(
     reads that sheet back. Both are kept in a log beside `log`, which is not changed.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
-    source = require_intact(read_any_log(Path(log)))
-    history = SettlementHistory.beside(source)
+    source, iteration = read_any_iteration(log)
+    history = SettlementHistory.beside(require_intact(source))
     if labels and not (pile or out):
         table = _sheet_table(source.path, history, Path(labels), (encoding, sheet), callbacks)
         settlement = settlement_of(history, table)
@@ -78,7 +82,7 @@ def settle(
     if isinstance(source, SettlementLog):
         raise LoopError(f"{log} is a settlement; draw more rows from the log that it settles")
     require_new(Path(out))
-    comparison = OpenComparison(source)
+    comparison = OpenComparison(source, iteration)
     request = SheetRequest(
         comparison,
         comparison.predictors(model),
@@ -86,7 +90,7 @@ def settle(
         objective_named(objective, source.metadata),
         comparison.log.margin if margin is None else checked_margin(margin),
         UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.metadata),
-        _checked_rows(rows),
+        checked_rows(rows),
         Path(out),
     )
     settlement = draw_sheet(request, history, spending, callbacks)
@@ -114,7 +118,7 @@ def _sheet_table(
 def _require_as_drawn(
     drawn: SettlementMetadata, objective: str | None, margin: float | None, judge: ModelSpec | None
 ) -> None:
-    """To choose any of them after the labels are in would be another, uncounted look."""
+    """Refuses a new objective, margin or judge, since that would be another, uncounted look."""
     is_same = {
         "objective": objective_named(objective, drawn) == drawn.objective,
         "margin": margin is None or checked_margin(margin) == drawn.margin,

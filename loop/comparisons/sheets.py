@@ -17,7 +17,8 @@ from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.inference import logged
 from loop.inference.classifier import Predictor
-from loop.inference.seen_rows import Exposure, exposure_of_comparison, exposure_of_iteration
+from loop.inference.seen_rows import Exposure, exposure_of_comparison
+from loop.inference.sources import LogSource
 from loop.metrics.counts import Value
 from loop.metrics.influence import key_of
 from loop.metrics.objectives import MEASURES
@@ -103,6 +104,8 @@ class OpenComparison:
     """A run or a comparison whose verdict is to be settled."""
 
     log: RunLog | ComparisonLog
+    iteration: int | None = None
+    """In a run's log, this iteration is set against the baseline. By default it is the winner."""
 
     def predictors(self, model: ModelSpec | None) -> dict[VariantId, Predictor]:
         log = self.log
@@ -115,16 +118,18 @@ class OpenComparison:
             )
         if isinstance(log, ComparisonLog):
             return logged.of_comparison(log.metadata, model)
-        if log.best == 0:
+        if self.iteration == 0:
+            raise LoopError(f"iteration 0 of {log.path} is the baseline itself")
+        if (iteration := LogSource.of(log, self.iteration).iteration) == 0:
             raise LoopError(
                 f"no edit in {log.path} beat the start prompt: nothing is left to settle"
             )
-        return logged.baseline_and_winner(log, model)
+        return logged.baseline_and(log, iteration, model)
 
     def exposure(self) -> Exposure:
         if isinstance(self.log, ComparisonLog):
             return exposure_of_comparison(self.log)
-        return exposure_of_iteration(self.log, self.log.best)
+        return LogSource.of(self.log, self.iteration).exposure()
 
     def usual_labels(self) -> list[tuple[Value, int]]:
         """Count the true labels in the log, the most common first."""

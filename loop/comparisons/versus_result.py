@@ -1,12 +1,12 @@
-"""What the log of a comparison shows, and what each of its fields must be.
+"""This module reads the log of a comparison or a recheck: it verifies it, and gives its result.
 
-A recheck in words. Its result is that of a comparison, with whether the prompt held.
-
-A comparison in words: what `loop versus` gives, and `loop report` for its log.
+A recheck's result is that of a comparison, with whether the classifier held.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
+from statistics import fmean
 
 from loop.comparisons.decision import (
     Decision,
@@ -16,6 +16,7 @@ from loop.comparisons.decision import (
     source_lines,
     void_if_unverified,
 )
+from loop.comparisons.routing import Routed, is_given, routed, threshold_of
 from loop.metrics.comparison import AnsweredRows, compare_unpaired, verdict_of
 from loop.metrics.intervals import PairedChange, mcnemar
 from loop.metrics.objectives import Floor, Objective
@@ -36,7 +37,18 @@ from loop.runlog.comparisons import (
     VariantId,
 )
 from loop.runlog.reader import ComparisonLog
-from loop.text import NOT_MEASURED, count, dollars, listing, one_line, p_value, score, text_table
+from loop.text import (
+    NOT_MEASURED,
+    count,
+    dollars,
+    listing,
+    one_line,
+    p_value,
+    score,
+    signed,
+    span,
+    text_table,
+)
 
 
 @dataclass(frozen=True)
@@ -44,14 +56,18 @@ class VariantResult:
     source: str
     model: str
     score: float | None = None
-    """In the objective."""
+    """This is in the objective, and counts every row, also where the variant would abstain."""
     accuracy: float | None = None
     unanswered: int | None = None
     cost_per_thousand: float | None = None
-    """US dollars. `None` if the price is unknown."""
+    """These are US dollars, or `None` if the price is unknown."""
     tokens_per_row: float | None = None
     served_models: list[str] = field(default_factory=list)
     replies_reused: int | None = None
+    coverage: float | None = None
+    """A variant that abstains answers this share of the rows."""
+    accuracy_when_answered: float | None = None
+    digest: str | None = None
 
 
 def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
@@ -62,7 +78,7 @@ def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
 def both_variants(
     metadata: ComparisonMetadata, answers: Mapping[VariantId, VariantAnswers]
 ) -> AnswerSheet:
-    """With a as iteration 0, and b as iteration 1. A recheck on new rows has only b."""
+    """Returns the answers with a as iteration 0 and b as 1. A recheck on new rows has only b."""
     axis = metadata.open_primary_axis()
     return AnswerSheet(
         metadata.rows,
@@ -90,30 +106,38 @@ def summarize(
 
 
 def variant_result(log: ComparisonLog, name: VariantId) -> VariantResult:
-    variant = log.metadata.variants[name]
-    if name == "a" and log.metadata.recheck and (promised := _promised(log.metadata)):
-        objective = log.metadata.open_objective()
-        return VariantResult(
-            variant.source,
-            variant.model,
-            objective.score(promised.truth, promised.answers),
-            Objective(objective.axis, "accuracy").score(promised.truth, promised.answers),
-            promised.answers.count(None),
-            served_models=log.metadata.recheck.logged_models,
+    metadata, variant = log.metadata, log.metadata.variants[name]
+    result = VariantResult(variant.source, variant.model, digest=metadata.classifier(name).digest)
+    objective, axis = metadata.open_objective(), metadata.open_primary_axis()
+    if name == "a" and metadata.recheck and (rows := _promised(metadata)):
+        sure = [row.confidence for row in metadata.recheck.promised]
+        result = replace(
+            result,
+            score=objective.score(rows.truth, rows.answers),
+            accuracy=Objective(axis, "accuracy").score(rows.truth, rows.answers),
+            unanswered=rows.answers.count(None),
+            served_models=metadata.recheck.logged_models,
         )
-    if (given := log.answers.get(name)) is None:
-        return VariantResult(variant.source, variant.model)
-    return VariantResult(
-        variant.source,
-        variant.model,
-        given.score.objective,
-        given.score.accuracy,
-        given.score.unanswered,
-        given.cost_per_thousand,
-        given.tokens_per_row,
-        given.served_models,
-        given.replies_reused,
-    )
+        truth, answers = rows.truth, rows.answers
+    elif given := log.answers.get(name):
+        shared = ("cost_per_thousand", "tokens_per_row", "served_models", "replies_reused")
+        result = replace(
+            result,
+            score=given.score.objective,
+            accuracy=given.score.accuracy,
+            unanswered=given.score.unanswered,
+            **{each: getattr(given, each) for each in shared},
+        )
+        sure, answers = given.confidences, given.predictions[axis.name]
+        truth = derived.truth_of(metadata.rows, axis)
+    else:
+        return result
+    if not (any(sure) and (threshold := threshold_of(variant))):
+        return result
+    are_right = map(axis.is_right, truth, answers)
+    answered = list(compress(are_right, is_given(sure, threshold)))
+    accuracy = fmean(answered) if answered else None
+    return replace(result, coverage=len(answered) / len(sure), accuracy_when_answered=accuracy)
 
 
 def verify_comparison(log: ComparisonLog) -> Verification:
@@ -137,6 +161,9 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
     if isinstance(record, ComparisonMetadata):
         expected = derived.split_hash(record.rows)
         yield Expectation("rows_hash", record.rows_hash, expected, "is not the hash of the rows")
+        for side, variant in record.variants.items():
+            own = variant.digest and record.classifier(side).digest
+            yield Expectation(f"{side}.digest", variant.digest, own, "is not that of the variant")
         if promised := _promised(record):
             values = [*promised.truth, *(x for x in promised.answers if x is not None)]
             is_known = all(map(record.open_primary_axis().holds, values))
@@ -156,7 +183,10 @@ def _expectations(log: ComparisonLog, line: int) -> Iterator[Expectation]:
 
 def recheck_headline(log: ComparisonLog, found: Conclusion, missed: Mapping[Floor, float]) -> str:
     metadata = log.metadata
-    subject = "the prompt" if metadata.a.prompt == metadata.b.prompt else "the edited prompt"
+    changed = set(metadata.classifier("a").differences(metadata.classifier("b"))) - {"model"}
+    subject = "the changed classifier" if changed else "the prompt"
+    if "instructions" in changed:
+        subject = "the edited prompt"
     logged = "the logged result"
     if metadata.a.model != metadata.b.model:
         logged += f" on {model_name(metadata.a.model)}"
@@ -175,7 +205,7 @@ def recheck_headline(log: ComparisonLog, found: Conclusion, missed: Mapping[Floo
 
 
 def model_change(log: ComparisonLog) -> str | None:
-    """What the names say. A model can also change without them, which only the answers show."""
+    """Says what the names show of a change of model. Only the answers show any other change."""
     metadata, recheck = log.metadata, log.metadata.recheck
     if recheck is None or "b" not in log.answers or metadata.a.model != metadata.b.model:
         return None
@@ -205,19 +235,21 @@ class VersusResult(Decision):
     a: VariantResult
     b: VariantResult
     fixed: int | None = None
-    """Rows that a gets wrong and b gets right."""
+    """This counts the rows that a gets wrong and b gets right."""
     broken: int | None = None
     labels: dict[str, LabelResult] = field(default_factory=dict)
     missed_floors: list[str] = field(default_factory=list)
-    """By b, in words."""
+    """b misses these floors, which are given in words."""
     held: bool | None = None
-    """Of a recheck: it found no drop, and no floor was missed."""
+    """A recheck holds if it finds no drop, and no floor is missed."""
     model_change: str | None = None
-    """Of a recheck: how the model's own name for itself has changed."""
+    """A recheck says here how the model's own name for itself has changed."""
+    routed: Routed | None = None
+    """Where one variant abstains, this is the system that sends those rows to the other."""
 
 
 def versus_result(log: ComparisonLog, later: Sequence[str] = ()) -> VersusResult:
-    """`later` are the notes on its settlement."""
+    """Returns the result of a comparison's log. `later` are the notes on its settlement."""
     metadata, summary, verification = log.metadata, log.summary, verify_comparison(log)
     costs = [paid.cost for paid in log.payments]
     served = (name for given in log.answers.values() for name in given.served_models)
@@ -255,6 +287,7 @@ def _concluded(result: VersusResult, log: ComparisonLog, summary: Conclusion) ->
             fixed=len(sheet.fixed(0, 1)),
             broken=len(sheet.fixed(1, 0)),
             labels=label_results(sheet, 1),
+            routed=None if metadata.recheck else routed(log, sheet),
         )
     result = replace(
         result,
@@ -265,7 +298,12 @@ def _concluded(result: VersusResult, log: ComparisonLog, summary: Conclusion) ->
         headline=headline(
             metadata, summary, f"on {count(summary.n, 'row')}", floors=_floors(result, sheet)
         ),
-        notes=[*result.notes, *_cost_notes(result), *_cautions(result, sheet)],
+        notes=[
+            *result.notes,
+            *_cost_notes(result),
+            *_abstention_notes(result, sheet),
+            *_cautions(result, sheet),
+        ],
         missed_floors=[floor_name(*floor) for floor in missed],
     )
     if metadata.recheck is None:
@@ -287,7 +325,7 @@ def _missed_floors(sheet: AnswerSheet, variant: int) -> dict[Floor, float]:
 
 
 def _floors(result: VersusResult, sheet: AnswerSheet) -> str | None:
-    """Floors come before the objective, so a headline leads with one that parts the two."""
+    """Names a floor that parts the two variants, since floors come before the objective."""
     (old, new), before, after = result.variants, _missed_floors(sheet, 0), _missed_floors(sheet, 1)
     if after:
         return f"{new} misses {floor_name(*next(iter(after)))}"
@@ -297,13 +335,17 @@ def _floors(result: VersusResult, sheet: AnswerSheet) -> str | None:
 
 
 def variant_table(result: VersusResult, title: str) -> list[list[str]]:
-    """A header, then a row for each variant."""
+    """Returns a header, and then a row for each variant."""
     rows = [["", title, "accuracy", "unanswered", "tokens a row", "cost per 1,000 rows"]]
     for name, variant in zip(map(capitalized, result.variants), (result.a, result.b), strict=True):
         unanswered = NOT_MEASURED if variant.unanswered is None else f"{variant.unanswered:,}"
         tokens = "-" if variant.tokens_per_row is None else f"{variant.tokens_per_row:,.0f}"
         cost = dollars(variant.cost_per_thousand)
         rows.append([name, score(variant.score), score(variant.accuracy), unanswered, tokens, cost])
+    if (result.a.coverage, result.b.coverage) != (None, None):
+        shares = ("-" if x.coverage is None else f"{x.coverage:.0%}" for x in (result.a, result.b))
+        for row, cell in zip(rows, ["coverage", *shares], strict=True):
+            row.insert(4, cell)
     return [[row[0], *row[2:]] for row in rows] if title == "accuracy" else rows
 
 
@@ -319,6 +361,27 @@ def _cost_notes(result: VersusResult) -> Iterator[str]:
     if a is not None and b is not None and (a or b):
         share, (old, new) = f" ({b / a - 1:+.0%})" if a else "", result.variants
         yield f"A thousand rows cost {dollars(a)} with {old}, and {dollars(b)} with {new}{share}."
+
+
+def _abstention_notes(result: VersusResult, sheet: AnswerSheet) -> Iterator[str]:
+    for name, variant in zip(result.variants, (result.a, result.b), strict=True):
+        if variant.coverage is not None:
+            yield (
+                f"{capitalized(name)} abstains on {1 - variant.coverage:.0%} of the rows, and has "
+                f"an accuracy of {score(variant.accuracy_when_answered)} on the rest. Its score "
+                "counts every row."
+            )
+    if not (system := result.routed):
+        return
+    step = 1 if system.cheap == "a" else -1
+    (cheap, dear), (small, large) = result.variants[::step], (result.a, result.b)[::step]
+    yield (
+        f"If {dear} takes the {system.share:.0%} of rows that {cheap} leaves, "
+        f"{sheet.objective.title} is {score(system.score)}: {signed(system.delta)} against {dear} "
+        f"alone (95% interval {span(system.interval)}). A thousand rows then cost "
+        f"{dollars(system.cost_per_1000)}, against {dollars(large.cost_per_thousand)} for {dear} "
+        f"alone and {dollars(small.cost_per_thousand)} for {cheap} alone."
+    )
 
 
 def _cautions(result: VersusResult, sheet: AnswerSheet) -> Iterator[str]:

@@ -1,14 +1,12 @@
 """Scores an imported search's seed and winner on the held-out rows, and writes it as a run log."""
 
-import hashlib
 import threading
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from loop.comparisons.asking import require_one_model
 from loop.events import Callbacks, OnEvent
 from loop.importing.search import (
     ImportedCandidate,
@@ -21,21 +19,21 @@ from loop.importing.sources import read_search
 from loop.inference import logged
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
+from loop.inference.scoring import Job, LoggedAnswers, judged_by, scoring_pass
 from loop.inference.seen_rows import Exposure, recall, remember, with_exposure
-from loop.inference.session import Session
-from loop.inference.template import RequestTemplate, by_axis
+from loop.inference.sources import model_for
 from loop.models.model import Model
-from loop.models.resolution import ModelSpec, default_model, resolve_model
+from loop.models.resolution import ModelSpec, default_model
 from loop.optimize.plan import measured_fields
 from loop.optimize.settings import SearchSettings
 from loop.options import AnyPath, Argument, NewLog, Option, takes
 from loop.outputs import OutputKind, check_output
 from loop.runlog.comparisons import Paid
 from loop.runlog.decisions import best_of
-from loop.runlog.derived import build_iteration, build_summary, now, truth_of
+from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.journal import unused_log_path, write_log
 from loop.runlog.reader import read_log
-from loop.runlog.records import AxisAnswers, Flip, Item, Iteration, Row, RunMetadata, Unanswered
+from loop.runlog.records import AxisAnswers, Item, Iteration, RunMetadata
 from loop.task.classifier_setup import read_setup
 from loop.task.loading import Task, load_task
 from loop.task.spec import find_task
@@ -159,11 +157,9 @@ def measure_and_write(
             "The source has no validation scores, so its last candidate is taken as the winner. "
             f"{search.optimizer}'s result, saved as JSON, names the real one."
         )
-    template = RequestTemplate(metadata)
-    predictors = {
-        at: Predictor(target.model, template, search.candidates[at].prompt, is_candidate=at > 0)
-        for at in (0, winner)
-    }
+    seed = Predictor.of(metadata, target.model, search.candidates[0].prompt)
+    best = replace(seed, prompt=search.candidates[winner].prompt, is_candidate=True)
+    predictors = {0: seed, winner: best} if winner else {0: seed}
     measured, paid = _measure(metadata, predictors, limits, callbacks)
     steps = iterations_of(search, metadata, measured)
     summary = build_summary(
@@ -176,7 +172,7 @@ def measure_and_write(
         notices=notices,
     )
     write_log(path, [metadata, *steps, summary], replaces=own_draft(target))
-    logged.remember(metadata.run_id, {"model": logged.program_of(target.model)})
+    logged.remember_programs(metadata.run_id, {"model": logged.program_of(target.model)})
     remember(read_log(path))
 
 
@@ -187,43 +183,28 @@ def _measure(
     callbacks: Callbacks,
 ) -> tuple[dict[int, CandidateOnC], Paid]:
     rows = metadata.scored_rows["C"]
-    items, (seed, *others) = [Item.of(row) for row in rows], predictors.values()
-    asked = [metadata.split_hashes["C"], *(each.prompt for each in predictors.values())]
-    job = f"import {hashlib.sha256(repr(asked).encode()).hexdigest()}"
-    with Session(limits, callbacks, job, checkpoints=True) as session:
-        session.open(*predictors.values())
-        expected = session.announce(
-            f"Scoring {metadata.optimizer}'s {'seed and winner' if others else 'seed'} on "
-            f"{count(len(rows), 'held-out row')}, with {metadata.model}",
-            (session.forecast(each, set(items)) for each in predictors.values()),
-            metadata.notices,
-        )
-        session.require_room(expected)
-        measured = {}
-        for number, predictor in predictors.items():
-            purpose = "Scoring the winner" if number else "Scoring the seed"
-            measured[number] = _on_c(session, predictor, rows, purpose)
-        for winner in others:
-            before, after = (each.answers[seed.template.primary] for each in measured.values())
-            judged = metadata.open_objective(), truth_of(rows, metadata.open_primary_axis())
-            require_one_model(session, {"a": seed, "b": winner}, items, (before, after), judged)
-        return measured, session.paid()
-
-
-def _on_c(session: Session, predictor: Predictor, rows: list[Row], purpose: str) -> CandidateOnC:
-    items = [Item.of(row) for row in rows]
-    predictions = session.predict(predictor, items, purpose)
-    by_id = [(row.id, given) for row, given in zip(rows, predictions, strict=True)]
-    observed = {
-        "request": session.request_body(predictor),
-        "unanswered": [Unanswered(split="C", id=x, cause=p.cause) for x, p in by_id if p.cause],
-        "flips": [Flip(split="C", id=x, answers=p.flip) for x, p in by_id if p.flip],
-        "notices": session.take_notices(),
-        "row_evaluations": len(set(items)),
-    }
-    return CandidateOnC(
-        by_axis(predictions), observed | dict(session.take_provenance(predictor.model))
+    asked = " ".join(each.spec.digest for each in predictors.values())
+    title = (
+        f"Scoring {metadata.optimizer}'s {'seed and winner' if len(predictors) > 1 else 'seed'} on "
+        f"{count(len(rows), 'held-out row')}, with {metadata.model}"
     )
+    name = f"import {metadata.split_hashes['C']} {asked}"
+    items = [*map(Item.of, rows)]
+    done = scoring_pass(
+        Job(name, title, metadata.notices, limits, callbacks),
+        {f"Scoring the {'winner' if at else 'seed'}": each for at, each in predictors.items()},
+        items,
+        compares=True,
+        judged=judged_by(metadata, rows),
+    )
+    measured = {}
+    for number, scored in zip(predictors, done.scored, strict=True):
+        on_c = LoggedAnswers.of(scored.classifier, {"C": rows}, {"C": scored.predictions})
+        observed = on_c.fields() | dict(scored.provenance)
+        observed |= {"request": scored.request, "notices": scored.notices}
+        observed["row_evaluations"] = len(set(items))
+        measured[number] = CandidateOnC(on_c.answers["C"], observed)
+    return measured, done.paid
 
 
 @takes(CallLimits)
@@ -265,4 +246,4 @@ def import_run(
 def _target(task: AnyPath, model: ModelSpec | None) -> ImportTarget:
     folder, loaded = split_as_usual(Path(task))
     texts = (x for row in loaded.rows["A"] for x in row.fields.values() or [row.text])
-    return ImportTarget(folder, loaded, resolve_model(model or default_model(texts)))
+    return ImportTarget(folder, loaded, model_for(model or default_model(texts), loaded.setup))

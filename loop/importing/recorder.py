@@ -21,7 +21,6 @@ from loop.importing.search import GEPA, ImportedCandidate, ImportedSearch, Seen,
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
 from loop.inference.session import Session
-from loop.inference.template import RequestTemplate
 from loop.models.resolution import ModelSpec
 from loop.options import AnyPath
 from loop.outputs import check_output
@@ -173,8 +172,7 @@ class GepaRecorder:
         # A missing key or a taken name is an error now, before GEPA has spent anything.
         check_output(self.log)
         with Session(self._limits) as session:
-            template = RequestTemplate(target.task.setup)
-            session.open(Predictor(target.model, template, target.task.prompt))
+            session.open(Predictor.of(target.task.setup, target.model, target.task.prompt))
 
     def finish(self) -> Path:
         """Returns the finished log, or raises the failure that GEPA would have hidden.

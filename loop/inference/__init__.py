@@ -1,1 +1,1 @@
-"""Private: the only way to call a classifier. A `Session` gets a `Predictor`'s predictions."""
+"""This package is the only way to make a classifier, and to call one."""

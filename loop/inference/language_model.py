@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from loop.errors import LoopError
-from loop.inference.classifier import Predictor
+from loop.inference.classifier import MORE_ROOM, Predictor
 from loop.inference.template import Prediction, RequestTemplate
 from loop.models.calls import ADVICE as REJECTION_ADVICE
 from loop.models.calls import AllRejected, Progress
@@ -20,7 +20,7 @@ from loop.models.failures import RequestRejected, quotable
 from loop.models.live import Outage
 from loop.models.messages import Reply, Request
 from loop.models.replies import is_empty_or_off_schema
-from loop.runlog.records import Item
+from loop.runlog.records import Item, SecondRequest
 
 # Fewer replies than this show nothing.
 _LEAST_REPLIES = 5
@@ -29,7 +29,6 @@ _NEARLY_ALL = 0.9
 OPENING_ROWS = 17
 # A batch of its own for the opening can take an hour, which only a large pass is worth.
 _LEAST_ROWS_TO_SPLIT_A_BATCH = 500
-_MORE_ROOM = 4
 
 _MODEL_FAULTS = {
     "truncated": (
@@ -62,10 +61,12 @@ class Exchange:
     item: Item
     request: Request
     reply: Reply
+    second_request: SecondRequest | None = None
 
     @cached_property
     def answer(self) -> Prediction:
-        return self.template.read_reply(self.reply, self.item)
+        answer = self.template.read_reply(self.reply, self.item)
+        return replace(answer, second_request=self.second_request)
 
     @property
     def fault(self) -> str | None:
@@ -147,11 +148,14 @@ class LanguageClassifier:
                 "the server does not enforce the reply's schema, so JSON is asked for in words, "
                 "and replies are read as the model wrote them"
             )
-            exchanges = self._ask_again(exchanges, _in_words)
-        return self._ask_again(exchanges, self._with_more_room)
+            exchanges = self._ask_again(exchanges, "schema_in_words", _in_words)
+        return self._ask_again(exchanges, "more_room", self._with_more_room)
 
     def _ask_again(
-        self, exchanges: list[Exchange], rewrite: Callable[[Exchange], Request | None]
+        self,
+        exchanges: list[Exchange],
+        kind: SecondRequest,
+        rewrite: Callable[[Exchange], Request | None],
     ) -> list[Exchange]:
         """Asks again about each unanswered row for which `rewrite` gives another request."""
         again = {
@@ -164,7 +168,7 @@ class LanguageClassifier:
         except (RequestRejected, AllRejected):  # The model has no more room to give.
             return exchanges
         better = {
-            at: replace(exchanges[at], request=request, reply=reply)
+            at: replace(exchanges[at], request=request, reply=reply, second_request=kind)
             for (at, request), reply in zip(again.items(), replies, strict=True)
             if reply.usage.calls
         }
@@ -174,7 +178,7 @@ class LanguageClassifier:
         request = exchange.request
         if exchange.reply.finish != "truncated" or request.exact_max_tokens:
             return None
-        room = _MORE_ROOM * self._client.provider.output_limit(request)
+        room = MORE_ROOM * self._client.provider.output_limit(request)
         self._notice_once(
             f"a reply that is cut off is asked for again with room for {room:,} tokens. If that "
             "is common, set max_tokens under [reply] in task.toml, and pay only once"

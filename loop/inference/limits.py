@@ -1,6 +1,5 @@
-"""The limits and the pace of any command that calls a model.
-
-What a pass over rows will spend, estimated before any call.
+"""These are the limits of any command that calls a model, and the estimate of what it
+will spend.
 """
 
 import json
@@ -42,7 +41,7 @@ class Estimate:
     tokens: int = 0
     cost: float | None = 0
     seconds: float | None = None
-    """For a model that runs on this machine."""
+    """A model that runs on this machine will take this long."""
 
     @classmethod
     def of(cls, usage: Usage, price: Price | None, *, batched: bool = False) -> "Estimate":
@@ -61,22 +60,28 @@ class Estimate:
         return f"{self.calls:,} calls, {self.tokens:,} tokens, {cost}"
 
 
-def likely_usage(predictor: Predictor, items: Iterable[Item]) -> Usage:
-    """At four characters a token. It needs no key."""
+def likely_usage(
+    predictor: Predictor, asked: Iterable[Item], reply_tokens: float | None = None
+) -> Usage:
+    """Estimates a call for each item, at four characters a token. It needs no key.
+
+    A reply is taken to have `reply_tokens`, or as many as the classifier's log shows, or else
+    nothing but the labels.
+    """
     if not isinstance(model := predictor.model, LanguageModel):
         return Usage()
     calls = input_tokens = shared = 0
-    for item in items:
-        for asked in predictor.asked_about([item]):
-            request = model.as_counted(predictor.request(asked))
-            calls += 1
-            input_tokens += likely_input_tokens(request)
-            shared = likely_input_tokens(request) - len(asked.text) // CHARS_PER_TOKEN
+    for item in asked:
+        request = model.as_counted(predictor.request(item))
+        calls += 1
+        input_tokens += likely_input_tokens(request)
+        shared = likely_input_tokens(request) - len(item.text) // CHARS_PER_TOKEN
     axes = predictor.template.axes
     answer = len(json.dumps({name: axis.labels[0] for name, axis in axes.items()}))
     if model.runs_here and calls:
         # It reads what the rows share once, and after each row the tree of all the labels.
         labels = sum(len(label) for axis in axes.values() for label in axis.labels)
         input_tokens += calls * ((labels + answer) // CHARS_PER_TOKEN) - (calls - 1) * shared
-    output_tokens = 0 if model.scores_labels else calls * answer // CHARS_PER_TOKEN
+    each_reply = reply_tokens or predictor.reply_tokens or answer / CHARS_PER_TOKEN
+    output_tokens = 0 if model.scores_labels else int(calls * each_reply)
     return Usage(calls=calls, input_tokens=input_tokens, output_tokens=output_tokens)

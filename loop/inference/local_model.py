@@ -1,4 +1,4 @@
-"""Classifies from the prompt alone, by the cues that it gives each label."""
+"""This module classifies with an embedding model, by the cues that the prompt gives each label."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -49,7 +49,7 @@ class LocalClassifier:
         return nullcontext()
 
     def _nearest(self, cues: Mapping[str, list[str]]) -> _Chooser:
-        """The label whose cues lie nearest on average."""
+        """Chooses the label whose cues lie nearest on average."""
         embed, labels = self._embedder.embed, list(cues)
         centres = unit(np.array([embed(own).sum(axis=0) for own in cues.values()]))
 
@@ -66,7 +66,7 @@ class LocalClassifier:
         return choose
 
     def _all_mentioned(self, cues: Mapping[str, list[str]]) -> _Chooser:
-        """Every label of which some cue is mentioned."""
+        """Chooses every label of which some cue is mentioned."""
         every = [cue for own in cues.values() for cue in own]
         starts = np.cumsum([0, *map(len, cues.values())])[:-1]
         labels = np.array(list(cues))
@@ -81,7 +81,7 @@ class LocalClassifier:
 
 
 def _prediction(by_axis: dict[str, tuple[Value, dict[str, float]]]) -> Prediction:
-    """The primary axis is first."""
+    """Makes one prediction of each axis's answer. The primary axis is first."""
     labels: dict[str, Value | None] = {axis: answer for axis, (answer, _) in by_axis.items()}
     probabilities = {axis: chances for axis, (_, chances) in by_axis.items() if chances}
     return Prediction(next(iter(labels.values())), probabilities, labels)

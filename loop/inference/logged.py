@@ -1,4 +1,7 @@
-"""The models and predictors of a log. A log never gets to name code that this machine will run."""
+"""This module opens the models and classifiers that a log names.
+
+A log may come from a stranger, so it never gets to name code that this machine will run.
+"""
 
 import hashlib
 import json
@@ -7,7 +10,6 @@ from pathlib import Path
 
 from loop.errors import LoopError
 from loop.inference.classifier import Predictor
-from loop.inference.template import RequestTemplate
 from loop.installation import cache_folder
 from loop.models import function
 from loop.models.model import LanguageModel, Model
@@ -16,34 +18,34 @@ from loop.outputs import ANYTHING, write_file
 from loop.runlog.comparisons import Comparison, VariantId
 from loop.runlog.reader import RunLog
 from loop.runlog.records import RunMetadata
-from loop.runlog.setup import ClassifierSetup
 
 _PROGRAMS = (function.PREFIX, "command:")
 
 
 def program_of(model: Model) -> str | None:
-    """The name by which the user's own function can be imported again."""
+    """Returns the name by which the user's own function can be imported again."""
     is_importable = model.name.startswith(function.PREFIX) and model.name.count(":") > 1
     return model.name if is_importable else None
 
 
-def remember(run_id: str | None, programs: dict[str, str | None]) -> None:
+def remember_programs(run_id: str | None, programs: dict[str, str | None]) -> None:
     """Notes, for this user alone, the programs that they themselves named, by role."""
     if any(programs.values()):
         write_file(_note(run_id), json.dumps(programs), replaces=ANYTHING, private=True)
 
 
-def remember_like(run_id: str | None, earlier_run_id: str | None) -> None:
+def inherit_programs(run_id: str | None, earlier_run_id: str | None) -> None:
     if (note := _note(earlier_run_id)).is_file():
-        remember(run_id, json.loads(note.read_bytes()))
+        remember_programs(run_id, json.loads(note.read_bytes()))
 
 
 def remember_variants(run_id: str, variants: dict[VariantId, Predictor]) -> None:
-    remember(run_id, {f"model_{side}": program_of(each.model) for side, each in variants.items()})
+    programs = {f"model_{side}": program_of(each.model) for side, each in variants.items()}
+    remember_programs(run_id, programs)
 
 
-def trusted(run_id: str | None, role: str, name: str, option: str | None = None) -> str:
-    """What to open for a name in a log. `option` is where the user would name a program again."""
+def resolve_logged_name(run_id: str | None, role: str, name: str, option: str | None = None) -> str:
+    """Returns what to open for a name in a log. The user names a program again with `option`."""
     if not name.startswith(_PROGRAMS):
         return name
     note = _note(run_id)
@@ -57,14 +59,14 @@ def trusted(run_id: str | None, role: str, name: str, option: str | None = None)
 
 
 def logged_model(metadata: RunMetadata, given: ModelSpec | None = None) -> Model:
-    """At the prices that the run began with. `given` is needed for the user's own function."""
-    spec = given or trusted(metadata.run_id, "model", metadata.model)
+    """Opens a run's model at the prices that it began with. Only a function needs to be `given`."""
+    spec = given or resolve_logged_name(metadata.run_id, "model", metadata.model)
     model = _same_model(spec, metadata.model, metadata.cache_name)
     return replace(model, price=metadata.prices.get(model.name, model.price))
 
 
 def run_model(log: RunLog, given: ModelSpec | None = None) -> Model:
-    """Answers that were cached under a function's name do not stand in for another function's."""
+    """Opens a run's model. Answers cached under a function's name do not stand in for another's."""
     model = logged_model(log.metadata, given)
     return model if model.fingerprint == log.fingerprint else replace(model, cache_name=None)
 
@@ -79,7 +81,7 @@ def require_classifier(log: RunLog) -> None:
 
 
 def require_known_request(log: RunLog, model: Model) -> None:
-    """For work that must send a language model the very request that the run sent."""
+    """Refuses a log that does not say what its language model was sent."""
     if not isinstance(model, LanguageModel) or log.iterations[0].request:
         return
     if log.metadata.policy is None:
@@ -95,49 +97,41 @@ def require_known_request(log: RunLog, model: Model) -> None:
 
 
 def of_iteration(log: RunLog, iteration: int, model: Model) -> Predictor:
-    """Asked just as the run asked it, so that the run's replies in the cache answer."""
-    step, logged_name = log.iterations[iteration], log.metadata.model
-    is_own = all(name.startswith(function.PREFIX) for name in (model.name, logged_name))
-    return Predictor(
-        model,
-        RequestTemplate(log.metadata),
-        step.prompt,
-        f"{log.path.name}:{iteration}",
-        examples=log.metadata.rows_of_a(step.examples),
-        # A rule corrects one model's bias, and would only add to another's.
-        calibration=step.calibration if is_own or model.name == logged_name else None,
+    """Returns an iteration's classifier on a model, which need not be the run's own."""
+    classifier = Predictor.from_spec(
+        log.classifier(iteration), model, f"{log.path.name}:{iteration}"
     )
+    # Only the baseline's round paid for nothing but the classifier.
+    paid = log.iterations[0].usage
+    if paid and paid.calls and model.name == log.metadata.model:
+        return replace(classifier, reply_tokens=paid.output_tokens / paid.calls)
+    return classifier
 
 
-def to_ship(log: RunLog, model: Model) -> Predictor:
-    """The winner, which abstains where it was calibrated to."""
-    return replace(of_iteration(log, log.best, model), abstains=True)
-
-
-def baseline_and_winner(log: RunLog, given: ModelSpec | None) -> dict[VariantId, Predictor]:
+def baseline_and(
+    log: RunLog, iteration: int, given: ModelSpec | None
+) -> dict[VariantId, Predictor]:
+    """Returns the baseline and an iteration as they were measured. `given` is the run's
+    function.
+    """
     require_classifier(log)
     model = run_model(log, given)
-    return {"a": of_iteration(log, 0, model), "b": of_iteration(log, log.best, model)}
+    a, b = (
+        replace(of_iteration(log, at, model), calibration=log.iterations[at].calibration)
+        for at in (0, iteration)
+    )
+    return {"a": a, "b": b}
 
 
 def of_comparison(comparison: Comparison, given: ModelSpec | None) -> dict[VariantId, Predictor]:
-    """`given` stands for whichever variant was the user's own function."""
+    """Returns the variants as they were measured. `given` is whichever was the user's function."""
     predictors = {}
     for side, logged in comparison.variants.items():
         own = given if logged.model.startswith(function.PREFIX) else None
-        spec = own or trusted(comparison.run_id, f"model_{side}", logged.model, "model")
-        model = replace(_same_model(spec, logged.model, logged.cache_name), price=logged.price)
-        setup = comparison.without_rows().model_copy(
-            update={"prompt_is_message": logged.prompt_is_message, "request": logged.request}
-        )
-        predictors[side] = Predictor(
-            model,
-            RequestTemplate(setup),
-            logged.prompt,
-            logged.source,
-            examples=logged.examples,
-            calibration=logged.calibration,
-        )
+        name = own or resolve_logged_name(comparison.run_id, f"model_{side}", logged.model, "model")
+        model = replace(_same_model(name, logged.model, logged.cache_name), price=logged.price)
+        spec = comparison.classifier(side).model_copy(update={"model": model.name})
+        predictors[side] = Predictor.from_spec(spec, model, logged.source)
     return predictors
 
 
@@ -152,9 +146,3 @@ def _same_model(spec: ModelSpec, logged_name: str, cache_name: str | None) -> Mo
 def _note(run_id: str | None) -> Path:
     name = hashlib.sha256(str(run_id).encode()).hexdigest()[:32]
     return cache_folder() / "programs" / f"{name}.json"
-
-
-def _as_requested(model: ModelSpec, setup: ClassifierSetup) -> ModelSpec:
-    """A provider's bare name stands for the model that the task's own request names."""
-    named = setup.request and setup.request.body.get("model")
-    return f"{model}:{named}" if named and model in ("anthropic", "openai") else model

@@ -1,9 +1,8 @@
-"""Whether the model is still the one that gave some answers, judged from about 20 fresh calls.
+"""This module judges from about 20 fresh calls whether a model is still the one that gave some
+answers.
 
-A model that samples also differs from its earlier answers, but then it differs from itself when
-it is asked twice now. A model that has changed differs steadily. docs/methods.md gives the rates.
-
-A client whose replies, cached or fresh, all come from the model as it is now.
+A model that samples also differs from its earlier answers, but then it differs from itself when it
+is asked twice now. A model that has changed differs steadily. docs/methods.md gives the rates.
 """
 
 import random
@@ -17,9 +16,11 @@ from loop.errors import ModelChanged
 from loop.metrics.comparison import compare, verdict_of
 from loop.metrics.counts import Answers, Value
 from loop.metrics.objectives import Objective
+from loop.models.cache import CachedReply
 from loop.models.calls import Call
 from loop.models.client import Client, Hit
-from loop.models.messages import Reply
+from loop.models.messages import Reply, Request
+from loop.runlog.setup import Usage
 
 PROBED_ROWS = 12
 MOST_CALLS = 20
@@ -28,25 +29,23 @@ _LEAST_FLIPS = 4
 _DRAWS = 999
 # Of 12 answers that carry a real gain, the earlier prompt repeats more than this.
 _MOST_REPEATED = 2
+# These many calls are made again when a second name appears, to tell a change from a mixture.
+_WITNESSES = 6
 
 T = TypeVar("T")
 # Asks the model about these rows now. A row may come twice, and is then asked twice.
 Ask = Callable[[Sequence[T]], Sequence[object]]
 
 
-# Asked again when a second name appears, to tell a change from a server that mixes models.
-_WITNESSES = 6
-
-
 def renamed(before: Collection[str], now: Collection[str]) -> str | None:
-    """The evidence, if the server now names none of the models that it named before."""
+    """Returns the evidence, if the server now names none of the models that it named before."""
     if not (before and now) or set(before) & set(now):
         return None
     return f"the server named {' and '.join(sorted(before))}, and now {' and '.join(sorted(now))}"
 
 
 def drifted(stored: Sequence[tuple[T, object]], ask: Ask[T]) -> str | None:
-    """The evidence, if the model steadily gives other answers than the stored ones.
+    """Returns the evidence, if the model steadily gives other answers than the stored ones.
 
     `stored` holds rows and their answers, in random order.
     """
@@ -70,7 +69,7 @@ def changed_between(
     ask_newer: Ask[T],
     find_decisive: Callable[[], Sequence[tuple[T, object, object]]],
 ) -> str | None:
-    """The evidence, if two prompts' answers differ because the model changed between them.
+    """Returns the evidence, if two prompts' answers differ because the model changed between them.
 
     `discordant` holds the rows where they differ, with both answers, in random order. If a change
     made those, the older prompt no longer gives its answers there, while the newer one does.
@@ -105,7 +104,7 @@ def changed_between(
 def decisive_rows(
     objective: Objective, axis: Axis, truth: Sequence[Value], answers: tuple[Answers, Answers]
 ) -> list[int]:
-    """Those that went the verdict's way, if there is a verdict."""
+    """Returns the rows that went the verdict's way, if there is a verdict."""
     verdict = verdict_of(compare(truth, *answers, objective, draws=_DRAWS))
     if verdict == "no_detectable_change":
         return []
@@ -113,7 +112,7 @@ def decisive_rows(
 
 
 def _one_at_a_time(ask: Ask[T], expected: Sequence[tuple[T, object]]) -> Iterator[bool]:
-    """Whether each row gets its answer again. A row is asked about only when that is needed."""
+    """Yields whether each row gets its answer again, and asks about a row only when needed."""
     return (ask([row])[0] == answer for row, answer in expected)
 
 
@@ -126,24 +125,51 @@ def _count_differing(these: Sequence[object], those: Sequence[object]) -> int:
 
 
 class CheckedClient(Client):
+    """This client's replies, cached or fresh, all come from the model as it is now."""
+
     def __init__(self, *, job: str, is_pinned: bool, **options: Any) -> None:
-        """`is_pinned` says that the cache's keys already tell one model from another."""
+        """Opens a client. For a model that `is_pinned`, the cache's keys tell its
+        versions apart.
+        """
         super().__init__(**options)
         self.served_models: list[str] = []
-        """Those that stand behind this job's answers."""
+        """These models stand behind this job's answers."""
+        self.replies_seen = Usage()
+        """This counts a classifier's replies so far, cached or fresh, to learn their length."""
         self.reused = 0
         self._own_steps = f"{job}:"
         self._opened_at = self._account.cache.last_call()
-        self._left_to_probe = self._left_to_replace = 0 if is_pinned else PROBED_ROWS
+        self._is_pinned = is_pinned
+        self.distrust_cache()
         self._witnesses: list[Call] = []
         self._is_mixed = False
+
+    def distrust_cache(self) -> None:
+        """Has the next cached replies checked too, since they may be older than the last ones."""
+        self._left_to_probe = self._left_to_replace = 0 if self._is_pinned else PROBED_ROWS
+
+    def to_be_sent(self, items: Iterable[T], request_of: Callable[[T], Request]) -> Iterator[T]:
+        """Yields the items that will cost a call: those not cached, and a few to check the rest."""
+        cache, payer = self._account.cache, self._account.meter.payer
+        left_to_probe = 0 if self._is_pinned else PROBED_ROWS
+        for item in items:
+            request = request_of(item)
+            cached = cache.get(self._key(request, self.body(request)), payer, self._model_key)
+            if cached:
+                self.replies_seen += cached.reply.usage
+            if cached is None:
+                yield item
+            elif left_to_probe and not self._is_own(cached):
+                left_to_probe -= 1
+                yield item
 
     def retire_cache(self) -> None:
         self._account.cache.retire(self._model_key)
 
     def _current(self, hits: list[Hit], asked: int) -> list[Hit]:
         checked = [hit for hit in hits if hit[0].reading]
-        foreign = [hit for hit in checked if not self._is_own(hit)]
+        self.replies_seen = sum((hit.reply.usage for _, hit in checked), self.replies_seen)
+        foreign = [hit for hit in checked if not self._is_own(hit[1])]
         if self._left_to_probe > 0 and 0 < len(foreign) == asked <= self._left_to_replace:
             # Checking so few replies would cost as much as asking for them again.
             self._left_to_replace -= asked
@@ -170,6 +196,8 @@ class CheckedClient(Client):
         names: list[str] = []
 
         def note(call: Call, reply: Reply) -> None:
+            if call.reading:
+                self.replies_seen += reply.usage
             if call.reading and (name := reply.served_model):
                 self.served_models = self.served_models or [name]
                 if name not in self.served_models:
@@ -182,9 +210,8 @@ class CheckedClient(Client):
         if names:
             self._require_mixture(self._witnesses or calls[:_WITNESSES], names)
 
-    def _is_own(self, hit: Hit) -> bool:
-        """The check before the verdict covers what this job paid for."""
-        cached = hit[1]
+    def _is_own(self, cached: CachedReply) -> bool:
+        """Says whether this job paid for a reply, which the check before its verdict covers."""
         is_recent = cached.number > self._opened_at or bool(self._sample)
         return is_recent or cached.payer.startswith(self._own_steps)
 

@@ -1,4 +1,4 @@
-"""Classifies with the user's own function, and keeps its answers in the reply cache."""
+"""This module classifies with the user's own function, and keeps its answers in the reply cache."""
 
 import hashlib
 import json
@@ -27,18 +27,18 @@ from loop.runlog.setup import Usage
 
 @dataclass(frozen=True)
 class AnswerStore:
-    """A function's answers, under a name that stands for its code."""
+    """This keeps a function's answers, under a name that stands for its code."""
 
     cache: ReplyCache
     name: str
     owner: str = ""
-    """The job whose end discards them."""
+    """The answers are discarded when this job ends."""
 
     def key(self, *call: object) -> str:
         return hashlib.sha256(json.dumps([PREFIX, self.name, *call]).encode()).hexdigest()
 
     def get(self, key: str) -> tuple[Prediction, int] | None:
-        """With its place among all the calls in the cache."""
+        """Returns a stored answer, with its place among all the calls in the cache."""
         cached = self.cache.get(key, self.owner, self.key())
         if cached is None:
             return None
@@ -61,7 +61,7 @@ class FunctionClassifier:
         self._code = code
         self._callbacks = callbacks
         self._opened_at = store.cache.last_call() if store else 0
-        self._is_checked = False
+        self.is_checked = False
 
     def predict(
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
@@ -93,7 +93,7 @@ class FunctionClassifier:
     def _stored(
         self, predictor: Predictor, items: Sequence[Item]
     ) -> tuple[dict[Item, str], dict[Item, Prediction]]:
-        """Each item's key, and the stored answers that the function would still give."""
+        """Returns each item's key, and the stored answers that the function would still give."""
         if (store := self.store) is None:
             return {}, {}
         setup = predictor.template.setup
@@ -103,8 +103,8 @@ class FunctionClassifier:
         found = {item: stored for item, key in keys.items() if (stored := store.get(key))}
         known = {item: prediction for item, (prediction, _) in found.items()}
         earlier = [item for item, (_, number) in found.items() if number <= self._opened_at]
-        if earlier and not self._is_checked:
-            self._is_checked = True
+        if earlier and not self.is_checked:
+            self.is_checked = True
             sample = random.Random(0).sample(earlier, min(len(earlier), MOST_CALLS))
             evidence = drifted(
                 [(item, known[item].labels) for item in sample],
@@ -168,7 +168,7 @@ def _from_prediction(given: Prediction, template: RequestTemplate, item: Item) -
 
 
 def _chances(given: Mapping[Any, Any], name: str, template: RequestTemplate) -> dict[str, float]:
-    """For every label of the axis. One that is left out has 0."""
+    """Returns a probability for every label of the axis. One that was left out has 0."""
     said = "the classifier function's probabilities"
     if (axis := template.axes.get(name)) is None:
         raise LoopError(f"{said} are for {name!r}, which is not an axis")
@@ -198,7 +198,7 @@ def _from_object(given: Mapping[str, Any], template: RequestTemplate) -> dict[st
 
 
 def _from_text(given: str, template: RequestTemplate, item: Item) -> dict[str, Value | None]:
-    """An axis that the function never speaks of is not measured, so it is left out."""
+    """Reads a reply. An axis that the function never speaks of is left out, as not measured."""
     parser, primary = template.parser, template.primary
     if (label := parser.primary.read(given)) is not None:
         return {primary: label}

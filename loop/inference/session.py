@@ -1,7 +1,7 @@
-"""One piece of work's calls to its models: forecast, held to the budgets, never paid for twice."""
+"""A session makes one piece of work's calls: forecast, held to the budgets, and paid for once."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import Self, cast
 
 from loop.errors import LoopError
 from loop.events import Callbacks, Event
-from loop.inference.classifier import Classifier, Predictor, combined, mirrored
+from loop.inference.classifier import Classifier, Predictor, combined
 from loop.inference.language_model import LanguageClassifier
 from loop.inference.limits import UNLIMITED, CallLimits, Estimate, likely_usage
 from loop.inference.local_model import LocalClassifier
@@ -30,9 +30,12 @@ from loop.runlog.comparisons import Paid
 from loop.runlog.records import Item, Provenance
 from loop.runlog.setup import Usage
 
+# A forecast remembers this many rows, to count a repeated one once without growing with a pile.
+_ROWS_REMEMBERED = 50_000
+
 
 class Session:
-    """Leaving it closes all that it opened.
+    """A session opens models as it needs them, and closes them all when it is left.
 
     `job` names the work, so that the same work takes up where it was cut short. Under any other
     `sample` number than 0, nothing in the cache answers. `checkpoints` keeps the answers of the
@@ -60,6 +63,8 @@ class Session:
         self._clients: dict[tuple[str, bool], CheckedClient] = {}
         self._reused_prompts: set[object] = set()
         self._fresh_prompts: set[object] = set()
+        self._checked_prompts: set[object] = set()
+        self._taken = Usage(), 0.0
         self._paces: dict[str, float] = {}
         self._reported_reuse = 0
         self._has_checkpoints = checkpoints
@@ -83,7 +88,7 @@ class Session:
         return cache
 
     def open(self, *predictors: Predictor) -> None:
-        """A missing key, or a setting that a model cannot take, is an error before any call."""
+        """Opens the models, so that a missing key or a bad setting is an error before any call."""
         if self.limits.batch and not any(each.model.has_batches for each in predictors):
             raise LoopError("--batch uses Message Batches, so it needs an anthropic model")
         is_free = all(each.model.price == FREE for each in predictors)
@@ -98,7 +103,9 @@ class Session:
     def predict(
         self, predictor: Predictor, items: Sequence[Item], purpose: str | None = None
     ) -> list[Prediction]:
-        """A prediction for each item. With a `purpose`, the pass has a progress bar of its own."""
+        """Returns a prediction for each item. With a `purpose`, it has a progress bar
+        of its own.
+        """
         if purpose:
             self.callbacks.working(purpose, len(items))
         self.callbacks.check()
@@ -114,11 +121,21 @@ class Session:
 
         predictions = self._predict(predictor, items, progress)
         is_reused = self._reused() - reused_before > len(set(items)) * calls_per_item / 2
-        (self._reused_prompts if is_reused else self._fresh_prompts).add(predictor.wording)
+        (self._reused_prompts if is_reused else self._fresh_prompts).add(predictor.calls_key)
         return predictions
 
+    def distrust_cache(self, predictor: Predictor) -> None:
+        """Has a sample of this classifier's cached answers checked, whatever was checked before."""
+        if predictor.calls_key in self._checked_prompts:
+            return
+        self._checked_prompts.add(predictor.calls_key)
+        if isinstance(model := predictor.model, LanguageModel):
+            self.client(model).distrust_cache()
+        elif isinstance(classifier := self._classifier(model), FunctionClassifier):
+            classifier.is_checked = False
+
     def expect(self, model: Model, served_models: Iterable[str]) -> None:
-        """For work that is taken up again: the models that gave the answers in its log."""
+        """Names the models that gave the answers in the log of work that is taken up again."""
         if isinstance(model, LanguageModel):
             self.client(model).served_models = list(dict.fromkeys(served_models))
 
@@ -130,17 +147,18 @@ class Session:
         answers: tuple[Answers, Answers],
         judged: tuple[Objective, Sequence[Value]] | None = None,
     ) -> str | None:
-        """Before a verdict: the evidence, if the model changed between a's answers and b's.
+        """Returns the evidence, if the model changed between a's answers and b's.
 
         `answers` are on the primary axis, and a's were given first. `judged` is the objective and
         the truth, where the rows have labels. If the budget has no room for the check, the work
         pauses, since a verdict is never given unchecked.
         """
-        reused = self._reused_prompts - self._fresh_prompts
-        is_alike = a.wording == b.wording  # Then both rest on the same replies.
-        if a.model != b.model or a.model.is_pinned or is_alike or {a.wording, b.wording} <= reused:
+        reused, keys = self._reused_prompts - self._fresh_prompts, {a.calls_key, b.calls_key}
+        is_same_model = replace(a.model, price=None) == replace(b.model, price=None)
+        is_settled = len(keys) == 1 or keys <= reused & self._checked_prompts
+        if a.model.is_pinned or is_settled or not is_same_model:
             return None
-        axis, is_b_older = a.template.axes[a.template.primary], b.wording in reused
+        axis, is_b_older = a.template.axes[a.template.primary], b.calls_key in reused
         older, newer = (b, a) if is_b_older else (a, b)
         rows = list(zip(items, *(answers[::-1] if is_b_older else answers), strict=True))
         order = random.Random(0).sample(range(len(rows)), len(rows))
@@ -161,14 +179,14 @@ class Session:
         return evidence
 
     def take_provenance(self, *models: Model) -> Provenance:
-        """Who answered, and how many replies were reused since this was last taken."""
+        """Returns who answered, and how many replies were reused since this was last taken."""
         clients = [self.client(model) for model in models if isinstance(model, LanguageModel)]
         served = dict.fromkeys(name for client in clients for name in client.served_models)
         reused, self._reported_reuse = self._reused() - self._reported_reuse, self._reused()
         return Provenance(served_models=list(served), replies_reused=reused)
 
     def client(self, model: LanguageModel, *, live: bool = False) -> CheckedClient:
-        """For replies that are no labels: a proposer's, a judge's, or an eval's free text."""
+        """Returns a model's client, also for a proposer's, a judge's or an eval's free text."""
         batched = self.limits.batch and model.has_batches and not live
         if (model.name, batched) not in self._clients:
             client = CheckedClient(
@@ -187,23 +205,31 @@ class Session:
         return self._clients[model.name, batched]
 
     def request_body(self, predictor: Predictor) -> Body | None:
-        """What a language model is sent, after any fallback, with `{{column}}` for a row."""
+        """Returns what a language model is sent after any fallback, with `{{column}}` for a row."""
         if not isinstance(model := predictor.model, LanguageModel):
             return None
         return self.client(model).body(predictor.request(predictor.template.placeholder_item))
 
+    def reply_tokens(self, model: Model) -> float | None:
+        """Returns the mean length of this model's replies so far, if there have been any."""
+        seen = self.client(model).replies_seen if isinstance(model, LanguageModel) else Usage()
+        return seen.output_tokens / seen.calls if seen.calls else None
+
     def forecast(self, predictor: Predictor, items: Iterable[Item]) -> Estimate:
-        """Of the calls that the cache cannot answer."""
+        """Estimates the calls that will be made, at the length of the replies seen so far."""
         if not isinstance(model := predictor.model, LanguageModel):
             return Estimate()
         client = self.client(model)
-        unpaid = (item for item in items if not client.is_cached(predictor.request(item)))
+        unpaid = client.to_be_sent(_distinct(predictor.asked_about(items)), predictor.request)
         usage = likely_usage(predictor, unpaid)
+        # Only now have all the cached replies been seen.
+        if (each_reply := self.reply_tokens(model)) is not None:
+            usage = usage.model_copy(update={"output_tokens": int(usage.calls * each_reply)})
         estimate = Estimate.of(usage, model.price, batched=client.batched)
         return replace(estimate, seconds=self.seconds_for(model, usage.tokens))
 
     def seconds_for(self, model: Model, tokens: int) -> float | None:
-        """For a model that runs here, whose cost is time."""
+        """Estimates the time that these tokens take, for a model that runs on this machine."""
         if not (isinstance(model, LanguageModel) and model.runs_here):
             return None
         if model.name not in self._paces:
@@ -216,17 +242,14 @@ class Session:
     ) -> Estimate:
         total, note = sum(estimates, Estimate()), None
         if self._clients:
-            note = (
-                f"Forecast for the replies that are not cached, at the prices of {prices_date()}: "
-                f"{total}"
-            )
+            note = f"Forecast of the calls to be made, at the prices of {prices_date()}: {total}"
         self._caller.tell("planned", work, note=note, estimate=total)
         for notice in dict.fromkeys(notices):
             self._caller.notice(notice)
         return total
 
     def require_room(self, expected: Estimate) -> None:
-        """Part of the answers would be of no use, so work that cannot finish does not start."""
+        """Refuses work that cannot finish, since part of the answers would be of no use."""
         amount = Amount(expected.tokens, expected.cost or 0)
         if expected.calls and (refusal := self.meter.refusal(amount)):
             raise refusal
@@ -236,14 +259,22 @@ class Session:
         payer = f"{self._job}:{step}"
         usage, cost = self.cache.paid_by(payer) if self._clients else (Usage(), 0)
         self.meter.begin(payer, earlier, usage, cost)
+        self._taken = Usage(), 0.0
 
     def paid(self) -> Paid:
         is_known = all(model.price for model in self._classifiers)
         cost = round_score(self.meter.dollars) if is_known else None
         return Paid(usage=self.meter.usage, cost=cost)
 
+    def take_paid(self) -> Paid:
+        """Returns what was paid since this was last taken, or since the step began."""
+        (usage, dollars), total = self._taken, self.paid()
+        self._taken = total.usage, total.cost or 0
+        cost = None if total.cost is None else round_score(total.cost - dollars)
+        return Paid(usage=total.usage - usage, cost=cost)
+
     def take_bill(self, model: Model) -> Bill | None:
-        """Since it was last taken. `None` for a model whose calls are not counted."""
+        """Returns the bill since it was last taken, or `None` for a model that is not counted."""
         if not isinstance(model, LanguageModel):
             return None
         client = self.client(model)
@@ -251,21 +282,22 @@ class Session:
         return bill
 
     def take_notices(self) -> list[str]:
-        """What the models and their servers have reported since the last time, for the log."""
+        """Returns what the models and their servers have reported since the last time."""
         notices, self._notices = self._notices, []
         return list(dict.fromkeys(notices))
 
     def _predict(
         self, predictor: Predictor, items: Sequence[Item], progress: Progress
     ) -> list[Prediction]:
-        asked = predictor.asked_about(items)
+        asked = [*predictor.asked_about(items)]
         distinct = list(dict.fromkeys(asked))
         given = self._classifier(predictor.model).predict(predictor, distinct, progress)
         progress(len(asked) - len(distinct))
         known = dict(zip(distinct, given, strict=True))
-        if (swap := predictor.template.setup.swap) is None:
-            return predictor.decided([known[item] for item in items])
-        pairs = ((known[item], known[mirrored(item, swap)]) for item in items)
+        own = [known[item] for item in asked]
+        if predictor.template.setup.swap is None:
+            return predictor.decided(own)
+        pairs = zip(own[::2], own[1::2], strict=True)
         return predictor.decided([combined(*pair, predictor.template) for pair in pairs])
 
     def _reused(self) -> int:
@@ -322,3 +354,12 @@ class Session:
         if event.kind == "notice":
             self._notices.append(event.message)
         self._caller.tell(event.kind, event.message, **event.data)
+
+
+def _distinct(items: Iterable[Item]) -> Iterator[Item]:
+    seen: set[int] = set()
+    for item in items:
+        if hash(item) not in seen:
+            yield item
+        if len(seen) < _ROWS_REMEMBERED:
+            seen.add(hash(item))

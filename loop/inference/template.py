@@ -34,7 +34,7 @@ from loop.request_forms import (
 )
 from loop.runlog.probabilities import confidence
 from loop.runlog.prompts import with_examples_as_text, without_placeholders
-from loop.runlog.records import AxisAnswers, Item, Row
+from loop.runlog.records import AxisAnswers, Item, Row, SecondRequest
 from loop.runlog.setup import ClassifierSetup, RequestBody
 from loop.task.classifier_setup import row_text
 
@@ -70,6 +70,8 @@ class Prediction:
     seconds: float | None = None
     cost: float | None = None
     """Of the original call, also where the reply came from the cache."""
+    second_request: SecondRequest | None = None
+    """The row got this reply only when it was asked again, in this way."""
 
     def confidence(self, axis: str) -> float | None:
         """That of the answer or, where the classifier abstained, of the one that it withheld."""

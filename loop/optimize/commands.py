@@ -13,6 +13,7 @@ from loop.comparisons.versus_result import VersusResult, versus_result
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.seen_rows import remember
+from loop.inference.sources import read_log_source
 from loop.models.resolution import AnyModel, OwnModel
 from loop.optimize.feedback import FIELDS, NoProposal, proposal_in, proposal_of
 from loop.optimize.next_round import next_round, plan_next
@@ -47,7 +48,7 @@ def run(
     ] = None,
     from_log: Annotated[
         AnyPath | None,
-        Option("Start from an earlier run's best prompt and its rows.", "LOG", flag="--from"),
+        Option("Start from a run's winner, or from LOG:N, and its rows.", "LOG", flag="--from"),
     ] = None,
     corrections: Annotated[
         AnyPath | None, Option("With --from: a table of corrected labels.", "FILE")
@@ -68,7 +69,8 @@ def run(
         loaded, plan = planned(task, model, proposer, settings)
     elif isinstance(task, str) and task == DEFAULT_TASK:
         files = (Path(path) if path else None for path in (corrections, add))
-        earlier = intact_log(Path(from_log))
+        earlier = read_log_source(from_log)
+        require_intact(earlier.log)
         loaded, plan = plan_next(earlier, next_round(earlier, *files), model, proposer, settings)
     else:
         raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")

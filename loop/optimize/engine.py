@@ -18,6 +18,7 @@ from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
 from loop.optimize.spending import Ledger
 from loop.optimize.status import RunCallbacks
+from loop.reports.calibration import with_abstention
 from loop.runlog.decisions import (
     DoneSignal,
     best_iteration,
@@ -155,6 +156,7 @@ class Engine:
             **self.ledger.round_fields(),
             **story,
         )
+        record = with_abstention(plan.metadata, record)
         signal = done_signal(plan.metadata, [*self.iterations, record], self.budgets)
         record = record.model_copy(update={"done_signal": signal})
         self.journal.append(record)

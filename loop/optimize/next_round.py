@@ -7,15 +7,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from loop.comparisons.sheets import cells_key, written_label
 from loop.errors import LoopError
-from loop.inference.logged import require_classifier, trusted
+from loop.inference.logged import require_classifier, resolve_logged_name
 from loop.inference.seen_rows import Exposure, drop_seen_rows, recall, seen_rows, with_exposure
-from loop.models.resolution import ModelSpec, resolve_model
+from loop.inference.sources import LogSource, classifier_of, model_for
+from loop.models.resolution import ModelSpec
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
+from loop.reports.follow_ups import as_ancestor
+from loop.runlog.classifier import short_name
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Ancestor, Row, RunMetadata, Split
 from loop.tables.duplicates import group_names, same_as
@@ -30,8 +34,6 @@ from loop.task.splits import divide, shuffled
 from loop.text import count
 
 Splits = dict[Split, list[Row]]
-
-
 _Place = tuple[Split, int]
 
 
@@ -215,12 +217,11 @@ class NextRound:
     task: Task
     ancestors: list[Ancestor]
     exposure: Exposure
-    """The winner has seen this, besides the rows of A and B."""
-    examples: list[str]
-    """These are the ids of the winner's examples in A."""
+    """The classifier has seen this, besides the rows of A and B."""
 
 
-def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextRound:
+def next_round(source: LogSource, corrections: Path | None, add: Path | None) -> NextRound:
+    log = source.log
     require_classifier(log)
     metadata, notices = log.metadata, list[str]()
     if metadata.rows is None:
@@ -230,13 +231,9 @@ def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextR
     exposure = _earlier_exposure(log)
     rows = with_added(mended, add, metadata, exposure, notices) if add else mended
     added = {split: len(rows[split]) - len(before[split]) for split in rows}
-    ancestor = Ancestor(
-        run_id=metadata.run_id,
-        log=log.path.name,
-        best_iteration=log.best,
-        prompts_scored_on_c=sum("C" in step.scores for step in log.iterations),
-        corrected={s: sum(x != y for x, y in zip(before[s], mended[s], strict=True)) for s in rows},
-        added=added,
+    changed = {s: sum(x != y for x, y in zip(before[s], mended[s], strict=True)) for s in rows}
+    ancestor = as_ancestor(log, source.iteration).model_copy(
+        update={"corrected": changed, "added": added}
     )
     if add and spec.data.test_note and (more := ancestor.added["C"]):
         note = f"{spec.data.test_note} Since then, {count(more, 'row')} came from {add.name}."
@@ -249,34 +246,39 @@ def next_round(log: RunLog, corrections: Path | None, add: Path | None) -> NextR
         "C": drop_seen_rows(rows["C"], tuned, "the winner", "--add gives new rows", notices)
     }
     files = [path for path in (log.path, corrections, add) if path]
-    winner = log.iterations[log.best]
-    task = Task(spec, winner.prompt, metadata.without_rows(), rows, notices, files)
-    return NextRound(task, [*metadata.ancestors, ancestor], exposure, winner.examples)
+    task = Task(spec, source.prompt, metadata.without_rows(), rows, notices, files)
+    return NextRound(task, [*metadata.ancestors, ancestor], exposure)
 
 
 def plan_next(
-    log: RunLog,
+    source: LogSource,
     following: NextRound,
     model: ModelSpec | None,
     proposer: ProposerSpec | None,
     settings: Settings,
 ) -> tuple[Task, RunPlan]:
-    """With the log's own models, examples and calibration, unless others are given."""
-    logged = log.metadata
-    name = trusted(logged.run_id, "model", logged.model) if model is None else model
-    classifier = resolve_model(name, settings.cache_name)
-    kept = {"examples": logged.examples, "calibrate": logged.calibrate or bool(logged.calibrates)}
-    if classifier.name == logged.model:
+    """Plans a run whose baseline is the whole of an earlier classifier, on its model or another."""
+    logged, task = source.log.metadata, following.task
+    name = resolve_logged_name(logged.run_id, "model", logged.model) if model is None else model
+    start = classifier_of(source, model_for(name, logged, settings.cache_name), None, task.notices)
+    inherited: dict[str, Any] = {
+        "ancestors": following.ancestors,
+        "start_examples": source.step.examples,
+    }
+    if short_name(start.model.name) == short_name(logged.model):
+        is_calibrated = logged.calibrate or bool(start.calibration and start.calibration.bias)
+        kept = {"examples": logged.examples, "calibrate": is_calibrated}
         settings = settings.model_copy(
             update={k: getattr(settings, k) or v for k, v in kept.items()}
         )
+        inherited["min_accuracy"] = logged.accuracy_to_keep
     if proposer is None and logged.proposer not in (None, logged.model, logged.optimizer):
-        proposer = trusted(logged.run_id, "proposer", logged.proposer or "")
-    source = resolve_proposer(proposer, classifier, examples=settings.examples)
-    plan = plan_run(following.task, classifier, source, settings)
-    inherited = {"ancestors": following.ancestors, "start_examples": following.examples}
+        proposer = resolve_logged_name(logged.run_id, "proposer", logged.proposer or "")
+    editor = resolve_proposer(proposer, start.model, examples=settings.examples)
+    task = replace(task, setup=start.template.setup)
+    plan = plan_run(task, start.model, editor, settings)
     metadata = plan.metadata.model_copy(update=inherited)
-    return following.task, replace(plan, metadata=with_exposure(metadata, following.exposure))
+    return task, replace(plan, metadata=with_exposure(metadata, following.exposure))
 
 
 def _earlier_exposure(log: RunLog) -> Exposure:

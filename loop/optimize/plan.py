@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,8 +41,12 @@ class RunPlan:
         return self.metadata.scored_rows
 
     @cached_property
+    def _start(self) -> Predictor:
+        return Predictor.of(self.metadata, self.model, self.metadata.start_prompt)
+
+    @property
     def template(self) -> RequestTemplate:
-        return RequestTemplate(self.metadata)
+        return self._start.template
 
     @cached_property
     def objective(self) -> Objective:
@@ -84,10 +88,10 @@ class RunPlan:
     def predictor(
         self, prompt: str, examples: Sequence[str] = (), calibration: Calibration | None = None
     ) -> Predictor:
-        return Predictor(
-            self.model,
-            self.template,
-            prompt,
+        """Returns the run's classifier with the parts that the loop edits."""
+        return replace(
+            self._start,
+            prompt=prompt,
             is_candidate=(prompt, tuple(examples)) != self.baseline,
             examples=self.metadata.rows_of_a(examples),
             calibration=calibration,
@@ -124,11 +128,7 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         raise LoopError(
             "--examples takes at most half of A, since examples are left out of its score"
         )
-    setup = task.setup
-    if settings.logprobs:
-        setup = setup.model_copy(
-            update={"reply": setup.reply.model_copy(update={"logprobs": True})}
-        )
+    setup = task.setup.with_logprobs(True) if settings.logprobs else task.setup
     budgets = settings.budgets
     if (
         model.is_metered

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from loop.axes.axis import labels_in
-from loop.inference.logged import _as_requested
 from loop.inference.seen_rows import with_start_prompt_recalled
+from loop.inference.sources import model_for
 from loop.metrics.comparison import (
     CHANGED_SHARE,
     MEASURABLE_ROWS,
@@ -155,8 +155,7 @@ def planned(
     else:
         with tempfile.TemporaryDirectory() as scratch:
             loaded = load_task(init(task, Path(scratch, "task")), settings.seed)
-    named = "local" if model is None else _as_requested(model, loaded.setup)
-    classifier = resolve_model(named, settings.cache_name)
+    classifier = model_for("local" if model is None else model, loaded.setup, settings.cache_name)
     texts = (text for row in loaded.rows["A"] for text in row.fields.values() or [row.text])
     if classifier.name == "local" and (fitting := default_model(texts)) != "local":
         if model is None:

@@ -23,7 +23,6 @@ from loop.runlog.derived import build_iteration
 from loop.runlog.probabilities import calibrated
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration, Trial
-from loop.runlog.setup import Usage
 
 ROWS_PER_PAGE = 40
 
@@ -154,5 +153,5 @@ def run_trial(
         predictions=scored.answers["A"],
         score=step.scores["A"],
         feedback=render_trial(feedback.sampled(plan.brief.failures_shown, len(steps))),
-        usage=Usage(**{name: n - getattr(before, name) for name, n in session.meter.usage}),
+        usage=session.meter.usage - before,
     )

@@ -11,7 +11,13 @@ from typing import Any
 
 from loop.errors import LoopError
 from loop.events import Callbacks
-from loop.inference.logged import logged_model, program_of, remember, require_known_request, trusted
+from loop.inference.logged import (
+    logged_model,
+    program_of,
+    remember_programs,
+    require_known_request,
+    resolve_logged_name,
+)
 from loop.inference.session import Session
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec
@@ -108,7 +114,7 @@ def _begin_writing(journal: Journal, plan: RunPlan, start: Start, callbacks: Cal
         journal.require_new()
     # First, so that a kill leaves no log that is unguarded or cannot be resumed.
     programs = {"model": program_of(plan.model), "proposer": plan.proposer.program}
-    remember(plan.metadata.run_id, programs)
+    remember_programs(plan.metadata.run_id, programs)
     if plan.is_blind:
         begin_waiting(journal.path, start.data_files)
     journal.begin(plan.metadata, start.earlier, callbacks)
@@ -201,7 +207,7 @@ def _settings(log: RunLog, changes: dict[str, Any]) -> Changeable:
 def _logged_proposer(
     metadata: RunMetadata, model: Model, given: ProposerSpec | None
 ) -> ProposerSource:
-    spec = given or trusted(metadata.run_id, "proposer", metadata.proposer or "")
+    spec = given or resolve_logged_name(metadata.run_id, "proposer", metadata.proposer or "")
     proposer = resolve_proposer(spec, model, metadata.prices)
     route = metadata.proposer_route or "model"
     if proposer.route != route or (route == "model" and proposer.name != metadata.proposer):

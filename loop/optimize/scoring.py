@@ -1,18 +1,18 @@
-"""One round's predictions. Within a round, no row is classified twice under one prompt.
+"""This module scores one round's prompts, and races its candidates by successive halving.
 
-Successive halving: prompts compete on growing samples of A, and only one pays for B and C.
+Within a round, no row is classified twice under one prompt. Candidates compete on growing samples
+of A, and only the one that is left pays for B and C.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from loop.axes.axis import Axis
-from loop.axes.reply_parser import json_object
 from loop.errors import LoopError
+from loop.inference.scoring import LoggedAnswers, logged_probabilities
 from loop.inference.session import Session
-from loop.inference.template import Prediction, by_axis
+from loop.inference.template import Prediction
 from loop.metrics.counts import Answers, Counts
 from loop.metrics.objectives import Objective, RankKey
 from loop.optimize.guards import PromptVersion
@@ -20,37 +20,13 @@ from loop.optimize.plan import RunPlan
 from loop.optimize.settings import first_sample, rungs
 from loop.reports.calibration import no_probabilities
 from loop.runlog.derived import truth_of, without_examples
-from loop.runlog.probabilities import as_logged, fit_calibration, is_likeliest
+from loop.runlog.probabilities import fit_calibration
 from loop.runlog.records import (
-    AxisAnswers,
     Calibration,
-    Flip,
     Item,
-    Probabilities,
     Row,
     Split,
-    Unanswered,
 )
-
-_LONGEST_REPLY = 2000
-
-
-@dataclass(frozen=True)
-class ScoredPass:
-    """A prompt's results on some splits, as the log keeps them."""
-
-    answers: dict[Split, AxisAnswers]
-    probabilities: dict[Split, Probabilities]
-    calibration: Calibration | None
-    replies: list[str | None]
-    answers_are_sampled: bool
-    unanswered: list[Unanswered]
-    flips: list[Flip]
-
-    def fields(self, *names: str) -> dict[str, Any]:
-        """Those of every record of a pass, and these too."""
-        shared = ("answers_are_sampled", "unanswered", "flips")
-        return {name: getattr(self, name) for name in (*shared, *names)}
 
 
 class RoundScorer:
@@ -69,44 +45,15 @@ class RoundScorer:
         rows: Mapping[Split, Sequence[Row]],
         purpose: str,
         calibration: Calibration | None = None,
-    ) -> ScoredPass:
-        """A run that calibrates fits its rule on these rows of A, unless it is given one."""
-        plan, several = self._plan, self._plan.axis.takes_several
+    ) -> LoggedAnswers:
+        """Scores a prompt. A run that calibrates fits a rule on A, unless it is given one."""
+        plan = self._plan
         # One pass over all the splits keeps every worker busy.
-        every = self._predict(version, [row for part in rows.values() for row in part], purpose)
+        self._predict(version, [row for part in rows.values() for row in part], purpose)
         own = {split: self._predict(version, part, purpose) for split, part in rows.items()}
-        logged = {
-            split: [
-                as_logged(each.probabilities.get(plan.axis.name), several=several) for each in part
-            ]
-            for split, part in own.items()
-        }
         if plan.metadata.calibrate and calibration is None:
-            calibration = self._fit(version, rows["A"], logged["A"], own["A"])
-        predictor = plan.predictor(*version, calibration)
-        decided = {split: predictor.decided(part) for split, part in own.items()}
-        replies = [self._said(each) for each in own.get("A", ())]
-        return ScoredPass(
-            answers={split: by_axis(part, every) for split, part in decided.items()},
-            probabilities=logged if any(map(any, logged.values())) else {},
-            calibration=calibration,
-            replies=replies if any(replies) else [],
-            answers_are_sampled=not all(
-                is_likeliest(chances, each.label)
-                for split, part in own.items()
-                for chances, each in zip(logged[split], part, strict=True)
-            ),
-            unanswered=[
-                Unanswered(split=split, id=row.id, cause=each.cause)
-                for split, row, each in _by_row(rows, decided)
-                if each.cause
-            ],
-            flips=[
-                Flip(split=split, id=row.id, answers=each.flip)
-                for split, row, each in _by_row(rows, decided)
-                if each.flip
-            ],
-        )
+            calibration = self._fit(version, rows["A"], own["A"])
+        return LoggedAnswers.of(plan.predictor(*version, calibration), rows, own)
 
     def _predict(
         self, version: PromptVersion, rows: Sequence[Row], purpose: str
@@ -118,49 +65,19 @@ class RoundScorer:
         return [known[item] for item in items]
 
     def _fit(
-        self,
-        version: PromptVersion,
-        rows: Sequence[Row],
-        logged: Probabilities,
-        own: list[Prediction],
+        self, version: PromptVersion, rows: Sequence[Row], own: list[Prediction]
     ) -> Calibration | None:
         plan = self._plan
+        logged = logged_probabilities(plan.predictor(*version), own)
         rule = fit_calibration(plan.objective, plan.axis, rows, logged, version.examples)
         if rule is None and any(each.label is not None for each in own):
             raise LoopError(no_probabilities(plan.metadata))
         return rule
 
-    def _said(self, prediction: Prediction) -> str | None:
-        """The reply, unless it holds nothing but the labels."""
-        reply, parser = (prediction.reply or "").strip(), self._plan.template.parser
-        given = json_object(reply) if reply.startswith("{") and reply.endswith("}") else None
-        is_plain = (
-            given
-            and all(axis.field in given for axis in parser.axes)
-            and len(given) == len(parser.axes)
-        )
-        if (
-            prediction.label is not None
-            and not prediction.flip
-            and (is_plain or parser.primary.read(reply))
-        ):
-            return None
-        if len(reply) <= _LONGEST_REPLY:
-            return reply or None
-        half = _LONGEST_REPLY // 2
-        return f"{reply[:half]} [... {len(reply) - 2 * half:,} characters cut ...] {reply[-half:]}"
-
-
-def _by_row(
-    rows: Mapping[Split, Sequence[Row]], predictions: Mapping[Split, Sequence[Prediction]]
-) -> Iterator[tuple[Split, Row, Prediction]]:
-    for split, part in rows.items():
-        yield from ((split, row, each) for row, each in zip(part, predictions[split], strict=True))
-
 
 @dataclass(frozen=True)
 class SuccessiveHalving:
-    """A's rows are in random order, so each sample is a longer lead of them."""
+    """This races candidates on ever longer leads of A, whose rows are in random order."""
 
     scorer: RoundScorer
     a_rows: Sequence[Row]
@@ -171,7 +88,7 @@ class SuccessiveHalving:
     def run(
         self, prompts: Sequence[PromptVersion]
     ) -> tuple[PromptVersion, dict[PromptVersion, str]]:
-        """The winner, and why each other prompt lost."""
+        """Returns the winner, and why each other prompt lost."""
         field, losers = list(prompts), {}
         for size, _, survivors in rungs(len(field), len(self.a_rows)):
             rank_keys = self.ranked(field, size)
@@ -187,7 +104,7 @@ class SuccessiveHalving:
         return field[0], losers
 
     def ranked(self, prompts: Sequence[PromptVersion], size: int) -> dict[PromptVersion, RankKey]:
-        """On the same rows, so without any that is an example of one of them."""
+        """Ranks the prompts on the same rows, so without any that is an example of one of them."""
         examples = {name for version in prompts for name in version.examples}
         keys = {
             version: self.objective.rank_key(self._counts(self._answers(version, size), examples))

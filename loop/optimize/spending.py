@@ -1,18 +1,17 @@
-"""The part of a budget that the search must leave, so that the run can end with a verdict.
+"""This module forecasts what a run will spend, and keeps its accounts as it goes.
 
-A run's spending: what the log has recorded, and what the round under way has added.
-
-What a run will spend, estimated before any call.
+The search must leave part of each budget unspent, so that the run can end with a verdict.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, repeat
 from typing import Any, Literal
 
 from loop.errors import LoopError
 from loop.inference.classifier import Predictor
-from loop.inference.limits import Estimate, likely_usage
+from loop.inference.limits import CallLimits, Estimate, likely_usage
 from loop.inference.model_changes import MOST_CALLS
 from loop.inference.session import Session
 from loop.metrics.objectives import round_score
@@ -37,8 +36,6 @@ from loop.runlog.setup import Usage
 
 # Four characters a token is too few tokens for newer tokenizers.
 _MARGIN = 1.5
-
-
 _RATIONALE_TOKENS = 200
 # In the runs that we have, a language model's edit took about half of the room under the length
 # cap, and Claude's first edits added about 3,000 characters each.
@@ -52,7 +49,7 @@ Limit = Literal["max_iterations", "token_budget", "cost_budget"]
 def room_for_verdict(
     plan: RunPlan, predictor: Predictor, answer_tokens: float | None = None
 ) -> Amount:
-    """For any last pass over C, and for the check that the model is unchanged.
+    """Returns the room for any last pass over C, and for the check that the model is unchanged.
 
     `answer_tokens` is what a reply has taken in this run, once that is known.
     """
@@ -62,11 +59,8 @@ def room_for_verdict(
     if not (items and plan.model.is_metered):
         return Amount()
     price, batched = plan.model.price, bool(plan.metadata.batch)
-    likely = likely_usage(predictor, items)
-    output = likely.output_tokens if answer_tokens is None else answer_tokens * likely.calls
-    usage = Usage(
-        input_tokens=round(_MARGIN * likely.input_tokens), output_tokens=round(_MARGIN * output)
-    )
+    likely = likely_usage(predictor, predictor.asked_about(items), answer_tokens)
+    usage = Usage(**{name: round(_MARGIN * count) for name, count in likely})
     # The search's last call leaves the room that it had reserved for its reply.
     largest = predictor.request(max(items, key=lambda item: len(item.text)))
     last_call = worst_case(largest, 0, price, batched)
@@ -74,6 +68,8 @@ def room_for_verdict(
 
 
 class Ledger:
+    """A ledger holds what the log has recorded as spent, and what the round under way has added."""
+
     def __init__(
         self,
         plan: RunPlan,
@@ -89,7 +85,7 @@ class Ledger:
         self._room = Amount()
 
     def begin_round(self, logged: Sequence[Iteration]) -> None:
-        """Replies that an interrupted round paid for are in the cache, and still count."""
+        """Starts counting a round, from whatever an interrupted attempt at it has already paid."""
         earlier = Amount((logged[-1].tokens_spent or 0) if logged else 0, total_cost(logged) or 0)
         self._session.begin_step(len(logged), earlier)
         tried = sum((each.usage for each in self._trials if each.iteration == len(logged)), Usage())
@@ -105,22 +101,22 @@ class Ledger:
                 self._meter.dollars = max(0, (stop.total_cost or 0) - earlier.dollars)
 
     def keep_room_for_verdict(self, logged: Sequence[Iteration], version: PromptVersion) -> None:
-        """Any of these prompts may win, so the room is for the longest."""
+        """Keeps the room for the longest of these prompts, since any of them may win."""
         plan = self._plan
         if not plan.model.is_metered:
             return
         item = Item.of(plan.rows["C"][0])
         predictors = (plan.predictor(*each) for each in (version, *map(PromptVersion.of, logged)))
         longest = max(predictors, key=lambda each: len(each.request(item).input_text))
-        paid = logged[0].usage or Usage()
-        answer = paid.output_tokens / paid.calls if paid.calls else longest.request(item).max_tokens
-        self._hold(room_for_verdict(plan, longest, answer))
+        paid, seen = logged[0].usage or Usage(), self._session.reply_tokens(plan.model)
+        answer = paid.output_tokens / paid.calls if paid.calls else seen
+        self._set_aside(room_for_verdict(plan, longest, answer))
 
     def release_room(self) -> None:
-        self._hold(Amount())
+        self._set_aside(Amount())
 
     def shortfall(self, budget: BudgetReached) -> float:
-        """What the step that did not fit needed, the room for the verdict included."""
+        """Returns what the step that did not fit needed, the room for the verdict included."""
         room = self._room.tokens if budget.signal == "budget_tokens" else self._room.dollars
         return budget.needed + room
 
@@ -138,7 +134,7 @@ class Ledger:
             "unfinished_usage": self._meter.usage,
         }
 
-    def _hold(self, room: Amount) -> None:
+    def _set_aside(self, room: Amount) -> None:
         tokens, dollars = self._session.limits.token_budget, self._session.limits.cost_budget
         self._room = room
         self._meter.token_budget = None if tokens is None else tokens - room.tokens
@@ -150,19 +146,21 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Forecast:
-    """At four characters a token, with no cache hit, no thinking and no rejected proposal."""
+    """This is at four characters a token, with no rejected proposal and no discount for
+    a prefix.
+    """
 
     baseline: Estimate
     iteration: Estimate
-    """With a prompt as long as the start prompt."""
+    """One iteration takes this, with a prompt as long as the start prompt."""
     iterations_fit: int
-    """With a prompt that grows as edits usually make it. -1 if not even the baseline fits."""
+    """This many fit as the prompt grows in the usual way, or -1 if the baseline does not."""
     iterations_fit_at_length_cap: int
     iterations_fit_without_growth: int
     binding_limit: Limit
-    """The limit that ends the run after `iterations_fit`, unless it has stopped before."""
+    """This limit ends the run after `iterations_fit`, unless it has stopped before."""
     total: Estimate
-    """The baseline and `iterations_fit` iterations."""
+    """This covers the baseline and `iterations_fit` iterations."""
 
     def __str__(self) -> str:
         fit, most = max(0, self.iterations_fit), self.iterations_fit_without_growth
@@ -183,17 +181,17 @@ class _Round:
     reserved: Amount
     """A round starts only if the worst case of its proposal fits too."""
     kept: Amount
-    """What it must leave for the verdict."""
+    """A round must leave this for the verdict."""
 
 
 def forecast(plan: RunPlan) -> Forecast | None:
-    """`None` if no call of the run is counted."""
+    """Estimates the run before any call, or returns `None` if none of its calls is counted."""
     if not (plan.model.is_metered or plan.proposer.is_metered):
         return None
     start, limits = plan.metadata.start_prompt, plan.metadata
-    baseline = _estimate(plan, _scoring(plan, start, 0, 0), Usage())
+    baseline, reply_tokens = _baseline(plan)
     cap = len(start) if plan.proposer.name == EXAMPLES else plan.brief.constraints.max_chars
-    shortest, longest = (_round(plan, start.ljust(length)) for length in (0, cap))
+    shortest, longest = (_round(plan, start.ljust(length), reply_tokens) for length in (0, cap))
     room = cap - len(start)
     growing = (_between(shortest, longest, share) for share in _shares_of_room_used(room))
     fit, binding_limit, total = _fit(limits, baseline, growing)
@@ -232,15 +230,30 @@ def _shares_of_room_used(room: int) -> Iterator[float]:
         yield used / room if room > 0 else 0
 
 
-def _round(plan: RunPlan, prompt: str) -> _Round:
-    scoring = _scoring(plan, prompt, 1, _halving_rows(plan))
+def _baseline(plan: RunPlan) -> tuple[Estimate, float | None]:
+    """Estimates the baseline without its cached replies, and returns their mean length too."""
+    classifier, items = plan.predictor(*plan.baseline), _items(plan, 0)
+    # The cache's keys need the provider, and so a key. Without one, every call is counted.
+    with suppress(LoopError), Session(CallLimits(batch=bool(plan.metadata.batch))) as session:
+        if plan.model.is_metered and session.cache.last_call():
+            return session.forecast(classifier, items), session.reply_tokens(plan.model)
+    usage = likely_usage(classifier, set(classifier.asked_about(items)))
+    return _estimate(plan, usage, Usage()), None
+
+
+def _items(plan: RunPlan, iteration: int) -> set[Item]:
+    return {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
+
+
+def _round(plan: RunPlan, prompt: str, reply_tokens: float | None) -> _Round:
+    scoring = _scoring(plan, prompt, reply_tokens)
     estimate = _estimate(plan, scoring, _proposing(plan, prompt))
-    kept = room_for_verdict(plan, plan.predictor(prompt, plan.baseline.examples))
+    kept = room_for_verdict(plan, plan.predictor(prompt, plan.baseline.examples), reply_tokens)
     return _Round(estimate, _reserved_to_propose(plan, prompt), kept)
 
 
 def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
-    """What a round costs is linear in the prompt's length."""
+    """Interpolates a round's cost, which is linear in the prompt's length."""
     low, high = shortest.estimate, longest.estimate
     tokens = round(low.tokens + share * (high.tokens - low.tokens))
     cost = None if low.cost is None else low.cost + share * ((high.cost or 0) - low.cost)
@@ -255,7 +268,7 @@ def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
 def _fit(
     limits: Budgets, baseline: Estimate, rounds: Iterator[_Round]
 ) -> tuple[int, Limit, Estimate]:
-    """How many rounds fit, the limit that allows no more, and what is then spent."""
+    """Returns how many rounds fit, the limit that allows no more, and what is then spent."""
     if passed := _limit_passed(limits, baseline.tokens, baseline.cost or 0):
         return -1, passed, baseline
     spent, cap = baseline, limits.iteration_cap or 0
@@ -269,7 +282,7 @@ def _fit(
 
 
 def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
-    """Of two, the one that is passed by more."""
+    """Returns the limit that is passed or, of two, the one that is passed by more."""
     shares: dict[Limit, float] = {
         "token_budget": tokens / limits.token_budget if limits.token_budget else 0,
         "cost_budget": dollars / limits.cost_budget if limits.cost_budget else 0,
@@ -278,18 +291,17 @@ def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
     return limit if shares[limit] > 1 else None
 
 
-def _scoring(plan: RunPlan, prompt: str, iteration: int, extra_rows: int) -> Usage:
-    items = {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
-    examples = plan.baseline.examples
-    if iteration and plan.brief.examples:
-        examples = first_examples(plan.brief, 0)
-    usage = likely_usage(plan.predictor(prompt, examples), items)
-    share = 1 + extra_rows / len(items)
+def _scoring(plan: RunPlan, prompt: str, reply_tokens: float | None) -> Usage:
+    items = _items(plan, 1)
+    examples = first_examples(plan.brief, 0) if plan.brief.examples else plan.baseline.examples
+    classifier = plan.predictor(prompt, examples)
+    usage = likely_usage(classifier, classifier.asked_about(items), reply_tokens)
+    share = 1 + _halving_rows(plan) / len(items)
     return Usage(**{name: round(count * share) for name, count in usage})
 
 
 def _halving_rows(plan: RunPlan) -> int:
-    """The rows that the losers classify, a merged candidate among them."""
+    """Counts the rows that the losers classify, a merged candidate among them."""
     schedule = rungs(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
     return sum(rung.rows * (rung.candidates - rung.survivors) for rung in schedule)
 

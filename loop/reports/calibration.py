@@ -1,6 +1,7 @@
-"""What a log's probabilities show: confidence, abstention, and calibration's share of a gain.
+"""This module reads a log's probabilities: confidence, abstention, and calibration's share of a
+gain.
 
-What a log's probabilities allow, and what its calibration did, in words.
+It checks them for `verify`, and puts them into words for the report.
 """
 
 import shlex
@@ -29,11 +30,11 @@ _FIT_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Abstention:
-    """The winner on C, answering only from `min_confidence` up."""
+    """This is how the winner does on C when it answers only from `min_confidence` up."""
 
     min_accuracy: float
     min_confidence: float | None
-    """`None` if B could not promise that accuracy."""
+    """This is `None` if B could not promise that accuracy."""
     coverage: float | None = None
     accuracy_when_answered: float | None = None
     answered: int = 0
@@ -41,7 +42,9 @@ class Abstention:
 
 @dataclass(frozen=True)
 class GainShares:
-    """The change on C from the start prompt's own answers to the winner's calibrated ones."""
+    """This splits the change on C from the start prompt's own answers to the calibrated
+    winner's.
+    """
 
     from_edits: float
     from_calibration: float
@@ -52,7 +55,7 @@ def has_probabilities(log: RunLog) -> bool:
 
 
 def confidences(metadata: RunMetadata, step: Iteration, split: Split) -> list[tuple[float, bool]]:
-    """For each row, the confidence of its answer under any calibration, and whether it is right."""
+    """Returns each row's confidence under any calibration, and whether its answer is right."""
     axis = metadata.open_primary_axis()
     given = (step.predictions or {})[split][axis.name]
     answers, chances = calibrated(step.calibration, axis, step.probabilities[split], given)
@@ -64,32 +67,40 @@ def confidences(metadata: RunMetadata, step: Iteration, split: Split) -> list[tu
 
 
 def threshold_on_b(metadata: RunMetadata, step: Iteration, min_accuracy: float) -> float | None:
-    """Of C it knows only the size. The rows of a group count as one row."""
+    """Chooses the threshold on B, with a group's rows as one. Of C it knows only the size."""
     rows = metadata.scored_rows
     sure, is_right = zip(*confidences(metadata, step, "B"), strict=True)
     units = len({row.group or at for at, row in enumerate(rows["B"])})
     return abstention_threshold(sure, is_right, min_accuracy, len(rows["C"]), len(sure) / units)
 
 
+def with_abstention(metadata: RunMetadata, step: Iteration) -> Iteration:
+    """Adds to an iteration's rule the threshold that B gives, if there is an accuracy to keep."""
+    rule, wanted = step.calibration or Calibration(), metadata.accuracy_to_keep
+    least = threshold_on_b(metadata, step, wanted) if wanted and step.probabilities else None
+    rule = rule.model_copy(update={"min_confidence": least})
+    return step.model_copy(update={"calibration": rule if rule.bias or least is not None else None})
+
+
 def abstention(log: RunLog) -> Abstention | None:
-    """`None` unless an accuracy was asked for."""
-    source = log.metadata.calibrates
-    if source is None or source.min_accuracy is None or log.summary is None:
+    """Returns what abstaining does on C, or `None` unless an accuracy was asked for."""
+    wanted = log.metadata.accuracy_to_keep
+    if wanted is None or log.summary is None:
         return None
     winner = log.iterations[log.best]
     least = winner.calibration.min_confidence if winner.calibration else None
     if least is None:
-        return Abstention(source.min_accuracy, None)
+        return Abstention(wanted, None)
     on_c = confidences(log.metadata, winner, "C")
     answered = [is_right for sure, is_right in on_c if sure >= least and sure > 0]
     accuracy = sum(answered) / len(answered) if answered else None
-    return Abstention(
-        source.min_accuracy, least, len(answered) / len(on_c), accuracy, len(answered)
-    )
+    return Abstention(wanted, least, len(answered) / len(on_c), accuracy, len(answered))
 
 
 def gain_shares(log: RunLog) -> GainShares | None:
-    """`None` for a log without calibration, or without a score on C for its winner."""
+    """Splits the gain, or returns `None` without a calibration or without the winner's
+    score on C.
+    """
     metadata = log.metadata
     if not (metadata.calibrate or metadata.calibrates) or not has_probabilities(log):
         return None
@@ -108,7 +119,7 @@ def gain_shares(log: RunLog) -> GainShares | None:
 
 
 def own_answers(metadata: RunMetadata, step: Iteration, split: Split) -> Answers:
-    """The model's answers before any calibration."""
+    """Returns the model's answers before any calibration."""
     axis = metadata.open_primary_axis()
     given = (step.predictions or {})[split][axis.name]
     if not (step.calibration and step.calibration.bias):
@@ -123,7 +134,7 @@ def own_answers(metadata: RunMetadata, step: Iteration, split: Split) -> Answers
 
 
 def probability_checks(metadata: RunMetadata, step: Iteration) -> Iterator[tuple[str, bool, str]]:
-    """For `verify`: a field, whether it holds, and what is wrong if it does not."""
+    """Yields for `verify` a field, whether it holds, and what is wrong if it does not."""
     axis, rule = metadata.open_primary_axis(), step.calibration
     for split, logged in step.probabilities.items():
         field, rows = f"probabilities.{split}", [row for row in logged if row]
@@ -165,7 +176,7 @@ def _rule_checks(
             metadata.open_objective(), axis, rows, step.probabilities["A"], step.examples
         )
         yield "calibration", fitted is not None and _are_alike(rule, fitted), "is not the fit on A"
-    wanted = metadata.calibrates and metadata.calibrates.min_accuracy
+    wanted = metadata.accuracy_to_keep
     least = threshold_on_b(metadata, step, wanted) if wanted else None
     is_chosen = (least is None) == (rule.min_confidence is None) and isclose(
         least or 0, rule.min_confidence or 0, abs_tol=1e-6
@@ -202,7 +213,7 @@ def calibration_notes(log: RunLog) -> list[str]:
 
 
 def calibrate_command(log: RunLog) -> str | None:
-    """For a finished run that has probabilities, and has not used them."""
+    """Returns the command for a finished run that has probabilities, and has not used them."""
     metadata = log.metadata
     if metadata.calibrate or metadata.calibrates or not (log.summary and has_probabilities(log)):
         return None
@@ -231,7 +242,7 @@ def abstention_sentence(log: RunLog, found: Abstention) -> str:
 
 
 def no_probabilities(metadata: RunMetadata) -> str:
-    """Why there is nothing to calibrate, and what would give something."""
+    """Says why there is nothing to calibrate, and what would give something."""
     model = metadata.model
     if metadata.policy is None and metadata.calibrates is None:
         remedy = "Another program made this run; `loop run --from LOG` measures its winner here"

@@ -28,7 +28,29 @@ def headline(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str
     result = _result(log, verdict, on_c)
     if on_c and log.best and not log.metadata.tuned_on.is_complete:
         result = f"{UNCONFIRMED}: {result}"
+    if loss := earlier_loss(log, log.best):
+        result = f"{result} {loss}"
     return capitalized(result) if log.summary else f"This run is unfinished. So far, {result}"
+
+
+def earlier_loss(log: RunLog, iteration: int) -> str | None:
+    """Says that a run before this one made things worse, until an iteration has made up for it."""
+    metadata = log.metadata
+    before, after = (log.iterations[at].scores.get("C") for at in (0, iteration))
+    since = after.objective - before.objective if before and after else 0
+    if (source := metadata.calibrates) and before and not source.digest:
+        # An older calibration holds its run's scores, and not its verdict.
+        if (fall := source.start_score - before.objective) > max(0, since):
+            return f"But the edits before it had lowered {objective_title(log)} by {fall:.3f}."
+        return None
+    for run in reversed(metadata.ancestors):
+        since += run.delta or 0
+        if run.verdict == "worse" and since < 0:
+            return (
+                f"But an earlier run made things worse, and {objective_title(log)} is still "
+                f"{-since:.3f} below where that run began."
+            )
+    return None
 
 
 def movement(title: str, verdict: Verdict, delta: float) -> str:

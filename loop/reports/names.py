@@ -51,6 +51,8 @@ def variant_names(comparison: Comparison) -> tuple[str, str]:
     if isinstance(comparison, ComparisonMetadata) and comparison.recheck:
         return "the logged run", "the recheck"
     if isinstance(comparison, SettlementMetadata) and a.source == f"{comparison.settles}:0":
+        if comparison.iteration:
+            return BASELINE_AND_WINNER[0], f"iteration {comparison.iteration}"
         return BASELINE_AND_WINNER
     if a.prompt == b.prompt and (a.model, a.fingerprint) != (b.model, b.fingerprint):
         return "the current model", "the new model"

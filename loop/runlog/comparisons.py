@@ -1,11 +1,13 @@
 """These are the records of comparisons and settlements, which ask whether b is better than a."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from loop.metrics.comparison import Verdict
 from loop.metrics.counts import Value
+from loop.metrics.objectives import round_score
+from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.records import (
     FORMAT_VERSION,
     AxisAnswers,
@@ -16,7 +18,15 @@ from loop.runlog.records import (
     RunResumed,
     SplitScore,
 )
-from loop.runlog.setup import Price, Record, RequestBody, ScoredSetup, Usage, is_empty
+from loop.runlog.setup import (
+    ClassifierSetup,
+    Price,
+    Record,
+    RequestBody,
+    ScoredSetup,
+    Usage,
+    is_empty,
+)
 
 VariantId = Literal["a", "b"]
 VARIANT_IDS: tuple[VariantId, VariantId] = ("a", "b")
@@ -32,6 +42,10 @@ class Variant(Record):
     examples: list[Row] = Field(default=[], exclude_if=is_empty)
     calibration: Calibration | None = Field(default=None, exclude_if=is_empty)
     request: RequestBody | None = Field(default=None, exclude_if=is_empty)
+    setup: ClassifierSetup | None = Field(default=None, exclude_if=is_empty)
+    """These are its labels and reply settings. In older logs, they are the comparison's own."""
+    digest: str | None = Field(default=None, exclude_if=is_empty)
+    """This is the digest of the whole classifier. Older logs have none."""
     edition: int | None = Field(default=None, exclude=True)
     """Only format 2 has this, and there 1 marks the requests of version 0.1."""
     model: str
@@ -39,6 +53,17 @@ class Variant(Record):
     cache_name: str | None = None
     model_note: str | None = None
     price: Price | None = None
+
+    @classmethod
+    def of(cls, spec: ClassifierSpec, source: str, **about_model: Any) -> "Variant":
+        apart = {"prompt_is_message": False, "request": None}
+        return cls(
+            **{name: value for name, value in spec if name in cls.model_fields},
+            source=source,
+            setup=spec.without_rows().model_copy(update=apart),
+            digest=spec.digest,
+            **about_model,
+        )
 
 
 class Comparison(ScoredSetup):
@@ -59,6 +84,12 @@ class Comparison(ScoredSetup):
     def variants(self) -> dict[VariantId, Variant]:
         return {"a": self.a, "b": self.b}
 
+    def classifier(self, side: VariantId) -> ClassifierSpec:
+        """Returns the whole classifier that one variant stands for."""
+        variant = self.variants[side]
+        own = {name: value for name, value in variant if name in ClassifierSpec.model_fields}
+        return ClassifierSpec(**dict((variant.setup or self).without_rows()) | own)
+
 
 class Conclusion(Record):
     """This is the verdict on b against a, with the change that it rests on."""
@@ -76,6 +107,11 @@ class Paid(Record):
     cost: float | None = None
     """This is in US dollars."""
 
+    def __add__(self, other: "Paid") -> "Paid":
+        is_known = self.cost is not None and other.cost is not None
+        cost = round_score((self.cost or 0) + (other.cost or 0)) if is_known else None
+        return Paid(usage=self.usage + other.usage, cost=cost)
+
 
 class PromisedRow(Record):
     """This is a held-out row of the rechecked log, without its text."""
@@ -83,6 +119,7 @@ class PromisedRow(Record):
     truth: Value
     answer: Value | None
     group: int | None = Field(default=None, ge=0)
+    confidence: float | None = Field(default=None, exclude_if=lambda sure: sure is None)
 
 
 class Recheck(Record):
@@ -128,6 +165,8 @@ class VariantAnswers(Paid, Provenance):
     score: SplitScore
     unanswered: dict[str, str] = {}
     """By a row's id, this says why it got no answer."""
+    confidences: list[float | None] = Field(default=[], exclude_if=is_empty)
+    """A variant that abstains has the confidence of each answer here, and would give only some."""
     notices: list[str] = []
     cost_per_thousand: float | None = None
     """These answers were billed this much per thousand rows, whenever that was and whoever paid."""
@@ -163,6 +202,8 @@ class SettlementMetadata(Comparison, Paid, Provenance):
     settles: str
     """This is the name of the log whose verdict was open."""
     settles_id: str
+    iteration: int | None = Field(default=None, exclude_if=is_empty)
+    """The user named this iteration of that log, in place of its winner."""
     pile: str
     pile_hash: str
     judge: Variant | None = None

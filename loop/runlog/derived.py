@@ -168,6 +168,7 @@ def with_held_out(step: Iteration, on_c: HeldOutPass | None) -> Iteration:
             | ({"C": on_c.probabilities} if on_c.probabilities else {}),
             "answers_are_sampled": step.answers_are_sampled or on_c.answers_are_sampled,
             "flips": step.flips + on_c.flips,
+            "second_requests": sorted({*step.second_requests, *on_c.second_requests}),
             "unanswered": step.unanswered + on_c.unanswered,
         }
     )

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast, get_args
 
 from loop.errors import LoopError
 from loop.metrics.counts import Value
+from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.comparisons import (
     AnswersVoided,
     Comparison,
@@ -43,6 +44,7 @@ from loop.runlog.records import (
     RunMetadata,
     RunResumed,
     RunSummary,
+    SecondRequest,
     Trial,
 )
 from loop.runlog.setup import Record
@@ -50,6 +52,11 @@ from loop.runlog.shape import check_shape
 
 # An unversioned log of settings calls the key `record`.
 _FIRST_RECORD = re.compile(rb'"(?:type|record)"\s*:\s*"([a-z]+)_metadata"')
+
+_SECOND_REQUEST_NOTICES: dict[SecondRequest, str] = {
+    "more_room": "is asked for again with room for",
+    "schema_in_words": "does not enforce the reply's schema",
+}
 
 R = TypeVar("R", bound=Record)
 
@@ -130,6 +137,26 @@ class RunLog(Log):
         if self.summary and self.summary.winner_is_declared:
             return self.summary.best_iteration
         return best_of(self.iterations)
+
+    def classifier(self, iteration: int) -> ClassifierSpec:
+        """Returns the whole classifier that an iteration measured."""
+        metadata, step = self.metadata, self.iterations[iteration]
+        return ClassifierSpec(
+            **dict(metadata.without_rows()),
+            model=metadata.model,
+            fingerprint=self.fingerprint,
+            prompt=step.prompt,
+            examples=metadata.rows_of_a(step.examples),
+            calibration=step.calibration,
+        )
+
+    @property
+    def second_requests(self) -> set[SecondRequest]:
+        """Returns the ways in which rows were asked again. Before format 4, only notices say."""
+        notices = " ".join(notice for step in self.iterations for notice in step.notices)
+        noticed = {kind for kind, words in _SECOND_REQUEST_NOTICES.items() if words in notices}
+        logged = {kind for step in self.iterations for kind in step.second_requests}
+        return logged if self.metadata.format_version >= 4 else noticed
 
     @property
     def served_models(self) -> list[str]:
@@ -277,6 +304,9 @@ def _check_setup(setup: Comparison) -> None:
     if [axis.role for axis in setup.axes.values()].count("primary") != 1:
         raise ValueError("axes: exactly one must have the role primary")
     setup.open_objective()
+    for side, variant in setup.variants.items():
+        if variant.setup and variant.setup.primary_axis is None:
+            raise ValueError(f"{side}.setup.axes: one must have the role primary")
 
 
 def _check_comparison(record: Record, earlier: list[Any]) -> None:
@@ -297,6 +327,8 @@ def _check_comparison(record: Record, earlier: list[Any]) -> None:
         for axis, answers in record.predictions.items():
             if len(answers) != rows:
                 raise ValueError(f"predictions.{axis}: {len(answers)} answers for {rows} rows")
+        if len(record.confidences) not in (0, rows):
+            raise ValueError(f"confidences: {len(record.confidences)} for {rows} rows")
     elif isinstance(record, ComparisonSummary) and set(asked) != set(earlier[0].answering):
         raise ValueError("type: a summary before both variants have answered")
 

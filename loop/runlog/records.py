@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from loop.metrics.comparison import Verdict
 from loop.metrics.counts import Value
 from loop.runlog.setup import Price, Record, ScoredSetup, Usage, is_empty
 
@@ -17,6 +18,8 @@ FORMAT_VERSION = 4
 Split = Literal["A", "B", "C"]
 SPLITS: tuple[Split, ...] = ("A", "B", "C")
 ProposerRoute = Literal["model", "agent", "command", "function"]
+# A reply that was cut off is asked for with more room, and one in prose with the schema in words.
+SecondRequest = Literal["more_room", "schema_in_words"]
 # Axis name -> one answer per row, in row order.
 AxisAnswers = dict[str, list[Value | None]]
 # For each row, its likeliest labels on the primary axis. `None` where the model gave none.
@@ -96,6 +99,8 @@ class CalibratedRun(Record):
     log: str
     run_id: str | None = None
     iteration: int
+    digest: str | None = Field(default=None, exclude_if=is_empty)
+    """This is the digest of the classifier that was calibrated."""
     start_score: float
     """This is the objective of that run's start prompt on C, uncalibrated."""
     min_accuracy: float | None = None
@@ -146,6 +151,10 @@ class Ancestor(Record):
     log: str
     """This is the name of its file."""
     best_iteration: int
+    """The next run began with this iteration, which is the winner unless the user named another."""
+    verdict: Verdict | None = Field(default=None, exclude_if=is_empty)
+    """That iteration got this verdict on C, against its own baseline. Older logs do not say."""
+    delta: float | None = Field(default=None, exclude_if=lambda delta: delta is None)
     prompts_scored_on_c: int
     corrected: dict[Split, int] = {}
     """This many rows of each split had their labels changed after it."""
@@ -203,6 +212,8 @@ class RunMetadata(ScoredSetup, Budgets):
     """Each prompt is scored with a decision rule of its own, fitted on A."""
     calibrates: CalibratedRun | None = Field(default=None, exclude_if=is_empty)
     """Only `loop calibrate` sets this. Its iterations are one prompt without and with a rule."""
+    min_accuracy: float | None = Field(default=None, exclude_if=is_empty)
+    """Each prompt abstains where B says that it must, to keep this accuracy of an earlier run's."""
     examples: int | None = Field(default=None, exclude_if=is_empty)
     """The loop chooses this many rows of A as examples."""
     start_examples: list[str] = Field(default=[], exclude_if=is_empty)
@@ -228,6 +239,11 @@ class RunMetadata(ScoredSetup, Budgets):
         """Returns the rows that the log's predictions answer, in their order."""
         rows = self.rows or {}
         return {split: rows[split][: None if split == "C" else self.sample] for split in rows}
+
+    @property
+    def accuracy_to_keep(self) -> float | None:
+        """Returns the accuracy that the classifier abstains to keep, if one was asked for."""
+        return self.calibrates.min_accuracy if self.calibrates else self.min_accuracy
 
     def rows_of_a(self, ids: Sequence[str]) -> list[Row]:
         by_id = {row.id: row for row in (self.rows or {}).get("A", ())} if ids else {}
@@ -271,6 +287,8 @@ class Iteration(Provenance):
     replies: list[str | None] = Field(default=[], exclude_if=is_empty)
     """This is the model's own text for each row of A, or `None` where it was only the labels."""
     flips: list[Flip] = Field(default=[], exclude_if=is_empty)
+    second_requests: list[SecondRequest] = Field(default=[], exclude_if=is_empty)
+    """Some rows got their answers only when they were asked again in these ways."""
     unanswered: list[Unanswered] = []
     notices: list[str] = []
     """These say what the classifier's server did or needed in this round, such as a fallback."""
@@ -344,6 +362,7 @@ class HeldOutPass(Provenance):
     probabilities: Probabilities = Field(default=[], exclude_if=is_empty)
     answers_are_sampled: bool = Field(default=False, exclude_if=is_empty)
     flips: list[Flip] = Field(default=[], exclude_if=is_empty)
+    second_requests: list[SecondRequest] = Field(default=[], exclude_if=is_empty)
     score: SplitScore
     guardrails: dict[str, Score] = {}
     unanswered: list[Unanswered] = []

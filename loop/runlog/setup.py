@@ -167,6 +167,10 @@ class ClassifierSetup(Record):
             **{name: getattr(self, name) for name in ClassifierSetup.model_fields}
         )
 
+    def with_logprobs(self, logprobs: bool) -> Self:
+        reply = self.reply.model_copy(update={"logprobs": logprobs})
+        return self.model_copy(update={"reply": reply})
+
     def open_axes(self) -> dict[str, Axis]:
         """Returns the axes with the primary one first, since a bare label answers that one."""
         ordered = sorted(self.axes.items(), key=lambda item: item[1].role != "primary")
@@ -224,6 +228,9 @@ class Usage(Record):
 
     def __add__(self, other: Self) -> "Usage":
         return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+    def __sub__(self, other: Self) -> "Usage":
+        return Usage(**{name: count - getattr(other, name) for name, count in self})
 
 
 class Rates(Record):

@@ -1,8 +1,7 @@
-"""The log of a calibration: a run of one prompt, without a rule and then with one.
+"""`calibrate` fits a better decision rule to a run's own probabilities, with no new call.
 
-So B chooses between the two as it does between prompts, and C gives the same paired verdict.
-
-`calibrate`: a better decision rule from a run's own probabilities.
+Its log is a run of one prompt, without a rule and then with one. So B chooses between the two as it
+does between prompts, and C gives the same paired verdict.
 """
 
 import uuid
@@ -12,24 +11,34 @@ from typing import Annotated
 
 from loop.errors import LoopError
 from loop.inference import logged
+from loop.inference.sources import LogOrIteration, LogSource, read_log_source
 from loop.metrics.comparison import Verdict
-from loop.options import LogBeside, LogPath, Option
-from loop.outputs import check_output, unused_path, write_file
+from loop.options import LogBeside, Option
+from loop.outputs import check_output, unused_path
 from loop.reports.calibration import (
     abstention,
     calibration_notes,
     no_probabilities,
     own_answers,
-    threshold_on_b,
+    with_abstention,
 )
 from loop.reports.findings import verdict_on
+from loop.reports.follow_ups import as_ancestor
 from loop.reports.headlines import headline
-from loop.reports.kinds import intact_log
+from loop.reports.kinds import require_intact
 from loop.results import Result
 from loop.runlog.derived import build_iteration, build_summary, now
+from loop.runlog.journal import write_log
 from loop.runlog.probabilities import calibrated, fit_calibration
 from loop.runlog.reader import RunLog, read_log
-from loop.runlog.records import SPLITS, Ancestor, CalibratedRun, Calibration, Iteration, RunMetadata
+from loop.runlog.records import (
+    SPLITS,
+    CalibratedRun,
+    Calibration,
+    Iteration,
+    RunMetadata,
+    SecondRequest,
+)
 from loop.runlog.setup import Usage
 
 DONE_SIGNAL = "calibrated"
@@ -37,30 +46,30 @@ _KEPT = "request examples probabilities answers_are_sampled replies unanswered f
 _OF_THE_SEARCH = (
     "proposer proposer_route proposer_note target target_is_default plateau policy candidates "
     "proposal_attempts feedback_rows max_prompt_chars iteration_cap token_budget cost_budget "
-    "held_out examples calibrate"
+    "held_out examples calibrate min_accuracy format_version"
 )
 
 
-def write_calibration(run: RunLog, min_accuracy: float | None, path: Path) -> None:
-    winner, axis = _winner(run), run.metadata.open_primary_axis()
-    metadata = _metadata(run, winner, min_accuracy)
+def write_calibration(source: LogSource, min_accuracy: float | None, path: Path) -> None:
+    run, winner = source.log, _with_probabilities(source)
+    metadata, axis = _metadata(run, winner, min_accuracy), run.metadata.open_primary_axis()
     rows, on_a = metadata.scored_rows["A"], winner.probabilities["A"]
     rule = fit_calibration(metadata.open_objective(), axis, rows, on_a, winner.examples)
     if rule is None:
         raise LoopError(no_probabilities(metadata))
-    scorer = _Rescorer(metadata, winner, min_accuracy)
+    scorer = _Rescorer(metadata, winner, sorted(run.second_requests))
     plain = scorer.under(Calibration(), None)
     steps = [plain, scorer.under(rule, plain)]
     summary = build_summary(steps, DONE_SIGNAL, proposals_tried=1)
-    write_file(path, "".join(f"{r.model_dump_json()}\n" for r in (metadata, *steps, summary)))
-    logged.remember_like(metadata.run_id, run.metadata.run_id)
+    write_log(path, [metadata, *steps, summary])
+    logged.inherit_programs(metadata.run_id, run.metadata.run_id)
 
 
 @dataclass(frozen=True)
 class _Rescorer:
     metadata: RunMetadata
     winner: Iteration
-    min_accuracy: float | None
+    second_requests: list[SecondRequest]
 
     def under(self, rule: Calibration, parent: Iteration | None) -> Iteration:
         metadata, winner, axis = self.metadata, self.winner, self.metadata.open_primary_axis()
@@ -82,26 +91,24 @@ class _Rescorer:
             usage=Usage(),
             cost=0,
             row_evaluations=0,
+            second_requests=self.second_requests,
             **{name: getattr(winner, name) for name in _KEPT.split()},
         )
-        least = threshold_on_b(metadata, step, self.min_accuracy) if self.min_accuracy else None
-        if least is None and not rule.bias:
-            return step.model_copy(update={"calibration": None})
-        return step.model_copy(
-            update={"calibration": rule.model_copy(update={"min_confidence": least})}
-        )
+        return with_abstention(metadata, step)
 
 
-def _winner(run: RunLog) -> Iteration:
+def _with_probabilities(source: LogSource) -> Iteration:
+    run, step = source.log, source.step
     logged.require_classifier(run)
     if run.summary is None:
         raise LoopError(f"{run.path} is unfinished; `loop resume` continues it")
     if run.summary.model_changed:
         raise LoopError(f"the model changed during {run.path}, so its probabilities do not agree")
-    winner = run.iterations[run.best]
-    if winner.probabilities.keys() != set(SPLITS):
+    if step.probabilities and "C" not in step.scores:
+        raise LoopError(f"{source.name} was not scored on C; `loop run --from` it does that")
+    if step.probabilities.keys() != set(SPLITS):
         raise LoopError(no_probabilities(run.metadata))
-    return winner
+    return step
 
 
 def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> RunMetadata:
@@ -111,15 +118,10 @@ def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> Run
     source = CalibratedRun(
         log=run.path.name,
         run_id=own.run_id,
-        iteration=run.best,
+        iteration=winner.iteration,
+        digest=run.classifier(winner.iteration).digest,
         start_score=own.calibrates.start_score if own.calibrates else start,
         min_accuracy=min_accuracy,
-    )
-    ancestor = Ancestor(
-        run_id=own.run_id,
-        log=run.path.name,
-        best_iteration=run.best,
-        prompts_scored_on_c=sum("C" in step.scores for step in run.iterations),
     )
     fields = {name: value for name, value in own if name not in _OF_THE_SEARCH.split()}
     return RunMetadata(
@@ -131,7 +133,7 @@ def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> Run
             "start_prompt": winner.prompt,
             "start_examples": winner.examples,
             "calibrates": source,
-            "ancestors": [*own.ancestors, ancestor],
+            "ancestors": [*own.ancestors, as_ancestor(run, winner.iteration)],
         }
     )
 
@@ -148,17 +150,17 @@ def _rationale(rule: Calibration) -> str:
 @dataclass(frozen=True, kw_only=True)
 class CalibrationResult(Result):
     verdict: Verdict
-    """On C, against the same prompt uncalibrated."""
+    """This is on C, against the same prompt uncalibrated."""
     delta: float
     interval: tuple[float, float]
     objective: str
     kept: bool
-    """Whether B agreed with the fit. If not, the model's own answers stand."""
+    """This says whether B agreed with the fit. If not, the model's own answers stand."""
     temperature: float | None
     bias: dict[str, float]
     min_accuracy: float | None = None
     min_confidence: float | None = None
-    """`None` if B is too small to promise that accuracy."""
+    """This is `None` if B is too small to promise that accuracy."""
     coverage: float | None = None
     accuracy_when_answered: float | None = None
     headline: str
@@ -168,7 +170,7 @@ class CalibrationResult(Result):
 
 
 def calibrate(
-    log: LogPath,
+    log: LogOrIteration,
     *,
     min_accuracy: Annotated[
         float | None, Option("Leave uncertain rows unanswered, to reach this accuracy.", "F")
@@ -182,10 +184,11 @@ def calibrate(
     """
     if min_accuracy is not None and not 0 < min_accuracy < 1:
         raise LoopError(f"--min-accuracy lies between 0 and 1, such as 0.9, and not {min_accuracy}")
-    run = intact_log(Path(log))
+    source = read_log_source(log)
+    run = require_intact(source.log)
     path = Path(out or unused_path(run.path.with_name(f"{run.path.stem}.calibrated.jsonl")))
     check_output(path)
-    write_calibration(run, min_accuracy, path)
+    write_calibration(source, min_accuracy, path)
     return _result(path)
 
 

@@ -1,8 +1,7 @@
-"""What an exported suite measures, and how far each measure may fall.
+"""This module exports a classifier as a promptops/ tree that guards it. It never reads C.
 
-The winning prompt as a prompt spec that makes the very request that the run sent.
-
-From a run log to a promptops/ tree that guards the winning prompt. It never reads C.
+The tree has a prompt spec that makes the very requests that the run sent, the rows of B as cases,
+and a policy that says how far each measure may fall.
 """
 
 import itertools
@@ -10,7 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,7 @@ import yaml
 
 from loop.axes.axis import labels_in
 from loop.errors import LoopError
-from loop.evals.builtin.plan import PREDICTOR_KEY, can_run
-from loop.evals.builtin.prompts import TUNED_KEY, TunedRequest
+from loop.evals.builtin.plan import COLUMNS_KEY, PREDICTOR_KEY, can_run
 from loop.evals.evidence.stored import PUBLIC_DATASET_KEY
 from loop.evals.inputs.digest import digest_rows
 from loop.evals.inputs.documents import to_jsonl, write_all_new
@@ -27,11 +25,11 @@ from loop.evals.inputs.project import tree_in
 from loop.evals.inputs.resolve import RATIO
 from loop.evals.scaffolding import listing, next_commands
 from loop.inference.logged import require_known_request
+from loop.inference.sources import LogSource
 from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Counts
 from loop.metrics.intervals import wilson
 from loop.metrics.objectives import MEASURES, Floor
-from loop.models.messages import Request
 from loop.models.model import split_name
 from loop.models.resolution import resolve_model
 from loop.runlog.reader import RunLog
@@ -43,14 +41,11 @@ from loop.text import score
 OBJECTIVE_DROP = 0.03
 USUAL_DROPS = {"accuracy": 0.03, "balanced_accuracy": 0.05}
 RECALL_DROP = 0.1
-
-
-# Stands for the text of a row that has no named columns.
+# This stands for the text of a row that has no named columns.
 _TEXT = "text"
-
-
 # Thousands of rows on a rate-limited key take far longer than the protocol's five minutes.
 TIMEOUT_SECONDS = 3600
+_BEYOND_A_TEMPLATE = {"examples", "calibration", "asking in both orders"}
 
 
 @dataclass
@@ -61,6 +56,8 @@ class _Guard:
 
 
 class ExportedGuards:
+    """These are the measures of an exported suite, with the limits on each."""
+
     def __init__(self, metadata: RunMetadata, best: Iteration, rows: Sequence[Row]) -> None:
         self._metadata, self._objective = metadata, metadata.open_objective()
         self._axis = metadata.open_primary_axis()
@@ -111,7 +108,7 @@ class ExportedGuards:
         self._limit_drop(OBJECTIVE_DROP, objective.name, objective.label, objective.beta)
 
     def _guard_recalls(self) -> None:
-        """A label may lose a tenth of its cases, or one of them, but never all that were found."""
+        """Lets a label lose a tenth of its cases, or one of them, but never all that were found."""
         support = Counter(label for value in self._truth for label in labels_in(value))
         for place, label in enumerate(self._axis.labels):
             if not support[label]:
@@ -146,7 +143,7 @@ class ExportedGuards:
 
 
 def _fully_tracked(metadata: RunMetadata, best: Iteration, rows: Sequence[Row]) -> list[str]:
-    """Every trial needs a score, so an axis that some rows or all replies lack is left out."""
+    """Returns the tracked axes that every row and reply has, since every trial needs a score."""
     return [
         axis
         for axis, settings in metadata.axes.items()
@@ -172,58 +169,43 @@ def _given(**values: object) -> dict[str, Any]:
 
 
 class ExportedPrompt:
-    def __init__(self, metadata: RunMetadata, best: Iteration, rows: Sequence[Row]) -> None:
-        self._metadata, self._best = metadata, best
-        self._format = RequestTemplate(metadata)
-        columns = [*rows[0].fields] or [_TEXT]
-        self._variables = _variable_names(columns, self._request(dict.fromkeys(columns, "")).prose)
-        # The run's own request, for a row whose texts are the placeholders.
-        self._call = self._request({c: f"{{{{{name}}}}}" for c, name in self._variables.items()})
+    """The template shows the classifier to any adapter, and the metadata holds the rest of it."""
 
-    @property
-    def sampling(self) -> dict[str, Any]:
-        call = self._call
-        effort = {"effort": call.effort} if call.effort else {}
-        return {"temperature": call.temperature, "max_tokens": call.max_tokens, **effort}
+    def __init__(self, source: LogSource) -> None:
+        self._source = source
+        self._template = template = RequestTemplate(source.log.metadata)
+        columns = template.setup.text_columns or [_TEXT]
+        blank = Item("", tuple(dict.fromkeys(columns, "").items()))
+        fixed_text = "".join(template.messages(source.prompt, blank))
+        self._variables = _variable_names(columns, fixed_text)
 
     def inputs(self, row: Row) -> dict[str, str]:
         fields = row.fields or {_TEXT: row.text}
         return {name: fields[column] for column, name in self._variables.items()}
 
     def spec(self, name: str) -> dict[str, Any]:
-        call = self._call
-        system = [{"role": "system", "content": call.system}] if call.system else []
-        tuned = TunedRequest(
-            exact_max_tokens=call.exact_max_tokens,
-            exact_temperature=call.exact_temperature,
-            columns={to: column for column, to in self._variables.items() if to != column},
-        )
-        contract = call.schema or self._metadata.reply.own_schema
+        settings, variables = exported_settings(self._source), self._variables
+        fields = {column: f"{{{{{to}}}}}" for column, to in variables.items()}
+        item, prompt = Item(row_text(fields), tuple(fields.items())), settings.pop("prompt")
+        turns = zip(("system", "user"), self._template.messages(prompt, item), strict=True)
+        contract = self._template.request(prompt, item).schema
+        columns = {to: column for column, to in variables.items() if to != column}
         return {
             "id": name,
-            "variables": {variable: {"type": "string"} for variable in self._variables.values()},
-            "template": [*system, {"role": "user", "content": call.user}],
+            "variables": {variable: {"type": "string"} for variable in variables.values()},
+            "template": [{"role": role, "content": text} for role, text in turns if text],
             **({"output_contract": contract} if contract else {}),
             "metadata": {
-                "structured_output": call.schema is not None,
-                "run_id": self._metadata.run_id,
-                "iteration": self._best.iteration,
-                TUNED_KEY: tuned.model_dump(exclude_defaults=True),
+                "run_id": self._source.log.metadata.run_id,
+                "iteration": self._source.iteration,
+                **({COLUMNS_KEY: columns} if columns else {}),
+                PREDICTOR_KEY: settings,
             },
         }
 
-    def _request(self, fields: dict[str, str]) -> Request:
-        prompt, item = self._best.prompt, Item(row_text(fields), tuple(fields.items()))
-        request = self._format.request(prompt, item)
-        if split_name(self._metadata.model):
-            return request
-        # Only a language model is told of the reply's format in words.
-        system, user = self._format.messages(prompt, item)
-        return replace(request, system=system, user=user)
-
 
 def _variable_names(columns: list[str], fixed_text: str) -> dict[str, str]:
-    """By column. A `{{name}}` that reached the model as it was must do so again."""
+    """Names a variable for each column. A `{{name}}` that was sent as it is must be so again."""
     names: dict[str, str] = {}
     for column in columns:
         stem = re.sub(r"\W+|^(?=\d)", "_", column)
@@ -237,66 +219,23 @@ def _variable_names(columns: list[str], fixed_text: str) -> dict[str, str]:
     return names
 
 
-class ExportedPredictor:
-    """The same, for a classifier whose request is more than a system text and a message."""
-
-    def __init__(self, log: RunLog) -> None:
-        self._log = log
-        self._columns = log.metadata.text_columns or [_TEXT]
-
-    @property
-    def sampling(self) -> dict[str, Any]:
-        return {}
-
-    def inputs(self, row: Row) -> dict[str, str]:
-        return {**row.fields} or {_TEXT: row.text}
-
-    def spec(self, name: str) -> dict[str, Any]:
-        settings, template = exported_settings(self._log), RequestTemplate(self._log.metadata)
-        system, user = template.messages(settings.pop("prompt"), template.placeholder_item)
-        turns = {"system": system, "user": user}
-        return {
-            "id": name,
-            "variables": {column: {"type": "string"} for column in self._columns},
-            "template": [{"role": role, "content": text} for role, text in turns.items() if text],
-            "metadata": {
-                "run_id": self._log.metadata.run_id,
-                "iteration": self._log.best,
-                PREDICTOR_KEY: settings,
-            },
-        }
-
-
-def exported_prompt(log: RunLog, rows: Sequence[Row]) -> ExportedPrompt | ExportedPredictor:
-    """Plain messages where they say it all, since any adapter can run those."""
-    metadata, best = log.metadata, log.iterations[log.best]
-    provider = split_name(metadata.model)
-    needs_more = (
-        metadata.request,
-        metadata.swap,
-        metadata.reply.logprobs,
-        best.examples,
-        best.calibration,
-        provider and provider[1].scores_labels,
-    )
-    return ExportedPredictor(log) if any(needs_more) else ExportedPrompt(metadata, best, rows)
-
-
-def export_promptops(log: RunLog, out: Path) -> str:
-    """Overwrites nothing. Returns what was written, and the next commands."""
-    metadata = log.metadata
+def export_promptops(source: LogSource, out: Path) -> str:
+    """Writes the tree, over no file, and returns what it wrote and the next commands."""
+    log, best, metadata = source.log, source.step, source.log.metadata
     rows = metadata.scored_rows.get("B")
     if not rows or not metadata.primary_axis:
         raise LoopError(
             f"{log.path} does not hold the rows of B, so no dataset can be made from it"
         )
-    if not log.iterations:
-        raise LoopError(f"{log.path} has no scored prompt yet")
+    if "B" not in best.scores:
+        raise LoopError(
+            f"{source.name} was not scored on B, which the suite's thresholds come from. Measure "
+            f"it there first: loop run --from {log.path} --max-iterations 0"
+        )
     if split_name(metadata.model):
         require_known_request(log, resolve_model(metadata.model))
-    best = log.iterations[log.best]
     name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
-    prompt, guards = exported_prompt(log, rows), ExportedGuards(metadata, best, rows)
+    prompt, guards = ExportedPrompt(source), ExportedGuards(metadata, best, rows)
     cases, spec = [_case(row, prompt.inputs(row), guards) for row in rows], prompt.spec(name)
     if metadata.public:
         spec["metadata"][PUBLIC_DATASET_KEY] = digest_rows(cases)
@@ -305,7 +244,7 @@ def export_promptops(log: RunLog, out: Path) -> str:
         tree / f"prompts/{name}.yaml": _to_yaml(spec),
         tree / f"datasets/{name}.jsonl": to_jsonl(cases),
         tree / f"evaluators/{name}.yaml": _to_yaml(guards.evaluator(name)),
-        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, prompt.sampling, guards)),
+        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, guards)),
         tree / f"policies/{name}.yaml": _to_yaml(guards.policy()),
     }
     write_all_new(files)
@@ -320,6 +259,8 @@ def _notes(log: RunLog, best: Iteration, cases: int) -> list[str]:
     ]
     if best.examples:
         notes.append("The prompt's metadata holds its examples, which are rows of A.")
+    if beyond := log.classifier(best.iteration).parts.keys() & _BEYOND_A_TEMPLATE:
+        notes.append(f"Only the builtin adapter applies its {' and '.join(sorted(beyond))}.")
     if log.summary is None:
         notes.append("The run is unfinished: this is its best prompt so far.")
     if not can_run(log.metadata.model):
@@ -335,9 +276,7 @@ def _case(row: Row, inputs: dict[str, str], guards: ExportedGuards) -> dict[str,
     }
 
 
-def _suite(
-    name: str, metadata: RunMetadata, sampling: dict[str, Any], guards: ExportedGuards
-) -> dict[str, Any]:
+def _suite(name: str, metadata: RunMetadata, guards: ExportedGuards) -> dict[str, Any]:
     credit = f" Data: {metadata.credit}" if metadata.credit else ""
     return {
         "id": name,
@@ -349,7 +288,6 @@ def _suite(
         "model_matrix": [metadata.model if can_run(metadata.model) else "default"],
         "trials": 1,
         "thresholds": guards.thresholds,
-        "sampling_config": sampling,
         "timeouts": {"run": TIMEOUT_SECONDS},
     }
 

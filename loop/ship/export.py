@@ -1,4 +1,4 @@
-"""`export`: the winning prompt, alone or with what guards it."""
+"""`export` writes out a measured classifier, whole or with a warning of what the format lacks."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,17 +9,18 @@ from loop.events import Callbacks, OnEvent
 from loop.inference import logged
 from loop.inference.classifier import Predictor
 from loop.inference.seen_rows import remember
+from loop.inference.sources import LogOrIteration, LogSource, classifier_of, read_log_source
+from loop.inference.template import RequestTemplate
 from loop.models.model import LOCAL_MODELS, split_name
-from loop.models.resolution import ModelSpec, resolve_model
-from loop.options import AnyPath, LogPath, Option
+from loop.models.resolution import ModelSpec
+from loop.options import AnyPath, Option
 from loop.outputs import write_file
 from loop.reports import wording
 from loop.reports.findings import verdict_on
-from loop.reports.headlines import headline, won_by_a_floor
+from loop.reports.headlines import earlier_loss, headline, won_by_a_floor
 from loop.reports.verification import verify
 from loop.runlog.prompts import with_examples_as_text
-from loop.runlog.reader import RunLog, read_log
-from loop.ship.python_module import python_text, request_text
+from loop.ship.python_module import has_module, python_text, request_text
 from loop.text import listing
 
 ExportFormat = Annotated[
@@ -31,16 +32,13 @@ ExportFormat = Annotated[
 ]
 
 
-def _prompt_text(log: RunLog) -> str:
-    """A text has no turns, so any examples follow the instructions."""
-    winner = log.iterations[log.best]
-    if not winner.examples:
-        return winner.prompt
-    examples = log.metadata.rows_of_a(winner.examples)
-    return with_examples_as_text(log.metadata, winner.prompt, examples)
+def _prompt_text(source: LogSource) -> str:
+    """Returns the instructions. A text has no turns, so any examples follow them."""
+    spec = source.log.classifier(source.iteration)
+    return with_examples_as_text(spec, spec.prompt, spec.examples)
 
 
-_TEXTS: dict[str, Callable[[RunLog], str]] = {
+_TEXTS: dict[str, Callable[[LogSource], str]] = {
     "text": _prompt_text,
     "request": request_text,
     "python": python_text,
@@ -48,7 +46,7 @@ _TEXTS: dict[str, Callable[[RunLog], str]] = {
 
 
 def export(
-    log: LogPath,
+    log: LogOrIteration,
     *,
     format: ExportFormat = "text",
     out: Annotated[
@@ -61,15 +59,16 @@ def export(
     For `promptops`, it returns what it wrote. A winner that did worse on C draws a notice, which
     is a Python warning unless `on_event` takes it.
     """
-    run_log = read_log(Path(log))
-    if not run_log.iterations:
-        raise LoopError(f"{log} has no scored prompt yet")
-    remember(run_log)
-    warn_of(run_log, Callbacks(on_event))
-    if lost := _lost_in(run_log, format):
-        Callbacks(on_event).warn(lost)
-    if format == "text" and run_log.best and run_log.metadata.model in LOCAL_MODELS:
-        Callbacks(on_event).notice(
+    if format not in (*_TEXTS, "promptops"):
+        raise LoopError(f"unknown format {format!r}")
+    source, callbacks = read_log_source(log), Callbacks(on_event)
+    remember(source.log)
+    warn_of(source, callbacks)
+    if lost := _lost_in(source, format):
+        whole = "; --format python keeps all of it" * has_module(source.log)
+        callbacks.warn(f"--format {format} leaves out {listing(lost)}{whole}")
+    if format == "text" and source.iteration and source.log.metadata.model in LOCAL_MODELS:
+        callbacks.notice(
             "this prompt was tuned for an embedding model, and may not help a language model"
         )
     if format == "promptops":
@@ -77,55 +76,68 @@ def export(
 
         if out is None:
             raise LoopError("--format promptops writes a folder; name it with --out DIR")
-        return export_promptops(run_log, Path(out))
-    if format not in _TEXTS:
-        raise LoopError(f"unknown format {format!r}")
-    text = _TEXTS[format](run_log)
+        return export_promptops(source, Path(out))
+    text = _TEXTS[format](source)
     if out:
         write_file(Path(out), text)
     return text
 
 
-def winner_to_ship(log: RunLog, model: ModelSpec | None, callbacks: Callbacks) -> Predictor:
-    """On the run's own model, unless another is given."""
-    logged.require_classifier(log)
-    warn_of(log, callbacks)
-    chosen = resolve_model(model) if model else logged.run_model(log)
+def classifier_to_ship(
+    source: LogSource, model: ModelSpec | None, callbacks: Callbacks
+) -> Predictor:
+    """Opens a log's classifier on its own model, or on another, and warns of what differs."""
+    logged.require_classifier(source.log)
+    warn_of(source, callbacks)
+    notices = list[str]()
+    classifier = classifier_of(source, model, None, notices)
     if not model:
-        logged.require_known_request(log, chosen)
-    if log.fingerprint not in (None, chosen.fingerprint):
-        callbacks.warn(f"{chosen.name} is not the classifier that {log.path.name} measured")
-    return logged.to_ship(log, chosen)
+        logged.require_known_request(source.log, classifier.model)
+    for notice in notices:
+        callbacks.warn(notice)
+    return classifier
 
 
-def _lost_in(log: RunLog, format: str) -> str | None:
-    """What was measured, and this format cannot carry."""
-    winner, metadata = log.iterations[log.best], log.metadata
-    has_rule = winner.calibration and (winner.calibration.bias or winner.calibration.min_confidence)
-    has_turns = format == "text" and winner.examples and split_name(metadata.model)
+def _lost_in(source: LogSource, format: str) -> list[str]:
+    """Names what was measured, and this format cannot carry."""
+    spec = source.log.classifier(source.iteration)
+    parts, is_text = spec.parts, format == "text"
+    if format not in ("text", "request"):
+        is_forced = format == "promptops" and "abstention rule" in parts
+        return ["its abstention rule, since an eval scores every case"] * is_forced
+    has_turns = split_name(spec.model) and spec.primary_axis and spec.examples
     lost = {
-        "its calibration": has_rule,
-        "asking in both orders": metadata.swap,
-        "the turns that its examples were sent in": has_turns,
+        "its calibration": "calibration" in parts,
+        "its abstention rule": "abstention rule" in parts,
+        "asking in both orders": spec.swap,
+        "the turns that its examples were sent in": is_text
+        and has_turns
+        and RequestTemplate(spec).takes_example_turns,
+        "the rest of its request": is_text and (spec.request or spec.template),
+        "the larger output limit that it needed": is_text
+        and "more_room" in source.log.second_requests,
+        "asking again with the schema in words": "schema_in_words" in source.log.second_requests,
     }
-    parts = [name for name, is_lost in lost.items() if is_lost]
-    if format not in ("text", "request") or not parts:
-        return None
-    return f"--format {format} leaves out {listing(parts)}; --format python keeps all of it"
+    return [name for name, is_lost in lost.items() if is_lost]
 
 
-def warn_of(log: RunLog, callbacks: Callbacks) -> None:
-    """Before a winner is put to use."""
-    for text in _warnings(log):
+def warn_of(source: LogSource, callbacks: Callbacks) -> None:
+    """Warns of whatever speaks against putting this classifier to use."""
+    for text in _warnings(source):
         callbacks.warn(text)
 
 
-def _warnings(log: RunLog) -> list[str]:
+def _warnings(source: LogSource) -> list[str]:
+    log = source.log
     if mismatch := verify(log).mismatch:
         return [wording.altered_sentence(log, mismatch)]
     verdict, on_c = verdict_on(log)
     if log.summary and log.summary.model_changed:
         return [headline(log, verdict, on_c)]
-    if verdict != "worse" or not log.summary or won_by_a_floor(log):
-        return []
-    return [f"{headline(log, verdict, on_c)} Its verdict is `worse`: keep the start prompt."]
+    loss = earlier_loss(log, source.iteration)
+    if not source.is_winner:
+        other = f"{source.name} is not the winner: the run's verdict is about iteration {log.best}."
+        return [" ".join(filter(None, [other, loss]))]
+    if verdict == "worse" and log.summary and not won_by_a_floor(log):
+        return [f"{headline(log, verdict, on_c)} Its verdict is `worse`: keep the start prompt."]
+    return [headline(log, verdict, on_c)] if loss else []

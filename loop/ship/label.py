@@ -1,4 +1,6 @@
-"""Applies one prompt to a pile of any length, in the same memory."""
+"""`label` applies a classifier to a pile of any length, in the same memory, and `classify` to a few
+texts.
+"""
 
 import itertools
 import os
@@ -14,25 +16,30 @@ from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
-from loop.inference.logged import _as_requested
+from loop.inference.scoring import Job, opened, scoring_pass
 from loop.inference.session import Session
-from loop.inference.template import Prediction, RequestTemplate
+from loop.inference.sources import (
+    FileSource,
+    LogSource,
+    TaskFolder,
+    classifier_of,
+    read_log_source,
+    read_source,
+)
+from loop.inference.template import Prediction
 from loop.metrics.counts import Value
 from loop.models.model import LocalModel
 from loop.models.resolution import AnyModel, ModelSpec, default_model, resolve_model
 from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
 from loop.reports.wording import causes_in_words
 from loop.results import Result
-from loop.runlog.reader import log_kind, read_log
-from loop.ship.export import winner_to_ship
+from loop.ship.export import classifier_to_ship
 from loop.tables.formats.records import JsonCell
 from loop.tables.table import column_key
-from loop.tables.text_files import read_prompt
 from loop.tables.writing import require_new, write_table
-from loop.task.classifier_setup import read_setup, read_start_prompt
 from loop.task.pool import UnlabelledPool, _pool_file
 from loop.task.rows import item_of
-from loop.task.spec import DEFAULT_TASK, find_task, read_spec
+from loop.task.spec import DEFAULT_TASK
 from loop.text import count, dollars, listing
 
 _ROWS_AT_ONCE = 500
@@ -46,13 +53,13 @@ class LabelledPile(Result):
     out: Path
     rows: int
     columns: dict[str, str]
-    """The column that holds each axis."""
+    """This names the column that holds each axis."""
     counts: dict[str, int]
-    """The rows that got each label of the primary axis, the most first."""
+    """This counts the rows that got each label of the primary axis, the most first."""
     blank: int
-    """Rows without text, which were kept and not sent."""
+    """This many rows had no text. They were kept, and not sent."""
     unanswered: dict[str, int]
-    """Rows that got no label, by cause."""
+    """This counts the rows that got no label, by cause."""
     tokens: int
     cost: float | None
     replies_reused: int
@@ -82,14 +89,10 @@ def label_pile(
     axes = list(predictor.template.axes)
     columns = _axis_columns(pile.header, axes, callbacks)
     variant = f"{predictor.source} on {predictor.model.name}"
-    with Session(limits, callbacks, f"label {pile.path.resolve()}", checkpoints=True) as session:
-        session.open(predictor)
-        expected = session.announce(
-            f"{count(rows, 'row')} of {pile.path.name}: {variant}",
-            [session.forecast(predictor, pile.items())],
-            [*pile.notices, *table.notices],
-        )
-        session.require_room(expected)
+    title = f"{count(rows, 'row')} of {pile.path.name}: {variant}"
+    notices = [*pile.notices, *table.notices]
+    job = Job(f"label {pile.path.resolve()}", title, notices, limits, callbacks)
+    with opened(job, [predictor], pile.items) as session:
         callbacks.working("Labelling", rows)
         labeller = _Labeller(pile, predictor, session)
         labelled = labeller.rows()
@@ -123,7 +126,7 @@ def label_pile(
 def _axis_columns(
     header: Sequence[str], axes: Sequence[str], callbacks: Callbacks
 ) -> dict[str, str]:
-    """None of the pile's own columns is written over."""
+    """Names a new column for each axis, so that none of the pile's own is written over."""
     taken, columns = set(map(column_key, header)), {}
     for axis in axes:
         name = axis
@@ -160,21 +163,21 @@ class _Labeller:
         self.blank += items.count(None)
         self._session.callbacks.advance(items.count(None))
         for cells, item in zip(part, items, strict=True):
-            prediction = next(answers) if item else Prediction()
+            prediction = self._predictor.shipped(next(answers)) if item else Prediction()
             self.counts.update(labels_in(prediction.label))
             self.unanswered.update(filter(None, [prediction.cause]))
             yield cells, prediction
 
 
 def _rounded(confidence: float | None) -> JsonCell | None:
-    """A number, in the formats that have numbers."""
+    """Returns a confidence as a cell that is a number, in the formats that have numbers."""
     return None if confidence is None else JsonCell.of(f"{confidence:.4f}")
 
 
 @takes(CallLimits)
 def label(
     pile: Annotated[AnyPath, Argument("A table of rows to label.", "PILE")],
-    log: Annotated[AnyPath, Option("The run whose best prompt to use.", "LOG", flag="--with")],
+    log: Annotated[AnyPath, Option("The run whose winner to use, or LOG:N.", "LOG", flag="--with")],
     out: Annotated[AnyPath, Option("A new .csv, .tsv, .jsonl, .json or .xlsx.", "FILE")],
     *,
     model: Annotated[
@@ -193,9 +196,9 @@ def label(
     reply is paid for twice.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
-    run = read_log(Path(log))
-    predictor = winner_to_ship(run, model, callbacks)
-    rows = UnlabelledPool(_pool_file(pile, text, encoding, sheet), run.metadata)
+    source = read_log_source(log)
+    predictor = classifier_to_ship(source, model, callbacks)
+    rows = UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.log.metadata)
     return label_pile(rows, predictor, Path(out), spending, callbacks)
 
 
@@ -228,30 +231,21 @@ def classify_all(
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> list[dict[str, Value | None]]:
-    """As `classify`, with the calls made at once. A `prompt` that is a path may be a log's."""
+    """Classifies several texts at once. A `prompt` that is a path may name a log or a request."""
     callbacks = Callbacks(on_event, cancel)
     if log and prompt:
         raise LoopError("a log brings its own prompt, so give one of the two")
-    if isinstance(prompt, os.PathLike):
-        path = Path(prompt)
-        log, prompt = (path, None) if log_kind(path) else (None, read_prompt(path))
-    if log:
-        predictor = winner_to_ship(read_log(Path(log)), model, callbacks)
+    source = read_log_source(log) if log else None
+    given = read_source(prompt, []) if isinstance(prompt, os.PathLike) else source
+    if isinstance(given, LogSource):
+        classifier = classifier_to_ship(given, model, callbacks)
     else:
-        predictor = _task_predictor(find_task(Path(task)), prompt, model, texts)
-    template = predictor.template
-    with Session(callbacks=callbacks) as session:
-        items = [item_of(text, template.setup.text_columns) for text in texts]
-        return [dict.fromkeys(template.axes) | x.labels for x in session.predict(predictor, items)]
-
-
-def _task_predictor(
-    folder: Path, prompt: str | None, model: ModelSpec | None, texts: Sequence[Any]
-) -> Predictor:
-    spec = read_spec(folder)
-    prompt = prompt or read_start_prompt(folder, spec, [])
-    setup = read_setup(folder, spec, prompt)
-    if model is None:
-        items = [item_of(text, setup.text_columns) for text in texts]
-        model = default_model(t for x in items for t in dict(x.fields).values() or [x.text])
-    return Predictor(resolve_model(_as_requested(model, setup)), RequestTemplate(setup), prompt)
+        folder = TaskFolder.named(task)
+        given = given or (FileSource(Path(), str(prompt)) if prompt else folder.start_prompt([]))
+        items = [item_of(text, folder.setup.text_columns) for text in texts]
+        cells = (cell for item in items for cell in dict(item.fields).values() or [item.text])
+        classifier = classifier_of(given, model or resolve_model(default_model(cells)), folder, [])
+    template = classifier.template
+    items = [item_of(text, template.setup.text_columns) for text in texts]
+    (scored,) = scoring_pass(Job(callbacks=callbacks), {"": classifier}, items).scored
+    return [dict.fromkeys(template.axes) | classifier.shipped(x).labels for x in scored.predictions]

@@ -9,7 +9,6 @@ import json
 import re
 import threading
 from collections.abc import Mapping
-from dataclasses import replace
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pprint import pformat
@@ -19,17 +18,18 @@ from pydantic import ValidationError
 
 from loop.errors import LoopError, explain
 from loop.inference import logged
-from loop.inference.classifier import Predictor
+from loop.inference.classifier import MORE_ROOM, Predictor
 from loop.inference.session import Session
+from loop.inference.sources import LogSource
 from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Value
 from loop.models import function
 from loop.models.model import Model, split_name
 from loop.models.replies import FINISHES
 from loop.models.resolution import resolve_model
+from loop.request_forms import OUTPUT_LIMITS, Body
+from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Calibration, Row
-from loop.runlog.setup import ClassifierSetup
 from loop.task.rows import item_of
 
 _OPENING = '''"""The classifier that loop-replay measured. It needs {needs}.
@@ -49,13 +49,24 @@ _STANDALONE = r"""def classify(row):
 
 
 def _ask(texts):
-    text, tool_calls, reason = send(request(texts))
+    answers, finish = _answer(request(texts), texts)
+    if MORE_ROOM and finish == "truncated" and answers[AXES[0]["name"]] is None:
+        try:  # The run also asked again, with a larger limit, for a reply that was cut off.
+            answers, _ = _answer(request(texts) | MORE_ROOM, texts)
+        except Exception as error:
+            if getattr(error, "status_code", None) != 400:  # The model has no more room to give.
+                raise
+    return answers
+
+
+def _answer(body, texts):
+    text, tool_calls, reason = send(body)
     finish = FINISHES.get(reason.partition(":")[0].lower())
     if finish is None:
         raise RuntimeError(f"the server ended its reply with {reason!r}")
     if IS_TOOL_CALL and tool_calls:
-        return parse("\n".join(map(as_text, tool_calls)), finish)
-    return parse(text, finish, "\n\n".join(texts.values()))
+        return parse("\n".join(map(as_text, tool_calls)), finish), finish
+    return parse(text, finish, "\n\n".join(texts.values())), finish
 
 
 def request(row):
@@ -87,56 +98,30 @@ def _classifier():
     return loop.ExportedClassifier(CLASSIFIER)"""
 
 
-class _Settings(ClassifierSetup):
-    model: str
-    prompt: str
-    examples: list[Row] = []
-    calibration: Calibration | None = None
+def exported_settings(source: LogSource) -> dict[str, Any]:
+    """Returns a classifier as plain data, without its examples' notes. It opens no model."""
+    logged.require_classifier(source.log)
+    private = {"examples": {"__all__": {"notes", "group"}}}
+    spec = source.log.classifier(source.iteration)
+    return spec.model_dump(mode="json", exclude=private, exclude_defaults=True)
 
 
-def exported_settings(log: RunLog) -> dict[str, Any]:
-    """Returns the winner with all that shapes its requests and answers. It opens no model."""
-    logged.require_classifier(log)
-    metadata, winner = log.metadata, log.iterations[log.best]
-    settings = _Settings(
-        **dict(metadata.without_rows()),
-        model=metadata.model,
-        prompt=winner.prompt,
-        examples=[
-            Row(id=row.id, text=row.text, labels=row.labels, fields=row.fields)
-            for row in metadata.rows_of_a(winner.examples)
-        ],
-        calibration=winner.calibration,
-    )
-    return settings.model_dump(mode="json", exclude_defaults=True)
-
-
-def predictor_of(
-    settings: Mapping[str, Any], model: Model | None = None, prompt: str | None = None
-) -> Predictor:
-    """Rebuilds exported settings, perhaps with another model or prompt. It does not abstain."""
+def predictor_of(settings: Mapping[str, Any], model: Model | None = None) -> Predictor:
+    """Rebuilds exported settings, perhaps on another model."""
     try:
-        given = _Settings.model_validate(settings)
+        spec = ClassifierSpec.model_validate(settings)
     except ValidationError as error:
         raise LoopError(f"the exported classifier's settings: {explain(error)}") from None
-    if model is None and given.model.startswith(function.PREFIX):
-        raise LoopError(f"exported settings do not get to name code, such as {given.model}")
-    model = model or resolve_model(given.model)
-    is_own = all(name.startswith(function.PREFIX) for name in (model.name, given.model))
-    return Predictor(
-        model,
-        RequestTemplate(given),
-        prompt or given.prompt,
-        examples=given.examples,
-        calibration=given.calibration if is_own or model.name == given.model else None,
-    )
+    if model is None and spec.model.startswith(function.PREFIX):
+        raise LoopError(f"exported settings do not get to name code, such as {spec.model}")
+    return Predictor.from_spec(spec, model or resolve_model(spec.model))
 
 
 class ExportedClassifier:
     """Runs the settings in a module that `loop export --format python` wrote."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        self._predictor = replace(predictor_of(settings), abstains=True)
+        self._predictor = predictor_of(settings)
         self._session = Session()
         self._lock = threading.Lock()
 
@@ -147,50 +132,67 @@ class ExportedClassifier:
             # Nothing is compared here, so a provider's new version is no reason to stop.
             self._session.expect(self._predictor.model, ())
             (prediction,) = self._session.predict(self._predictor, [item])
-        return dict.fromkeys(template.axes) | prediction.labels
+        return dict.fromkeys(template.axes) | self._predictor.shipped(prediction).labels
 
 
-def request_text(log: RunLog) -> str:
-    return json.dumps(measured_request(log), ensure_ascii=False, indent=2) + "\n"
+def request_text(source: LogSource) -> str:
+    """Writes the request. If the run had to ask again with more room, it has that room."""
+    body = measured_request(source)
+    if "more_room" in source.log.second_requests:
+        body = body | _more_room(source, body)
+    return json.dumps(body, ensure_ascii=False, indent=2) + "\n"
 
 
-def measured_request(log: RunLog) -> dict[str, Any]:
+def _more_room(source: LogSource, body: Body) -> dict[str, int]:
+    """Returns the output limit with which a reply is asked for again, where it was cut off."""
+    metadata = source.log.metadata
+    if metadata.request or metadata.reply.max_tokens:  # The user's own limit is never raised.
+        return {}
+    return {key: MORE_ROOM * body[key] for key in OUTPUT_LIMITS if key in body}
+
+
+def has_module(log: RunLog) -> bool:
+    return not log.metadata.model.startswith(function.PREFIX)
+
+
+def measured_request(source: LogSource) -> Body:
+    log = source.log
     if split_name(log.metadata.model) is None or log.metadata.primary_axis is None:
         raise LoopError(
             f"this run sent no request that could be shipped: its classifier is "
             f"{log.metadata.model}. `loop export` gives the prompt, and `loop label` applies it. "
             "To tune a request, run the loop with the --model that you send it to"
         )
-    if request := log.iterations[log.best].request:
+    if request := source.step.request:
         return request
     model = logged.run_model(log)
     logged.require_known_request(log, model)
     with Session() as session:
-        return session.request_body(logged.of_iteration(log, log.best, model)) or {}
+        return session.request_body(logged.of_iteration(log, source.iteration, model)) or {}
 
 
-def python_text(log: RunLog) -> str:
+def python_text(source: LogSource) -> str:
     """Writes the module. The user's text enters it only as Python literals."""
-    metadata = log.metadata
+    log, metadata = source.log, source.log.metadata
     provider, columns = metadata.model.partition(":")[0], metadata.text_columns or ["text"]
     sender = files("loop.ship.standalone") / f"{provider}.py"
-    if metadata.model.startswith(function.PREFIX):
+    if not has_module(log):
         raise LoopError(
             f"this run's classifier is your own function, {metadata.model}. `loop export` gives "
             "the prompt to pass to it"
         )
-    needs_probabilities = metadata.reply.logprobs and (
-        metadata.swap or log.iterations[log.best].calibration
-    )
-    if needs_probabilities or not (provider.isidentifier() and sender.is_file()):
+    needs_probabilities = metadata.reply.logprobs and (metadata.swap or source.step.calibration)
+    needs_loop = needs_probabilities or "schema_in_words" in log.second_requests
+    if needs_loop or not (provider.isidentifier() and sender.is_file()):
         logged.require_classifier(log)
         logged.require_known_request(log, logged.run_model(log))
-        constants = _constants(COLUMNS=columns, CLASSIFIER=exported_settings(log))
+        constants = _constants(COLUMNS=columns, CLASSIFIER=exported_settings(source))
         needed = "import functools\n\nimport loop"
         return _joined(_OPENING.format(needs="loop-replay"), needed, constants, _THROUGH_LOOP)
-    request, template = measured_request(log), RequestTemplate(metadata)
+    request, template = measured_request(source), RequestTemplate(metadata)
     constants = _constants(
         REQUEST=request,
+        MORE_ROOM=_more_room(source, request),
         SLOTS=template.slots(request),
         COLUMNS=columns,
         AXES=template.parser_arguments(),

@@ -1,7 +1,7 @@
 """Reads a task's start prompt, message and reply settings, and checks them before any call."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,8 @@ def make_setup(
         swap=spec.swap and Swap.model_validate(dict(spec.swap)),
     )
     if request:
-        setup = _with_request(setup, request, spec)
+        stated = spec.reply.format if "format" in spec.reply.model_fields_set else None
+        setup = _with_request(setup, request, stated)
     if schema is not None and setup.reply.format == "text":
         raise ValueError('reply.schema is for a reply in JSON, and reply.format is "text"')
     for name, axis in setup.axes.items():
@@ -100,11 +101,12 @@ def make_setup(
     return setup
 
 
-def _with_request(setup: ClassifierSetup, request: RequestFile, spec: TaskSpec) -> ClassifierSetup:
+def _with_request(
+    setup: ClassifierSetup, request: RequestFile, form: str | None
+) -> ClassifierSetup:
     """Takes from the request whatever the task does not say about the reply."""
     has_pattern = any(axis.reply_pattern for axis in setup.axes.values())
-    form: str = spec.reply.format
-    if "format" not in spec.reply.model_fields_set:
+    if form is None:
         form = "text" if has_pattern else request.reply_format()
     axes = dict(setup.axes)
     for name, axis in setup.open_axes().items():
@@ -114,6 +116,45 @@ def _with_request(setup: ClassifierSetup, request: RequestFile, spec: TaskSpec) 
     schema = None if form == "text" else request.schema
     reply = setup.reply.model_copy(update={"format": form, "own_schema": schema})
     return setup.model_copy(update={"axes": axes, "reply": reply, "request": request.record})
+
+
+def with_request_file(
+    setup: ClassifierSetup, request: RequestFile, table_columns: Sequence[str]
+) -> ClassifierSetup:
+    """Returns a classifier's setup with another request, which reads the same rows and labels."""
+    named = placeholders(request.body)
+    columns = setup.text_columns
+    if not columns:  # The rows have one text, which the request may call anything.
+        usual = [name for name in (*table_columns, "text") if name in named]
+        columns = usual[:1] or (sorted(named) if len(named) == 1 else ["text"])
+    if not named & set(columns):
+        wanted = ", ".join(f"{{{{{name}}}}}" for name in columns)
+        raise LoopError(f"{request.name} lacks the placeholder {wanted}, so no row would be sent")
+    if setup.text_columns and (unknown := sorted(named - set(columns))):
+        raise LoopError(f"{{{{{unknown[0]}}}}} in {request.name} is not a text column")
+    changes = {
+        "text_columns": columns,
+        "template": None,
+        "prompt_is_message": bool(placeholders(request.prompt) & set(columns)),
+        "reply": ReplySettings(logprobs=setup.reply.logprobs),
+    }
+    bare = setup.without_rows().model_copy(update=changes)
+    # A request without a schema does not show how its reply is read, so that stays as it was.
+    is_free = setup.reply.format in ("json", "text") and request.schema is None
+    stated = setup.reply.format if is_free else None
+    without_fields = {x: y.model_copy(update={"reply_field": None}) for x, y in bare.axes.items()}
+    problem = ""
+    for axes in (bare.axes, without_fields):  # Its schema may hold the label somewhere else.
+        try:
+            derived = _with_request(bare.model_copy(update={"axes": axes}), request, stated)
+        except ValueError as error:
+            problem = problem or str(error)
+            continue
+        problems = [_reading_problem(name, axis, derived) for name, axis in derived.axes.items()]
+        if not any(problems):
+            return derived
+        problem = problem or next(filter(None, problems))
+    raise LoopError(f"{request.name}: {problem}")
 
 
 def unfilled_notices(spec: TaskSpec, prompt: str, setup: ClassifierSetup) -> list[str]:

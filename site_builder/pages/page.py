@@ -8,7 +8,7 @@ import base64
 import gzip
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from markupsafe import Markup
 from loop.comparisons.versus_result import VersusResult, versus_result
 from loop.metrics.intervals import PairedChange
 from loop.reports import headlines
-from loop.reports.follow_ups import FollowUp, follow_ups, latest
+from loop.reports.follow_ups import FollowUp, follow_ups, latest, other_check_title, other_checks
 from loop.reports.verification import Verification
 from loop.runlog.journal import LogFile
 from loop.runlog.reader import ComparisonLog, RunLog, read_as
@@ -281,6 +281,12 @@ def later_results(log: RunLog | ComparisonLog, site: SiteContext) -> list[LaterR
     found = follow_ups(log, site.later_logs(log.path.parent))
     newest = filter(None, (latest(found, kind) for kind in ("settlement", "recheck")))
     return [_result(follow_up, site.name_of(follow_up.log)) for follow_up in newest]
+
+
+def other_results(log: RunLog, site: SiteContext) -> list[LaterResult]:
+    """List the checks of other classifiers than the winner, which no badge or card may claim."""
+    checks = other_checks(follow_ups(log, site.later_logs(log.path.parent)))
+    return [replace(_result(x, site.name_of(x.log)), title=other_check_title(x)) for x in checks]
 
 
 def later_facts(results: list[LaterResult]) -> dict[str, str]:

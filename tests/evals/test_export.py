@@ -1,5 +1,4 @@
 import shlex
-from dataclasses import replace
 
 import pytest
 from hypothesis import example, given, settings
@@ -7,12 +6,15 @@ from hypothesis import strategies as st
 
 import loop
 from loop.errors import LoopError
+from loop.evals.builtin.plan import exported_item, exported_predictor
 from loop.evals.builtin.prompts import language_request, read_sampling
 from loop.evals.gate import load_run
 from loop.evals.inputs.project import Project
 from loop.evals.inputs.resolve import Overrides, resolve_suite
 from loop.evals.inputs.specs import Case, Prompt
+from loop.inference.sources import LogSource
 from loop.inference.template import RequestTemplate
+from loop.models.resolution import resolve_model
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Item, Iteration, Row, RunMetadata, SplitScore
 from loop.runlog.setup import AxisSettings
@@ -78,17 +80,21 @@ def test_optimize_export_evaluate_baseline_damage_and_the_gate_fails(empty, monk
 def test_the_best_prompt_on_b_is_sent_just_as_the_loop_sent_it(tmp_path_factory, prompt, text):
     out = tmp_path_factory.mktemp("out")
     log = made_up_log(out, prompt, text)
-    export_promptops(log, out)
+    export_promptops(LogSource.of(log), out)
     snapshot = resolve_suite(out / "promptops/suites/t.yaml", Project.find(out), Overrides())
     ((case,),) = snapshot.datasets
-    sampling = read_sampling(snapshot.suite["sampling_config"])
-    sent = language_request(Prompt(**snapshot.prompt), Case(**case), sampling, trial=1)
-    in_the_run = RequestTemplate(log.metadata).request(prompt, Item(f"{text} B"))
-    assert sent == replace(in_the_run, axes=())  # Only a model that scores labels is told those.
+    sampling = read_sampling(snapshot.suite.get("sampling_config", {}))
+    spec = Prompt(**snapshot.prompt)
+    exported = exported_predictor(spec, sampling, resolve_model("anthropic"))
+    sent = exported.request(exported_item(spec, exported, Case(**case)))
+    assert sent == RequestTemplate(log.metadata).request(prompt, Item(f"{text} B"))
+    # Any other adapter reads only the template.
+    plain = language_request(spec, Case(**case), sampling, trial=1)
+    assert (plain.system, plain.user) == (sent.system, sent.user)
 
 
 def test_nothing_of_a_c_or_the_guardrail_is_a_case(empty):
-    export_promptops(made_up_log(empty.root), empty.root / "promptops")
+    export_promptops(LogSource.of(made_up_log(empty.root)), empty.root / "promptops")
     assert empty.read("promptops/datasets/t.jsonl") == [
         {"case_id": "B1", "inputs": {"text": "row B"}, "expected_outputs": {"topic": "no"}}
     ]
@@ -97,25 +103,29 @@ def test_nothing_of_a_c_or_the_guardrail_is_a_case(empty):
 def test_an_export_overwrites_nothing(empty):
     mine = empty.write("promptops/policies/t.yaml", "mine")
     with pytest.raises(LoopError, match="already exists"):
-        export_promptops(made_up_log(empty.root), empty.root)
+        export_promptops(LogSource.of(made_up_log(empty.root)), empty.root)
     assert [path for path in empty.root.rglob("*") if path.is_file()] == [mine]
 
 
 def test_a_log_without_rows_is_refused_and_an_unknown_model_is_left_open(empty):
     with pytest.raises(LoopError, match="does not hold the rows of B"):
-        export_promptops(made_up_log(empty.root, rows=None), empty.root)
-    assert "--models" in export_promptops(made_up_log(empty.root, model="mine"), empty.root)
+        export_promptops(LogSource.of(made_up_log(empty.root, rows=None)), empty.root)
+    assert "--models" in export_promptops(
+        LogSource.of(made_up_log(empty.root, model="mine")), empty.root
+    )
 
 
 def test_no_request_is_invented_for_another_programs_log(empty):
     with pytest.raises(LoopError, match="written by another program"):
-        export_promptops(made_up_log(empty.root, policy=None), empty.root)
+        export_promptops(LogSource.of(made_up_log(empty.root, policy=None)), empty.root)
 
 
 @pytest.mark.parametrize("public", [True, False])
 @pytest.mark.usefixtures("in_process")
 def test_an_eval_is_public_only_while_its_cases_are_a_public_tasks(empty, public):
-    export_promptops(made_up_log(empty.root, model="local:words", public=public), empty.root)
+    export_promptops(
+        LogSource.of(made_up_log(empty.root, model="local:words", public=public)), empty.root
+    )
     loop.evaluate("t", adapter="builtin", output_dir="same")
     (case,) = empty.read("promptops/datasets/t.jsonl")
     empty.write("promptops/datasets/t.jsonl", [case, case | {"case_id": "a customer's"}])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import loop
+from loop.inference.sources import LogSource
 from loop.runlog.reader import read_log
 from loop.ship.eval_suite import export_promptops
 from tests.fake_api import Says
@@ -40,7 +41,7 @@ def run_and_export(workspace, model, task, prompt=PROMPT, rows=None):
     workspace.write("task/reply.json", OWN_SCHEMA)
     loop.run(folder, model=model, proposer="local:words", max_iterations=0, out="log.jsonl")
     log = read_log(workspace.root / "log.jsonl")
-    export_promptops(log, workspace.root)
+    export_promptops(LogSource.of(log), workspace.root)
     return log
 
 
@@ -147,7 +148,7 @@ def test_a_classifier_beyond_plain_messages_is_gated_as_it_was_run(empty, api, t
     empty.edit(name, template=[system | {"content": "Edited."}, user])
     api.script = lambda call: Says("no idea" if "Edited." in call.system else guess(call))
     assert evaluate("edited").metrics["accuracy"] == 0
-    empty.edit(name, template=[system, user | {"content": "{{text}}?"}])
+    empty.edit(name, template=[system, user, user | {"role": "assistant"}, user])
     with pytest.raises(loop.LoopError, match="only the instructions"):
         evaluate("refused")
 
@@ -156,7 +157,7 @@ def test_examples_and_a_calibration_go_with_the_export(empty):
     task = make_task(empty.root / "task", ticket_rows(90), prompt=PROMPT, task=task_file())
     options = {"examples": 3, "calibrate": True, "max_iterations": 2, "target": 2}
     log = read_log(loop.run(task, model="local:words", out="log.jsonl", **options))
-    export_promptops(log, empty.root)
+    export_promptops(LogSource.of(log), empty.root)
     best, stored = log.iterations[log.best], empty.read("promptops/prompts/t.yaml")["metadata"]
     assert best.examples or best.calibration
     assert [row["id"] for row in stored["predictor"].get("examples", [])] == best.examples
@@ -177,7 +178,7 @@ def test_the_users_function_is_shown_what_the_run_showed_it(empty, monkeypatch):
 def test_a_log_of_format_1_is_exported_with_its_best_prompt(empty, api):
     shutil.copy(FIXTURES / "release-1/finished.jsonl", "log.jsonl")
     log = read_log(empty.root / "log.jsonl")
-    export_promptops(log, empty.root)
+    export_promptops(LogSource.of(log), empty.root)
     loop.evaluate(log.metadata.task, adapter="builtin", models="anthropic")
     assert {call.system for call in api.calls} == {log.iterations[log.best].prompt}
 

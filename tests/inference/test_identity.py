@@ -61,7 +61,7 @@ def test_a_model_that_samples_keeps_its_cache(api, run):
     run(PROMPT_WITH_EVERY_CUE, concurrency=1)  # Threads would take the draws in any order.
     api.calls.clear()
     assert not read_log(run(PROMPT_WITH_EVERY_CUE, concurrency=1)).summary.model_changed
-    assert len(api.calls) <= MOST_CALLS
+    assert len(api.calls) <= 2 * MOST_CALLS  # The cache is checked, and then the verdict.
 
 
 @pytest.mark.parametrize("at", [ROWS, ROWS - 10, ROWS + 10])

@@ -53,7 +53,7 @@ def test_a_cut_leaves_no_file_and_nothing_is_paid_twice(paid_log, api, tmp_path,
     api.script, api.calls, events = lambda call: None, [], []
     loop.label(pile, paid_log, out, on_event=events.append)
     planned = next(event for event in events if event.kind == "planned")
-    assert len(api.calls) - PROBED_ROWS == 15 == planned.data["estimate"].calls
+    assert len(api.calls) == 15 + PROBED_ROWS == planned.data["estimate"].calls
     assert {call.system for call in api.calls} == {loop.export(paid_log)}
     assert sum(event.data.get("steps", 0) for event in events) == len(read_csv(out)) == 40
 

@@ -1,4 +1,4 @@
-"""Runs every trial of a plan on its models, and asks the judge."""
+"""This module runs every trial of a plan on its models, and asks the judge."""
 
 import time
 from collections.abc import Callable
@@ -13,7 +13,6 @@ from loop.evals.builtin.plan import (
     Labels,
     exported_item,
     exported_predictor,
-    for_trial,
     has_predictor,
     labelling_task,
     writes_text,
@@ -42,7 +41,7 @@ _REPEATED = 3
 
 @dataclass
 class Attempt:
-    """One trial of one case on one model."""
+    """This is one trial of one case on one model."""
 
     case: Case
     trial: int
@@ -68,12 +67,12 @@ class Execution:
 
     @property
     def total_cost(self) -> float | None:
-        """At the replies' original prices, so that a warm cache cannot change a verdict."""
+        """Sums the replies' original prices, so that a warm cache cannot change a verdict."""
         costs = self._costs.values()
         return None if None in costs else sum(cost or 0 for cost in costs)
 
     def run(self) -> dict[str, list[Attempt]]:
-        """By model, each in the order of its cases and trials."""
+        """Returns the attempts by model, each in the order of its cases and trials."""
         models = {name: resolve_model(name) for name in self._plan.request.model_matrix}
         attempts = {name: self._attempts(name, model) for name, model in models.items()}
         if self._plan.judge:
@@ -85,12 +84,14 @@ class Execution:
         request = self._plan.request
         if has_predictor(request.prompt):
             predictor = exported_predictor(request.prompt, self._plan.sampling, model)
-            items = [exported_item(predictor, case) for case in request.cases]
+            items = [exported_item(request.prompt, predictor, case) for case in request.cases]
             return self._classify(name, predictor, items)
         if writes_text(model):
             return self._generate(name, model)
         task = labelling_task(request)
-        return self._classify(name, Predictor(model, task.template, task.instructions), task.items)
+        return self._classify(
+            name, Predictor.of(task.template.setup, model, task.instructions), task.items
+        )
 
     def _generate(self, name: str, model: LanguageModel) -> list[Attempt]:
         plan = self._plan
@@ -111,7 +112,9 @@ class Execution:
         return attempts
 
     def _forget_unless_repeatable(self, model: LanguageModel, requests: list[Request]) -> None:
-        """Only a judge can grade these replies, so only their words can show the same model."""
+        """Drops cached replies that the model does not repeat, where only a judge can
+        grade them.
+        """
         client = self._session.client(model)
         cached = [request for request in requests if client.is_cached(request)]
         sample = cached[:: max(1, len(cached) // _REPEATED)][:_REPEATED]
@@ -122,7 +125,9 @@ class Execution:
             client.forget(cached)
 
     def _outcome(self, case: Case, reply: Reply) -> object:
-        """What must not change for a cached reply to stand: all that is scored of it."""
+        """Returns all that is scored of a reply, which must not change for a cached one
+        to stand.
+        """
         output = output_of(reply)
         if self._plan.judge:
             return output
@@ -132,7 +137,9 @@ class Execution:
     def _answer(
         self, name: str, model: LanguageModel, calls: list[tuple[Slot, Request]]
     ) -> list[Reply]:
-        """A large run asks a sample first, to learn whether its replies will fit in its files."""
+        """Asks the model. A large run asks a sample first, to learn whether it will fit in its
+        files.
+        """
         advance, total = self._session.callbacks.advance, self._plan.request.trial_count
         if total < _LARGE_RUN:
             return self._call(name, model, calls, self._outcome, advance)
@@ -153,7 +160,8 @@ class Execution:
         cases, model = self._plan.request.cases, predictor.model
         by_trial = []
         for trial in self._trials:
-            asking = for_trial(predictor, trial)
+            # Each trial is cached apart, and the first has the run's own replies.
+            asking = replace(predictor, sample=trial - 1)
             predictions = self._predict(asking, items)
             by_trial.append(predictions)
             for item, prediction in zip(items, predictions, strict=True):
@@ -172,7 +180,7 @@ class Execution:
         ]
 
     def _predict(self, predictor: Predictor, items: list[Item]) -> list[Prediction]:
-        """With the latency and the cost, which only a language model reports itself."""
+        """Predicts with the latency and the cost, which only a language model reports itself."""
         if isinstance(predictor.model, LanguageModel):
             return self._session.predict(predictor, items)
         cost = None if predictor.model.price is None else 0
@@ -212,7 +220,7 @@ class Execution:
         progress: Progress = no_progress,
         usable: Callable[[Reply], bool] | None = None,
     ) -> list[Reply]:
-        """The client checks by the `outcome` that the model still answers as it did."""
+        """Makes the calls. The client checks by the `outcome` that the model answers as it did."""
         client, cases = self._session.client(model), [case for (case, _), _ in calls]
         requests = [request for _, request in calls]
         replies = client.complete(

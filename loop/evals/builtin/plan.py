@@ -1,11 +1,7 @@
-"""A suite as a classifier's task: how replies become labels, and what a model that only gives
-labels, a local one or the user's function, is shown.
+"""This module plans an eval on the builtin adapter, and checks all that it can before a call.
 
-An exported classifier that a template of messages cannot express, run just as the loop ran it.
-
-Such a prompt has its own request body, examples, two orders or a calibration in its metadata.
-
-Everything that can be checked before a call is paid for.
+An exported classifier runs just as the loop ran it. For any other prompt, the plan says how replies
+become labels, and what a model that only gives labels is shown.
 """
 
 from dataclasses import dataclass, replace
@@ -24,7 +20,7 @@ from loop.inference.template import RequestTemplate
 from loop.metrics.counts import Value
 from loop.models import function
 from loop.models.client import require_price
-from loop.models.messages import Finish, Request
+from loop.models.messages import Finish
 from loop.models.model import LanguageModel, Model
 from loop.models.resolution import resolve_model
 from loop.placeholders import as_text, fill, placeholders
@@ -35,8 +31,8 @@ from loop.task.classifier_setup import row_text
 
 Labels = dict[str, Value | None]
 
-
-PREDICTOR_KEY = "predictor"
+# An exported prompt's metadata holds its classifier, and the columns behind its variables.
+PREDICTOR_KEY, COLUMNS_KEY = "predictor", "columns"
 
 
 class LabelReader:
@@ -63,7 +59,7 @@ class LabellingTask:
     template: RequestTemplate
     instructions: str
     items: list[Item]
-    """One for each case."""
+    """There is one for each case."""
 
 
 def labelling_task(request: RunRequest) -> LabellingTask:
@@ -102,7 +98,7 @@ def _declared_setup(request: RunRequest) -> ClassifierSetup | None:
 
 
 def _instructions(prompt: Prompt) -> str:
-    """The template without the lines that hold a case's text."""
+    """Returns the template without the lines that hold a case's text."""
     system, turns = conversation(prompt)
     texts = filter(None, [system, *(turn.text for turn in turns)])
     lines = [line for text in texts for line in text.split("\n")]
@@ -128,53 +124,58 @@ def _contract_axes(request: RunRequest) -> dict[str, AxisSettings]:
     return axes
 
 
-@dataclass(frozen=True)
-class _OfLaterTrial(Predictor):
-    sample: int = 0
-
-    def request(self, item: Item) -> Request:
-        return replace(super().request(item), sample=self.sample)
-
-
 def has_predictor(prompt: Prompt) -> bool:
     return PREDICTOR_KEY in prompt.metadata
 
 
 def exported_predictor(prompt: Prompt, sampling: Sampling, model: Model) -> Predictor:
-    """The template's instructions are the prompt. An edit that would not be sent is an error."""
+    """Rebuilds an exported classifier with the user's edits. One that would not be sent is an
+    error.
+    """
     where = f"{prompt.id}: metadata.{PREDICTOR_KEY}"
     if not isinstance(stored := prompt.metadata[PREDICTOR_KEY], dict):
         raise LoopError(f"{where} must be a mapping of keys to values")
     system, turns = conversation(prompt)
-    settings = stored | {"prompt": system or turns[-1].text}
-    if chosen := sampling.model_dump(exclude={"judge"}, exclude_unset=True):
-        if "request" in stored:
-            raise LoopError(f"{where}.request is sent as it is, so set {', '.join(chosen)} there")
-        settings["reply"] = stored.get("reply", {}) | chosen
-    predictor = predictor_of(settings, model)
-    template = predictor.template
-    sent_system, message = template.messages(predictor.prompt, template.placeholder_item)
-    is_as_exported = len(turns) == 1 and bool(sent_system) == bool(system)
-    if not is_as_exported or (system and turns[0].text != message) or prompt.tool_contract:
+    columns = _columns(prompt)
+    message = fill(turns[-1].text, {name: f"{{{{{to}}}}}" for name, to in columns.items()})
+    settings = stored | {"prompt": system or message}
+    exported = predictor_of(settings, model).template
+    sent_system, sent_message = exported.messages(settings["prompt"], exported.placeholder_item)
+    reply = sampling.model_dump(exclude={"judge"}, exclude_unset=True)
+    contract = prompt.output_contract
+    if contract and contract != exported.request(settings["prompt"], Item("")).schema:
+        reply["own_schema"] = contract
+    is_reworded = bool(system) and message != sent_message
+    if "request" in stored and reply:
+        raise LoopError(f"{where}.request is sent as it is, so set {', '.join(reply)} there")
+    is_one_message = len(turns) == 1 and bool(sent_system) == bool(system)
+    if not is_one_message or prompt.tool_contract or ("request" in stored and is_reworded):
         raise LoopError(
             f"only the instructions of {prompt.id} are taken from its template; change the rest "
             f"of its request under metadata.{PREDICTOR_KEY}"
         )
-    if missing := [name for name in template.setup.text_columns if name not in prompt.variables]:
+    if not placeholders(message) & set(columns.values()) and "request" not in stored:
+        raise LoopError(f"the message of {prompt.id} holds no variable, so no case would be sent")
+    if is_reworded:
+        settings |= {"template": message, "text_columns": list(columns.values())}
+    predictor = predictor_of(settings | {"reply": stored.get("reply", {}) | reply}, model)
+    if missing := [x for x in predictor.template.setup.text_columns if x not in columns.values()]:
         raise LoopError(f"{where} needs the variable {missing[0]}")
     # A prompt that the model answers badly must get its verdict, and no early stop.
     return replace(predictor, is_candidate=True)
 
 
-def for_trial(predictor: Predictor, trial: int) -> Predictor:
-    """Each trial is called and cached apart. The first has the run's own replies."""
-    return _OfLaterTrial(**vars(predictor), sample=trial - 1) if trial > 1 else predictor
+def exported_item(prompt: Prompt, predictor: Predictor, case: Case) -> Item:
+    item = _item(case, _columns(prompt))
+    return item if predictor.template.setup.text_columns else Item(item.text)
 
 
-def exported_item(predictor: Predictor, case: Case) -> Item:
-    columns = predictor.template.setup.text_columns
-    fields = {name: as_text(case.inputs[name]) for name in columns or case.inputs}
-    return Item(row_text(fields), tuple(fields.items()) if columns else ())
+def _columns(prompt: Prompt) -> dict[str, str]:
+    """Returns the task's column for each variable, since not every column's name can be one."""
+    renamed = prompt.metadata.get(COLUMNS_KEY, {})
+    if not isinstance(renamed, dict):
+        raise LoopError(f"{prompt.id}: metadata.{COLUMNS_KEY} must map variables to columns")
+    return {name: str(renamed.get(name, name)) for name in prompt.variables}
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,7 @@ class EvalPlan:
     label_metrics: dict[str, LabelMetric]
     reader: LabelReader
     judge: LanguageModel | None = None
-    """Only if some case needs one."""
+    """There is one only if some case needs it."""
 
     @property
     def ignores_assertions(self) -> bool:
@@ -199,7 +200,7 @@ class EvalPlan:
             raise LoopError(f"case {case.case_id} cannot be scored: {error}") from None
 
     def score_without_reply(self, case: Case, sample: Sample) -> dict[str, float]:
-        """Nothing is earned, or a rejected request would pass every `not-contains`."""
+        """Scores a rejected request. It earns nothing, or it would pass every `not-contains`."""
         measured = {
             metric: scorer
             for metric, scorer in self.scorers.items()
@@ -210,7 +211,7 @@ class EvalPlan:
         )
 
     def questions(self, case: Case, sample: Sample) -> list[JudgeQuestion]:
-        """What scoring this sample will ask a judge, so that all can be asked at once."""
+        """Returns what scoring this sample will ask a judge, so that all can be asked at once."""
         asked: list[JudgeQuestion] = []
 
         def note(question: JudgeQuestion) -> float:
@@ -221,7 +222,7 @@ class EvalPlan:
         return asked
 
     def needs(self, measurement: str) -> bool:
-        """Whether any case cannot be scored without its `latency` or its `cost`."""
+        """Says whether any case cannot be scored without its `latency` or its `cost`."""
         sample = Sample("", **{"latency": 0, "cost": 0, measurement: None}, judge=lambda _: 0)
         try:
             for case in self.request.cases:
@@ -248,7 +249,7 @@ def make_plan(request: RunRequest) -> EvalPlan:
 
 
 def writes_text(model: Model | None) -> TypeGuard[LanguageModel]:
-    """Any other model, a `systemone:` one included, can only choose among labels."""
+    """Says whether a model writes text. Any other, `systemone:` too, only chooses among labels."""
     return isinstance(model, LanguageModel) and (model.runs_here or not model.scores_labels)
 
 
@@ -261,7 +262,7 @@ def can_run(model: str) -> bool:
 
 
 def _resolve_quietly(name: str) -> Model | None:
-    """`None` for the user's function, whose module only the adapter's own process imports."""
+    """Resolves a model, but not the user's function, which only the adapter's process imports."""
     if not name.startswith(function.PREFIX):
         return resolve_model(name)
     if ":" not in name.removeprefix(function.PREFIX):

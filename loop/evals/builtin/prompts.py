@@ -1,6 +1,6 @@
-"""A prompt's `tool_contract` as the tools of a call, and a reply's tool calls as its output.
+"""This module makes a call to a language model of a prompt spec and a case.
 
-A prompt spec and a case as a call to a language model.
+A prompt's `tool_contract` becomes the call's tools, and a reply's tool calls become its output.
 """
 
 from dataclasses import asdict, replace
@@ -15,13 +15,11 @@ from loop.placeholders import as_text, fill
 
 _SCHEMA_KEYS = ("parameters", "input_schema")
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
-
-
 TUNED_KEY = "tuned_request"
 
 
 def tools_of(prompt: Prompt) -> tuple[Tool, ...]:
-    """The protocol gives the contract no fixed shape, so both providers' own are read."""
+    """Reads a prompt's tools in either provider's shape, since the protocol fixes none."""
     tools = tuple(map(_tool, _entries(prompt.tool_contract or [], prompt.id)))
     if len({tool.name for tool in tools}) < len(tools):
         raise LoopError("tool_contract: two tools have the same name")
@@ -29,7 +27,7 @@ def tools_of(prompt: Prompt) -> tuple[Tool, ...]:
 
 
 def output_of(reply: Reply) -> str:
-    """Tool calls are recorded as JSON for the assertions, and never carried out."""
+    """Returns a reply's output. Tool calls are recorded as JSON, and never carried out."""
     if not reply.tool_calls:
         return reply.text
     return as_text({"text": reply.text, "tool_calls": [*map(asdict, reply.tool_calls)]})
@@ -53,7 +51,7 @@ def _entries(contract: Any, prompt_id: str) -> list[Any]:
 
 
 def _named(name: str, entry: Any) -> Any:
-    """The entry is a tool without its name, or the schema of its arguments."""
+    """Names an entry that is a tool without its name, or the schema of its arguments."""
     if not isinstance(entry, dict):
         return entry
     if entry.get("type") == "object":
@@ -76,14 +74,14 @@ def _tool(entry: Any) -> Tool:
 
 
 class TunedRequest(Closed):
-    """In an exported prompt's metadata: the rest of what made the run's request what it was."""
+    """Suites that earlier releases exported keep the rest of the run's request in this form."""
 
     edition: int | None = Field(default=None, exclude=True)
     """Earlier exports wrote it. Nothing reads it."""
     exact_max_tokens: bool = False
     exact_temperature: bool = False
     columns: dict[str, str] = Field(default={})
-    """By variable, where the task's column had another name."""
+    """By variable, the task's column had this other name."""
 
 
 class Sampling(Open):
@@ -107,7 +105,7 @@ def read_sampling(settings: dict[str, Any]) -> Sampling:
 
 
 def conversation(prompt: Prompt) -> tuple[str, list[Turn]]:
-    """The system text and the turns, of which the last is the user's."""
+    """Returns the system text and the turns, of which the last is the user's."""
     system: list[str] = []
     turns: list[Turn] = []
     for number, message in enumerate(_messages(prompt.template), 1):

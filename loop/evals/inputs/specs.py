@@ -241,7 +241,7 @@ class DeclaredClassifier(Closed):
     """`config.classifier`: the axes of a task file, and the format in which a reply holds them."""
 
     axes: Annotated[dict[str, DeclaredAxis], Field(min_length=1)]
-    reply_format: Literal["schema", "json", "text"] = "json"
+    reply_format: Literal["schema", "json", "text", "tool"] = "json"
 
 
 def scorer_choice(evaluator: Evaluator, metric: str) -> ScorerChoice:
