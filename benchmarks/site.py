@@ -119,7 +119,7 @@ def reading(name: str, browser: Browser, path: Path) -> Iterator[bool]:
     visits = [visit(browser, path) for _ in range(_VISITS)]
     for key, title, target, unit in (
         ("words", "Before the first changed word", 299, "words"),
-        ("top", "Position of the first changed word", 1100, "px"),
+        ("top", "Position of the first changed word", 1000, "px"),
         ("task", "Longest task before the chart is used", 200, "ms"),
         ("step", "Slowest step of the player", 100, "ms"),
     ):

@@ -7,7 +7,7 @@ record of those pages holds only digests and what the pages already show.
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -109,7 +109,7 @@ def _program_digest() -> str:
     root = Path(__file__).parent.parent
     code = [path for name in ("loop", "site_builder") for path in (root / name).rglob("*.py")]
     templates = bundled_folder("site_builder", "templates").rglob("*.*")
-    versions = [version(name).encode() for name in ("numpy", "jinja2", "pillow")]
+    versions = [version(name).encode() for name in ("numpy", "jinja2", "pillow", "coloraide")]
     return _digest([*versions, *(path.read_bytes() for path in sorted([*code, *templates]))])
 
 
@@ -143,9 +143,7 @@ def _build(settings: SiteSettings, publication: Publication, callbacks: Callback
     draft.read(callbacks)
     featured = _featured(draft, settings)
     if not draft.summaries or (settings.featured and not featured):
-        raise LoopError(
-            "\n".join([*draft.errors.values(), f"No page was added to {settings.out}."])
-        )
+        raise LoopError("\n".join(draft.errors.values()))
     if settings.writeup and not settings.writeup.is_dir():
         if featured is None:
             raise LoopError(
@@ -202,8 +200,10 @@ class _Draft:
 
     def finish(self, featured: str | None, kept: list[str]) -> dict[str, bytes]:
         files, renderer = dict(self._files), self._renderer
-        for page in self._pages.values():
-            files |= renderer.files(page)
+        for name, page in self._pages.items():
+            rendered, warnings = renderer.files(page)
+            files |= rendered
+            self.summaries[name] = replace(page.summary, warnings=page.summary.warnings + warnings)
         listings = [summary.listing for summary in self.summaries.values()]
         for name in self.summaries:
             files[page_path(name)] = renderer.with_others(files[page_path(name)], name, listings)

@@ -17,7 +17,7 @@ from loop.events import Cancelled
 from loop.outputs import move_file, remove_stale_drafts, scratch_folder
 from loop.text import count
 from site_builder.privacy import Privacy, PrivacyPolicy
-from site_builder.sources import PAGES_FOLDER, page_beside
+from site_builder.sources import PAGES_FOLDER, RUNS_FOLDER, page_beside
 
 MANIFEST = ".loop-site.json"
 PRIVACY_FILE = ".loop-site-privacy"
@@ -101,7 +101,7 @@ class Publication:
         """Delete the drafts of killed builds, which earlier releases kept inside the site."""
         for folder in self._out.glob(".loop-site-????????"):
             shutil.rmtree(folder, ignore_errors=True)
-        for name in ("", PAGES_FOLDER, f"{PAGES_FOLDER}/runs"):
+        for name in ("", PAGES_FOLDER, RUNS_FOLDER):
             remove_stale_drafts(self._out / name)
         remove_stale_drafts(self._out.resolve().parent)
 

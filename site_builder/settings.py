@@ -81,7 +81,8 @@ def site_settings(sources: Sources = (), **options: Any) -> SiteSettings:
 
 def intended_site(options: Mapping[str, Any]) -> tuple[Path, PrivacyPolicy]:
     """Return the published folder and its privacy, also when another setting is wrong."""
-    path, saved = Path(options.get("config") or DEFAULT_CONFIG), {}
+    path = Path(options.get("config") or DEFAULT_CONFIG)
+    saved: dict[str, Any] = {}
     with suppress(LoopError):
         # The keys are flat, so a line that is no TOML does not hide the others.
         for line in read_small_text(path, "a site's settings").split("\n"):

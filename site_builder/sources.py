@@ -8,13 +8,13 @@ from pathlib import Path
 
 from loop.runlog.reader import RunLog, is_foreign, log_kind
 
-PAGES_FOLDER = "projects"
+PAGES_FOLDER, RUNS_FOLDER = "projects", "projects/runs"
 INDEX, FEATURED = "index.html", f"{PAGES_FOLDER}/loop-replay.html"
 EMBED_ENDING = ".embed"
 
 
 def page_path(name: str) -> str:
-    return f"{PAGES_FOLDER}/runs/{name}.html"
+    return f"{RUNS_FOLDER}/{name}.html"
 
 
 def embed_path(name: str) -> str:
@@ -22,11 +22,11 @@ def embed_path(name: str) -> str:
 
 
 def card_path(name: str) -> str:
-    return f"{PAGES_FOLDER}/runs/{name}.png"
+    return f"{RUNS_FOLDER}/{name}.png"
 
 
 def log_path(name: str) -> str:
-    return f"{PAGES_FOLDER}/runs/{name}.jsonl.gz"
+    return f"{RUNS_FOLDER}/{name}.jsonl.gz"
 
 
 def paths_of(name: str) -> list[str]:

@@ -154,7 +154,7 @@ def _round_step(least: float) -> float:
 
 @dataclass(frozen=True)
 class Tree:
-    """An edit stands right of its parent. The winner's line is the top row, and no lines cross."""
+    """The edits laid out right of their parents, with the winner's line as the top row."""
 
     timeline: Timeline
     depths: dict[int, int]
@@ -166,18 +166,37 @@ class Tree:
 
     @property
     def last_row(self) -> int:
-        return max(self.rows.values())
+        return max(1, *self.rows.values())
 
     def x(self, iteration: int) -> float:
         """Return an iteration's position in percent, as `y` does."""
         return round(100 * self.depths[iteration] / self.last_depth, 2)
 
     def y(self, iteration: int) -> float:
-        return round(100 * self.rows[iteration] / max(1, self.last_row), 2)
+        return round(100 * self.rows[iteration] / self.last_row, 2)
 
     def line(self, iteration: int) -> float:
         """Return the position from the top in an upright tree, in which `y` runs across."""
         return round(100 * iteration / self.timeline.last, 2)
+
+    def path(self, parent: int, child: int, kind: str, is_upright: bool = False) -> str:
+        """Return an edge's SVG path. A merge's runs between the nodes, and so crosses none."""
+        steps = {parent: parent, child: child} if is_upright else self.depths
+        start, end, row, own_row = steps[parent], steps[child], self.rows[parent], self.rows[child]
+        corners: list[tuple[float, float]] = [(start, own_row)]
+        if kind == "merge":
+            leaving = row + (0.5 if own_row > row or not row else -0.5)
+            arriving = leaving if own_row == row else own_row + (0.5 if own_row < row else -0.5)
+            corners = [(start + 0.5, leaving), (start + 0.5, arriving), (end - 0.5, arriving)]
+            # Merges that share a gap run side by side.
+            aside = (0, 0.08, -0.08)[list(self.timeline.merged).index(child) % 3]
+            corners = [(step + aside, lane + aside) for step, lane in corners]
+        last = self.timeline.last if is_upright else self.last_depth
+        points = (
+            (round(100 * step / last, 2), round(100 * lane / self.last_row, 2))
+            for step, lane in [(start, row), *corners, (end, own_row)]
+        )
+        return "M" + "L".join(f"{y} {x}" if is_upright else f"{x} {y}" for x, y in points)
 
 
 def tree_of(timeline: Timeline) -> Tree | None:
@@ -187,14 +206,15 @@ def tree_of(timeline: Timeline) -> Tree | None:
         children[parent].append(child)
     if not timeline.merged and all(len(siblings) == 1 for siblings in children.values()):
         return None
-    depths, rows = {}, {}
-    waiting, row = [(0, 0)], 0
+    depths, rows = {0: 0}, {}
+    for at in range(1, timeline.last + 1):
+        depths[at] = 1 + max(depths[parent] for parent in timeline.parents_of(at))
+    waiting, row = [0], 0
     while waiting:
-        at, depth = waiting.pop()
-        depths[at], rows[at] = depth, row
+        at = waiting.pop()
+        rows[at] = row
         row += not children[at]
-        kept_first = sorted(children[at], key=lambda child: child not in timeline.kept)
-        waiting += [(child, depth + 1) for child in reversed(kept_first)]
+        waiting += sorted(children[at], key=lambda child: child not in timeline.kept)[::-1]
     return Tree(timeline, depths, rows)
 
 

@@ -1,5 +1,9 @@
-"""Traces a run's prompts: which edit wrote each clause, undid another, or changed examples."""
+"""Traces which edit wrote each clause or undid another, and lists a classifier's other parts.
 
+Its examples, its decision rule and its request are written as lines, to be compared as a prompt is.
+"""
+
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,11 +11,11 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import groupby, pairwise
-from typing import Literal
+from typing import Any, Literal
 
 from loop.axes.axis import shown
-from loop.runlog.records import Row
-from loop.text import words
+from loop.runlog.records import Calibration, Row
+from loop.text import one_line, words
 from site_builder.diffs.lines import is_in, line_diff, lines_of, moves, word_diff
 
 Lineage = Mapping[int, str]
@@ -142,3 +146,37 @@ def example_changes(before: Sequence[Row], after: Sequence[Row], axis: str) -> l
                 change("kept" if tag == "equal" else "moved" if row.id in old else "added", row)
             )
     return changes
+
+
+def examples_text(examples: Sequence[Row], axis: str) -> str:
+    """Write a line for each example. On a private page it has an alias and a label, and no text."""
+    lines = (f"{row.id}: {shown(row.labels.get(axis))} · {one_line(row.text)}" for row in examples)
+    return "\n".join(line.removesuffix(" · ") for line in lines)
+
+
+def rule_text(rule: Calibration | None) -> str:
+    """Write a line for each number of a decision rule."""
+    if rule is None:
+        return ""
+    lines = [f"temperature: {rule.temperature}"]
+    lines += [f"bias of {label}: {bias:+}" for label, bias in rule.bias.items()]
+    if rule.min_confidence:
+        lines.append(f"abstains below: {rule.min_confidence}")
+    return "\n".join(lines)
+
+
+def request_texts(bodies: Sequence[Mapping[str, Any]], is_private: bool) -> list[str]:
+    """Write the fields of each request. In private, only numbers and switches are shown.
+
+    Any other value may quote a row, so it gets a version number that tells it from the others.
+    """
+    versions: dict[str, dict[str, int]] = {}
+
+    def line(name: str, value: Any) -> str:
+        text = json.dumps(value, ensure_ascii=False, indent=2)
+        if is_private and isinstance(value, str | list | dict):
+            known = versions.setdefault(name, {})
+            text = f"private, version {known.setdefault(text, len(known) + 1)}"
+        return f"{name}: {text}"
+
+    return ["\n".join(line(name, body[name]) for name in sorted(body)) for body in bodies]

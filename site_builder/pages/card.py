@@ -1,13 +1,15 @@
 """Draws the card for a link's preview, with the verdict and the curve, without a browser."""
 
-import re
 import unicodedata
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from io import BytesIO
 from itertools import pairwise
+from typing import NamedTuple
 
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+import pymupdf_fonts
+import regex
+from PIL import Image, ImageDraw, ImageFont, features
 
 from loop.metrics.intervals import PairedChange
 from loop.text import signed
@@ -23,28 +25,49 @@ _PLOT = (590, 325, WIDTH - _MARGIN - 40, 555)
 _TONES = dict.fromkeys(("improved", "pass", "held"), "up") | dict.fromkeys(
     ("worse", "fail", "fails_verify", "did_not_hold"), "down"
 )
-_PLAIN = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "–": "-", "−": "-", "·": "|"})
+# Letters of these scripts join, or change places, which Pillow manages only with Raqm.
+_NEEDS_SHAPING = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}\p{M}]")
+_LONGEST_TEXT = 400
+# No font has this character, so it is drawn as the mark for a missing one.
+_NO_CHARACTER = "\U0010ffff"
 Point = tuple[float, float]
 
 
-def draw_card(share: Share, theme: Theme, site_title: str | None) -> bytes:
+class ShareCard(NamedTuple):
+    png: bytes
+    left_out: list[str]
+    """No font has all the letters of these texts, so the card does not show them."""
+
+
+def draw_card(share: Share, theme: Theme, site_title: str | None) -> ShareCard:
     canvas = _Canvas(theme)
     tone = _TONES.get(share.status, "ink")
     canvas.line([(0, 0), (WIDTH, 0)], _TONES.get(share.status, "c"), 20)
-    canvas.paragraph(share.task, (_MARGIN, 46), 760, [26], "ink", most_lines=1)
+    canvas.text("".join(canvas.lines(share.task, 760, 26, 1)), (_MARGIN, 46), 26, "ink")
     brand = canvas.lines(site_title or "loop-replay", 290, 26, most_lines=1)
     canvas.text("".join(brand), (WIDTH - _MARGIN, 46), 26, "soft", anchor="ra")
     lead, _, interval = share.headline.rpartition(" (")
     if "interval" not in interval:
         lead, interval = share.headline, ""
-    width = WIDTH - 2 * _MARGIN
-    canvas.paragraph(lead, (_MARGIN, 108), width, [54, 48, 42, 36], "ink", height=175)
+    if not canvas.can_draw(lead):
+        lead = share.status.replace("_", " ").capitalize()
+    _draw_headline(canvas, lead)
     _draw_figures(canvas, share, interval.rstrip(".)"), tone)
     if share.chart:
         _draw_chart(canvas, share.chart)
     elif share.interval:
         _draw_interval(canvas, *share.interval)
-    return canvas.png()
+    return ShareCard(canvas.png(), list(canvas.left_out))
+
+
+def _draw_headline(canvas: "_Canvas", text: str) -> None:
+    """Draw the headline in the largest size that fits."""
+    for size in (54, 48, 42, 36):
+        lines = canvas.lines(text, WIDTH - 2 * _MARGIN, size, most_lines=4, is_bold=True)
+        if len(lines) * size * 1.2 <= 175:
+            break
+    for number, line in enumerate(lines):
+        canvas.text(line, (_MARGIN, 108 + number * size * 1.2), size, "ink", is_bold=True)
 
 
 def _draw_figures(canvas: "_Canvas", share: Share, interval: str, tone: str) -> None:
@@ -60,8 +83,8 @@ def _draw_figures(canvas: "_Canvas", share: Share, interval: str, tone: str) -> 
         canvas.text(after, (arrow + 56, top), 68, tone, is_bold=True)
         top += 98
     facts = [interval, *(f"{name}: {fact}" for name, fact in share.facts.items())]
-    width = 450 if share.chart or share.interval else WIDTH - 2 * _MARGIN
-    lines = [line for fact in filter(None, facts) for line in canvas.lines(fact, width, 23, 2)]
+    width, most = (450, 2) if share.chart or share.interval else (WIDTH - 2 * _MARGIN, 4)
+    lines = [line for fact in filter(None, facts) for line in canvas.lines(fact, width, 23, most)]
     for y, line in zip(range(top, HEIGHT - 50, 34), lines, strict=False):
         canvas.text(line, (_MARGIN, y), 23, "soft")
 
@@ -119,7 +142,8 @@ class _Canvas:
     """A drawing surface that takes the card's pixels, and CSS variables' names as colours."""
 
     def __init__(self, theme: Theme) -> None:
-        self._colour = cache(lambda name: _colour(theme, name))
+        self.left_out: dict[str, None] = {}
+        self._colour, self._own_fonts = cache(theme.palette.for_card), theme.fonts
         self._image = Image.new("RGB", (WIDTH * _ZOOM, HEIGHT * _ZOOM), self._colour("paper"))
         self._draw = ImageDraw.Draw(self._image)
 
@@ -140,73 +164,83 @@ class _Canvas:
         anchor: str = "la",
         is_bold: bool = False,
     ) -> None:
-        ink, font, stroke = self._colour(colour), _font(size), size / 26 if is_bold else 0
-        self._draw.text(_zoomed(at), _drawable(text), ink, font, anchor, stroke_width=stroke)
+        if self.can_draw(text):
+            font = self._font(text, size, is_bold)
+            self._draw.text(_zoomed(at), text, self._colour(colour), font, anchor)
 
-    def paragraph(
-        self,
-        text: str,
-        at: Point,
-        width: int,
-        sizes: list[int],
-        colour: str,
-        most_lines: int = 4,
-        height: int = HEIGHT,
-    ) -> None:
-        """Draw text in the first size that fits, or else in the last. Several sizes mean bold."""
-        for size in sizes:
-            lines = self.lines(text, width, size, most_lines)
-            if len(lines) * size * 1.2 <= height:
-                break
-        for number, line in enumerate(lines):
-            start = at[0], at[1] + number * size * 1.2
-            self.text(line, start, size, colour, is_bold=len(sizes) > 1)
+    def can_draw(self, text: str) -> bool:
+        """Tell whether one font has the whole text, and note the text if none has."""
+        text = _one_line(text)
+        if not self._font_file(text, is_bold=False):
+            self.left_out[text] = None
+        return text not in self.left_out
 
-    def lines(self, text: str, width: int, size: int, most_lines: int) -> list[str]:
+    def lines(
+        self, text: str, width: int, size: int, most_lines: int, is_bold: bool = False
+    ) -> list[str]:
+        """Wrap a text, and end it with an ellipsis if it is too long. It may have no lines."""
+        if not self.can_draw(text):
+            return []
         lines = [""]
-        for word in _drawable(text[:400]).split():
-            if not lines[-1] or self.width(f"{lines[-1]} {word}", size) <= width:
+        for word in _one_line(text).split():
+            if not lines[-1] or self.width(f"{lines[-1]} {word}", size, is_bold) <= width:
                 lines[-1] = f"{lines[-1]} {word}".lstrip()
             elif len(lines) < most_lines:
                 lines.append(word)
             else:
                 lines[-1] += f" {word}"
                 break
-        return [self._cut(line, width, size) for line in lines]
+        return [self._cut(line, width, size, is_bold) for line in lines]
 
-    def width(self, text: str, size: int) -> float:
-        return _font(size).getlength(text) / _ZOOM
+    def width(self, text: str, size: int, is_bold: bool = False) -> float:
+        return self._font(text, size, is_bold).getlength(text) / _ZOOM
 
     def png(self) -> bytes:
         file = BytesIO()
         self._image.reduce(_ZOOM).save(file, "PNG", compress_level=3)
         return file.getvalue()
 
-    def _cut(self, line: str, width: int, size: int) -> str:
-        while self.width(line, size) > width:
-            line = line.removesuffix("...")[:-1].rstrip() + "..."
+    def _cut(self, line: str, width: int, size: int, is_bold: bool) -> str:
+        while self.width(line, size, is_bold) > width:
+            line = line.removesuffix("…")[:-1].rstrip() + "…"
         return line
+
+    def _font_file(self, text: str, is_bold: bool) -> bytes | None:
+        """Return our font if it has every letter, or else the first of the owner's that has."""
+        if _NEEDS_SHAPING.search(text) and not features.check("raqm"):
+            return None
+        files = [_our_font(is_bold), *self._own_fonts]
+        return next((file for file in files if all(_has_glyph(file, x) for x in set(text))), None)
+
+    def _font(self, text: str, size: int, is_bold: bool) -> ImageFont.FreeTypeFont:
+        file = self._font_file(text, is_bold) or _our_font(is_bold)
+        return _sized_font(file, size * _ZOOM, is_shaped=bool(_NEEDS_SHAPING.search(text)))
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Pillow's own, so that the card is the same on every machine."""
-    return ImageFont.load_default(size * _ZOOM)
+def _our_font(is_bold: bool) -> bytes:
+    """Return FiraGO. No font of the system is used, so a card is the same on every machine."""
+    return bytes(pymupdf_fonts.myfont("figbo" if is_bold else "figo"))
 
 
-def _drawable(text: str) -> str:
-    """That font has only unaccented Latin letters. The page's tags carry the whole text."""
-    parts = unicodedata.normalize("NFKD", text.translate(_PLAIN))
-    plain = "".join(character for character in parts if not unicodedata.combining(character))
-    return re.sub(r"[^ -~]+(?: [^ -~]+)*", "...", plain)
+@lru_cache(64)
+def _sized_font(file: bytes, size: int, is_shaped: bool) -> ImageFont.FreeTypeFont:
+    layout = ImageFont.Layout.RAQM if is_shaped else ImageFont.Layout.BASIC
+    return ImageFont.truetype(BytesIO(file), size, layout_engine=layout)
 
 
-def _colour(theme: Theme, name: str) -> tuple[int, ...]:
-    *owners, ours = theme.values(name)
-    for value in owners:
-        with suppress(ValueError):
-            return ImageColor.getrgb(value)[:3]
-    return ImageColor.getrgb(ours)
+@lru_cache(4096)
+def _has_glyph(file: bytes, character: str) -> bool:
+    # The owner's file may be no font that Pillow can read.
+    with suppress(OSError):
+        font = _sized_font(file, 24, is_shaped=False)
+        drawn, missing = (bytes(font.getmask(x)) for x in (character, _NO_CHARACTER))
+        return character == " " or drawn != missing
+    return False
+
+
+def _one_line(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text[:_LONGEST_TEXT]).split())
 
 
 def _zoomed(point: Point) -> Point:

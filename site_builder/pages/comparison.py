@@ -17,7 +17,7 @@ from loop.runlog.comparisons import Comparison, Variant
 from loop.runlog.reader import ComparisonLog, SettlementLog
 from loop.text import count, dollars, score, signed, span
 from site_builder.charts.chart import Scale, scale_around_zero
-from site_builder.diffs.history import ExampleChange, example_changes
+from site_builder.diffs.history import ExampleChange, example_changes, request_texts, rule_text
 from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.page import (
     ALTERED,
@@ -101,6 +101,18 @@ def examples_of(metadata: Comparison, words: PageWords) -> list[ExampleChange]:
     return [replace(x, id=f"#{at}", text="") for at, x in enumerate(changes, start=1)]
 
 
+def _other_diffs(metadata: Comparison, words: PageWords) -> dict[str, Diff]:
+    variants = metadata.variants.values()
+    requests = [variant.request or metadata.request for variant in variants]
+    parts = {
+        "The calibration": [rule_text(variant.calibration) for variant in variants],
+        "The request": request_texts(
+            [request.body if request else {} for request in requests], words.privacy.hides_rows
+        ),
+    }
+    return {name: prompt_diff(old, new) for name, (old, new) in parts.items() if old != new}
+
+
 def rows_elsewhere(metadata: Comparison) -> list[str]:
     """List the texts that the prompts were tuned on, or that they show as examples."""
     examples = [row.text for variant in metadata.variants.values() for row in variant.examples]
@@ -162,12 +174,19 @@ class ComparisonView:
     provenance: dict[str, str]
     diff: Diff | None
     examples: list[ExampleChange]
+    other_diffs: dict[str, Diff]
+    """These are the calibration and the request, where they differ."""
+    labels: list[str]
     later: list[LaterResult]
     rows: list[RowView]
     """The variants answer these rows differently. Those that the second broke come first."""
     notices: list[str]
     verification: Verification
     left_out: list[str]
+
+    @property
+    def prompt(self) -> str:
+        return self.variants[1].prompt
 
 
 def comparison_page(
@@ -270,6 +289,8 @@ def _view(
         provenance={title: words.note(note) for title, note in notes.items() if note},
         diff=None if words.privacy.hides_prompts else diff,
         examples=examples_of(metadata, words),
+        other_diffs=_other_diffs(metadata, words),
+        labels=every_label(metadata),
         later=own.later,
         rows=rows[:_MOST_ROWS],
         notices=words.if_public(metadata.notices) or [],

@@ -10,7 +10,7 @@ from typing import Any
 from loop.evals.evidence.results import CaseResult, FlakyCase, FlippedCase, MetricScore, RuleResult
 from loop.evals.evidence.stored import EvalRun
 from loop.evals.gate import eval_headline, is_weak, load_run
-from loop.evals.summary import provenance_sentences
+from loop.evals.summary import limits, number, provenance_sentences, threshold
 from loop.placeholders import as_text
 from loop.text import count, dollars
 from site_builder.diffs.layout import Diff, prompt_diff
@@ -26,7 +26,7 @@ from site_builder.pages.page import (
 from site_builder.privacy import Privacy
 from site_builder.privacy.scrubber import PageWords, SourceText
 
-_MOST_CASES, _MOST_FLIPS, _MOST_TRIALS = 1000, 200, 5
+_MOST_CASES, _MOST_FLIPS, _MOST_TRIALS, _MOST_MISSES = 1000, 200, 5, 3
 _LABEL = re.compile(r"[^\s@\d]{1,60}")
 
 
@@ -42,6 +42,8 @@ class CaseView:
 @dataclass(frozen=True)
 class EvalView:
     facts: dict[str, str]
+    missed: list[str]
+    labels: list[str]
     scorecard: list[MetricScore]
     baseline: str | None
     rules: list[RuleResult]
@@ -66,12 +68,20 @@ def eval_page(name: str, path: Path, site: SiteContext) -> Page:
     words = site.words(_source_text(run), public)
     cases = len({case.case_id for case in run.cases})
     budget = "" if run.cost_budget is None else f" of {dollars(run.cost_budget)} allowed"
+    missed = _missed(run, words)
     facts = {
         "Models": ", ".join(map(words.note, run.models)),
         "Cases": f"{cases:,}, with {count(run.trials, 'trial')} each",
         "Cost": dollars(run.total_cost) + budget,
     }
-    suite, headline, view = words.note(run.name), eval_headline(run), _view(run, words, facts)
+    suite, headline, view = (
+        words.note(run.name),
+        eval_headline(run),
+        _view(run, words, facts, missed),
+    )
+    if missed:
+        more = f"; and {len(missed) - _MOST_MISSES} more" if missed[_MOST_MISSES:] else ""
+        facts = {"Missed": "; ".join(missed[:_MOST_MISSES]) + more} | facts
     listing = Listing(name, "Eval runs", run.verdict, headline, suite, run.started_at, facts)
     summary = PageSummary(
         listing,
@@ -93,6 +103,28 @@ def eval_page(name: str, path: Path, site: SiteContext) -> Page:
         scripts=("search", "prompts", "cases"),
         placeholders=quotable(listing, measured),
     )
+
+
+def _missed(run: EvalRun, words: PageWords) -> list[str]:
+    """Name each threshold, rule and budget that the run missed, with its figures."""
+
+    def named(result: MetricScore | RuleResult) -> str:
+        return result.metric + (f" on {words.note(result.model)}" if run.models[1:] else "")
+
+    missed = [
+        f"{named(score)} is {number(score.mean)} (threshold: {threshold(score)})"
+        for score in run.scorecard
+        if score.passed is False
+    ]
+    missed += [
+        f"{named(rule)} went from {number(rule.change.before)} to {number(rule.change.after)} "
+        f"(rule: {limits(rule)})"
+        for rule in (run.regression.rules if run.regression else [])
+        if not rule.passed
+    ]
+    if "cost_budget" in run.failed_criteria:
+        missed.append(f"the cost is {dollars(run.total_cost)} (budget: {dollars(run.cost_budget)})")
+    return missed
 
 
 def eval_texts(path: Path) -> list[SourceText]:
@@ -137,7 +169,7 @@ def prompt_text(template: Any) -> str:
     return "\n\n".join(f"[{name}]\n{prompt_text(part).rstrip()}" for name, part in template.items())
 
 
-def _view(run: EvalRun, words: PageWords, facts: dict[str, str]) -> EvalView:
+def _view(run: EvalRun, words: PageWords, facts: dict[str, str], missed: list[str]) -> EvalView:
     regression = run.regression
     flips = regression.flips if regression else []
     prompt = words.prose(prompt_text(run.template))
@@ -148,6 +180,8 @@ def _view(run: EvalRun, words: PageWords, facts: dict[str, str]) -> EvalView:
     revision = {"revision": words.note(run.source_revision)} if run.source_revision else {}
     return EvalView(
         facts=facts | {"Adapter": words.note(f"{run.adapter_id} {run.adapter_version}")},
+        missed=missed,
+        labels=sorted(_labels(run)),
         scorecard=run.scorecard,
         baseline=words.note(regression.baseline) if regression else None,
         rules=regression.rules if regression else [],

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -21,7 +21,7 @@ from loop.axes.axis import shown
 from loop.installation import cache_folder
 from loop.reports import calibration, names, wording
 from loop.runlog.records import SPLITS
-from loop.text import NOT_MEASURED, count, dollars, duration, p_value, score, signed, span
+from loop.text import NOT_MEASURED, count, dollars, duration, one_line, p_value, score, signed, span
 from site_builder import sources as paths
 from site_builder.pages.card import draw_card
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Listing, Page
@@ -31,8 +31,7 @@ from site_builder.sources import INDEX, card_path, embed_path, log_path, page_pa
 from site_builder.theme import PlotlyBundle, Theme, asset
 
 _RIGHT_TO_LEFT = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
-_LETTER = regex.compile(_RIGHT_TO_LEFT)
-_LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _PHRASE = regex.compile(rf"{_RIGHT_TO_LEFT}(?:[\p{{M}}\p{{Cf}} _-]*{_RIGHT_TO_LEFT})*\p{{M}}*")
 UNREADABLE = "Unreadable"
 # This runs before the first paint, so that the page never shows a layout it is about to replace.
@@ -41,20 +40,26 @@ _FIRST_SCRIPT = 'document.documentElement.className="js"'
 _DASH = "–"
 _COMMON_SCRIPTS = ("dom", "folds", "lists", "copying")
 _OTHERS = b"<!--others-->"
+_EMPTY_PAGE = b"<!doctype html><title>Preview</title><body><main></main></body>"
 
 
-def direction(text: str) -> str:
-    """Choose a text's `dir` by most of its letters, as templates/scripts/dom.js does.
+def direction(text: str, labels: Collection[str] = ()) -> str:
+    """Choose a text's `dir` by most of its words, as templates/scripts/dom.js does.
 
-    A browser goes by the first letter, which in an Arabic row may be a Latin name's.
+    A browser goes by the first letter, which in an Arabic row may be a Latin name's. The labels'
+    words do not count, since an English prompt or summary may consist mostly of them.
     """
-    if text.isascii():
-        return "auto"
-    return "rtl" if len(_LETTER.findall(text)) > len(_LEFT_TO_RIGHT.findall(text)) else "auto"
+    if not _PHRASE.search(text):
+        return "ltr"
+    words, of_labels = _WORD.findall(text), set(_WORD.findall(" ".join(labels)))
+    words = [word for word in words if word not in of_labels] or words
+    return "rtl" if 2 * sum(bool(_PHRASE.match(word)) for word in words) > len(words) else "ltr"
 
 
-def isolated(sentence: str) -> Markup:
-    """Escape one of our sentences, so that a right-to-left label in it cannot move the rest."""
+def isolated(sentence: str, side: str = "ltr") -> Markup:
+    """Escape a sentence, so that a right-to-left label in an English one cannot move the rest."""
+    if side == "rtl":
+        return escape(sentence)
     return Markup(_PHRASE.sub(r"<bdi>\g<0></bdi>", str(escape(sentence))))
 
 
@@ -118,8 +123,8 @@ class Renderer:
         self._settings, self._theme, self._plotly = settings, theme, plotly
         self._has_showcase = has_showcase
 
-    def files(self, page: Page) -> dict[str, bytes]:
-        """Render a page, its compact view, its card and any log beside it, keyed by path."""
+    def files(self, page: Page) -> tuple[dict[str, bytes], list[str]]:
+        """Render a page, its compact view, its card and any log by path, and list any warnings."""
         summary, share = page.summary, page.share
         name = summary.listing.name
         context = {
@@ -128,25 +133,31 @@ class Renderer:
             "is_public": summary.is_public,
             "share": share,
             "card": name,
+            "view": page.view,
         }
         whole = self._html(
             page_path(name),
             page.template,
             (*_COMMON_SCRIPTS, *page.scripts),
             page.blobs,
-            view=page.view,
             writeup=page.writeup,
             has_log_file=page.log_file is not None,
             **context,
         )
         scripts = ("dom", "picture", "embed") if share.timeline else ()
         compact = self._html(embed_path(name), "embed.html", scripts, share.blobs, **context)
-        return {
+        card = draw_card(share, self._theme, self._settings.title)
+        files = {
             page_path(name): whole,
             embed_path(name): compact,
-            card_path(name): draw_card(share, self._theme, self._settings.title),
+            card_path(name): card.png,
             **({log_path(name): page.log_file} if page.log_file else {}),
         }
+        return files, [
+            f"the card of {name} leaves out {one_line(text, 60)!r}, as its font cannot draw that; "
+            "give it a font that can, in an @font-face rule of --css"
+            for text in card.left_out
+        ]
 
     def index(self, view: IndexView) -> bytes:
         listing = Listing("", group="", status="", headline="Recorded runs, each with its verdict.")
@@ -187,7 +198,7 @@ class Renderer:
             path=path,
             blobs=blobs,
             site=self._settings,
-            own_css=Markup(self._theme.own_css),
+            own_css=Markup(self._theme.css),
             has_showcase=self._has_showcase,
             link=partial(_link, path),
             address=lambda target: base_url and base_url + quote(target, errors="replace"),
@@ -198,12 +209,19 @@ class Renderer:
         )
 
 
-def with_live_reload(page: bytes, version: str) -> bytes:
-    """Add the preview's script, which asks the server whether the page is still this version."""
+def preview_page(page: bytes | None, errors: Sequence[str]) -> tuple[bytes, str]:
+    """Return a page as the preview serves it, and its version, which the page polls for.
+
+    The build's errors stand at its top. A page that is missing waits for a build that makes it.
+    """
+    alert = _fill("parts/build_errors.html", errors=errors, is_missing=page is None)
     script = asset("scripts/reload.js")
     allowing = f"connect-src 'self'; script-src {_script_source(script)} "
+    page = (page or _EMPTY_PAGE).replace(b"script-src ", allowing.encode(), 1)
+    page = page.replace(b"<main", alert + b"<main", 1)
+    version = hashlib.sha256(page).hexdigest()
     tag = f'<script data-version="{version}">{script}</script>\n</body>'
-    return page.replace(b"script-src ", allowing.encode(), 1).replace(b"</body>", tag.encode())
+    return page.replace(b"</body>", tag.encode()), version
 
 
 def _link(start: str, target: str) -> Markup:

@@ -11,12 +11,16 @@ from markupsafe import Markup, escape
 
 from loop.errors import LoopError
 from site_builder.pages.page import Page, shortened
+from site_builder.pages.rendering import direction
+from site_builder.sources import RUNS_FOLDER
 from site_builder.theme import IMAGE_TYPES, data_url, is_remote, read_small_text
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
 _CODE = re.compile(r"<code\b.*?</code>", re.DOTALL)
 _HEADING = re.compile(r"(</?h)([1-6])>")
 _BLOCK = re.compile(r"<(p|ul|ol|blockquote|h[1-6])>")
+# A link is relative to the run's own page, and must lead to the same place from the featured one.
+_RELATIVE_LINK = re.compile(r'<a href="(?![/#?"]|[^/"]*:)')
 _IMAGE = re.compile(r'<img(?: \w+="[^"]*")*>')
 _ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
 _SUFFIXES = (".md", ".markdown")
@@ -73,13 +77,10 @@ def with_writeup(page: Page, path: Path) -> Page:
 def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Markup:
     """Render Markdown, with `{{ name }}` replaced by that fact. An unknown name is an error."""
     # Most builds have no write-up.
-    import markdown
     import nh3
+    from markdown_it import MarkdownIt
 
-    converter = markdown.Markdown(extensions=["fenced_code", "tables"])
-    converter.preprocessors.deregister("html_block")
-    converter.inlinePatterns.deregister("html")
-    body = converter.convert(source)
+    body = MarkdownIt("js-default").render(source)
     for name in _PLACEHOLDER.findall(_CODE.sub("", body)):
         if name not in facts:
             hint = _hint(html.unescape(name).lower(), facts, "names")
@@ -88,7 +89,14 @@ def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Mark
     shift = _TOP_LEVEL - min((int(level) for _, level in _HEADING.findall(body)), default=1)
     body = _HEADING.sub(lambda m: f"{m[1]}{min(6, int(m[2]) + shift)}>", body)
     clean = nh3.clean(body, tags=nh3.ALLOWED_TAGS - {"area", "map"})
-    return Markup(_BLOCK.sub(r'<\1 dir="auto">', _with_images(clean, folder)))
+    clean = _RELATIVE_LINK.sub(f'<a data-site href="../../{RUNS_FOLDER}/', clean)
+    return Markup(_BLOCK.sub(_with_direction, _with_images(clean, folder)))
+
+
+def _with_direction(block: re.Match[str]) -> str:
+    """Give a block the direction of most of its words, and not that of its first letter."""
+    text = block.string[block.end() :].partition(f"</{block[1]}>")[0]
+    return f'<{block[1]} dir="{direction(Markup(text).striptags())}">'
 
 
 def _with_images(body: str, folder: Path) -> str:

@@ -1,9 +1,10 @@
-// Compares any two prompts, by line and then by word. There are too many pairs to build ahead.
+// Compares each part of any two classifiers, by line and then by word. There are too many pairs to build ahead.
 if (byId("comparison")) {
   // Past this many cells of the table, a stretch is shown as replaced whole.
   const MOST_CELLS = 4_000_000;
   const CHANCE_CHARS = 8;
   const CONTEXT_CHARS = 48;
+  const PARTS = { prompt: "prompt", examples: "examples", rule: "calibration", request: "request" };
   let segmenter;
   // Two lines are one line reworded when they open alike: by a name and its colon, or by two words.
   const openingOf = (line) => /^[^:]{1,60}:|^\s*\S*\s*\S*/.exec(line)[0];
@@ -82,7 +83,7 @@ if (byId("comparison")) {
 
   function changedLine(text, ...children) {
     const owner = owners.has(text) ? [element("small", { className: "tag owner", dir: "auto" }, owners.get(text))] : [];
-    return element("div", { className: "line changed", dir: directionOf(text) }, ...owner, ...children);
+    return element("div", { className: "line changed" }, ...owner, ...children);
   }
 
   // A line that left one stretch and came in another, as it was or under the same name.
@@ -134,21 +135,37 @@ if (byId("comparison")) {
   // Lines that came or went whole are shown under the one before them, which says where.
   function linesAlike(lines, next) {
     if (!next || (next.old.length && next.now.length) || !lines.at(-1).trim()) return [unchangedLines(lines)];
-    const context = element("div", { className: "line context", dir: directionOf(lines.at(-1)) }, ...folded(lines.at(-1)));
+    const context = element("div", { className: "line context" }, ...folded(lines.at(-1)));
     return lines.length > 1 ? [unchangedLines(lines.slice(0, -1)), context] : [context];
   }
 
-  async function promptLines(choice) {
-    const lines = await storedLines("prompts", byId(choice).value);
-    return lines.join("\n").replace(/[\r\n]+$/, "").split(/\r?\n/);
+  async function linesOf(choice, part) {
+    const text = (await storedLines("prompts", `${byId(choice).value} ${part}`)).join("\n").replace(/[\r\n]+$/, "");
+    return text ? text.split(/\r?\n/) : [];
+  }
+
+  // The blocks that show how one part changed. There are none if it did not.
+  function blocksOf(before, after) {
+    const found = stretches(before, after);
+    movedFrom = findMoves(found);
+    if (found.every(({ isAlike }) => isAlike)) return [];
+    return found.flatMap(({ isAlike, old, now }, at) => (isAlike ? linesAlike(now, found[at + 1]) : changedLines(old, now)));
   }
 
   async function compare() {
-    const found = stretches(await promptLines("compare-from"), await promptLines("compare-to"));
     owners = new Map(Object.entries((await data("prompts")).labels));
-    movedFrom = findMoves(found);
-    const blocks = found.flatMap(({ isAlike, old, now }, at) => (isAlike ? linesAlike(now, found[at + 1]) : changedLines(old, now)));
-    if (found.every(({ isAlike }) => isAlike)) blocks.unshift(element("p", { className: "note" }, "The two are the same."));
+    const [blocks, alike] = [[], []];
+    for (const [part, name] of Object.entries(PARTS)) {
+      const [before, after] = [await linesOf("compare-from", part), await linesOf("compare-to", part)];
+      const changes = blocksOf(before, after);
+      const className = part === "prompt" ? "" : "settings-diff";
+      if (changes.length) blocks.push(element("h4", {}, `The ${name}`), element("div", { className }, ...changes));
+      else if (after.length) alike.push(name);
+    }
+    const same = new Intl.ListFormat("en-GB").format(alike.map((name) => `the ${name}`));
+    const note = (text) => element("p", { className: "note" }, text, document.querySelector(".private") ? ", as far as this page shows them." : ".");
+    if (!blocks.length) blocks.push(note("The two are the same"), unchangedLines(await linesOf("compare-to", "prompt")));
+    else if (alike.length) blocks.push(note(`Unchanged: ${same}`));
     byId("comparison").replaceChildren(...blocks);
     addSides(byId("comparison").closest(".diff"));
   }

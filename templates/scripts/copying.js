@@ -14,9 +14,9 @@
     const status = button.parentElement.querySelector("[role=status]");
     try {
       await navigator.clipboard.writeText(textOf(source));
-      status.textContent = "Copied.";
+      status.textContent = button.closest("details").querySelector("#text-lacks") ? "Copied the text only." : "Copied.";
     } catch {
-      getSelection().selectAllChildren(source.closest("details").querySelector(".verbatim, pre"));
+      getSelection().selectAllChildren(source.closest("details").querySelector(".verbatim, #snippet"));
       status.textContent = "The browser refused. The text is selected for you to copy.";
     }
   }

@@ -2,13 +2,13 @@
 if (byId("threshold")) {
   const figure = document.querySelector("[data-thresholds]");
   const [slider, canvas] = [byId("threshold"), figure.querySelector(".canvas")];
-  const thresholds = JSON.parse(figure.dataset.thresholds).map(([confidence, answered, right]) => ({ confidence, answered, right }));
+  const thresholds = JSON.parse(figure.dataset.thresholds).map(([, answered, right, confidence]) => ({ confidence, answered, right }));
   const [low, high, rows] = [Number(figure.dataset.low), Number(figure.dataset.high), thresholds.at(-1).answered];
 
   function show() {
     const { confidence, answered, right } = thresholds[slider.valueAsNumber];
     const [coverage, accuracy] = [(100 * answered) / rows, right / answered];
-    const figures = [confidence.toFixed(3), `${Math.round(coverage)}%`, `${(100 * accuracy).toFixed(1)}%`, `${right.toLocaleString("en")} of ${answered.toLocaleString("en")}`];
+    const figures = [confidence, `${Math.round(coverage)}%`, `${(100 * accuracy).toFixed(1)}%`, `${right.toLocaleString("en")} of ${answered.toLocaleString("en")}`];
     all("#coverage .reading > *").forEach((node, at) => (node.textContent = figures[at]));
     slider.ariaValueText = `confidence ${figures[0]}`;
     byId("threshold-point").setAttribute("cx", `${coverage}%`);

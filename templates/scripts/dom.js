@@ -30,10 +30,10 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-// A browser goes by the first letter, which in an Arabic row may be a Latin name's.
+// This goes by most words. A browser goes by the first letter, which in an Arabic row may be a Latin name's.
 function directionOf(text) {
-  const [rightToLeft, letters] = [/[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/g, /\p{L}/gu].map((kind) => text.match(kind)?.length ?? 0);
-  return 2 * rightToLeft > letters ? "rtl" : "auto";
+  const words = text.match(/\p{L}[\p{L}\p{M}]*/gu) ?? [];
+  return 2 * words.filter((word) => /^[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/.test(word)).length > words.length ? "rtl" : "ltr";
 }
 
 // Adds to what this entry of the browser's history keeps across a reload.

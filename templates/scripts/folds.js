@@ -40,6 +40,9 @@ function whenOpened(holder, fill) {
   });
 }
 
+// With scripts on, a browser reads `noscript` as text. It holds our own markup, already escaped.
+for (const holder of all("noscript.deferred")) whenOpened(holder, () => (holder.outerHTML = holder.textContent));
+
 // Going back, a browser may show the entry's target or the place that the reader had gone on to.
 // They want the place, unless it was the menu, which they only went up to in order to use it.
 addEventListener("click", ({ target }) => {

@@ -8,9 +8,11 @@ if (picture) {
   const current = () => player?.current ?? 0;
   let chosen = null;
   let shown = 0;
+  let onScreen = null;
 
   // An edit that was scored on no row has no marks, so the best one stands in for it.
   async function follow() {
+    if (onScreen) return;
     const iteration = current();
     const isScored = await picture.isScored(iteration);
     shown = isScored ? iteration : Number(picture.root.dataset.best);
@@ -21,7 +23,8 @@ if (picture) {
     const exception = unmatched.length && !isAllUnmatched ? `; ${unmatched.join(" and ")} against the baseline` : "";
     const against = shown ? `${nameOf(shown)} against ${nameOf(isAllUnmatched ? 0 : earlier)}${exception}` : nameOf(0);
     byId("picture-step").textContent = isScored ? against : `${against}, as ${nameOf(iteration)} was not scored`;
-    byId("picture-summary").textContent = byId(`iteration-${iteration}`).querySelector("h3").textContent;
+    const { dir, textContent } = byId(`iteration-${iteration}`).querySelector("h3");
+    Object.assign(byId("picture-summary"), { dir, textContent });
     if (chosen) choose(chosen);
   }
 
@@ -94,6 +97,24 @@ if (picture) {
   for (const link of all("[data-iteration]")) {
     link.addEventListener("click", () => player.select(Number(link.dataset.iteration), { scroll: false }));
   }
+
+  // On paper the picture shows the winner, as the page was written, wherever the player stands.
+  const changing = [...all(".band path", area), ...all(".tallies span, #picture-step, #picture-summary", picture.root)];
+  const snapshot = () => changing.map((node) => node.getAttribute("d") ?? node.textContent);
+  const restore = (values) => changing.forEach((node, at) => (node.matches("path") ? node.setAttribute("d", values[at]) : (node.textContent = values[at])));
+  const asWritten = snapshot();
+  function setPrinting(isPrinting) {
+    if (isPrinting === Boolean(onScreen)) return;
+    const values = onScreen ?? asWritten;
+    onScreen = isPrinting ? snapshot() : null;
+    area.getAnimations({ subtree: true }).forEach((animation) => animation.finish());
+    restore(values);
+    closeRow();
+    follow();
+  }
+  addEventListener("beforeprint", () => setPrinting(true));
+  addEventListener("afterprint", () => setPrinting(false));
+  matchMedia("print").addEventListener("change", ({ matches }) => setPrinting(matches));
 
   if (history.state?.isEnlarged) setEnlarged(true);
   sinceBaseline?.addEventListener("change", follow);

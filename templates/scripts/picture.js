@@ -3,6 +3,8 @@ const picture = (() => {
   const root = byId("picture");
   if (!root) return null;
   const [RIGHT, WRONG, UNSCORED, EXAMPLE] = "10-e";
+  // Animating more marks than this would make each step slow.
+  const MOST_ANIMATED = 2000;
   const parents = root.dataset.parents.split(" ").map(Number);
   const drawings = all(".band svg", root);
   const isCalm = matchMedia("(prefers-reduced-motion: reduce)");
@@ -29,9 +31,10 @@ const picture = (() => {
   }
 
   function redraw(drawing, paths) {
-    const cross = paths.broken.replaceAll("h0", "m-.22-.22l.44.44m0-.44l-.44.44");
+    const cross = paths.broken.replaceAll("h0.01", "m-.22-.22l.44.44m0-.44l-.44.44");
     for (const [name, d] of Object.entries({ ...paths, hole: paths.fixed, cross })) {
-      drawing.querySelector(`.${name}`).setAttribute("d", d);
+      const path = drawing.querySelector(`.${name}`);
+      if (path.getAttribute("d") !== d) path.setAttribute("d", d);
     }
   }
 
@@ -59,12 +62,12 @@ const picture = (() => {
     const [paths, tallies] = [drawings.map(() => blank("")), {}];
     for (const mark of everyMark) {
       const state = stateOf(mark, iteration, earlier);
-      paths[mark.band][state] += `M${mark.x} ${mark.y}h0`;
+      paths[mark.band][state] += `M${mark.x} ${mark.y}h0.01`;
       tallies[mark.split] ??= blank(0);
       tallies[mark.split][state]++;
     }
     drawings.forEach((drawing, at) => redraw(drawing, paths[at]));
-    if (!isFirst && !isCalm.matches && everyMark.length < 6000) drawings.forEach(pop);
+    if (!isFirst && !isCalm.matches && everyMark.length < MOST_ANIMATED) drawings.forEach(pop);
     for (const item of all("[data-split]", root)) recount(item, tallies[item.dataset.split]);
     root.dataset.shown = iteration;
   }

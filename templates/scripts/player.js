@@ -49,7 +49,8 @@ const player = (() => {
     const inView = isWatchingPicture() ? -1 : cardInView();
     if (inView >= 0 && inView !== current) {
       show(inView);
-      remember({ iteration: inView });
+      // An address that named the edit before would bring that one back at a reload.
+      history.replaceState({ ...history.state, iteration: inView }, "", linkedStep() ? `#iteration-${inView}` : location.href);
     }
   }
 
@@ -133,5 +134,11 @@ const player = (() => {
   addEventListener("hashchange", followHistory);
 
   followHistory();
+  // A reload restores the place while the page is still being laid out, so it is read again.
+  addEventListener("load", () => requestAnimationFrame(() => {
+    if (!scrollY || performance.getEntriesByType("navigation")[0]?.type === "navigate") return;
+    settledAt = -Infinity;
+    followScroll();
+  }));
   return { select, last, get current() { return current; } };
 })();

@@ -3,6 +3,6 @@
   const version = `"${document.currentScript.dataset.version}"`;
   setInterval(async () => {
     const reply = document.hidden ? null : await fetch(location.pathname, { method: "HEAD" }).catch(() => null);
-    if (reply?.ok && reply.headers.get("ETag") !== version) location.reload();
+    if (reply && reply.headers.get("ETag") !== version) location.reload();
   }, 700);
 }

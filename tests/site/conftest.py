@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 import loop
 import site_builder
 from loop.runlog.reader import read_log
+from site_builder.pages.card import ShareCard
 from tests.runlog.logs import FROZEN_LOG
 from tests.site.runs import branching_run
 from tests.tickets import CUES, PROMPT, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
@@ -27,7 +28,7 @@ def idle_plotly(tmp_path_factory):
 @pytest.fixture
 def blank_cards(monkeypatch):
     """Drawing a card takes as long as the rest of a small build. test_sharing.py draws them."""
-    monkeypatch.setattr("site_builder.pages.rendering.draw_card", lambda *_: b"card")
+    monkeypatch.setattr("site_builder.pages.rendering.draw_card", lambda *_: ShareCard(b"card", []))
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
+from coloraide import Color
 from playwright.sync_api import expect
 
 from benchmarks.site import FIRST_EDIT
@@ -50,7 +51,7 @@ def test_the_first_screen_tells_the_result_and_an_edit_follows_soon(story, visit
     expect(page.locator(".opening > .kicker")).to_contain_text("cat or dog")
     expect(page.locator(".tree .node")).to_have_count(5)
     first_edit = page.evaluate(FIRST_EDIT)
-    assert first_edit["words"] < 300 and first_edit["top"] < 1100
+    assert first_edit["words"] < 300 and first_edit["top"] < 1000
     page.set_viewport_size({"width": 375, "height": 600})
     for part in ("h1", "#stop"):
         expect(page.locator(part)).to_be_in_viewport(ratio=1)
@@ -106,6 +107,17 @@ def test_the_iteration_and_the_place_survive_a_reload_and_back(story, visit):
     page.go_back()
     is_on(page, 3)
     expect(page.locator("#iteration-3 h3")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("start", ["", "#iteration-1", "#edits"])
+def test_after_a_reload_the_player_is_on_the_card_in_view(story, visit, start):
+    page = visit(story.as_uri() + start)
+    page.evaluate("document.getElementById('iteration-3').scrollIntoView()")
+    is_on(page, 3)
+    page.reload()
+    expect(page.locator("#iteration-3 h3")).to_be_in_viewport()
+    expect(page.locator("#picture-step")).to_have_text("edit 3 against edit 1")
+    assert not page.url.endswith("#iteration-1")
 
 
 def test_auto_play_pauses_and_stops_at_the_end(story, visit):
@@ -266,6 +278,27 @@ def test_a_comparison_of_two_prompts_marks_moves_and_labels(tmp_path, build, vis
         expect(page.locator(f"{diff} .tag")).to_contain_text(["dog", "moved"])
 
 
+@pytest.mark.parametrize("no_rows", [False, True])
+def test_a_comparison_of_any_two_covers_the_whole_classifier(
+    tmp_path, probable, build, visit, no_rows
+):
+    records = records_of(probable.run)
+    for step in (record for record in records if record["type"] == "iteration"):
+        step["request"] = {"max_tokens": 64 * 4 ** (step["iteration"] // 2), "system": "Zofia"}
+    log = save(tmp_path / "run.jsonl", records)
+    calibration, run = sorted(build(log, probable.calibration, no_rows=no_rows).pages[2:])
+    page = visit(f"{run.as_uri()}#compare")
+    page.locator("#compare-from").select_option("1")
+    page.locator("#compare-to").select_option("2")
+    expect(page.locator("#comparison h4")).to_have_text(["The examples", "The request"])
+    expect(page.locator("#comparison ins")).to_have_text([" 256"])
+    page.locator("#compare-to").select_option("1")
+    expect(page.locator("#comparison")).to_contain_text("The two are the same")
+    page = visit(f"{calibration.as_uri()}#compare")
+    expect(page.locator("#comparison h4")).to_have_text(["The calibration"])
+    expect(page.locator("#comparison")).to_contain_text("bias of billing")
+
+
 def test_the_details_are_the_logs_own(story, visit):
     page = visit(story)
     page.evaluate(OPEN_ALL)
@@ -308,6 +341,7 @@ def test_users_text_has_its_own_direction_and_a_deep_tree_keeps_its_numbers(tmp_
     table = rows(size=16, labels=("فاتورة", "دخول"))
     table["A"][0]["text"] = "Acme أرسلت فاتورة غير صحيحة!"
     edit = {"A": [0], "failures_read": ["A0"], "rationale": "أضفنا Acme هنا!"}
+    edit["edit_summary"] = "فاتورة vs دخول"
     steps = [edit | {"B": range(at, 13), "parent": at - 1} for at in range(1, 13)]
     log = write_run(
         tmp_path / "run.jsonl",
@@ -319,6 +353,8 @@ def test_users_text_has_its_own_direction_and_a_deep_tree_keeps_its_numbers(tmp_
     page = visit(build(log).pages[0], width=375)
     for part in (".card .row-text", ".card blockquote", "#row-list .row-text"):
         expect(page.locator(part).first).to_have_css("direction", "rtl")
+    for part in (".card h3", ".card .line", ".origins"):
+        expect(page.locator(part).first).to_have_css("direction", "ltr")
     expect(page.locator(".opening .kicker bdi")).to_have_count(2)
     expect(page.locator(".tree:visible .node")).to_have_count(14)
     expect(page.locator(".tree:visible .node").last).to_have_css("font-size", "12px")
@@ -333,6 +369,9 @@ def test_print_opens_every_fold(story, visit):
     for part in (".origins", "#comparison", "#row-list", ".audit", ".matrix", ".gains", ".bands"):
         expect(page.locator(part).first).to_be_visible()
     expect(page.locator("button:visible")).to_have_count(0)
+    expect(page.locator("#picture-step")).to_have_text("edit 3 against the baseline")
+    expect(page.locator(".tallies [data-split=C]")).to_contain_text("22 fixed 1 broken")
+    assert page.locator(".band .broken:not([d=''])").evaluate("(x) => x.getTotalLength()") > 0
     for said in (
         "Only 10 of the 120 rows are printed",
         "The log is inside this page",
@@ -341,6 +380,39 @@ def test_print_opens_every_fold(story, visit):
         expect(page.get_by_text(said).first).to_be_visible()
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     expect(page.locator(".fold[open]")).to_have_count(0)
+    expect(page.locator("#picture-step")).not_to_have_text("edit 3 against the baseline")
+
+
+@pytest.mark.parametrize(
+    ("css", "tones"),
+    [
+        (":root { --paper: #fff; --ink: #111 }", "light light"),
+        (":root { --ink: oklch(0.2 0 0) }", "light light"),
+        ("h1 { color: #111 }", "light light"),
+        ("body { background: #000 }", "dark dark"),
+        (":root { --serif: Georgia }", "light dark"),
+        (
+            ":root { --ink: #111; --sheet: #fff } "
+            "@media (prefers-color-scheme: dark) { :root { --paper: #000 } }",
+            "light dark",
+        ),
+    ],
+)
+def test_the_owners_colours_are_never_mixed_with_the_other_theme(
+    tmp_path, build, visit, css, tones
+):
+    def tone(selector, name):
+        colour = page.locator(selector).first.evaluate(f"(x) => getComputedStyle(x).{name}")
+        return "dark" if Color(colour).luminance() < 0.3 else "light"
+
+    (tmp_path / "own.css").write_text(css)
+    page = visit(build(FROZEN_LOG, css=tmp_path / "own.css", no_rows=None).pages[0])
+    for scheme, expected in zip(("light", "dark"), tones.split(), strict=True):
+        page.emulate_media(color_scheme=scheme)
+        assert tone("body", "backgroundColor") == tone("button", "backgroundColor") == expected
+        assert tone("h1", "color") == tone("button", "color") != expected
+    page.emulate_media(media="print")
+    assert tone("h1", "color") == "dark"
 
 
 def test_the_story_reads_without_scripts(story, visit):

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,9 +11,10 @@ from hypothesis import strategies as st
 
 import loop
 from loop.runlog.reader import read_log
+from site_builder.diffs.history import request_texts
 from tests.runlog.logs import FROZEN_LOG, answers, rows
 from tests.site.runs import everything_in, text_of
-from tests.tickets import make_task, ticket_rows
+from tests.tickets import CUES, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
 STORED = FROZEN_LOG.parent / "format-2"
 MARKER = r"[th][a-j]{5}z"
@@ -121,3 +124,66 @@ def test_a_run_scored_on_any_splits_has_a_page(tmp_path_factory, build, scored, 
     site = build(path, out=path.with_name("public"), no_rows=is_private)
     assert not site.errors and not site.warnings
     assert "None" not in text_of(site.pages[0], "main")
+
+
+def test_a_discarded_calibration_has_one_figure(tmp_path, build):
+    def model(_, text):
+        """It leans to billing on A alone, so a rule that is fitted there hurts B."""
+        chances = dict.fromkeys(CUES, 0.1) | {"billing": 0.3}
+        if text not in of_a:
+            chances = dict.fromkeys(CUES, 0.16) | {"billing": 0.18}
+        chances[truth[text]] += 0.1 if text in of_a else 0.03
+        return loop.Prediction(
+            probabilities={x: p / sum(chances.values()) for x, p in chances.items()}
+        )
+
+    train, test = ticket_rows(60), ticket_rows(24, "h")
+    task, truth = (
+        make_task(tmp_path / "t", train, test),
+        {x["text"]: x["topic"] for x in train + test},
+    )
+    first = loop.run(task, model=lambda *_: "login", max_iterations=0, out=tmp_path / "a.jsonl")
+    of_a = {row.text for row in read_log(first).metadata.rows["A"]}
+    result = loop.calibrate(loop.run(task, model=model, max_iterations=0, out=tmp_path / "b.jsonl"))
+    page = build(result.log, no_rows=None).pages[0]
+    assert not result.kept and not text_of(page, "#calibration")
+    assert "Calibration was discarded. It would have moved" in text_of(page, "#goodhart")
+
+
+@pytest.mark.parametrize("no_rows", [False, True])
+def test_a_copy_says_what_it_lacks_and_its_command_exports_that(tmp_path, api, cli, build, no_rows):
+    task, log = (
+        make_task(tmp_path / "t", ticket_rows(30), ticket_rows(9, "h")),
+        tmp_path / "a b.jsonl",
+    )
+    loop.run(task, model="openai:toy", proposer="agent", max_iterations=1, out=log)
+    example = read_log(log).metadata.rows["A"][0]
+    edit = {"revised_prompt": PROMPT_WITH_EVERY_CUE, "rationale": "Cues.", "edit_summary": "Cues"}
+    loop.tell(log, edit | {"examples": [example.id]}, model="openai:toy")
+    page = build(log, no_rows=no_rows).pages[0]
+    said = text_of(page, "#text-lacks")
+    assert ("hidden here; the examples" if no_rows else "the turns") in said and "request" in said
+    exported = cli(*shlex.split(text_of(page, "#export"))[1:])
+    assert exported.returncode == 0 and example.text in exported.stdout
+
+
+def test_a_copy_of_a_functions_prompt_names_the_command_that_applies_its_rule(
+    tmp_path, probable, cli, build
+):
+    page = build(shutil.copy(probable.calibration, tmp_path)).pages[0]
+    assert "the calibration" in text_of(page, "#text-lacks")
+    write_csv(tmp_path / "ROWS.csv", [{"text": row["text"]} for row in ticket_rows(3, "p")])
+    command = text_of(page, "#export").replace(
+        "MODULE:FUNCTION", "tests.site.conftest:_biased_model"
+    )
+    ended = cli(*shlex.split(command)[1:], PYTHONPATH=str(FROZEN_LOG.parents[2]))
+    assert ended.returncode == 0 and (tmp_path / "labelled.csv").exists(), ended.stderr
+
+
+def test_a_private_request_shows_only_its_numbers_and_that_the_rest_differs():
+    bodies = [{"max_tokens": n, "tools": [name]} for n, name in ((8, "Zofia"), (32, "Ada"))]
+    assert "Zofia" in request_texts(bodies, is_private=False)[0]
+    assert request_texts([*bodies, bodies[0]], is_private=True)[1:] == [
+        "max_tokens: 32\ntools: private, version 2",
+        "max_tokens: 8\ntools: private, version 1",
+    ]

@@ -1,9 +1,13 @@
 """Link previews, the owner's look, site.toml and the preview server."""
 
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import closing
+from functools import partial
 from io import BytesIO
+from urllib.request import urlopen
 
 import pytest
 from bs4 import BeautifulSoup
@@ -13,6 +17,8 @@ import site_builder
 from loop.errors import LoopError
 from site_builder.pages.card import draw_card
 from site_builder.pages.page import Share
+from site_builder.serve import preview
+from site_builder.settings import site_settings
 from site_builder.theme import Theme
 from tests.runlog.logs import write_run
 from tests.site.runs import files_in, text_of
@@ -49,7 +55,38 @@ def test_every_link_within_the_site_leads_somewhere(story):
 def test_a_card_takes_the_owners_colours_and_any_text():
     share = Share("فواتير " * 50, "x" * 5000 + " (中)", "worse", facts={"Model": "é" * 300})
     card = draw_card(share, Theme(":root { --paper: #102030; --ink: var(--x) }"), "ü " * 99)
-    assert {(0x10, 0x20, 0x30), (0x1D, 0x21, 0x27)} <= colours_of(BytesIO(card))
+    assert {(0x10, 0x20, 0x30), (0xE6, 0xE4, 0xDF)} <= colours_of(BytesIO(card.png))
+
+
+@pytest.mark.parametrize(
+    ("css", "paper", "ink"),
+    [
+        (":root { --paper: oklch(0 0 0); --ink: hsl(0 0% 100%) }", "#000000", "#ffffff"),
+        (":root { --paper: rgb(1 2 3); --ink: #111 }", "#010203", "#e6e4df"),
+        (":root { --x: navy; --paper: var(--x); --ink: var(--y, #fff) }", "#000080", "#ffffff"),
+        (":root { --paper: #000 } :root { --paper: #fff !important }", "#ffffff", "#1d2127"),
+        (":root { --paper: light-dark(rgb(250, 250, 250), #000) }", "#fafafa", "#1d2127"),
+        (":root { --paper: color-mix(in srgb, red, blue); --ink: #eee }", "#14171b", "#eeeeee"),
+        (":root { --paper: transparent; --ink: var(--ink) }", "#faf9f5", "#1d2127"),
+        ("@media print { :root { --ink: red } } body { background: #000 }", "#000000", "#e6e4df"),
+    ],
+)
+def test_a_card_reads_any_css_colour_and_never_draws_dark_on_dark(css, paper, ink):
+    assert [*map(Theme(css).palette.for_card, ("paper", "ink"))] == [paper, ink]
+
+
+def test_a_card_draws_other_alphabets_and_leaves_out_what_it_cannot_draw():
+    titles = ["Größe", "Grosse", "Сортировка", "Ταξινόμηση", "問い合わせ", ""]
+    cards = [draw_card(Share(title, "Better.", "improved"), Theme(""), None) for title in titles]
+    assert [card.left_out for card in cards] == [[], [], [], [], ["問い合わせ"], []]
+    assert len({card.png for card in cards}) == 5 and cards[4].png == cards[5].png
+
+
+def test_each_build_says_what_a_card_leaves_out(tmp_path, idle_plotly):
+    log = write_run(tmp_path / "run.jsonl", {}, task="分類")
+    for _ in range(2):
+        site = site_builder.build(log, out=tmp_path / "public", plotly_js=idle_plotly)
+        assert "the card of run leaves out '分類'" in site.warnings[0]
 
 
 def test_site_toml_holds_the_settings_and_an_option_wins(
@@ -103,15 +140,40 @@ def test_the_preview_reloads_as_a_run_grows_and_publishes_nothing(tmp_path, idle
     ) as server:
         try:
             builds = (line.split()[1] for line in server.stdout if line.startswith("Serving"))
-            assert next(builds).startswith("http://127.0.0.1:")
+            address = next(builds)
+            assert address.startswith("http://127.0.0.1:")
+            page = browser.new_page()
+            page.goto(f"{address}projects/loop-replay.html")
+            assert "cannot read runs" in page.inner_text("body")
             (tmp_path / "started").mkdir()
             (tmp_path / "started" / "run.jsonl").write_bytes(b"".join(lines[:2]))
             (tmp_path / "started").rename(tmp_path / "runs")
-            page = browser.new_page()
-            page.goto(f"{next(builds)}projects/loop-replay.html")
             assert page.inner_text(".brand") == "Acme" and not page.query_selector("#iteration-1")
             (tmp_path / "runs" / "run.jsonl").write_bytes(b"".join(lines))
             page.wait_for_selector("#iteration-1")
         finally:
             server.terminate()
     assert not (tmp_path / "public").exists() and not files_in(scratch)
+
+
+def test_the_preview_of_one_log_follows_what_lies_beside_it_and_shows_errors(
+    tmp_path, probable, idle_plotly, blank_cards
+):
+    def page_after_build():
+        with urlopen(f"{next(builds).address}projects/loop-replay.html") as reply:
+            return reply.read().decode()
+
+    log = tmp_path / "later" / "run.jsonl"
+    settings = partial(site_settings, [log], out=tmp_path / "public", plotly_js=idle_plotly)
+    with closing(preview(settings, tmp_path / "site.toml", 0)) as builds:
+        missing = page_after_build()
+        assert "Build error" in missing and "run.jsonl" in missing and "data-version" in missing
+        (tmp_path / "new").mkdir()
+        shutil.copy(probable.run, tmp_path / "new" / log.name)
+        (tmp_path / "new").rename(log.parent)
+        assert "Build error" not in page_after_build()
+        shutil.copy(probable.recheck, log.parent)
+        assert "Rechecked on" in page_after_build()
+        log.with_name("run.writeup.md").write_text("{{ <b>nothing }}")
+        failed = page_after_build()
+        assert "unknown placeholder {{ &lt;b&gt;nothing" in failed and "Rechecked on" in failed

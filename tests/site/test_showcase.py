@@ -3,9 +3,11 @@ from pathlib import Path
 import pytest
 
 import loop
+from loop.reports.calibration import confidences
 from loop.runlog.reader import read_log
 from loop.text import signed
 from site_builder.pages.page import SHOWCASE_PAGES
+from site_builder.pages.run.curves import confidence_of
 from tests.site.runs import text_of
 
 ROOT = Path(__file__).parents[2]
@@ -34,3 +36,11 @@ def test_the_index_says_what_each_page_of_the_showcase_shows(build):
     assert site.featured == "showcase" and not site.errors and not site.warnings
     assert site.pages[1].read_text(encoding="utf-8").count('class="about"') == len(LOGS)
     assert "neither prompt has as examples" in text_of(site.pages[0], "#goodhart")
+
+
+def test_each_threshold_reads_differently_and_answers_the_rows_that_it_says():
+    log = read_log(LOGS[0])
+    sure = [value for value, _ in confidences(log.metadata, log.iterations[log.best], "C")]
+    thresholds = confidence_of(log).coverage.thresholds
+    assert len({threshold.label for threshold in thresholds}) == len(thresholds) > 50
+    assert all(sum(x >= float(each.label) for x in sure) == each.answered for each in thresholds)

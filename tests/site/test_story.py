@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from itertools import pairwise
 
 import plotly.graph_objects as go
 import pytest
@@ -11,6 +12,7 @@ from bs4 import BeautifulSoup
 from loop.evals.gate import load_run
 from site_builder.charts.chart import Timeline, tree_of
 from site_builder.charts.picture import Mark, picture_of
+from site_builder.pages.rendering import direction
 from tests.runlog.logs import EVAL_RUN, prompt_loop, records_of, save, settings_loop, write_run
 from tests.site.runs import branching_run, text_of
 
@@ -131,3 +133,46 @@ def test_an_eval_page_shows_its_prompt_as_text_with_its_diff(build, monkeypatch)
     assert text_of(page, "#prompt .verbatim") == '[system] Sort "tickets". Be kind.'
     assert text_of(page, "#prompt del, #prompt ins") == "brief kind"
     assert "expected" in text_of(page, "#baseline .row-list dt")
+
+
+@pytest.mark.parametrize("no_rows", [False, None])
+def test_a_failed_eval_names_what_it_missed_wherever_it_is_shown(build, no_rows):
+    index, page = build(EVAL_RUN, no_rows=no_rows).pages
+    for shown, part in ((page, ".opening"), (page.with_suffix(".embed.html"), "*"), (index, "*")):
+        assert "accuracy went from 1 to 0.8333 (rule: drop at most 0.05)" in text_of(shown, part)
+
+
+def test_the_compact_view_says_what_the_splits_are(story):
+    legend = text_of(story.parent / "runs" / "pets.embed.html", "figcaption li")
+    assert legend == "A train B validation C held-out test"
+
+
+@pytest.mark.parametrize("is_upright", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_no_line_of_a_tree_comes_near_a_node_that_it_does_not_join(seed, is_upright):
+    draw = random.Random(seed)
+    parents = [0, *(draw.randrange(at) for at in range(1, 14))]
+    merged = {at: [draw.choice([*{*range(at)} - {parents[at]}])] for at in (5, 9, 13)}
+    tree = tree_of(Timeline(parents, [0], [], merged))
+    steps, last = (range(14), 13) if is_upright else (tree.depths, tree.last_depth)
+    for parent, child, kind in tree.timeline.edges:
+        path = tree.path(parent, child, kind, is_upright)[1:]
+        pairs = ([*map(float, x.split())][:: -1 if is_upright else 1] for x in path.split("L"))
+        points = [complex(x * last, y * tree.last_row) / 100 for x, y in pairs]
+        along = [a + (b - a) * at / 50 for a, b in pairwise(points) for at in range(51)]
+        for other in {*range(14)} - {parent, child}:
+            assert min(abs(x - complex(steps[other], tree.rows[other])) for x in along) > 0.38
+
+
+@pytest.mark.parametrize(
+    ("text", "side"),
+    [
+        ("فاتورة vs دخول", "ltr"),
+        ("فاتورة: more cues", "ltr"),
+        ("Acme: أضفنا أمثلة إلى فاتورة", "rtl"),
+        ("דחוף: moved up", "ltr"),
+        ("فاتورة", "rtl"),
+    ],
+)
+def test_a_texts_direction_does_not_depend_on_its_labels_or_its_first_letter(text, side):
+    assert direction(text, ["فاتورة", "دخول"]) == side

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
 from PIL import Image
 
 from loop.errors import LoopError
@@ -90,3 +91,22 @@ def test_a_write_up_claims_no_more_than_its_log(tmp_path, build):
         (runs / f"{name}.md").write_text("{{ verdict }}: {{ delta_c }}")
     said = [text_of(page, "#writeup .prose") for page in build(runs, writeup=runs).pages[2:]]
     assert said == ["fails verify: not verified", "unfinished: +0.750", "improved: +0.750"]
+
+
+def test_a_relative_link_leads_to_one_place_from_both_copies_of_a_page(runs, build):
+    links = "[a](real.png) [b](../../index.html 'All') [c](#edits) [d](/x) [e](mailto:a@b.example)"
+    (runs / "real.writeup.md").write_text(links)
+    featured, index, page = build(runs).pages
+    for copy in (featured, page):
+        parsed = BeautifulSoup(copy.read_bytes(), "html.parser")
+        addresses = [link["href"] for link in parsed.select("#writeup a")]
+        assert [(copy.parent / x).resolve() for x in addresses[:2]] == [
+            page.with_suffix(".png"),
+            index,
+        ]
+        assert addresses[2:] == ["#edits", "/x", "mailto:a@b.example"]
+
+
+def test_a_list_needs_no_blank_line_and_a_paragraph_goes_by_most_of_its_words():
+    body = render_markdown("فاتورة was the hard one:\n- a\n  - b\n\nThen:\n1. c", {}, Path())
+    assert body.count("<ul") == 2 and body.count("<ol") == 1 and 'dir="rtl"' not in body

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Decimal
 from itertools import accumulate
 from math import ceil, floor
 from typing import NamedTuple
@@ -153,6 +154,8 @@ class Threshold(NamedTuple):
     confidence: float
     answered: int
     right: int
+    label: str = ""
+    """The label is the confidence, in enough digits to give the same answers."""
 
     @property
     def accuracy(self) -> float:
@@ -191,7 +194,8 @@ def confidence_of(log: RunLog) -> Confidence | None:
     winner = log.iterations[log.best]
     if not any(winner.probabilities.get("C", ())):
         return None
-    return Confidence(gain_shares(log), _coverage(log))
+    is_discarded = log.metadata.calibrates and not log.best
+    return Confidence(None if is_discarded else gain_shares(log), _coverage(log))
 
 
 def _coverage(log: RunLog) -> Coverage | None:
@@ -203,17 +207,31 @@ def _coverage(log: RunLog) -> Coverage | None:
     least = (promised and promised.min_confidence) or 0
     chosen = next((x for x in reversed(every) if x.confidence >= least), every[0])
     kept = {*every[:: ceil(len(every) / _MOST_POINTS)], chosen, every[-1]}
-    thresholds = sorted(kept, key=lambda threshold: threshold.answered)
+    below = [*(threshold.confidence for threshold in every[1:]), -1]
+    thresholds = [
+        threshold._replace(label=_rounded_down(threshold.confidence, above=next_lower))
+        for threshold, next_lower in zip(every, below, strict=True)
+        if threshold in kept
+    ]
     min_accuracy = promised.min_accuracy if promised else None
     heights = [*(threshold.accuracy for threshold in thresholds), *filter(None, [min_accuracy])]
     return Coverage(
         thresholds,
         rows=len(rows),
         scale=fitted_scale(heights, 4, 0.05, (0, 1)),
-        chosen=thresholds.index(chosen),
+        chosen=sum(threshold.answered < chosen.answered for threshold in thresholds),
         min_accuracy=min_accuracy,
         promise=abstention_sentence(log, promised) if promised else None,
     )
+
+
+def _rounded_down(value: float, above: float) -> str:
+    """Write a number with the fewest decimals, three at least, that keep it above another."""
+    for places in range(3, 17):
+        shown = Decimal(str(value)).quantize(Decimal(10) ** -places, ROUND_FLOOR)
+        if float(shown) > above:
+            break
+    return f"{shown:f}"
 
 
 def _thresholds(rows: Sequence[tuple[float, bool]]) -> list[Threshold]:

@@ -12,7 +12,7 @@ from loop.reports.verification import Verification, verify
 from loop.reports.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
 from loop.runlog.prompts import with_examples_as_text
 from loop.runlog.reader import RunLog, read_log
-from loop.runlog.records import Trial
+from loop.runlog.records import Iteration, Trial
 from loop.text import score, signed
 from site_builder.charts.chart import (
     Chart,
@@ -25,7 +25,7 @@ from site_builder.charts.chart import (
     tree_of,
 )
 from site_builder.charts.picture import Picture
-from site_builder.diffs.history import ExampleChange, Passage, credited_lines
+from site_builder.diffs.history import ExampleChange, Passage, credited_lines, request_texts
 from site_builder.pages.page import (
     ALTERED,
     Claim,
@@ -36,6 +36,7 @@ from site_builder.pages.page import (
     Payloads,
     Share,
     SiteContext,
+    every_label,
     later_facts,
     later_results,
     log_warnings,
@@ -69,6 +70,8 @@ _SCRIPTS = (
     "charts",
     "coverage",
 )
+# These fields of a request hold the prompt and the examples.
+_TURNS = ("system", "instructions", "messages", "input")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,10 @@ class RunView:
     privacy: Privacy
     prompt_lengths: list[int]
     """These are the lengths in the log, before anything was masked."""
+    requests: list[str]
+    """Each iteration's request is written without its prompt and its examples."""
+    text_lacks: list[str]
+    """The winner was measured with these parts, which its text does not hold."""
     later: list[LaterResult]
 
     @property
@@ -89,6 +96,14 @@ class RunView:
     @property
     def verification(self) -> Verification:
         return self.report.verification
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return every_label(self.log.metadata)
+
+    @property
+    def prompt(self) -> str:
+        return self.log.iterations[self.timeline.best].prompt if self.log.iterations else ""
 
     @property
     def is_trusted(self) -> bool:
@@ -107,7 +122,9 @@ class RunView:
 
     @cached_property
     def payloads(self) -> Payloads:
-        return payloads_of(self.log, self.report, self.rows, self.picture, self.privacy)
+        return payloads_of(
+            self.log, self.report, self.rows, self.picture, self.requests, self.privacy
+        )
 
     @property
     def on_c(self) -> tuple[float, float] | None:
@@ -243,7 +260,9 @@ def run_page(name: str, path: Path, site: SiteContext) -> Page:
         shown, result = private.log, private.report(verification)
     else:
         shown, result = log, report(log, verification)
-    view = RunView(Scores(shown), result, privacy, lengths, later)
+    requests = request_texts(list(map(_request_settings, log.iterations)), privacy.hides_rows)
+    lacks = _text_lacks(log, privacy) if log.iterations else []
+    view = RunView(Scores(shown), result, privacy, lengths, requests, lacks, later)
     listing = _listing(name, view)
     summary = PageSummary(
         listing,
@@ -276,6 +295,28 @@ def run_texts(path: Path) -> list[SourceText]:
             if earlier.metadata.run_id == ancestor.run_id:
                 texts.append(source_text(earlier))
     return texts
+
+
+def _request_settings(step: Iteration) -> dict[str, Any]:
+    return {name: value for name, value in (step.request or {}).items() if name not in _TURNS}
+
+
+def _text_lacks(log: RunLog, privacy: Privacy) -> list[str]:
+    """Name what the winner was measured with that the page's copy of its prompt does not hold."""
+    metadata, winner = log.metadata, log.iterations[log.best]
+    rule = winner.calibration
+    lacks = {
+        "the words that are hidden here": privacy.hides_rows,
+        "the examples": winner.examples and privacy.hides_rows,
+        "the turns that the examples were sent in": winner.examples
+        and winner.request
+        and not privacy.hides_rows,
+        "the rest of the request, with its reply format and limits": winner.request,
+        "the calibration": rule and rule.bias,
+        "the rule for abstaining": rule and rule.min_confidence,
+        "asking in both orders": metadata.swap,
+    }
+    return [part for part, is_lacking in lacks.items() if is_lacking]
 
 
 def _listing(name: str, view: RunView) -> Listing:

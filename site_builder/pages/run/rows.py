@@ -10,6 +10,7 @@ from loop.reports.summary import Report
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Row, Split
 from site_builder.charts.picture import EXAMPLE, RIGHT, UNSCORED, WRONG, Mark, Picture, picture_of
+from site_builder.diffs.history import examples_text, rule_text
 from site_builder.diffs.layout import owners
 from site_builder.diffs.lines import lines_of
 from site_builder.pages.page import Payloads, every_label, pack, pack_json, pack_texts
@@ -112,11 +113,14 @@ def payloads_of(
     report: Report,
     rows: Sequence[ListedRow],
     picture: Picture | None,
+    requests: Sequence[str],
     privacy: Privacy,
 ) -> Payloads:
     payloads = Payloads()
     if log.iterations[1:] and not privacy.hides_prompts:
-        payloads.add_if_small("prompts", _prompts(log), _PROMPTS_SHARE, "Comparing two prompts.")
+        payloads.add_if_small(
+            "prompts", _classifiers(log, requests), _PROMPTS_SHARE, "Comparing any two."
+        )
     if picture:
         payloads.blobs["picture"] = pack_json(picture.for_script())
         _add_rows(payloads, rows, picture)
@@ -156,18 +160,23 @@ def _shortened(row: ListedRow, chars: int) -> ListedRow:
     return row._replace(text=_cut(row.text, chars), remarks=_cut(row.remarks, chars), band="")
 
 
-def _prompts(log: RunLog) -> str:
-    labels, prompts = (
-        every_label(log.metadata),
-        {str(x.iteration): x.prompt for x in log.iterations},
-    )
+def _classifiers(log: RunLog, requests: Sequence[str]) -> str:
+    """Pack each iteration's prompt, examples, rule and request for templates/scripts/compare.js."""
+    metadata = log.metadata
+    texts: dict[str, str] = {}
+    for step, request in zip(log.iterations, requests, strict=True):
+        examples = examples_text(metadata.rows_of_a(step.examples), metadata.primary_axis or "")
+        parts = {"prompt": step.prompt, "examples": examples, "rule": rule_text(step.calibration)}
+        texts |= {f"{step.iteration} {name}": text for name, text in parts.items()}
+        texts[f"{step.iteration} request"] = request
+    labels = every_label(metadata)
     belongs_to = {
         line: label
-        for lines in map(lines_of, prompts.values())
+        for lines in (lines_of(step.prompt) for step in log.iterations)
         for line, label in zip(lines, owners(lines, labels), strict=True)
         if label and label not in line[:40]
     }
-    return pack_texts(prompts, labels=belongs_to)
+    return pack_texts(texts, labels=belongs_to)
 
 
 def _cut(text: str, chars: int) -> str:

@@ -291,6 +291,8 @@ def _gains(scores: Scores, report: Report, told: int) -> list[Gain]:
 
 
 def _result(scores: Scores, report: Report, told: int) -> str:
+    if not report.best_iteration and scores.log.metadata.calibrates:
+        return "It did not help on B, so the classifier keeps the model’s own answers."
     if not report.best_iteration:
         nearest = "did best on A" if "A" in scores.splits else "came nearest"
         return f"No edit beat the baseline {scores.picked_by}. Edit {told} {nearest}."
