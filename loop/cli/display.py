@@ -15,7 +15,7 @@ from loop.cli.console import err, say, warn
 from loop.errors import LoopError, ModelChanged, Paused
 from loop.events import Event
 
-_COLUMNS = "{:>4}  {:>5}  {:>5}  {:>5}  {:>9}  {:>9}  {}"
+_COLUMNS = "{:>4}  {:>5}  {:>5}  {:>5}  {}{:>9}  {}"
 _LONGEST_EDIT = 120
 
 
@@ -39,7 +39,7 @@ class Display:
         self.log: Path | None = None
         self.has_begun = False
         self._print = warn if aside else say
-        self._has_header = False
+        self._has_header = self._has_guardrails = False
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -78,22 +78,24 @@ class Display:
 
     def _scored(self, edit: str, iteration: int, parent: int | None, **data: Any) -> None:
         if not self._has_header:
-            self._print(_COLUMNS.format("iter", *"ABC", "guardrail", "tokens", "edit"))
-            self._has_header = True
+            self._has_header, self._has_guardrails = True, bool(data["guardrails"])
+            self._print_row("iter", [*"ABC"], "guardrail", "tokens", "edit")
         if parent not in (None, iteration - 1):
             edit = f"(from {parent}) {edit}"
         if reused := data["replies_reused"]:
-            edit = f"({reused:,} replies reused) {edit}"
+            edit = f"({reused:,} {'reply' if reused == 1 else 'replies'} reused) {edit}"
         scores = data["scores"]
-        self._print(
-            _COLUMNS.format(
-                iteration,
-                *(f"{scores[split]:.3f}" if split in scores else "-" for split in "ABC"),
-                " ".join(f"{score:.3f}" for score in data["guardrails"].values()) or "-",
-                f"{data['tokens']:,}",
-                edit if len(edit) <= _LONGEST_EDIT else edit[: _LONGEST_EDIT - 1] + "…",
-            )
+        self._print_row(
+            str(iteration),
+            [f"{scores[split]:.3f}" if split in scores else "-" for split in "ABC"],
+            " ".join(f"{score:.3f}" for score in data["guardrails"].values()) or "-",
+            f"{data['tokens']:,}",
+            edit if len(edit) <= _LONGEST_EDIT else edit[: _LONGEST_EDIT - 1] + "…",
         )
+
+    def _print_row(self, iteration: str, scores: list[str], guardrails: str, *rest: str) -> None:
+        column = f"{guardrails:>9}  " if self._has_guardrails else ""
+        self._print(_COLUMNS.format(iteration, *scores, column, *rest))
 
 
 @contextmanager

@@ -201,7 +201,7 @@ def describe(settings: dict[str, Any]) -> str:
         for provider in providers
     ]
     days, size = settings["retention_days"], settings["max_bytes"]
-    age_limit = f"{days:,} days" if days else "any age"
+    age_limit = f"{days:,} {'day' if days == 1 else 'days'}" if days else "any age"
     size_limit = f"{size:,} bytes" if size else "any size"
     return (
         f"Routes: {', '.join(routes)}\n"

@@ -54,7 +54,8 @@ def headline(
 ) -> str:
     """Writes the result in one sentence. What `floors` says stands in place of better or worse."""
     old, new = variant_names(comparison)
-    models = model_name(comparison.a.model), model_name(comparison.b.model)
+    a, b = comparison.a.model, comparison.b.model
+    models = model_name(a, beside=b), model_name(b, beside=a)
     setting = ""
     if models[0] == models[1]:
         setting = f"on {models[0]}, "

@@ -189,7 +189,7 @@ def recheck_headline(log: ComparisonLog, found: Conclusion, missed: Mapping[Floo
         subject = "the edited prompt"
     logged = "the logged result"
     if metadata.a.model != metadata.b.model:
-        logged += f" on {model_name(metadata.a.model)}"
+        logged += f" on {model_name(metadata.a.model, beside=metadata.b.model)}"
     outcome = {
         "improved": f"scores above {logged}",
         "worse": f"has dropped below {logged}",
@@ -200,7 +200,7 @@ def recheck_headline(log: ComparisonLog, found: Conclusion, missed: Mapping[Floo
         floor = f"misses {floor_name(*next(iter(missed)))}"
         outcome = f"{outcome}, and {floor}" if found.verdict == "worse" else floor
     basis = f"on {count(found.n, 'held-out row' if metadata.is_paired else 'new row')}"
-    claim = f"on {model_name(metadata.b.model)}, {subject} {outcome}"
+    claim = f"on {model_name(metadata.b.model, beside=metadata.a.model)}, {subject} {outcome}"
     return sentence(metadata, claim, found, basis)
 
 

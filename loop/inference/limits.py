@@ -16,7 +16,7 @@ from loop.models.prices import cost_of
 from loop.runlog.records import Item
 from loop.runlog.setup import Price, Usage
 from loop.task.spec import SettingsGroup
-from loop.text import duration
+from loop.text import count, duration
 
 
 class CallLimits(SettingsGroup):
@@ -57,7 +57,7 @@ class Estimate:
         if self.seconds:
             time = f"about {duration(self.seconds)}"
             cost = time if self.cost == 0 else f"{cost}, {time}"
-        return f"{self.calls:,} calls, {self.tokens:,} tokens, {cost}"
+        return f"{count(self.calls, 'call')}, {count(self.tokens, 'token')}, {cost}"
 
 
 def likely_usage(

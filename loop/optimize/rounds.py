@@ -23,6 +23,7 @@ from loop.runlog.derived import build_iteration
 from loop.runlog.probabilities import calibrated
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration, Trial
+from loop.text import count
 
 ROWS_PER_PAGE = 40
 
@@ -119,7 +120,9 @@ def page_of_a(log: RunLog, page: int) -> str:
     feedback = Feedback.of_rows(plan.brief, parent.prompt, answered_rows(parent, plan))
     rows = [*feedback.wrong, *feedback.right]
     if not 1 <= page <= (pages := ceil(len(rows) / ROWS_PER_PAGE)):
-        raise LoopError(f"A has {pages:,} pages of {ROWS_PER_PAGE} rows, and so no page {page}")
+        raise LoopError(
+            f"A has {count(pages, 'page')} of {ROWS_PER_PAGE} rows, and so no page {page}"
+        )
     shown = rows[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]
     return render_page(feedback, shown, page, pages)
 

@@ -230,7 +230,9 @@ def abstention_sentence(log: RunLog, found: Abstention) -> str:
             f"{count(sizes['B'], 'row')} clear it. That takes {needed:,} answered rows without a "
             "mistake, and more with any. So nothing abstains."
         )
-    rule = f"answers only from a confidence of {found.min_confidence:.3f}, chosen on B"
+    # Three decimals would turn a threshold near 1 into 1.000.
+    least = f"{found.min_confidence:.3f}" if found.min_confidence < 0.999 else found.min_confidence
+    rule = f"answers only from a confidence of {least}, chosen on B"
     if not found.min_confidence:
         rule = "does not need to abstain, judging by B"
     accuracy = found.accuracy_when_answered

@@ -21,12 +21,22 @@ def is_embedding_model(model: str | None) -> bool:
     return model is not None and model.partition(":")[0] == "local"
 
 
-def model_name(model: str) -> str:
-    """Return a model's name for a sentence, saying so if it is only an embedding model."""
+def model_name(model: str, beside: str | None = None) -> str:
+    """Return a model's name for a sentence, saying so if it is only an embedding model.
+
+    A name such as `hf:OWNER/NAME@COMMIT` is shortened to `NAME`, unless the model `beside` it in
+    the sentence would then read the same.
+    """
     if model == "local":
         return "the local embedding model"
-    name = one_line(model, _LONGEST_MODEL)
+    is_ambiguous = beside and beside != model and _own_name(beside) == _own_name(model)
+    name = one_line(model if is_ambiguous else _own_name(model), _LONGEST_MODEL)
     return f"the embedding model {name}" if is_embedding_model(model) else name
+
+
+def _own_name(model: str) -> str:
+    _, slash, name = model.rstrip("/").rpartition("/")
+    return name.partition("@")[0] if slash and not model.startswith("python:") else model
 
 
 def classifier_name(log: RunLog) -> str | None:

@@ -37,7 +37,7 @@ def test_a_run_prints_each_iteration_why_it_stopped_and_what_comes_next(cli, api
     api.script = lambda call: proposal(f"Hi.\n{PROMPT}", hostile) if call.is_proposal else None
     result = cli("run", tickets, "--model", "openai:toy", "--max-iterations", 1)
     header, baseline, edit, _, stopped, *ending = result.stdout.splitlines()
-    assert header.split() == ["iter", "A", "B", "C", "guardrail", "tokens", "edit"]
+    assert header.split() == ["iter", "A", "B", "C", "tokens", "edit"]
     assert baseline.endswith("baseline") and edit.endswith("[bold]x[/] \ufffd[2J")
     assert stopped.startswith("Stopped: budget_iterations")
     assert "loop report runs/tickets-" in "".join(ending)

@@ -111,3 +111,16 @@ def test_a_report_warns_of_a_log_that_fails_verify(tmp_path, cli):
 def test_a_log_with_no_iteration_yet(tmp_path, cli):
     result = cli("report", save(tmp_path / "run.jsonl", records_of(FROZEN_LOG)[:1]))
     assert result.returncode == 0 and "not_measurable" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "beside", "name"),
+    [
+        ("hf:Owner/Model-3B@abc123", None, "Model-3B"),
+        ("openai:owner/model", "openai:gpt", "model"),
+        ("hf:Owner/Model@abc", "hf:Owner/Model@def", "hf:Owner/Model@abc"),
+        ("python:tools/own.py:classify", None, "python:tools/own.py:classify"),
+    ],
+)
+def test_a_headline_names_a_model_briefly_unless_two_would_read_alike(model, beside, name):
+    assert model_name(model, beside) == name
