@@ -4,7 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 import loop
+from loop.cli.display import Display
 from loop.cli.main import MODULES, app
+from loop.events import Event
 from site_builder.cli import app as site_app
 from tests.fake_api import Fails, proposal
 from tests.tickets import PROMPT, write_csv
@@ -32,12 +34,19 @@ def test_a_spreadsheet_in_chinese_runs_under_an_ascii_locale(cli, tmp_path):
     assert "账单💰" in result.stdout and "also:" in result.stdout
 
 
+def test_a_task_without_a_guardrail_has_no_column_for_one(capsys):
+    data = {"iteration": 0, "parent": None, "replies_reused": 1, "scores": {}, "tokens": 7}
+    Display()(Event("scored", "baseline", data | {"guardrails": {}}))
+    header, row = capsys.readouterr().out.splitlines()
+    assert "guardrail" not in header and row.endswith(" 7  (1 reply reused) baseline")
+
+
 def test_a_run_prints_each_iteration_why_it_stopped_and_what_comes_next(cli, api, tickets):
     hostile = "[bold]x[/] \x1b[2J"
     api.script = lambda call: proposal(f"Hi.\n{PROMPT}", hostile) if call.is_proposal else None
     result = cli("run", tickets, "--model", "openai:toy", "--max-iterations", 1)
     header, baseline, edit, _, stopped, *ending = result.stdout.splitlines()
-    assert header.split() == ["iter", "A", "B", "C", "tokens", "edit"]
+    assert header.split() == ["iter", "A", "B", "C", "guardrail", "tokens", "edit"]
     assert baseline.endswith("baseline") and edit.endswith("[bold]x[/] \ufffd[2J")
     assert stopped.startswith("Stopped: budget_iterations")
     assert "loop report runs/tickets-" in "".join(ending)

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from loop.reports.names import model_name
 from loop.reports.summary import report
 from loop.reports.wording import SHARED_FLAW
 from loop.runlog.reader import read_log
