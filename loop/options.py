@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath = str | PathLike[str]
 # A file, a DataFrame or a list of dicts.
 Rows = Any
+AnyTable = AnyPath | Rows
 
 
 class Option:

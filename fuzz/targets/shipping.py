@@ -13,9 +13,9 @@ from loop.agents.hooks.guards import danger_in_commands, parse
 from loop.code_audit.scan import audit
 from loop.errors import LoopError
 from loop.evals.inputs.documents import parse_document
+from loop.evals.inputs.specs import SHIPPED_SCHEMAS
 from loop.pins.git import highest
 from loop.pins.registries import package_in
-from loop.pins.specs import MODELS
 from loop.request_log.piles import group_by_prompt
 from loop.request_log.store import Entry, Metadata
 
@@ -59,7 +59,7 @@ def _read_pin(content: bytes, _: Path) -> None:
         highest(["1.2.3", as_text(content)], as_text(content))
     with suppress(LoopError):
         package_in(content if content.startswith(b"PK") else gzip.compress(content, 1), "a")
-    parse_document(Path("package.json"), content).parse(MODELS["package"])
+    parse_document(Path("package.json"), content).parse(SHIPPED_SCHEMAS["package"])
 
 
 def _audit(content: bytes, folder: Path) -> None:

@@ -91,9 +91,13 @@ def recheck(call: Call["VersusResult"], as_json: AsJson = False) -> None:
 
 
 @commands.add("label", "label")
-def label(call: Call["LabelledPile"], as_json: AsJson = False) -> None:
+def label(
+    call: Call["LabelledPile"],
+    out: Annotated[AnyPath, Option("A new .csv, .tsv, .jsonl, .json or .xlsx.", "FILE")],
+    as_json: AsJson = False,
+) -> None:
     with watched(aside=True) as display:
-        result = call(on_event=display)
+        result = call(out=out, on_event=display)
     print_result(result, as_json)
 
 

@@ -32,7 +32,7 @@ from loop.inference.sources import (
     read_source,
 )
 from loop.models.resolution import ModelSpec
-from loop.options import AnyPath, JunitFile, LogBeside, MarkdownFile, Option, takes
+from loop.options import AnyPath, AnyTable, JunitFile, LogBeside, MarkdownFile, Option, takes
 from loop.outputs import check_output, unused_path
 from loop.reports.calibration import confidences
 from loop.reports.kinds import require_intact
@@ -48,6 +48,7 @@ from loop.runlog.derived import split_score
 from loop.runlog.journal import write_log
 from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import AxisAnswers, Item, Row
+from loop.tables.frames import accepts_frames
 from loop.task.spec import logged_spec
 from loop.text import count
 
@@ -188,6 +189,7 @@ def write_reports(files: CiFiles, metadata: ComparisonMetadata, result: VersusRe
     files.write(junit_document("recheck", tests), summary)
 
 
+@accepts_frames("test")
 @takes(CallLimits)
 def recheck(
     log: LogOrIteration,
@@ -199,7 +201,7 @@ def recheck(
     model: Annotated[
         ModelSpec | None, Option("Another model to test. Default: the run's.", "M")
     ] = None,
-    test: Annotated[AnyPath | None, Option("New labelled rows, in place of C.", "FILE")] = None,
+    test: Annotated[AnyTable | None, Option("New labelled rows, in place of C.", "FILE")] = None,
     margin: Annotated[
         float | None, Option("Pass a drop that is surely smaller than this.", "F")
     ] = None,

@@ -23,30 +23,41 @@ from loop.events import Callbacks, OnEvent
 from loop.inference.limits import CallLimits
 from loop.inference.sources import read_any_iteration
 from loop.models.resolution import ModelSpec, OwnModel, resolve_model
-from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
+from loop.options import (
+    AnyPath,
+    AnyTable,
+    Argument,
+    Encoding,
+    Option,
+    SheetName,
+    TextColumns,
+    takes,
+)
 from loop.reports.kinds import require_intact
 from loop.reports.names import FIRST_SHEET_ROWS
 from loop.runlog.comparisons import SettlementMetadata
 from loop.runlog.reader import SettlementLog, read_as
+from loop.tables.frames import accepts_frames
 from loop.tables.reading import read_table
 from loop.tables.table import Table
 from loop.tables.writing import require_new
 from loop.task.pool import UnlabelledPool, _pool_file
 
 
+@accepts_frames("pile", "labels")
 @takes(CallLimits)
 def settle(
     log: Annotated[AnyPath, Argument("The log of a run or a comparison, or LOG:N.", "LOG")],
     *,
     pile: Annotated[
-        AnyPath | None, Option("A table of unlabelled rows to sample from.", "FILE")
+        AnyTable | None, Option("A table of unlabelled rows to sample from.", "FILE")
     ] = None,
     rows: Annotated[int, Option("How many rows to sample.", "N")] = FIRST_SHEET_ROWS,
     out: Annotated[
         AnyPath | None, Option("The .csv or .xlsx to write, for a person to label.", "SHEET")
     ] = None,
     labels: Annotated[
-        AnyPath | None, Option("That sheet, once it has its labels.", "SHEET")
+        AnyTable | None, Option("That sheet, once it has its labels.", "SHEET")
     ] = None,
     objective: Annotated[
         str | None, Option("The metric, as NAME or NAME:LABEL. Default: the log's.", "NAME")

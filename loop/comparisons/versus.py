@@ -24,15 +24,17 @@ from loop.inference.sources import (
 from loop.models.model import Model
 from loop.models.resolution import ModelSpec, default_model, resolve_model
 from loop.optimize.settings import SearchSettings
-from loop.options import AnyPath, NewLog, Option, TaskName, takes
+from loop.options import AnyPath, AnyTable, NewLog, Option, TaskName, takes
 from loop.runlog.comparisons import VARIANT_IDS, VariantId
 from loop.runlog.journal import unused_log_path
 from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import Row
+from loop.tables.frames import accepts_frames
 from loop.task.loading import split_task
 from loop.task.spec import DEFAULT_TASK
 
 
+@accepts_frames("test")
 @takes(CallLimits)
 def versus(
     task: TaskName = DEFAULT_TASK,
@@ -52,7 +54,7 @@ def versus(
         ModelSpec | None, Option("The model for --b. Default: its log's, or that of --a.", "M")
     ] = None,
     test: Annotated[
-        AnyPath | None, Option("Labelled rows to test on, in place of C.", "FILE")
+        AnyTable | None, Option("Labelled rows to test on, in place of C.", "FILE")
     ] = None,
     margin: Margin = None,
     seed: Annotated[

@@ -22,11 +22,19 @@ from loop.evals.inputs.resolve import (
     resolve_quick_eval,
     resolve_suite,
 )
-from loop.evals.inputs.specs import AdapterSpec, Config, Evaluator, Open, Policy
+from loop.evals.inputs.specs import (
+    AdapterSpec,
+    Config,
+    ConsumptionManifest,
+    Evaluator,
+    Open,
+    Policy,
+    PromptPackage,
+    ProviderArtifact,
+)
 from loop.evals.inputs.syntax import InvalidFile, Problem, refuse, shown_path
 from loop.evals.results import reporting_to, starting_at, under
 from loop.options import AnyPath, Argument
-from loop.pins.specs import ConsumptionManifest, PromptPackage, ProviderArtifact
 from loop.placeholders import variables_of
 from loop.results import Result
 

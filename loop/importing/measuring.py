@@ -1,8 +1,10 @@
 """Scores an imported search's seed and winner on the held-out rows, and writes it as a run log."""
 
+import os
 import threading
 import uuid
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,6 +36,7 @@ from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.journal import unused_log_path, write_log
 from loop.runlog.reader import read_log
 from loop.runlog.records import AxisAnswers, Item, Iteration, RunMetadata
+from loop.tables.frames import as_file, is_frame
 from loop.task.classifier_setup import read_setup
 from loop.task.loading import Task, load_task
 from loop.task.spec import find_task
@@ -207,6 +210,18 @@ def _measure(
     return measured, done.paid
 
 
+def _examples_seen(seen: Any, task: Task) -> list[Any]:
+    """Return the examples in `seen`, where a frame is read as a table's file is."""
+    if isinstance(seen, str | os.PathLike):
+        return examples_in(seen, task)
+    with ExitStack() as files:
+        given = [
+            files.enter_context(as_file(each, "seen")) if is_frame(each) else each
+            for each in ([seen] if is_frame(seen) else seen)
+        ]
+        return examples_in(given, task)
+
+
 @takes(CallLimits)
 def import_run(
     source: Annotated[
@@ -231,12 +246,12 @@ def import_run(
     """Give another optimizer's finished run a verdict on held-out rows, and a log to replay.
 
     It returns the log's path. `source` may also be the GEPA result or the DSPy program itself,
-    and `seen` the examples themselves.
+    and `seen` the examples themselves, or DataFrames or data sets of them.
     """
     spending, target = CallLimits.parse(**limits), _target(task, model)
     search = read_search(source, target.task.prompt)
     if seen is not None:
-        search.examples += examples_in(seen, target.task)
+        search.examples += _examples_seen(seen, target.task)
         search.knows_examples = True
     path = Path(out) if out else unused_log_path(f"{target.task.spec.name}-{search.optimizer}")
     measure_and_write(path, search, target, spending, Callbacks(on_event, cancel))

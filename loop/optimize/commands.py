@@ -23,18 +23,20 @@ from loop.optimize.rounds import page_of_a
 from loop.optimize.runner import Resumption, Start, open_run, resume_run
 from loop.optimize.settings import Changeable, Settings
 from loop.optimize.status import RunStatus, status_of
-from loop.options import AnyPath, Argument, LogPath, Option, Rows, takes
+from loop.options import AnyPath, AnyTable, Argument, LogPath, Option, Rows, takes
 from loop.reports.calibration import calibrate_command
 from loop.reports.kinds import intact_log, require_intact
 from loop.runlog.journal import unused_log_path
 from loop.runlog.reader import ComparisonLog, SettlementLog, read_as, read_log
 from loop.runlog.records import Trial
+from loop.tables.frames import accepts_frames
 from loop.tables.text_files import decode, read_text
 from loop.task.spec import DEFAULT_TASK
 
 SameClassifier = Annotated[bool, Option("Go on although your function's code changed.")]
 
 
+@accepts_frames("corrections", "add")
 @takes(Settings)
 def run(
     task: Annotated[
@@ -51,9 +53,9 @@ def run(
         Option("Start from a run's winner, or from LOG:N, and its rows.", "LOG", flag="--from"),
     ] = None,
     corrections: Annotated[
-        AnyPath | None, Option("With --from: a table of corrected labels.", "FILE")
+        AnyTable | None, Option("With --from: a table of corrected labels.", "FILE")
     ] = None,
-    add: Annotated[AnyPath | None, Option("With --from: new labelled rows.", "FILE")] = None,
+    add: Annotated[AnyTable | None, Option("With --from: new labelled rows.", "FILE")] = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **options: Any,

@@ -161,6 +161,7 @@ def corrected(metadata: RunMetadata, path: Path, notices: list[str]) -> dict[Spl
     if not changed:
         heading = table.header[next(iter(columns.values())).places[0]]
         notice += f": write each right label in its column {heading!r}"
+    notices += [f"{path.name}: {text}" for text in next(iter(columns.values())).notices()]
     notices.append(notice)
     return rows
 
@@ -170,12 +171,13 @@ def _label_columns(metadata: RunMetadata, table: Table) -> dict[str, LabelColumn
     source, primary = metadata.columns, metadata.open_primary_axis()
     if table.find("suggested_label") is not None:
         return {primary.name: LabelColumn(table, primary, [table.require("label")], source)}
-    found = {n: LabelColumn.find(table, axis, source) for n, axis in metadata.open_axes().items()}
+    axes = metadata.open_axes()
+    found = {name: LabelColumn.find(table, axis, source, axes) for name, axis in axes.items()}
     columns = {name: column for name, column in found.items() if column}
     is_plain = table.find("label") is not None and "label" not in metadata.axes
     if primary.name not in columns and (is_plain or not columns):
         place = table.require(primary.name, "label")
-        columns[primary.name] = LabelColumn(table, primary, [place], source)
+        columns[primary.name] = LabelColumn(table, primary, [place], source, axes)
     return columns
 
 

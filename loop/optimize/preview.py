@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from loop.axes.axis import labels_in
+from loop.errors import LoopError
 from loop.inference.seen_rows import with_start_prompt_recalled
 from loop.inference.sources import model_for
 from loop.metrics.comparison import (
@@ -154,7 +155,12 @@ def planned(
         loaded = load_task(Path(task), settings.seed)
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            loaded = load_task(init(task, Path(scratch, "task")), settings.seed)
+            try:
+                folder = init(task, Path(scratch, "task"))
+            except LoopError as error:
+                advice = "To give options for the rows, make a task with loop.init(rows, out, ...)"
+                raise LoopError(f"{error}. {advice}") from None
+            loaded = load_task(folder, settings.seed)
     classifier = model_for("local" if model is None else model, loaded.setup, settings.cache_name)
     texts = (text for row in loaded.rows["A"] for text in row.fields.values() or [row.text])
     if classifier.name == "local" and (fitting := default_model(texts)) != "local":

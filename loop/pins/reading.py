@@ -148,12 +148,12 @@ def read_bytes(name: str, data: bytes, expected: Kind) -> Checked:
 
 def _parse(name: str, data: bytes, expected: Kind) -> tuple[Kind, Any]:
     from loop.evals.inputs.documents import parse_document
-    from loop.pins.specs import MODELS
+    from loop.evals.inputs.specs import SHIPPED_SCHEMAS
 
     document = parse_document(Path(name), data)
     keys = document.value if isinstance(document.value, dict) else {}
     kind = next((kind for key, kind in _TELLING_KEYS.items() if key in keys), expected)
-    document.parse(MODELS[kind])
+    document.parse(SHIPPED_SCHEMAS[kind])
     return kind, document.value
 
 

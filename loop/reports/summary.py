@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from loop.reports import wording
@@ -12,6 +13,8 @@ from loop.reports.headlines import ALTERED, cautions, headline
 from loop.reports.names import labels_command, next_command
 from loop.reports.terminal import report_lines
 from loop.reports.verification import Verification
+from loop.results import RowList
+from loop.runlog.probabilities import calibrated, confidence
 from loop.runlog.reader import RunLog
 
 
@@ -29,6 +32,35 @@ class Report(Findings):
     """What to do about a run that has no verdict."""
     text: str = field(default="", repr=False)
     """The whole report, as `loop report` prints it."""
+    _log: RunLog = field(repr=False, compare=False)
+
+    @cached_property
+    def rows(self) -> RowList:
+        """Each scored row, with its true label and the answers of the baseline and the winner.
+
+        `confidence` and `baseline_confidence` are there if the model gave probabilities.
+        """
+        log = self._log
+        if not log.has_predictions or self.best_iteration is None:
+            return RowList()
+        axis = log.metadata.open_primary_axis()
+        steps = {"baseline": log.iterations[0], "winner": log.iterations[self.best_iteration]}
+        listed = RowList()
+        for split, rows in log.metadata.scored_rows.items():
+            columns: dict[str, Sequence[Any]] = {}
+            for name, step in steps.items():
+                answers = (step.predictions or {}).get(split, {}).get(axis.name)
+                columns[name] = answers or [None] * len(rows)
+            for name, key in (("winner", "confidence"), ("baseline", "baseline_confidence")):
+                if logged := steps[name].probabilities.get(split):
+                    _, chances = calibrated(steps[name].calibration, axis, logged, columns[name])
+                    columns[key] = [*map(confidence, chances, columns[name])]
+            listed += (
+                {"id": row.id, "split": split, "text": row.text, "label": row.labels[axis.name]}
+                | {name: values[at] for name, values in columns.items()}
+                for at, row in enumerate(rows)
+            )
+        return listed
 
     def to_dict(self) -> dict[str, Any]:
         return {"verdict": self.verdict, "headline": self.headline} | super().to_dict()
@@ -61,6 +93,7 @@ def report(
         opening.append(f"To calibrate its probabilities, with no new call: {calibrating}")
     return Report(
         **vars(findings),
+        _log=log,
         headline=claim,
         notes=notes,
         cautions=warnings,

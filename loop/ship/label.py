@@ -3,11 +3,14 @@ texts.
 """
 
 import itertools
+import json
 import os
+import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,12 +33,22 @@ from loop.inference.template import Prediction
 from loop.metrics.counts import Value
 from loop.models.model import LocalModel
 from loop.models.resolution import AnyModel, ModelSpec, default_model, resolve_model
-from loop.options import AnyPath, Argument, Encoding, Option, SheetName, TextColumns, takes
+from loop.options import (
+    AnyPath,
+    AnyTable,
+    Argument,
+    Encoding,
+    Option,
+    SheetName,
+    TextColumns,
+    takes,
+)
 from loop.reports.wording import causes_in_words
-from loop.results import Result
+from loop.results import Result, RowList
 from loop.ship.export import classifier_to_ship
 from loop.tables.formats.records import JsonCell
-from loop.tables.table import column_key
+from loop.tables.frames import as_file, is_blank, records_of
+from loop.tables.table import Record, column_key
 from loop.tables.writing import require_new, write_table
 from loop.task.pool import UnlabelledPool, _pool_file
 from loop.task.rows import item_of
@@ -176,9 +189,9 @@ def _rounded(confidence: float | None) -> JsonCell | None:
 
 @takes(CallLimits)
 def label(
-    pile: Annotated[AnyPath, Argument("A table of rows to label.", "PILE")],
+    pile: Annotated[AnyTable, Argument("A table of rows to label.", "PILE")],
     log: Annotated[AnyPath, Option("The run whose winner to use, or LOG:N.", "LOG", flag="--with")],
-    out: Annotated[AnyPath, Option("A new .csv, .tsv, .jsonl, .json or .xlsx.", "FILE")],
+    out: AnyPath | None = None,
     *,
     model: Annotated[
         ModelSpec | None, Option("The model that labels. Default: the run's.", "M")
@@ -189,17 +202,37 @@ def label(
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **limits: Any,
-) -> LabelledPile:
+) -> LabelledPile | RowList:
     """Label a table of any length with a run's winning prompt.
 
-    `out` gets the table with a column for each axis. If the work is cut short, call it again: no
+    `out` gets the table with a column for each axis. Without `out`, it returns those rows as a
+    list of dicts, one for each row that was given. If the work is cut short, call it again: no
     reply is paid for twice.
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     source = read_log_source(log)
     predictor = classifier_to_ship(source, model, callbacks)
-    rows = UnlabelledPool(_pool_file(pile, text, encoding, sheet), source.log.metadata)
-    return label_pile(rows, predictor, Path(out), spending, callbacks)
+    records = None if isinstance(pile, str | os.PathLike) else records_of(pile)
+    with as_file(pile if records is None else records, "pile") as path:
+        rows = UnlabelledPool(_pool_file(path, text, encoding, sheet), source.log.metadata)
+        write = partial(label_pile, rows, predictor, limits=spending, callbacks=callbacks)
+        return _in_memory(write, records) if out is None else write(Path(out))
+
+
+def _in_memory(write: Callable[[Path], LabelledPile], given: list[Record] | None) -> RowList:
+    """Returns the labelled rows. Rows that were given in memory keep their own values
+    and places.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        written = write(Path(scratch, "labelled.jsonl")).out
+        labelled = [*map(json.loads, written.read_bytes().splitlines())]
+    if given is None:
+        return RowList(labelled)
+    own = {column_key(name) for record in given for name in record}
+    added = [name for name in labelled[0] if column_key(name) not in own]
+    answers = iter(labelled)
+    pairs = ((record, {} if is_blank(record) else next(answers)) for record in given)
+    return RowList(record | {name: answer.get(name) for name in added} for record, answer in pairs)
 
 
 def classify(

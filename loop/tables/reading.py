@@ -13,7 +13,7 @@ from loop.tables.formats.delimited import LABEL, delimited_lines, fasttext_lines
 from loop.tables.formats.parquet import parquet_lines
 from loop.tables.formats.records import json_lines
 from loop.tables.formats.workbook import sheet_lines
-from loop.tables.table import Line, Table, TableSource, TableStream, in_brackets
+from loop.tables.table import Line, Table, TableSource, TableStream, UnreadableTable
 from loop.tables.text_files import (
     MAX_CELL_CHARS,
     MAX_CELLS,
@@ -23,6 +23,7 @@ from loop.tables.text_files import (
     size_of,
     unix_lines,
 )
+from loop.text import count
 
 _UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".pkl", ".pickle")
 _UNREAD_OPENINGS = {
@@ -41,19 +42,40 @@ _UNREAD_OPENINGS = {
 _REMEDY = "save the table as CSV, TSV, JSON Lines, Parquet or xlsx, with or without gzip"
 
 _OPENING_ROWS = 50
+_LINES_SHOWN = 3
 
 
 class TableFormat(NamedTuple):
+    name: str
     lines: Callable[[TableSource], Generator[Line]]
-    may_have_title: bool
+    way_out: str
+    """How to make a file that this reader takes, whatever is wrong with the one at hand."""
+    may_have_title: bool = False
     """Whether rows of a title may stand above the header."""
+    is_text: bool = True
 
 
-_DELIMITED = TableFormat(delimited_lines, True)
-_WORKBOOK = TableFormat(sheet_lines, True)
-_JSON = TableFormat(json_lines, False)
-_PARQUET = TableFormat(parquet_lines, False)
-_FASTTEXT = TableFormat(fasttext_lines, False)
+_DELIMITED = TableFormat(
+    "delimited text",
+    delimited_lines,
+    "Give a header and then rows of as many cells, with any cell that holds a separator, a line "
+    'break or a "" (doubled) in double quotes; or save it as xlsx or JSON Lines',
+    may_have_title=True,
+)
+_WORKBOOK = TableFormat(
+    "a workbook",
+    sheet_lines,
+    "Give a sheet with a header and rows under it; or save that sheet as CSV",
+    may_have_title=True,
+    is_text=False,
+)
+_JSON = TableFormat(
+    "JSON",
+    json_lines,
+    "Give one JSON object on each line, or one array of objects; or end a CSV's name in .csv",
+)
+_PARQUET = TableFormat("Parquet", parquet_lines, "Save it again, or as CSV", is_text=False)
+_FASTTEXT = TableFormat("fastText's lines", fasttext_lines, "Give a text on each line")
 
 _BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), _JSON),
@@ -91,7 +113,10 @@ def read_table(
     """Reads every row, and trims its cells. `expected` holds names that the header may have."""
     refuse_if_too_large(path, size_of(path))
     with _opened(TableSource(path, expected, encoding, sheet, streamed=False)) as table:
-        return Table(path, table.header, list(table.rows), notices=table.notices, hints=table.hints)
+        rows = list(table.rows)
+    return Table(
+        path, table.header, rows, notices=table.notices, hints=table.hints, look=table.look
+    )
 
 
 def stream_table(
@@ -106,21 +131,30 @@ def _opened(source: TableSource) -> Iterator[TableStream]:
     if size_of(source.path) is None:
         raise LoopError(f"{source.path} is not a file, and a table is read more than once")
     table_format = format_of(source)
+    look = source.look
+    look.places, look.way_out = [table_format.name], table_format.way_out
+    if table_format.is_text:
+        with source.open() as file:
+            look.lines = [*islice(filter(str.strip, file.read(2**16).splitlines()), _LINES_SHOWN)]
     with closing(table_format.lines(source)) as lines:
         filled = _filled_lines(source, lines)
         opening = list(islice(filled, _OPENING_ROWS))
+        look.lines = look.lines or [" | ".join(cells) for _, cells in opening[:_LINES_SHOWN]]
         if len(opening) < 2:
-            raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
+            raise UnreadableTable(f"{source.path} has no rows of data", look)
         at = _header_position(source, opening) if table_format.may_have_title else 0
         number, header = opening[at]
+        if table_format.may_have_title:
+            look.places.append(f"with the header in row {number}")
         if at:
             source.notice(f"the header is row {number}; the rows above it are a title")
-        rows = _rows_under(source, header, chain(opening[at + 1 :], filled))
+        below = chain(opening[at + 1 :], filled)
+        rows = _rows_under(source, header, below, table_format)
         if not (first := list(islice(rows, _OPENING_ROWS))):
-            raise LoopError(f"{source.path} has no rows of data{in_brackets(source.notices)}")
+            raise UnreadableTable(f"{source.path} has no rows of data", look)
         names = header[: _width(header)]
         table = TableStream(
-            source.path, names, first, rows, notices=source.notices, hints=source.hints
+            source.path, names, first, rows, notices=source.notices, hints=source.hints, look=look
         )
         if source.streamed:  # It may be opened again, and must then have the same columns.
             for name in source.expected:
@@ -137,9 +171,9 @@ def _filled_lines(source: TableSource, lines: Iterable[Line]) -> Iterator[Line]:
             continue
         source.check_row_count(rows, number)  # The header is not counted.
         if len(cells) > MAX_COLUMNS and "".join(cells[MAX_COLUMNS:]).strip():
-            raise source.error(number, f"over the limit of {MAX_COLUMNS:,} columns")
+            raise source.over_limit(number, f"over the limit of {MAX_COLUMNS:,} columns")
         if len(text) > MAX_CELL_CHARS and max(map(len, cells)) > MAX_CELL_CHARS:
-            raise source.error(number, f"a cell is over {MAX_CELL_CHARS:,} characters")
+            raise source.over_limit(number, f"a cell is over {MAX_CELL_CHARS:,} characters")
         rows, all_cells, all_chars = rows + 1, all_cells + len(cells), all_chars + len(text)
         if source.streamed:
             yield number, cells
@@ -169,20 +203,25 @@ def _width(header: list[str]) -> int:
     return max(place for place, name in enumerate(header, 1) if name.strip())
 
 
-def _rows_under(source: TableSource, header: list[str], lines: Iterable[Line]) -> Iterator[Line]:
+def _rows_under(
+    source: TableSource, header: list[str], lines: Iterable[Line], table_format: TableFormat
+) -> Iterator[Line]:
+    """Yields the rows, each as wide as the header. In a workbook, no cell is out of its column."""
     width = _width(header)
     for number, cells in lines:
-        if len(cells) > width and not "".join(cells[width:]).strip():
+        if not "".join(cells[width:]).strip():
+            del cells[width:]
+        elif table_format is _WORKBOOK or len(cells) == len(header):
+            source.notice(f"row {number} has a cell under no heading, which is not read")
             del cells[width:]
         if len(cells) != width:
-            noun = "cells" if len(cells) > 1 else "cell"
-            raise source.error(
-                number,
-                f"{len(cells)} {noun}, but the header has {width}. "
-                "Look for a missing cell, or for a separator or line break outside quotes",
-            )
+            cause = f"{count(len(cells), 'cell')}, but the header has {width}"
+            raise source.error(number, cause, " | ".join(cells))
+        if not "".join(cells).strip():
+            continue
         # Files that were joined may each begin with a byte order mark.
-        if cells[0].lstrip("\ufeff") == header[0] and cells[1:] == header[1:width]:
+        is_header = cells[0].lstrip("\ufeff") == header[0] and cells[1:] == header[1:width]
+        if is_header and table_format.may_have_title:
             source.notice(f"left out row {number}, which repeats the header")
         else:
             yield number, cells

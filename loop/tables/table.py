@@ -12,12 +12,13 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
+from loop.axes.axis import list_items
 from loop.axes.reply_parser import at_path
 from loop.errors import LoopError
 from loop.tables.text_files import (
@@ -39,6 +40,7 @@ Line = tuple[int, list[str]]
 Record = dict[str, Any]
 
 _LONGEST_PATH = 200
+_EXCERPT_CHARS = 80
 
 # Real tables unpack to 3 to 30 times their size, and a bomb to 1,000.
 _MOST_BYTES_PER_BYTE = 100
@@ -79,9 +81,38 @@ class ColumnHints:
     labels: dict[str, None] = field(default_factory=dict)
     names: dict[str, list[str]] = field(default_factory=dict)
     """The label of each code from 0, by column."""
-    unlabelled: set[tuple[int, str | None]] = field(default_factory=set)
-    """Rows whose blank means "not labelled", not "no label applies": in one column, or in all."""
+    unlabelled: dict[tuple[int, str | None], str] = field(default_factory=dict)
+    """Why a row has no label, by its number and a column, or `None` for all its annotations."""
     is_chat: bool = False
+
+
+@dataclass
+class FirstLook:
+    """What a reader saw of a file, with which a refusal ends."""
+
+    places: list[str] = field(default_factory=list)
+    """Where and how the reader looked, such as the sheet, the separator and the header's row."""
+    lines: list[str] = field(default_factory=list)
+    way_out: str = ""
+
+
+class UnreadableTable(LoopError):
+    """A table was refused. The message quotes the file, and `cause` is its part that does not."""
+
+    def __init__(self, cause: str, look: FirstLook, row: str = "") -> None:
+        self.cause = cause
+        sentences = [
+            cause,
+            row and f"That row is {_excerpt(row)}",
+            look.places and f"It was read as {', '.join(look.places)}",
+            look.lines and f"It begins {' then '.join(map(_excerpt, look.lines))}",
+            look.way_out,
+        ]
+        super().__init__(". ".join(str(each) for each in sentences if each))
+
+
+def _excerpt(line: str) -> str:
+    return repr(line[:_EXCERPT_CHARS] + "…" * (len(line) > _EXCERPT_CHARS))
 
 
 @dataclass(frozen=True)
@@ -93,6 +124,7 @@ class Columns(ABC):
     notices: list[str] = field(default_factory=list, kw_only=True)
     """What was guessed or left out. In a stream, the list grows while the rows are read."""
     hints: ColumnHints = field(default_factory=ColumnHints, kw_only=True)
+    look: FirstLook = field(default_factory=FirstLook, kw_only=True)
 
     def find(self, *names: str) -> int | None:
         """Returns the place of the first of these columns that exists. A name may be a path."""
@@ -122,12 +154,16 @@ class Columns(ABC):
 
     def require(self, *names: str) -> int:
         if (place := self.find(*names)) is None:
-            raise LoopError(
+            raise self.refusal(
                 f"{self.path} has no column {' or '.join(map(repr, names))}; "
-                f"its columns are {', '.join(repr(name[:40]) for name in self.header[:30])}"
-                + in_brackets(self.notices)
+                f"its columns are {', '.join(repr(name[:40]) for name in self.header[:30])}",
+                "Give the column that name in the header, or name one that is there",
             )
         return place
+
+    def refusal(self, cause: str, way_out: str = "") -> UnreadableTable:
+        """Makes the error for a table that was read, but lacks what the caller needs."""
+        return UnreadableTable(cause, replace(self.look, way_out=way_out))
 
 
 @dataclass(frozen=True)
@@ -138,10 +174,17 @@ class Table(Columns):
 
     def _add_if_found(self, name: str, at: int, path: str) -> None:
         found = [cell_at(cells[at], path) for _, cells in self.rows]
-        if any(cell is not None for cell in found):
-            self.header.append(name)
-            for (_, cells), cell in zip(self.rows, found, strict=True):
-                cells.append(unix_lines(cell or "").strip())
+        if all(cell is None for cell in found):
+            return
+        self.header.append(name)
+        # Some tools wrap several labels in an object, and write a single one bare.
+        known = {item for cell in set(found) if cell for item in list_items(cell) or [cell]}
+        for (number, cells), cell in zip(self.rows, found, strict=True):
+            if cell is None and cells[at] in known:
+                cell = cells[at]
+            elif cell is None and cells[at] and nested_value(cells[at]) is None:
+                self.hints.unlabelled[number, name] = f"where {name} leads nowhere"
+            cells.append(unix_lines(cell or "").strip())
 
 
 @dataclass(frozen=True)
@@ -165,11 +208,6 @@ class TableStream(Columns):
         if is_own and any(cell_at(cells[at], path) is not None for _, cells in self.opening):
             self.header.append(name)
             self._paths.append((at, path))
-
-
-def in_brackets(notices: list[str]) -> str:
-    """For the end of an error, which a wrong guess of the sheet or the header may explain."""
-    return f" ({notices[0]})" if notices else ""
 
 
 def column_key(name: str) -> str:
@@ -207,6 +245,7 @@ class TableSource:
     """Whether the rows are passed on as they are, with no limit on their number."""
     notices: list[str] = field(default_factory=list)
     hints: ColumnHints = field(default_factory=ColumnHints)
+    look: FirstLook = field(default_factory=FirstLook)
 
     @property
     def suffix(self) -> str:
@@ -244,9 +283,9 @@ class TableSource:
                 else:
                     yield number, line.removeprefix("\ufeff")
 
-    def mark_unlabelled(self, row: int, column: str | None = None) -> None:
+    def mark_unlabelled(self, row: int, reason: str, column: str | None = None) -> None:
         if not self.streamed:
-            self.hints.unlabelled.add((row, column))
+            self.hints.unlabelled[row, column] = reason
 
     def has_expected_name(self, cells: Sequence[str]) -> bool:
         names = set(map(column_key, self.expected))
@@ -261,14 +300,25 @@ class TableSource:
         elif len(self.notices) == _MOST_NOTICES:
             self.notices.append(f"{self.path.name}: further notices are not shown")
 
-    def error(self, row: int, cause: str) -> LoopError:
+    def error(self, row: int, cause: str, as_seen: str = "") -> LoopError:
+        return UnreadableTable(f"{self.path}, row {row}: {cause}", self.look, as_seen)
+
+    def unreadable(self, kind: str, cause: str) -> LoopError:
+        """Makes the refusal of a file that its library cannot open, which quotes its bytes."""
+        with self.open_bytes() as file:
+            opening = file.read(_EXCERPT_CHARS).decode(errors="replace")
+        way_out = "Save it again or, if it is in another format, give it that format's ending"
+        look = FirstLook(lines=[opening], way_out=way_out)
+        return UnreadableTable(f"{self.path} is not a readable {kind} ({cause})", look)
+
+    def over_limit(self, row: int, cause: str) -> LoopError:
         return LoopError(f"{self.path}, row {row}: {cause}")
 
     def row_too_long(self, row: int) -> LoopError:
-        return self.error(row, f"over the limit of {MAX_ROW_CHARS:,} characters for a row")
+        return self.over_limit(row, f"over the limit of {MAX_ROW_CHARS:,} characters for a row")
 
     def table_too_large(self, row: int, limit: str) -> LoopError:
-        return self.error(row, f"the table is over the limit of {limit}")
+        return self.over_limit(row, f"the table is over the limit of {limit}")
 
     def check_row_count(self, filled: int, with_empty: int) -> None:
         if self.streamed:

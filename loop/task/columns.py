@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from loop.axes.axis import cell_key, list_items, split_cell
+from loop.axes.axis import cell_key, list_items
 from loop.errors import LoopError
 from loop.tables.formats.records import HISTORY, SYSTEM
+from loop.tables.labels import find_joining, read_flag, status_columns
 from loop.tables.table import Table, column_key, nested_value
 from loop.tables.text_files import MAX_LABELS
-from loop.task.rows import read_flag
 from loop.task.spec import TaskSpec
 from loop.text import text_key, words
 
@@ -79,22 +79,12 @@ def label_notices(spec: TaskSpec) -> list[str]:
             notices.append(
                 f"the labels of {name} are JSON objects; `loop init --label COL.KEY` takes one key"
             )
-        elif axis.kind == "single" and (joined := joined_labels(axis.labels)):
+        elif axis.kind == "single" and (joining := find_joining(axis.labels)):
             notices.append(
-                f"{joined[0]!r} counts as one label of {name}. If it is several, give "
+                f"{joining.example!r} counts as one label of {name}. If it is several, give "
                 '`loop init --multi COL`, or set kind = "multi" and list each label once'
             )
     return notices
-
-
-def joined_labels(labels: Sequence[str]) -> list[str]:
-    """Those that hold other labels, with a separator or as a list."""
-    keys = set(map(cell_key, labels))
-    return [
-        label
-        for label in labels
-        if len(parts := split_cell(label)) > 1 and not keys.isdisjoint(map(cell_key, parts))
-    ]
 
 
 def _spaced(column: str) -> str:
@@ -137,6 +127,9 @@ def label_column(table: Table, taken: list[int], replies: Sequence[str]) -> int:
         and not names_a_group(table.header[at])
         and (column_key(table.header[at]) in LABEL_NAMES or _reads_as_labels(_values(table, at)))
     ]
+    about_labelling = {column.name for column in status_columns(table, ()) if column.is_certain}
+    about_labelling.add("annotator")
+    candidates = [at for at in candidates if table.header[at] not in about_labelling] or candidates
     allowed = set(map(text_key, replies))
     fitting = [at for at in candidates if set(map(text_key, _values(table, at))) <= allowed]
     candidates = fitting if allowed and fitting else candidates
@@ -194,7 +187,7 @@ def _only(table: Table, candidates: list[int], what: str, flag: str) -> int:
     if len(candidates) == 1:
         return candidates[0]
     names = ", ".join(repr(table.header[at][:40]) for at in candidates or _named_columns(table))
-    raise LoopError(
-        f"{table.path}: cannot tell which column holds the {what}. "
-        f"The candidates are {names}; choose with {flag}"
+    raise table.refusal(
+        f"{table.path}: cannot tell which column holds the {what}. The candidates are {names}; "
+        f"choose with {flag}"
     )

@@ -1,9 +1,6 @@
 """Makes a task folder from a table. It overwrites nothing, and writes nothing after an error."""
 
-import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +8,11 @@ import tomlkit
 
 from loop.axes.axis import AXIS_KINDS
 from loop.errors import LoopError
-from loop.options import AnyPath, Argument, Option, Rows, takes
+from loop.options import AnyPath, AnyTable, Argument, Option, takes
 from loop.outputs import write_files
 from loop.placeholders import placeholders
 from loop.tables.formats.records import HISTORY, SYSTEM
+from loop.tables.frames import accepts_frames
 from loop.tables.reading import read_table
 from loop.tables.table import Table
 from loop.tables.text_files import read_bytes, read_prompt, read_text
@@ -22,7 +20,6 @@ from loop.task import columns
 from loop.task.classifier_setup import make_setup, prompt_of_labels
 from loop.task.init_keys import InitOptions, judges_whole_chats, task_keys
 from loop.task.request_file import read_request
-from loop.task.rows import as_json_lines
 from loop.task.spec import TASK_FILE, parse_spec
 from loop.text import text_key
 
@@ -157,12 +154,13 @@ def _one_a_line(axis: dict[str, Any]) -> dict[str, Any]:
     return axis | {"labels": tomlkit.item(axis["labels"]).multiline(True)}
 
 
+@accepts_frames("data", "test")
 @takes(InitOptions)
 def init(
-    data: Annotated[Rows, Argument(_DATA, "DATA")],
+    data: Annotated[AnyTable, Argument(_DATA, "DATA")],
     out: Annotated[AnyPath, Option("The task folder to make.", "DIR")],
     *,
-    test: Annotated[Rows, Option("Your own test rows, which become C.", "FILE")] = None,
+    test: Annotated[AnyTable | None, Option("Your own test rows, which become C.", "FILE")] = None,
     **options: Any,
 ) -> Path:
     """Make a task from a table of labelled texts. It overwrites nothing.
@@ -170,18 +168,8 @@ def init(
     It returns the task's folder. `data` and `test` may also be DataFrames or lists of dicts.
     """
     parsed = InitOptions.parse(**options)
-    with _as_file(data, "train") as train, _as_file(test, "test") as held_out:
-        if train is None:
-            raise LoopError("no rows were given")
-        create_task({"train": train} | ({"test": held_out} if held_out else {}), parsed, Path(out))
+    if not data:
+        raise LoopError("no rows were given")
+    sources = {"train": Path(data)} | ({"test": Path(test)} if test else {})
+    create_task(sources, parsed, Path(out))
     return Path(out)
-
-
-@contextmanager
-def _as_file(rows: Rows, name: str) -> Iterator[Path | None]:
-    if rows is None or isinstance(rows, str | os.PathLike):
-        yield Path(rows) if rows else None
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, f"{name}.jsonl")).write_bytes(as_json_lines(rows))
-        yield path

@@ -1,6 +1,7 @@
 """Works out the keys of a task file from a table and from the options of `loop init`."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,10 +13,16 @@ from loop.axes.axis import cell_key, list_items, split_cell
 from loop.errors import LoopError
 from loop.metrics.objectives import MEASURES
 from loop.tables.formats.records import HISTORY
+from loop.tables.labels import (
+    MISSING_CODE,
+    find_joining,
+    is_placeholder,
+    unlabelled_rows,
+    unwrapped_cells,
+)
 from loop.tables.table import Table, column_key, nested_value
 from loop.tables.text_files import MAX_LABEL_CHARS, MAX_LABELS
 from loop.task import columns
-from loop.task.columns import joined_labels
 from loop.task.spec import SettingsGroup
 from loop.text import text_key
 
@@ -95,30 +102,80 @@ def inner_column(table: Table, at: int) -> int:
     if not nested:
         return at
     paths = sorted({path for value in nested[:1000] for path in _leaf_paths(value, name)})
+    is_one_value = all(
+        isinstance(value, dict) and not any(isinstance(x, list) for x in value.values())
+        for value in values
+    )
+    if not is_one_value and unwrapped_cells(table, at):
+        return at
     if len(paths) == 1 and len(nested) == len(values) and isinstance(nested[0], dict):
         return table.require(paths[0])
     raise LoopError(
         f"{table.path}: the column {name!r} holds JSON objects, not labels. Give the path to the "
-        f"label, such as {' or '.join(f'--label {path}' for path in paths[:_PATHS_SHOWN])}"
+        f"label, such as {' or '.join(f'--label {shlex.quote(x)}' for x in paths[:_PATHS_SHOWN])}"
     )
 
 
-def axis_keys(tables: Sequence[Table], at: int, options: InitOptions) -> dict[str, Any]:
-    """Returns the kind, the labels and the names of the codes of the axis that a column holds."""
+def axis_keys(
+    tables: Sequence[Table], at: int, options: InitOptions, used: Sequence[str]
+) -> dict[str, Any]:
+    """Returns the kind, the labels and the names of the codes of the axis that a column holds.
+
+    `used` names all the columns that the task reads.
+    """
     train, name = tables[0], tables[0].header[at]
-    is_multi = _is_multi(train, at, options)
-    labels = _collect_labels(tables, name, several=is_multi)
-    given_names = _values_for(train, at, options.names)
-    names = _code_names(name, labels, given_names, train.hints.names.get(name, []))
-    if names:
-        labels = list(dict.fromkeys(names.values()))
+    given_names, stored = _values_for(train, at, options.names), train.hints.names.get(name, [])
     order, measure = _values_for(train, at, options.ordinal), MEASURES.get(options.objective or "")
     needs_scale = not options.ordinal and measure is not None and measure.kinds == ("ordinal",)
-    keys: dict[str, Any] = {"kind": "multi"} if is_multi else {}
-    if not is_multi and (order is not None or needs_scale):
+    is_scale = order is not None or needs_scale
+    cells = [_label_cells(table, name, used) for table in tables]
+    keys = _multi_keys(train, at, options, sorted(cells[0]))
+    labels = _collect_labels(tables, cells, name, keys, decoded=given_names is None)
+    if (stored or not is_scale) and _has_missing_code(labels, given_names, stored):
+        labels = [label for label in labels if cell_key(label) != MISSING_CODE]
+    if given_names is None:
+        names = {str(code): label for code, label in enumerate(stored)}
+    else:
+        names = _given_names(name, labels, given_names, stored)
+    if names:
+        known = {*map(cell_key, names), *map(cell_key, names.values())}
+        others = [label for label in labels if cell_key(label) not in known]
+        labels = list(dict.fromkeys([*names.values(), *others]))
+    if not 2 <= len(labels) <= MAX_LABELS:
+        raise train.refusal(
+            f"the column {name!r} holds {len(labels):,} different labels; an axis needs from 2 to "
+            f"{MAX_LABELS:,}, on rows that are not marked as unlabelled",
+            "If the labels are in another column, name it with --label COL",
+        )
+    if is_scale and not keys:
         keys["kind"] = "ordinal"
         labels = labels if names and not order else _in_order(name, labels, order or [])
     return keys | {"labels": labels} | ({"names": names} if names else {})
+
+
+def _label_cells(table: Table, column: str, used: Sequence[str]) -> Counter[str]:
+    """Counts a column's cells, without their wrappers, on the rows that someone labelled."""
+    if (at := table.find(column)) is None:
+        return Counter()
+    unlabelled, unwrapped = unlabelled_rows(table, [at], used), unwrapped_cells(table, at)
+    cells = Counter(cells[at] for number, cells in table.rows if number not in unlabelled)
+    counts = Counter[str]()
+    for cell, times in cells.items():
+        if cell and not is_placeholder(cell):
+            counts[unwrapped.get(cell, cell)] += times
+    return counts
+
+
+def _has_missing_code(labels: Sequence[str], given: list[str] | None, stored: list[str]) -> bool:
+    """Tells whether -1 stands for "not labelled". Beside only 0 and 1, it may be a real label."""
+    codes = set(map(cell_key, labels))
+    if MISSING_CODE not in codes or stored:
+        return bool(stored)
+    if given is None:
+        return {"0", "2"} <= codes and all(map(str.isdecimal, codes - {MISSING_CODE}))
+    if all(":" in entry for entry in given):
+        return not any(entry.startswith(f"{MISSING_CODE}:") for entry in given)
+    return len(given) < len(codes)
 
 
 def _holds_object(value: Any) -> bool:
@@ -142,44 +199,55 @@ def _values_for(table: Table, at: int, flags: Iterable[str]) -> list[str] | None
     return None
 
 
-def _is_multi(table: Table, at: int, options: InitOptions) -> bool:
-    name, cells = table.header[at], sorted({cells[at] for _, cells in table.rows} - {""})
+def _multi_keys(table: Table, at: int, options: InitOptions, cells: list[str]) -> dict[str, Any]:
+    """Returns the keys of a column whose cells hold several labels, or none for any other."""
+    name, joining = table.header[at], find_joining(cells)
+    keys = {"kind": "multi"}
+    if joining and joining.separator:
+        keys["separator"] = joining.separator
     if at in map(table.find, options.multi) or any(len(list_items(c) or ()) > 1 for c in cells):
-        return True
-    joined = joined_labels(cells)
-    if not joined or _values_for(table, at, options.ordinal) is not None:
-        return False
+        return keys
+    if not joining or _values_for(table, at, options.ordinal) is not None:
+        return {}
     if column_key(name) in _PLURAL_NAMES:
-        return True
+        return keys
     if at in map(table.find, options.label):
-        return False
+        return {}
+    flag = shlex.quote(name)
     raise LoopError(
-        f"{table.path}: in the column {name!r}, {joined[0][:80]!r} may be one label or several. "
-        f"Give --multi {name} if it is several, or --label {name} if it is one"
+        f"{table.path}: in the column {name!r}, {joining.example[:80]!r} may be one label or "
+        f"several. Give --multi {flag} if it is several, or --label {flag} if it is one"
     )
 
 
-def _collect_labels(tables: Iterable[Table], column: str, *, several: bool) -> list[str]:
-    """Lists a column's labels, each in its most common spelling."""
+def _collect_labels(
+    tables: Sequence[Table],
+    counts: Sequence[Counter[str]],
+    column: str,
+    multi: dict[str, Any],
+    *,
+    decoded: bool,
+) -> list[str]:
+    """Lists the labels in some tables' cells, each in its most common spelling.
+
+    If `decoded`, a file's own names replace its codes, unless the train file has only bare codes.
+    """
+    has_bare_codes = column not in tables[0].hints.names and all(map(str.isdecimal, counts[0]))
     spellings: dict[str, Counter[str]] = {}
-    for table in tables:
-        if (at := table.find(column)) is None:
-            continue
-        for cell, times in Counter(cells[at] for _, cells in table.rows).items():
-            items = split_cell(cell) if several else list_items(cell)
-            for label in [cell] if items is None else items:
-                if len(label) > MAX_LABEL_CHARS:
-                    number = next(number for number, cells in table.rows if cells[at] == cell)
+    for table, cells in zip(tables, counts, strict=True):
+        own = table.hints.names.get(column, []) if decoded and not has_bare_codes else []
+        names = {str(code): name for code, name in enumerate(own)}
+        for cell, times in cells.items():
+            items = split_cell(cell, multi.get("separator")) if multi else list_items(cell)
+            for item in [cell] if items is None else items:
+                if len(label := names.get(cell_key(item), item)) > MAX_LABEL_CHARS:
+                    at = table.require(column)
+                    number = next((n for n, row in table.rows if item in row[at]), 1)
                     raise LoopError(
                         f"{table.path}, row {number}: a label is over {MAX_LABEL_CHARS} characters"
                     )
                 if key := cell_key(label):
                     spellings.setdefault(key, Counter())[" ".join(label.split())] += times
-    if not 2 <= len(spellings) <= MAX_LABELS:
-        raise LoopError(
-            f"the column {column!r} holds {len(spellings):,} different labels; "
-            f"an axis needs from 2 to {MAX_LABELS:,}"
-        )
     return [_usual_spelling(key, counts) for key, counts in sorted(spellings.items())]
 
 
@@ -189,13 +257,26 @@ def _usual_spelling(key: str, counts: Counter[str]) -> str:
     return key if is_whole_number else max(sorted(counts), key=counts.__getitem__)
 
 
-def _code_names(
-    column: str, labels: list[str], given: list[str] | None, stored: list[str]
+def _given_names(
+    column: str, labels: list[str], given: list[str], stored: list[str]
 ) -> dict[str, str]:
-    """Returns the name of each code. `stored` holds the file's own names for the codes from 0."""
-    if given is None:
-        names = {str(code): name for code, name in enumerate(stored)}
-        return names if set(map(cell_key, labels)) <= set(names) else {}
+    """Returns the label of each code, and of each of the file's own names that `--names` changes.
+
+    Another file that has those names for other codes is then read rightly too.
+    """
+    by_code = _names_by_code(column, labels, given)
+    chosen = set(map(cell_key, by_code.values()))
+    renamed = {}
+    for code, own in enumerate(stored):
+        if (name := by_code.get(str(code))) and cell_key(name) != cell_key(own):
+            if cell_key(own) in chosen:
+                raise LoopError(f"--names calls {code} {name!r}, and the file calls it {own!r}")
+            if not own.isdecimal():
+                renamed[own] = name
+    return renamed | by_code
+
+
+def _names_by_code(column: str, labels: list[str], given: list[str]) -> dict[str, str]:
     if len(given) < 2 or not all(given):
         raise LoopError(f"--names needs a name for each code: --names {column}=first,second,...")
     known = set(map(text_key, given))
@@ -263,8 +344,9 @@ def task_keys(
     texts = [spelling.get(at, train.header[at]) for at in text_ats]
     has_fields = len(texts) > 1 or not named.isdisjoint(texts)
     axes: dict[str, dict[str, Any]] = {}
+    used = [train.header[at] for at in (*text_ats, *label_ats, *flag_ats, *extras.values())]
     for at in label_ats:
-        column, keys = train.header[at], axis_keys(tables, at, options)
+        column, keys = train.header[at], axis_keys(tables, at, options, used)
         if at < own_columns:
             axes[text_key(column)] = keys
         else:
@@ -340,7 +422,7 @@ def _guessed_label_column(train: Table, taken: list[int], replies: Sequence[str]
 
 def _last_word(path: str) -> str:
     """Names an axis after a path's last step. In a reply's key, a dot would mean a level."""
-    steps = [step for step in path.split(".") if step and not step.isdecimal()]
+    steps = [step for step in path.split(".") if step and not step.lstrip("-").isdecimal()]
     return text_key(steps[-1]) if steps else "label"
 
 

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from loop.axes.axis import Axis, UnknownLabel, cell_key, list_items, shown, split_cell
 from loop.axes.reply_parser import json_object
@@ -13,48 +13,58 @@ from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.runlog.records import Item
 from loop.runlog.setup import ClassifierSetup, SourceColumns
+from loop.tables.labels import (
+    MISSING_CODE,
+    find_joining,
+    is_placeholder,
+    read_flag,
+    status_columns,
+    unlabelled_rows,
+    unwrapped_cells,
+)
 from loop.tables.table import Table, column_key
 from loop.task.classifier_setup import row_text
 from loop.task.spec import TaskSpec
 from loop.text import text_key
 
-_FLAGS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "x", "t"), True),
-    **dict.fromkeys(("0", "false", "no", "n", "f", ""), False),
-}
-
 _LISTED = 20
-
-
-def read_flag(cell: str) -> bool | None:
-    """Reads a cell of a one-hot column, or returns `None` if it cannot be one."""
-    return _FLAGS.get(cell_key(cell))
+_COUNTED_AT_A_GLANCE = 3
 
 
 class LabelColumn:
     """Reads one axis's labels from a table, as names, as codes, or from a column for each."""
 
     def __init__(
-        self, table: Table, axis: Axis, places: Sequence[int], source: SourceColumns
+        self,
+        table: Table,
+        axis: Axis,
+        places: Sequence[int],
+        source: SourceColumns,
+        axes: Iterable[str] = (),
     ) -> None:
+        """Prepares to read `places`. The columns of the task's `axes` are never statuses."""
         self.axis = axis
         self.places = places
         """The column's place or, on a one-hot axis, a place for each label."""
+        self.left_out: dict[str, list[int]] = {}
+        """The rows read so far that have no label, by reason."""
         self._table = table
+        self._heading = table.header[places[0]]
         self._separator = source.separators.get(axis.name)
-        self._names = {cell_key(c): name for c, name in source.names.get(axis.name, {}).items()}
+        self._names = _code_names(table, self._heading, axis, source)
         self._values: dict[str, Value | None] = {}
-        name = table.header[places[0]]
-        is_annotation = name in table.hints.labels or name.startswith("annotations.")
-        self._unlabelled = {
-            number
-            for number, column in table.hints.unlabelled
-            if is_annotation and column in (None, name)
-        }
+        self._unwrapped = unwrapped_cells(table, places[0])
+        self._unlabelled = unlabelled_rows(table, places, _used_columns(source, axes))
 
     @classmethod
     def find(
-        cls, table: Table, axis: Axis, source: SourceColumns, *, required: bool = False
+        cls,
+        table: Table,
+        axis: Axis,
+        source: SourceColumns,
+        axes: Iterable[str] = (),
+        *,
+        required: bool = False,
     ) -> Self | None:
         """Finds an axis's columns. A file that we wrote has one, which is named after the axis."""
         names = source.labels.get(axis.name, [])
@@ -64,29 +74,33 @@ class LabelColumn:
             has_own = table.find(axis.name) is not None
             found = [table.find(name) is not None for name in names]
             if all(found) or (not has_own and (any(found) or required)):
-                return cls(table, axis, [*map(table.require, names)], source)
+                return cls(table, axis, [*map(table.require, names)], source, axes)
             names = []
         at = table.find(*names, axis.name)
         if at is None and required:
             at = table.require(*(names or [axis.name]))
-        return None if at is None else cls(table, axis, [at], source)
+        return None if at is None else cls(table, axis, [at], source, axes)
 
     def is_blank(self, cells: Sequence[str]) -> bool:
         return not any(cells[at] for at in self.places)
 
     def read(self, number: int, cells: Sequence[str]) -> Value | None:
         """Returns a row's label, or `None` if it has none on this axis."""
-        if number in self._unlabelled:
-            return None
+        cell, value = cells[self.places[0]], None
         try:
-            if len(self.places) > 1:
-                return self.axis.read_cell(json.dumps(self._marked(cells)))
-            cell = cells[self.places[0]]
-            if cell not in self._values:
-                self._values[cell] = self.axis.read_cell(self._named(cell), self._separator)
-            return self._values[cell]
+            if number not in self._unlabelled:
+                value = self._one_hot(cells) if len(self.places) > 1 else self._value(cell)
         except UnknownLabel as error:
             raise LoopError(f"{self._table.path}, row {number}: {error}") from None
+        if value is None:
+            held = f"is {cell!r}, which is not among the labels" if cell else "is blank"
+            reason = self._unlabelled.get(number, f"where {self._heading} {held}")
+            self.left_out.setdefault(reason, []).append(number)
+        return value
+
+    def notices(self) -> list[str]:
+        """Tells of the rows read so far that have no label."""
+        return [left_out(numbers, reason) for reason, numbers in self.left_out.items()]
 
     def spellings(self) -> Mapping[str, list[str]]:
         """Returns the spellings of each label that the rows so far have written in several ways."""
@@ -96,7 +110,26 @@ class LabelColumn:
                 found.setdefault(value, []).append(cell)
         return {label: sorted(cells) for label, cells in sorted(found.items()) if len(cells) > 1}
 
-    def _marked(self, cells: Sequence[str]) -> list[str]:
+    def _value(self, cell: str) -> Value | None:
+        if cell not in self._values:
+            self._values[cell] = self._parse(self._unwrapped.get(cell, cell))
+        return self._values[cell]
+
+    def _parse(self, cell: str) -> Value | None:
+        try:
+            return self.axis.read_cell(self._named(cell), self._separator)
+        except UnknownLabel:
+            is_coded = bool(self._names) or all(map(str.isdecimal, self.axis.labels))
+            items = [*map(cell_key, list_items(cell) or [cell])]
+            if is_placeholder(cell) or (is_coded and items == [MISSING_CODE]):
+                return None
+            # This file may join its tags otherwise than the task's own file did.
+            joining = find_joining([cell, *self.axis.labels, *self._names])
+            if not (self.axis.takes_several and joining and joining.example == cell):
+                raise
+            return self.axis.read_cell(self._named(json.dumps(split_cell(cell, joining.separator))))
+
+    def _one_hot(self, cells: Sequence[str]) -> Value | None:
         marked = []
         for label, at in zip(self.axis.labels, self.places, strict=True):
             if (flag := read_flag(cells[at])) is None:
@@ -104,7 +137,7 @@ class LabelColumn:
                 raise UnknownLabel(f"{cells[at][:40]!r} in the column {column!r} is not 0 or 1")
             if flag:
                 marked.append(label)
-        return marked
+        return self.axis.read_cell(json.dumps(marked))
 
     def _named(self, cell: str) -> str:
         if not self._names or not cell:
@@ -115,6 +148,25 @@ class LabelColumn:
         if items is None or cell in self.axis.labels:
             return cell
         return json.dumps([self._names.get(cell_key(item), item) for item in items])
+
+
+def _code_names(table: Table, column: str, axis: Axis, source: SourceColumns) -> dict[str, str]:
+    """Returns the label of each code. A file that names its own codes is decoded by those names.
+
+    The task's names serve any other file, and one whose own names mean nothing to the task.
+    """
+    names = {cell_key(code): name for code, name in source.names.get(axis.name, {}).items()}
+    renamed = {key: name for key, name in names.items() if not key.isdecimal()}
+    known = {cell_key(label): label for label in axis.labels} | renamed
+    own = table.hints.names.get(column, [])
+    if known.keys().isdisjoint(map(cell_key, own)):
+        return names
+    return {str(code): known.get(cell_key(name), name) for code, name in enumerate(own)}
+
+
+def _used_columns(source: SourceColumns, axes: Iterable[str]) -> list[str]:
+    labels = [name for names in source.labels.values() for name in names]
+    return [*axes, *labels, *source.texts, *filter(None, [source.group, source.split])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +194,11 @@ def row_numbers(numbers: Sequence[int]) -> str:
     return f"{'rows' if len(numbers) > 1 else 'row'} {listed}{more}"
 
 
+def left_out(numbers: Sequence[int], reason: str) -> str:
+    total = f" ({len(numbers):,} in all)" if len(numbers) > _COUNTED_AT_A_GLANCE else ""
+    return f"left out {row_numbers(numbers)}{total}, {reason}"
+
+
 def duplicate_key(text: str) -> str:
     return hashlib.sha256(text_key(text).encode()).hexdigest()
 
@@ -165,13 +222,16 @@ def labelled_rows(
         for name in (spec.notes_column, spec.group_column, spec.time_column, spec.split_column)
     ]
     columns = _label_columns(table, spec, setup)
-    rows, blank = [], {"text": list[int](), spec.primary_axis: list[int]()}
+    primary = next(column for column in columns if column.axis.name == spec.primary_axis)
+    rows, without_text = [], []
     for number, cells in table.rows:
+        fields = {name: cells[at] for name, at in texts.items()}
+        if not any(fields.values()):
+            without_text.append(number)
+            continue
         values = {column.axis.name: column.read(number, cells) for column in columns}
         labels = {name: value for name, value in values.items() if value is not None}
-        fields = {name: cells[at] for name, at in texts.items()}
-        if not any(fields.values()) or spec.primary_axis not in labels:
-            blank[spec.primary_axis if any(fields.values()) else "text"].append(number)
+        if spec.primary_axis not in labels:
             continue
         text = row_text(fields)
         key = duplicate_key(text)
@@ -181,10 +241,14 @@ def labelled_rows(
         kept = fields if setup.text_columns else {}
         own_id, group = own_id or key[:10], text_key(group)
         rows.append(SourceRow(number, own_id, text, kept, labels, key, notes, group, time, split))
+    dropped = [left_out(without_text, "where text is blank")] if without_text else []
+    dropped += primary.notices()
     if not rows:
-        raise LoopError(f"{table.path} has no row with both a text and a {spec.primary_axis}")
+        cause = f"{table.path} has no row with both a text and a {spec.primary_axis}"
+        raise table.refusal("; ".join([cause, *dropped]), "Give a table that has labelled rows")
     found = [
-        *(f"left out {row_numbers(n)}, where {what} is blank" for what, n in blank.items() if n),
+        *dropped,
+        *_status_notices(table, spec),
         *_spelling_notices(columns),
         *_duplicate_notices(rows, spec.primary_axis),
     ]
@@ -195,10 +259,20 @@ def labelled_rows(
 def _label_columns(table: Table, spec: TaskSpec, setup: ClassifierSetup) -> list[LabelColumn]:
     axes, source = setup.open_axes(), spec.source_columns
     found = (
-        LabelColumn.find(table, axes[name], source, required=name == spec.primary_axis)
+        LabelColumn.find(table, axes[name], source, spec.axes, required=name == spec.primary_axis)
         for name in spec.axes
     )
     return [column for column in found if column]
+
+
+def _status_notices(table: Table, spec: TaskSpec) -> list[str]:
+    """Tells of the columns that may reject rows' labels, or may be about something else."""
+    return [
+        f"{column.name} is {min(column.rows.values())!r} in {row_numbers([*column.rows])}, which "
+        "were kept. If that is said of their labels, rename the column to label_status"
+        for column in status_columns(table, _used_columns(spec.source_columns, spec.axes))
+        if not column.is_certain
+    ]
 
 
 def _spelling_notices(columns: Sequence[LabelColumn]) -> list[str]:
@@ -231,23 +305,6 @@ def _duplicate_notices(rows: list[SourceRow], axis: str) -> list[str]:
     return notices
 
 
-def as_json_lines(data: Any) -> bytes:
-    if hasattr(data, "to_dicts"):  # polars
-        data = data.to_dicts()
-    elif hasattr(data, "columns") and hasattr(data, "to_dict"):  # pandas
-        data = data.to_dict("records")
-    if isinstance(data, Mapping) or not isinstance(data, Iterable):
-        raise LoopError(
-            f"rows are a file, a DataFrame or a list of dicts, not a {type(data).__name__}"
-        )
-    lines = []
-    for number, row in enumerate(data, 1):
-        if not isinstance(row, Mapping):
-            raise LoopError(f"row {number} is a {type(row).__name__}, not a dict")
-        lines.append(json.dumps({str(name): _plain(cell) for name, cell in row.items()}) + "\n")
-    return "".join(lines).encode()
-
-
 def item_of(given: str | Mapping[str, str], columns: Sequence[str]) -> Item:
     """Makes the item to classify from a text. Several columns come as a mapping, or as its JSON."""
     if isinstance(given, str) and len(columns) > 1:
@@ -260,18 +317,3 @@ def item_of(given: str | Mapping[str, str], columns: Sequence[str]) -> Item:
     if not any(text.strip() for text in fields.values()):
         raise LoopError("there is nothing to classify in an empty text")
     return Item(row_text(fields), tuple(fields.items()) if columns else ())
-
-
-def _plain(cell: Any) -> Any:
-    if hasattr(cell, "tolist"):  # The cell is a NumPy scalar or array.
-        cell = cell.tolist()
-    if isinstance(cell, Mapping):
-        return {str(name): _plain(value) for name, value in cell.items()}
-    if isinstance(cell, list | tuple | set):
-        return [_plain(item) for item in (sorted(cell, key=str) if isinstance(cell, set) else cell)]
-    if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")):
-        return None
-    # One missing value turns a column of whole numbers into floats.
-    if isinstance(cell, float) and cell.is_integer():
-        return int(cell)
-    return cell if isinstance(cell, str | int | float) else str(cell)

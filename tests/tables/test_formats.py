@@ -9,6 +9,7 @@ from loop import LoopError
 from loop import installation as extras
 from loop.tables import table as gzip_files
 from loop.tables.formats import parquet
+from loop.tables.labels import unwrapped_cells
 from loop.tables.reading import read_table, stream_table
 from tests.tables.test_reading import CLEAN, HEADER, ROWS, SAVED_AS, cells, json_lines
 
@@ -169,7 +170,8 @@ def test_label_studios_other_forms(saved):
     unlabelled = saved("tasks.json", json.dumps([{"data": {"text": "one"}, "predictions": []}]))
     assert columns(unlabelled, "text") == [["one"]]
     flat = [{"text": "one", "annotation_id": 1, "topic": {"choices": ["a", "b"]}}]
-    assert columns(saved("min.json", json.dumps(flat)), "topic") == [['["a", "b"]']]
+    table = read_table(saved("min.json", json.dumps(flat)), ["text"])
+    assert [*unwrapped_cells(table, table.require("topic")).values()] == ['["a", "b"]']
 
 
 def test_a_chat_gives_its_last_question_and_answer(saved):

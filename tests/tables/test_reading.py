@@ -318,3 +318,48 @@ def test_a_path_that_cannot_be_read_is_an_error(tmp_path, name):
 def test_any_text_decodes_as_it_was_saved(text, encoding):
     decoded = text_files.decode(text.encode(encoding))
     assert (decoded.text, decoded.is_lossy) == (text, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("""label;text\nx;'a; b'\nx;"So" it's said\n""", ["a; b", '"So" it\'s said']),
+        ("'label','text'\n'x','a'\n'x','it''s'\n", ["a", "it's"]),
+        ('label,text\nx,"say \\"a, b\\" now"\nx,c\n', ['say "a, b" now', "c"]),
+        ('label,text\nx,"So" he said\nx,c\n', ['"So" he said', "c"]),
+        ("label,text\nx,'tis so\nx,the dogs'\n", ["'tis so", "the dogs'"]),
+    ],
+)
+def test_a_file_is_read_with_the_quoting_under_which_it_lines_up(read, content, texts):
+    table = read(content)
+    assert [row[table.require("text")] for _, row in table.rows] == texts
+
+
+@pytest.mark.parametrize("name", ["r.xlsx", "r.csv"])
+def test_a_remark_beside_a_row_is_not_read(read, name):
+    rows = [[*HEADER, ""], [*ROWS[0], "ask Kim"], [*ROWS[1], ""], ["", "", "", "to do"]]
+    table = read(workbook(rows) if name == "r.xlsx" else delimited(rows), name)
+    assert cells(table) == ROWS[:2] and "row 2 has a cell under no heading" in table.notices[0]
+
+
+def test_a_label_merged_down_a_column_is_on_each_of_its_rows(read):
+    book = workbook([HEADER, ["1", "a", "x"], ["2", "b"], ["3", "c"]])
+    merged = b'</sheetData><mergeCells><mergeCell ref="C2:C3"/></mergeCells>'
+    table = read(rewritten(book, b"</sheetData>", merged), "b.xlsx")
+    assert [row[2] for row in cells(table)] == ["x", "x", ""]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "told"),
+    [
+        ("r.csv", "Title\nid;text\n1;a\n2;b;c\n", ["'2 | b | c'", "';'", "row 2", "'Title' then"]),
+        ("r.xlsx", workbook([["Cover"], ["a", "b"], [1, 2]]), ["'page 0'", "row 2", "'a | b'"]),
+        ("r.json", '{\n "rows": [\n', ["as JSON", "'{' then", "one array of objects"]),
+        ("r.xlsx", "<html><table>", ["'<html><table>'", "another format"]),
+    ],
+    ids=range(4),
+)
+def test_a_refusal_says_what_was_seen_and_where(read, name, content, told):
+    with pytest.raises(LoopError) as refusal:
+        cells(read(content, name))
+    assert all(part in str(refusal.value) for part in told) and "\n" not in str(refusal.value)

@@ -24,6 +24,7 @@ from loop.models.cache import ReplyCache
 from loop.models.model import LOCAL_MODELS, split_name
 from loop.models.resolution import resolve_model
 from loop.redaction import redact
+from loop.tables.table import UnreadableTable
 from loop.task.spec import TASK_FILE, read_spec
 
 Arguments = ParamSpec("Arguments")
@@ -55,6 +56,8 @@ class Refusal(LoopError):
 def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, UnreadableTable):  # Its first lines may be rows that will judge the agent.
+        return Refusal("invalid_input", redact(error.cause))
     if isinstance(error, LoopError | OSError):
         return Refusal("invalid_input", redact(str(error)))
     return withheld(error, "internal_error")

@@ -20,9 +20,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types import ToolAnnotations
 
 from loop.agents.mcp.allowance import Allowance, Workspace, answering
-from loop.agents.mcp.eval_tools import REVISIONS, EvalTools
 from loop.agents.mcp.jobs import Jobs
-from loop.agents.mcp.loop_tools import LoopTools
+from loop.agents.mcp.tools import REVISIONS, EvalTools, LoopTools
 from loop.errors import LoopError
 from loop.evals.inputs.project import BUILTIN, Project, load_adapter
 

@@ -1,7 +1,4 @@
-"""The files that a user writes: prompts, cases, evaluators, suites, adapters and policies.
-
-What an evaluator's `config` tells the builtin adapter: each metric's scorer, and the labels.
-"""
+"""Defines the schemas of the files that a user writes, from prompts and suites to packages."""
 
 import shlex
 from collections import Counter
@@ -15,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -26,7 +24,6 @@ from loop.runlog.setup import AxisSettings, Role
 MAX_MAGNITUDE = 1e100
 Name = Annotated[str, Field(min_length=1)]
 Direction = Literal["higher_is_better", "lower_is_better"]
-
 
 _ALIASES = {"exact_match_score": "exact_match", "latency_ms": "latency"}
 _BY_EVALUATOR_TYPE = {"schema": "schema", "judge": "rubric"}
@@ -50,12 +47,14 @@ Names = Annotated[list[Name], Field(min_length=1), AfterValidator(_distinct)]
 
 
 class Open(BaseModel):
-    """Keeps keys that it does not know."""
+    """A strict schema that keeps the keys that it does not know."""
 
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, extra="allow")
 
 
 class Closed(Open):
+    """A strict schema that refuses the keys that it does not know."""
+
     model_config = ConfigDict(extra="forbid")
 
 
@@ -74,7 +73,7 @@ class Case(Closed):
 
     @property
     def content(self) -> tuple[object, ...]:
-        """All that bears on its score."""
+        """Returns all that bears on the case's score."""
         return self.inputs, self.expected_outputs, self.assertions
 
 
@@ -238,13 +237,14 @@ class DeclaredAxis(AxisSettings):
 
 
 class DeclaredClassifier(Closed):
-    """`config.classifier`: the axes of a task file, and the format in which a reply holds them."""
+    """The value of `config.classifier`: a task's axes, and the format of a reply."""
 
     axes: Annotated[dict[str, DeclaredAxis], Field(min_length=1)]
     reply_format: Literal["schema", "json", "text", "tool"] = "json"
 
 
 def scorer_choice(evaluator: Evaluator, metric: str) -> ScorerChoice:
+    """Returns the scorer that an evaluator's config chooses for a metric, or else the default."""
     if evaluator.type == "human":
         raise LoopError("the builtin adapter cannot stand in for a person")
     chosen = evaluator.config.get("scorers")
@@ -267,8 +267,75 @@ def declared_classifier(evaluators: Sequence[Evaluator]) -> DeclaredClassifier |
 
 @contextmanager
 def faults_of(evaluator: Evaluator, part: str) -> Iterator[None]:
+    """Names the evaluator and its part in any error that the block raises."""
     try:
         yield
     except (LoopError, ValueError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise LoopError(f"evaluator {evaluator.id}, {part}: {cause}") from None
+
+
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+# A union would report each fault of a prompt twice, once as "not a string".
+InlinePrompt = Annotated[
+    Prompt, WrapValidator(lambda spec, check: spec if isinstance(spec, str) else check(spec))
+]
+
+
+class ConsumedPrompt(Closed):
+    id: Name
+    pin: Name | None = None
+    override: Name | None = None
+    model: Name | None = None
+    require_verification: bool | None = None
+
+
+class ConsumptionDefaults(Closed):
+    model: Name | None = None
+    provider: Name | None = None
+    require_verification: bool = False
+
+
+class ConsumptionManifest(Closed):
+    version: Name
+    prompts: dict[str, ConsumedPrompt]
+    defaults: ConsumptionDefaults = ConsumptionDefaults()
+
+
+class PublicInterface(Open):
+    prompt_id: Name
+    variables_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None = None
+    tool_contract: Any = None
+
+
+class PromptPackage(Open):
+    id: Name
+    specs: list[InlinePrompt]
+    """Prompts, inline. The protocol also allows names, which nothing resolves."""
+    version: Name | None = None
+    metadata: dict[str, Any] = Field(default={})
+    public_interface: PublicInterface | None = None
+
+    @model_validator(mode="after")
+    def _version_has_interface(self) -> Self:
+        if self.version and self.public_interface is None:
+            raise ValueError("a package with a version needs a public_interface")
+        return self
+
+
+class ProviderArtifact(Open):
+    id: Name
+    type: Literal["git_ref", "release_asset", "oci_artifact", "npm_wrapper", "pypi_wrapper"]
+    reference: Name
+    package_digest: Digest
+    metadata: dict[str, Any] = Field(default={})
+
+
+SHIPPED_SCHEMAS: dict[str, type[Open]] = {
+    "prompt": Prompt,
+    "quick_eval": QuickEval,
+    "manifest": ConsumptionManifest,
+    "package": PromptPackage,
+    "artifact": ProviderArtifact,
+}

@@ -19,6 +19,7 @@ _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\0"
 _SAMPLE_CHARS = 2_000_000
 _SAMPLE_ROWS = 50
+_CHECKED_ROWS = 5000
 _REMEMBERED_ROWS = 1000
 
 LABEL = re.compile(r"(?<!\S)__label__(\S*[^\s,]),?\s*")
@@ -51,7 +52,50 @@ def _dialect(source: TableSource, sample: str) -> dict[str, Any]:
         delimiter = _ONE_COLUMN
     # In a stream, a space after the delimiter is the cell's own unless the header has one too.
     padded = not source.streamed or any(cell.startswith(" ") for cell in header[1:])
-    return {"delimiter": delimiter, "skipinitialspace": padded, "strict": True}
+    dialect = {"delimiter": delimiter, "skipinitialspace": padded, "strict": True}
+    if delimiter == _ONE_COLUMN:
+        source.look.places.append("in one column")
+        return dialect
+    source.look.places.append(f"with {delimiter!r} between cells")
+    return dialect | _quoting(source, sample, dialect)
+
+
+def _quoting(source: TableSource, sample: str, dialect: dict[str, Any]) -> dict[str, Any]:
+    """Returns another way of quoting, if the file shows its marks and the usual way fails."""
+    between = re.escape(dialect["delimiter"])
+    has_quoted_header = bool(re.match(rf"'[^'\n]*'{between} *'", sample))
+    if not has_quoted_header and _is_rectangle(source, sample, dialect):
+        return {}
+    has_quoted_cell = re.search(rf"(?m)(?:^|{between})'[^\n]{{0,2000}}'(?:{between}|\r?$)", sample)
+    # A line with an odd mark may be a broken row. A TSV's stray marks are found as it is read.
+    has_only_pairs = not any(line.count('"') % 2 for line in sample.splitlines())
+    ways: list[tuple[object, dict[str, Any], str]] = [
+        (has_quoted_cell, {"quotechar": "'"}, "cells are in single quotes"),
+        ('\\"' in sample, {"escapechar": "\\"}, "a backslash escapes the next character"),
+        (
+            has_only_pairs and dialect["delimiter"] != "\t" and not sample.startswith('"'),
+            {"quoting": csv.QUOTE_NONE},
+            "quotation marks are text",
+        ),
+    ]
+    for is_shown, way, description in ways:
+        if is_shown and _is_rectangle(source, sample, dialect | way):
+            source.notice(f"its rows line up only if {description}, so it was read that way")
+            source.look.places.append(f"where {description}")
+            return way
+    return {}
+
+
+def _is_rectangle(source: TableSource, sample: str, dialect: dict[str, Any]) -> bool:
+    """Tells whether the opening rows parse, and from the header on all have the same width."""
+    reader = csv.reader(io.StringIO(sample, newline=None), **dialect)
+    try:
+        rows = [cells for cells in islice(reader, _CHECKED_ROWS) if any(cells)]
+    except csv.Error:
+        return False
+    named = (at for at, cells in enumerate(rows[:10]) if source.has_expected_name(cells[:2000]))
+    end = -1 if len(sample) == _SAMPLE_CHARS else None  # The sample may end within a row.
+    return len({*map(len, rows[next(named, 0) : end])}) == 1
 
 
 class _Reader:
@@ -79,8 +123,9 @@ class _Reader:
                 yield self._finish_row(cells)
         except csv.Error as error:
             if not self._may_be_unquoted:
-                cause = f"a quotation mark is unclosed or stray ({error})"
-                raise self._source.error(self._number, cause) from None
+                cause = f"a quotation mark opens a cell that does not end as one ({error})"
+                as_seen = "".join(self._row_lines[:1]).rstrip()
+                raise self._source.error(self._number, cause, as_seen) from None
             self._source.notice(
                 f"row {self._number} has a stray quotation mark, so from there on each line is "
                 "one row, and such marks are text"
@@ -142,4 +187,6 @@ def fasttext_lines(source: TableSource) -> Generator[Line]:
         # The data sets that come with fastText have a comma after the label.
         text = "".join(parts[::2]).strip().removeprefix(", ")
         cell = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
+        if not labels:
+            source.mark_unlabelled(number, "where there is no __label__")
         yield number, [text, cell]

@@ -1,7 +1,7 @@
 """Reads Parquet through pyarrow, within limits: a few kilobytes of it can stand for gigabytes."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ def parquet_lines(source: TableSource) -> Generator[Line]:
         yield from record_lines(source, partial(_records, source))
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())[:200]
-        raise LoopError(f"{source.path} is not a readable Parquet file ({cause})") from None
+        raise source.unreadable("Parquet file", cause) from None
 
 
 def _records(source: TableSource) -> Iterator[tuple[int, Record]]:
@@ -93,10 +93,20 @@ def _note_class_names(source: TableSource, metadata: Any) -> None:
     """Notes the names of a Hugging Face data set's labels, which its rows hold as codes."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         features = json.loads(metadata.metadata[b"huggingface"])["info"]["features"]
-        for column, feature in features.items():
-            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(inner.get("names"), list):
-                source.hints.names[column] = [*map(str, inner["names"])]
+        source.hints.names.update(class_names(features))
+
+
+def class_names(features: Mapping[str, Any], prefix: str = "") -> dict[str, list[str]]:
+    """Finds the names of the codes in a data set's features, by column or by dotted path."""
+    found = {}
+    for column, feature in features.items():
+        while isinstance(feature, list) or (isinstance(feature, dict) and "feature" in feature):
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
+        if isinstance(feature, dict) and isinstance(feature.get("names"), list):
+            found[f"{prefix}{column}"] = [*map(str, feature["names"])]
+        elif isinstance(feature, dict):
+            found |= class_names(feature, f"{prefix}{column}.")
+    return found
 
 
 def _as_text(value: object) -> str:

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self, TextIO
 
+from loop.tables.labels import path_label
 from loop.tables.table import Line, Record, TableSource, column_key
 from loop.tables.text_files import MAX_COLUMNS, MAX_ROW_CHARS
 
@@ -27,8 +28,6 @@ _SPACE = re.compile(r"\s*")
 
 def with_task_columns(source: TableSource, number: int, task: Record) -> Record:
     """Gives a Label Studio task a column for each field and control. Other records pass through."""
-    if "annotation_id" in task:  # The JSON-MIN export is flat, but for several choices.
-        return {name: _without_wrapper(value) for name, value in task.items()}
     data, annotations = task.get("data"), task.get("annotations", task.get("completions"))
     if isinstance(data, dict) and _IMPORTED_KEYS.issuperset(task):
         return task | {name: value for name, value in data.items() if name not in task}
@@ -48,14 +47,14 @@ def _agreed_labels(source: TableSource, number: int, annotations: list[Record]) 
     made = [each for each in annotations if not each.get("was_cancelled")]
     answers = [*map(_answers, [each for each in made if each.get("ground_truth")] or made)]
     if not answers:
-        source.mark_unlabelled(number)
+        source.mark_unlabelled(number, "which nobody annotated")
     labels: Record = {}
     for control in dict.fromkeys(name for answer in answers for name in answer):
         votes = Counter(answer.get(control, ()) for answer in answers).most_common(2)
         chosen, most = votes[0]
         if len(votes) > 1 and votes[1][1] == most:
             source.notice(f"the annotations of row {number} are tied on {control}")
-            source.mark_unlabelled(number, control)
+            source.mark_unlabelled(number, "where the annotations are tied", control)
             chosen = ()
         labels[control] = list(chosen) if len(chosen) > 1 else "".join(chosen)
     return labels
@@ -73,25 +72,15 @@ def _answers(annotation: Record) -> dict[str, tuple[str, ...]]:
             continue
         if "start" not in value and (given := value.get(kind)) is not None:
             items = given if isinstance(given, list) else [given]
-            answers[str(result.get("from_name", kind))] = tuple(sorted(map(_label, items)))
+            answers[str(result.get("from_name", kind))] = tuple(sorted(map(path_label, items)))
     return answers
-
-
-def _label(item: Any) -> str:
-    if isinstance(item, list):  # A list is a path in a taxonomy.
-        return " > ".join(map(str, item))
-    return str(item) if isinstance(item, str) else json.dumps(item)
 
 
 def objects_in(value: Any) -> list[Record]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _without_wrapper(value: Any) -> Any:
-    return value["choices"] if isinstance(value, dict) and [*value] == ["choices"] else value
-
-
-def with_chat_columns(source: TableSource, record: Record) -> Record:
+def with_chat_columns(source: TableSource, number: int, record: Record) -> Record:
     """Gives a chat columns for its last question, its answer, its system text and its history.
 
     A record that has a text or a label of its own is returned as it is.
@@ -101,10 +90,14 @@ def with_chat_columns(source: TableSource, record: Record) -> Record:
         return record
     if not all(isinstance(message, dict) and "role" in message for message in messages):
         return record
+    if messages and str(messages[-1].get("weight")) in ("0", "0.0"):
+        source.mark_unlabelled(number, "where the answer has a weight of 0")
     turns = [(str(message["role"]), _content(message)) for message in messages]
     system = [text for role, text in turns if role in ("system", "developer")]
     turns = [(role, text) for role, text in turns if role not in ("system", "developer")]
     answer = turns.pop()[1] if turns and turns[-1][0] == "assistant" else ""
+    if not answer:
+        source.mark_unlabelled(number, "where the chat has no answer")
     text = turns.pop()[1] if turns and turns[-1][0] == "user" else ""
     history = "\n".join(f"{role}: {said}" for role, said in turns)
     found = {"label": answer, SYSTEM: "\n\n".join(system), HISTORY: history}
@@ -183,8 +176,8 @@ def _find_columns(source: TableSource, records: Records) -> tuple[dict[str, int]
 def _flattened(source: TableSource, records: Records) -> Records:
     for number, record in records:
         if "messages" in record:
-            record = with_chat_columns(source, record)
-        elif "data" in record or "annotation_id" in record:
+            record = with_chat_columns(source, number, record)
+        elif "data" in record:
             record = with_task_columns(source, number, record)
         yield number, record
 
@@ -226,8 +219,8 @@ def _values(source: TableSource, decoder: json.JSONDecoder) -> Iterator[tuple[in
         try:
             yield number, decoder.decode(line)
         except (ValueError, RecursionError) as error:
-            cause = f"not a line of JSON ({_reason(error)}). Give one object a line, or an array"
-            raise source.error(number, cause) from None
+            cause = f"not a line of JSON ({_reason(error)})"
+            raise source.error(number, cause, line.rstrip()) from None
 
 
 class _ArrayReader:
@@ -246,7 +239,7 @@ class _ArrayReader:
             if self._take("]"):
                 break
             if number > 1 and not self._take(","):
-                raise self._source.error(number, "the array lacks a comma here, or its closing ]")
+                raise self._source.error(number, "the array lacks a comma or a ] here")
             yield number, self._item(number)
         if self._next_character():
             raise self._source.error(number, "more follows the array's closing ]")

@@ -1,5 +1,6 @@
 """Reads a sheet of an xlsx workbook, within limits: a few kilobytes can stand for gigabytes."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Generator, Iterator, Sequence
@@ -18,6 +19,7 @@ _MOST_EMPTY_CELLS = 100_000_000
 _MOST_BYTES_PER_BYTE, _ANY_WORKBOOK_BYTES = 100, 2**26
 _MOST_TAGS_PER_BYTE, _ANY_WORKBOOK_TAGS = 10, 500_000
 _TITLE_ROWS = 50
+_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})"')
 
 
 def sheet_lines(source: TableSource) -> Generator[Line]:
@@ -38,7 +40,7 @@ def sheet_lines(source: TableSource) -> Generator[Line]:
         # openpyxl has no error of its own: damage shows as whatever the code next to it raises.
         except Exception as error:
             cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
-            raise LoopError(f"{source.path} is not a readable xlsx workbook ({cause})") from None
+            raise source.unreadable("xlsx workbook", cause) from None
 
 
 def _refuse_if_oversized(source: TableSource, file: IO[bytes]) -> None:
@@ -76,27 +78,31 @@ def _choose_sheet(source: TableSource, pages: Sequence[Any]) -> Any:
             raise LoopError(
                 f"{source.path} has no sheet {source.sheet!r}; its sheets are {', '.join(by_name)}"
             )
+        source.look.places.append(f"on the sheet {source.sheet!r}")
         return by_name[source.sheet]
     if not pages:
         raise LoopError(f"{source.path} has no sheet of cells")
     page = next((page for page in pages if page.sheet_state == "visible"), pages[0])
+    place = f"on the sheet {page.title!r}"
     if len(pages) > 1:
         others = ", ".join(repr(name) for name in list(by_name)[:10] if name != page.title)
         source.notice(f"read the sheet {page.title!r}; `sheet` picks another, of {others}")
+        place += f" (`sheet` picks another, of {others})"
+    source.look.places.append(place)
     return page
 
 
 def _lines(source: TableSource, page: Any) -> Iterator[Line]:
     page.reset_dimensions()  # The size that a sheet claims is often wrong.
     width = far_cells = 0
-    for number, values in enumerate(page.iter_rows(values_only=True), 1):
+    for number, values in _with_merged_cells(page):
         if number > _LAST_ROW:
             raise source.error(number, "past the last row of a sheet")
         if not values:
             continue
         far_cells += max(0, len(values) - MAX_COLUMNS)
         if far_cells > _MOST_EMPTY_CELLS:
-            raise source.error(
+            raise source.over_limit(
                 number, f"formatted cells are over the limit of {MAX_COLUMNS:,} columns"
             )
         filled = _without_empty_end(values)
@@ -105,6 +111,39 @@ def _lines(source: TableSource, page: Any) -> Iterator[Line]:
         if filled:
             width = max(width, min(len(filled), MAX_COLUMNS))
             yield number, [*map(_cell, filled), *[""] * (width - len(filled))]
+
+
+def _with_merged_cells(page: Any) -> Iterator[tuple[int, tuple[object, ...]]]:
+    """Yields the numbered rows. A cell that is merged down a column has its value in each row."""
+    starting = _merged_ranges(page)
+    carried: dict[int, tuple[int, object]] = {}
+    for number, values in enumerate(page.iter_rows(values_only=True), 1):
+        carried = {at: entry for at, entry in carried.items() if entry[0] >= number}
+        if carried and values.count(None) < len(values):
+            cells = [*values, *[None] * (max(carried) + 1 - len(values))]
+            values = tuple(carried[at][1] if at in carried else x for at, x in enumerate(cells))
+        for at, last_row in starting.get(number, ()):
+            if at < min(len(values), MAX_COLUMNS):
+                carried[at] = last_row, values[at]
+        yield number, values
+
+
+def _merged_ranges(page: Any) -> dict[int, list[tuple[int, int]]]:
+    """Returns the column and the last row of each range in one column, by its first row.
+
+    They are listed after the cells, where openpyxl's streaming reader does not look.
+    """
+    from openpyxl.utils import column_index_from_string
+
+    starting: dict[int, list[tuple[int, int]]] = {}
+    with page._get_source() as xml:
+        block = b""
+        while more := xml.read(2**20):
+            block = block[-100:] + more  # A tag may lie across two blocks.
+            for column, first, last in _MERGED_DOWN.findall(block):
+                at = column_index_from_string(column.decode()) - 1
+                starting.setdefault(int(first), []).append((at, int(last)))
+    return starting
 
 
 def _without_empty_end(values: tuple[object, ...]) -> tuple[object, ...]:
