@@ -18,7 +18,7 @@ import tinycss2
 
 from loop.errors import LoopError
 from loop.installation import bundled_folder
-from loop.tables.text_files import decode
+from loop.tables.text_files import decode_file
 from site_builder.pages.page import pack
 
 if TYPE_CHECKING:
@@ -54,8 +54,10 @@ _DEEPEST_VARIABLE = 8
 _LEAST_CONTRAST = 3
 
 
-def read_small_text(path: Path, kind: str) -> str:
-    return decode(read_small(path, MAX_TEXT_BYTES, kind)).text.replace("\r\n", "\n")
+def read_small_text(path: Path, kind: str, notices: list[str] | None = None) -> str:
+    return decode_file(path, read_small(path, MAX_TEXT_BYTES, kind), notices).text.replace(
+        "\r\n", "\n"
+    )
 
 
 def read_small(path: Path, limit: int, kind: str) -> bytes:
@@ -289,7 +291,7 @@ def plotly_bundle(path: Path | None) -> PlotlyBundle:
     """Return the user's bundle as it is, or else the core of the one in Plotly's package."""
     if path is None:
         return _installed_bundle()
-    script = decode(read_small(path, _MAX_PLOTLY_BYTES, "a Plotly bundle")).text
+    script = decode_file(path, read_small(path, _MAX_PLOTLY_BYTES, "a Plotly bundle")).text
     if "Plotly" not in script:
         raise LoopError(f"{path} is not a plotly.js bundle")
     return PlotlyBundle(script, pack(script.encode()))

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont, features
 from loop.metrics.intervals import PairedChange
 from loop.text import signed
 from site_builder.charts.chart import Chart, Scale, Series
-from site_builder.pages.page import Share
+from site_builder.pages.page import Share, headline_parts
 from site_builder.theme import Theme
 
 WIDTH, HEIGHT = 1200, 630
@@ -46,13 +46,12 @@ def draw_card(share: Share, theme: Theme, site_title: str | None) -> ShareCard:
     canvas.text("".join(canvas.lines(share.task, 760, 26, 1)), (_MARGIN, 46), 26, "ink")
     brand = canvas.lines(site_title or "loop-replay", 290, 26, most_lines=1)
     canvas.text("".join(brand), (WIDTH - _MARGIN, 46), 26, "soft", anchor="ra")
-    lead, _, interval = share.headline.rpartition(" (")
-    if "interval" not in interval:
-        lead, interval = share.headline, ""
+    claim, interval, caveat = headline_parts(share.headline)
+    lead = f"{claim}. {caveat}" if caveat else claim
     if not canvas.can_draw(lead):
         lead = share.status.replace("_", " ").capitalize()
     _draw_headline(canvas, lead)
-    _draw_figures(canvas, share, interval.rstrip(".)"), tone)
+    _draw_figures(canvas, share, interval.strip("(.)"), tone)
     if share.chart:
         _draw_chart(canvas, share.chart)
     elif share.interval:
@@ -62,7 +61,7 @@ def draw_card(share: Share, theme: Theme, site_title: str | None) -> ShareCard:
 
 def _draw_headline(canvas: "_Canvas", text: str) -> None:
     """Draw the headline in the largest size that fits."""
-    for size in (54, 48, 42, 36):
+    for size in (54, 48, 42, 36, 32):
         lines = canvas.lines(text, WIDTH - 2 * _MARGIN, size, most_lines=4, is_bold=True)
         if len(lines) * size * 1.2 <= 175:
             break

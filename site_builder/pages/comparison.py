@@ -13,6 +13,7 @@ from loop.metrics.intervals import PairedChange
 from loop.reports.names import capitalized, variant_names
 from loop.reports.verification import Verification
 from loop.reports.wording import provenance_sentence
+from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.comparisons import Comparison, Variant
 from loop.runlog.reader import ComparisonLog, SettlementLog
 from loop.text import count, dollars, score, signed, span
@@ -102,15 +103,20 @@ def examples_of(metadata: Comparison, words: PageWords) -> list[ExampleChange]:
 
 
 def _other_diffs(metadata: Comparison, words: PageWords) -> dict[str, Diff]:
-    variants = metadata.variants.values()
-    requests = [variant.request or metadata.request for variant in variants]
+    specs = [metadata.classifier(side) for side in metadata.variants]
     parts = {
-        "The calibration": [rule_text(variant.calibration) for variant in variants],
-        "The request": request_texts(
-            [request.body if request else {} for request in requests], words.privacy.hides_rows
-        ),
+        "The calibration": [rule_text(spec.calibration) for spec in specs],
+        "The request": request_texts([*map(_request_fields, specs)], words.privacy.hides_rows),
     }
     return {name: prompt_diff(old, new) for name, (old, new) in parts.items() if old != new}
+
+
+def _request_fields(spec: ClassifierSpec) -> dict[str, Any]:
+    """Collect all that shapes a classifier's request, apart from its prompt and examples."""
+    settings = spec.model_dump(include={"template", "swap"}, exclude_none=True)
+    reply = {f"reply.{name}": value for name, value in spec.parts.get("reply settings", {}).items()}
+    asked = {"logprobs": True} if spec.reply.logprobs else {}
+    return settings | reply | asked | (spec.request.body if spec.request else {})
 
 
 def rows_elsewhere(metadata: Comparison) -> list[str]:

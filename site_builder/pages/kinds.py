@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
 from loop.comparisons.decision import percent
 from loop.comparisons.settle_result import settle_result, strata_table
 from loop.comparisons.versus_result import (
+    VersusResult,
     both_variants,
     flips_sentence,
     variant_table,
@@ -19,7 +21,8 @@ from loop.errors import LoopError
 from loop.reports.labels import LabelResult
 from loop.runlog.comparisons import ComparisonMetadata
 from loop.runlog.reader import ComparisonLog, Log, RunLog, SettlementLog, log_kind, read_as
-from loop.text import count, signed, span
+from loop.text import count, dollars, signed, span
+from site_builder.charts.chart import Scale, fitted_scale
 from site_builder.pages.comparison import (
     ComparisonDetails,
     JudgedRow,
@@ -35,11 +38,49 @@ from site_builder.sources import is_eval_run
 
 
 @dataclass(frozen=True)
+class RoutingChart:
+    """The score of a routed system against its cost, or against the share that it sends on."""
+
+    is_by_cost: bool
+    curve: list[tuple[float, float]]
+    marks: dict[str, tuple[float, float]]
+    """These are the cheap variant alone, the dear one alone, and the threshold chosen on B."""
+    across: Scale
+    up: Scale
+
+
+def _routing_chart(result: VersusResult) -> RoutingChart | None:
+    if not (system := result.routed):
+        return None
+    step = 1 if system.cheap == "a" else -1
+    (cheap_name, dear_name), (cheap, dear) = result.variants[::step], (result.a, result.b)[::step]
+    is_by_cost = bool(dear.cost_per_thousand) and cheap.cost_per_thousand is not None
+
+    def place(cost: float | None, share: float, value: float | None) -> tuple[float, float]:
+        return (cost or 0) if is_by_cost else 100 * share, value or 0
+
+    curve = [place(point.cost_per_1000, point.share, point.score) for point in system.curve]
+    marks = {
+        f"{cheap_name} alone": place(cheap.cost_per_thousand, 0, cheap.score),
+        f"{dear_name} alone": place(dear.cost_per_thousand, 1, dear.score),
+        "routed at the threshold chosen on B": place(
+            system.cost_per_1000, system.share, system.score
+        ),
+    }
+    xs, ys = zip(*curve, *marks.values(), strict=True)
+    across = fitted_scale([0, *xs], 4, 1e-4, (0, inf if is_by_cost else 100))
+    ticks = {x: dollars(x) if is_by_cost else f"{x:g}%" for x in across.ticks}
+    up = fitted_scale(ys, 4, 0.05, (-1, 1))
+    return RoutingChart(is_by_cost, curve, marks, replace(across, ticks=ticks), up)
+
+
+@dataclass(frozen=True)
 class VersusView:
     scores: tuple[float | None, float | None]
     table: list[list[str]]
     flips: str | None
     labels: dict[str, LabelResult]
+    routing: RoutingChart | None
 
 
 def versus_page(name: str, path: Path, site: SiteContext) -> Page:
@@ -51,6 +92,7 @@ def versus_page(name: str, path: Path, site: SiteContext) -> Page:
         table=variant_table(result, metadata.open_objective().title),
         flips=flips_sentence(result.fixed or 0, result.broken or 0) if is_paired else None,
         labels=result.labels,
+        routing=_routing_chart(result),
     )
     details = ComparisonDetails(
         template="comparison/versus.html",

@@ -7,6 +7,7 @@ and rechecks, and the sentence that describes its task.
 import base64
 import gzip
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -38,6 +39,7 @@ SHOWCASE_PAGES = (SHOWCASE, f"{SHOWCASE}.calibrated", f"{SHOWCASE}.versus")
 # The log may take this many bytes of the page.
 _LOG_SHARE = 1_000_000
 _LISTED_CHARS = 500
+_HEADLINE = re.compile(r"(.*) (\([^()]*interval[^()]*\)\.?) ?(.*)", re.DOTALL)
 _NEVER = datetime.min.replace(tzinfo=UTC)
 # A page has no use for the marks that set a command apart in a terminal.
 ALTERED = headlines.ALTERED.replace("`", "")
@@ -124,6 +126,12 @@ class Share:
     def timeline(self) -> Timeline | None:
         """Return the timeline if the run has edits to step through."""
         return self.chart.timeline if self.chart and self.chart.timeline.last else None
+
+
+def headline_parts(headline: str) -> tuple[str, str, str]:
+    """Split a headline into its claim, its interval in brackets, and any sentence after that."""
+    found = _HEADLINE.fullmatch(headline)
+    return (found[1], found[2], found[3]) if found else (headline, "", "")
 
 
 def shortened(text: str) -> str:

@@ -24,7 +24,7 @@ from loop.runlog.records import SPLITS
 from loop.text import NOT_MEASURED, count, dollars, duration, one_line, p_value, score, signed, span
 from site_builder import sources as paths
 from site_builder.pages.card import draw_card
-from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Listing, Page
+from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Listing, Page, headline_parts
 from site_builder.privacy import Privacy
 from site_builder.settings import SiteSettings
 from site_builder.sources import INDEX, card_path, embed_path, log_path, page_path
@@ -269,6 +269,7 @@ def _environment() -> Environment:
         "count": count,
         "css_string": _css_string,
         "direction": direction,
+        "headline_parts": headline_parts,
         "isolated": isolated,
         "dollars": dollars,
         "duration": duration,

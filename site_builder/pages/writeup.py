@@ -61,7 +61,8 @@ def writeups_in(folder: Path | None, names: Collection[str]) -> dict[str, Path]:
 
 
 def with_writeup(page: Page, path: Path) -> Page:
-    source = read_small_text(path, "a write-up")
+    warnings = list(page.summary.warnings)
+    source = read_small_text(path, "a write-up", warnings)
     try:
         writeup = render_markdown(source, page.placeholders, path.parent)
     except RecursionError:
@@ -71,7 +72,8 @@ def with_writeup(page: Page, path: Path) -> Page:
     paragraphs = (Markup(paragraph).striptags() for paragraph in _PARAGRAPH.findall(writeup))
     about = next(map(shortened, filter(None, paragraphs)), None)
     listing = replace(page.summary.listing, about=about)
-    return replace(page, writeup=writeup, summary=replace(page.summary, listing=listing))
+    summary = replace(page.summary, listing=listing, warnings=warnings)
+    return replace(page, writeup=writeup, summary=summary)
 
 
 def render_markdown(source: str, facts: Mapping[str, str], folder: Path) -> Markup:

@@ -43,13 +43,13 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
             objective held_out sample proposer_route text_columns ancestors public run_id
-            target_is_default calibrate calibrates examples swap tuned_on""",
+            target_is_default calibrate calibrates examples swap tuned_on min_accuracy""",
         "alias": "start_examples",
         "note": "optimizer task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
     },
     records.Ancestor: {
-        "shown": "run_id best_iteration prompts_scored_on_c corrected added",
+        "shown": "run_id best_iteration prompts_scored_on_c corrected added verdict delta",
         "note": "log",
     },
     setup.AxisSettings: {"shown": "role labels kind values", "prose": "frozen_block"},
@@ -59,7 +59,7 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "shown": """type iteration parent scores predictions unanswered failures_read guardrails
             confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations
             other_parents calibration probabilities answers_are_sampled flips optimizer_score
-            replies_reused""",
+            replies_reused second_requests""",
         "note": "served_models",
         "alias": "examples",
         "prose": "prompt parts agent_rationale edit_summary",
@@ -80,12 +80,15 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     },
     records.HeldOutPass: {
         "shown": """predictions score guardrails unanswered row_evaluations probabilities
-            answers_are_sampled flips replies_reused""",
+            answers_are_sampled flips replies_reused second_requests""",
         "note": "served_models",
     },
     records.Flip: {"shown": "split answers", "alias": "id"},
     records.Calibration: {"shown": "method temperature bias min_confidence"},
-    records.CalibratedRun: {"shown": "run_id iteration start_score min_accuracy", "note": "log"},
+    records.CalibratedRun: {
+        "shown": "run_id iteration digest start_score min_accuracy",
+        "note": "log",
+    },
     setup.Swap: {"shown": "columns labels"},
     setup.TunedOn: {"shown": "rows is_complete"},
     setup.SeenRow: {"blank": "text"},

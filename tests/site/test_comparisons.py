@@ -6,7 +6,7 @@ import re
 import pytest
 
 import loop
-from tests.runlog.logs import FROZEN_LOG
+from tests.runlog.logs import FROZEN_LOG, records_of, save
 from tests.site.runs import everything_in, text_of
 
 
@@ -75,3 +75,11 @@ def test_an_altered_or_unfinished_log_gives_no_verdict(comparisons, build, tmp_p
     assert site.featured == "cut" and "fails `loop verify`" in site.warnings[0]
     assert not any("better than" in text_of(page) for page in site.pages)
     assert str(tmp_path) not in everything_in(tmp_path / "public")
+
+
+@pytest.mark.parametrize("no_rows", [False, True])
+def test_a_comparison_shows_how_the_requests_differ(comparisons, build, tmp_path, no_rows):
+    records = records_of(comparisons.comparison)
+    records[0]["b"]["setup"] |= {"template": "Zofia says {{text}}", "reply": {"max_tokens": 99}}
+    shown = text_of(build(save(tmp_path / "v.jsonl", records), no_rows=no_rows).pages[-1], "ins")
+    assert "reply.max_tokens: 99" in shown and ("Zofia" in shown) != no_rows

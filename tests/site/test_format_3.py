@@ -4,15 +4,19 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import loop
-from loop.runlog.reader import read_log
+from loop.comparisons.routing import Routed, RoutingPoint
+from loop.comparisons.versus_result import versus_result
+from loop.runlog.reader import ComparisonLog, read_as, read_log
 from site_builder.diffs.history import request_texts
-from tests.runlog.logs import FROZEN_LOG, answers, rows
+from tests.runlog.logs import FROZEN_LOG, answers, records_of, rows, save, write_run
 from tests.site.runs import everything_in, text_of
 from tests.tickets import CUES, PROMPT_WITH_EVERY_CUE, make_task, ticket_rows, write_csv
 
@@ -187,3 +191,44 @@ def test_a_private_request_shows_only_its_numbers_and_that_the_rest_differs():
         "max_tokens: 32\ntools: private, version 2",
         "max_tokens: 8\ntools: private, version 1",
     ]
+
+
+def test_a_check_of_another_classifier_is_listed_only_in_the_ending(tmp_path, probable, build):
+    run = Path(shutil.copy(probable.run, tmp_path))
+    loop.recheck(run, model="local:words", out=tmp_path / "other.jsonl")
+    _, index, page = build(run, no_rows=None).pages
+    assert "A recheck of another classifier" in text_of(page, "#other-checks")
+    assert not text_of(page, "#other-checks .status, #later")
+    assert "echeck" not in text_of(page, ".opening") + text_of(index)
+
+
+@pytest.mark.parametrize("no_rows", [False, None])
+def test_a_gain_that_follows_a_larger_loss_is_no_bare_improvement(tmp_path, build, no_rows):
+    records = records_of(write_run(tmp_path / "run.jsonl", {"C": range(20), "B": [0]}, {}))
+    earlier = {"log": "a.jsonl", "best_iteration": 1, "prompts_scored_on_c": 2}
+    records[0]["ancestors"] = [earlier | {"verdict": "worse", "delta": -0.7}]
+    _, index, page = build(save(tmp_path / "run.jsonl", records), no_rows=no_rows).pages
+    for shown in (index, page, page.with_suffix(".embed.html")):
+        assert text_of(shown, ":is(.opening, .runs, .embed) .status") == "gain after a larger loss"
+    assert "made things worse" in text_of(page, "h1") and "worse" not in text_of(page, "h1 small")
+
+
+@pytest.mark.parametrize("prices", [(None, None), (0.2, 3.0)])
+def test_a_routed_system_is_drawn_against_its_cost_or_its_share(
+    tmp_path, probable, build, monkeypatch, prices
+):
+    result = versus_result(read_as(ComparisonLog, probable.recheck))
+    points = [
+        RoutingPoint(None, share, 0.7 + share**0.3 / 5, prices[1] and prices[0] + share * prices[1])
+        for share in (0, 0.1, 0.3, 0.6, 1)
+    ]
+    routed = Routed(*vars(points[2]).values(), "a", "not_worse", 0, (0, 0), points)
+    a, b = (
+        replace(result.a, score=s, cost_per_thousand=x)
+        for s, x in zip((0.7, 0.9), prices, strict=True)
+    )
+    changed = replace(result, a=a, b=b, routed=routed)
+    monkeypatch.setattr("site_builder.pages.kinds.versus_result", lambda _: changed)
+    page = build(probable.recheck, no_rows=None).pages[0]
+    assert ("$2.00" if prices[1] else "100%") in text_of(page, "#routing text")
+    assert text_of(page, "#routing li").count("alone") == 2

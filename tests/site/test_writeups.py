@@ -31,7 +31,9 @@ def test_a_misspelt_placeholder_is_an_error_that_names_it(tmp_path, runs, build,
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "windows-1252"])
 def test_a_write_up_reads_the_same_however_it_was_saved(tmp_path, build, encoding):
     (writeup := tmp_path / "notes.md").write_bytes("# Café\r\nIt’s fine.".encode(encoding))
-    page = build(FROZEN_LOG, writeup=writeup).pages[0]
+    site = build(FROZEN_LOG, writeup=writeup)
+    page = site.pages[0]
+    assert bool(site.warnings) == (encoding == "windows-1252")
     assert text_of(page, "#writeup .prose") == "Café It’s fine."
 
 

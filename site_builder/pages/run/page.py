@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loop.errors import LoopError
+from loop.reports.headlines import earlier_loss
 from loop.reports.summary import Report, report
 from loop.reports.verification import Verification, verify
 from loop.reports.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
@@ -40,6 +41,7 @@ from site_builder.pages.page import (
     later_facts,
     later_results,
     log_warnings,
+    other_results,
     pack_json,
 )
 from site_builder.pages.run import curves
@@ -88,6 +90,8 @@ class RunView:
     text_lacks: list[str]
     """The winner was measured with these parts, which its text does not hold."""
     later: list[LaterResult]
+    other_checks: list[LaterResult]
+    """These were of other classifiers than the winner, so only the ending lists them."""
 
     @property
     def log(self) -> RunLog:
@@ -262,7 +266,9 @@ def run_page(name: str, path: Path, site: SiteContext) -> Page:
         shown, result = log, report(log, verification)
     requests = request_texts(list(map(_request_settings, log.iterations)), privacy.hides_rows)
     lacks = _text_lacks(log, privacy) if log.iterations else []
-    view = RunView(Scores(shown), result, privacy, lengths, requests, lacks, later)
+    view = RunView(
+        Scores(shown), result, privacy, lengths, requests, lacks, later, other_results(log, site)
+    )
     listing = _listing(name, view)
     summary = PageSummary(
         listing,
@@ -311,7 +317,9 @@ def _text_lacks(log: RunLog, privacy: Privacy) -> list[str]:
         "the turns that the examples were sent in": winner.examples
         and winner.request
         and not privacy.hides_rows,
-        "the rest of the request, with its reply format and limits": winner.request,
+        "the rest of the request, with its reply format and limits": winner.request
+        or metadata.request
+        or metadata.template,
         "the calibration": rule and rule.bias,
         "the rule for abstaining": rule and rule.min_confidence,
         "asking in both orders": metadata.swap,
@@ -346,10 +354,19 @@ def _listing(name: str, view: RunView) -> Listing:
     )
     return replace(
         listing,
-        status="mock" if result.mock else result.verdict if result.finished else "unfinished",
+        status=_status(view),
         headline=result.headline,
         facts={label: fact for label, fact in facts.items() if fact},
     )
+
+
+def _status(view: RunView) -> str:
+    result, log = view.report, view.log
+    if result.mock or not result.finished:
+        return "mock" if result.mock else "unfinished"
+    if result.verdict == "improved" and earlier_loss(log, log.best):
+        return "gain_after_a_larger_loss"
+    return result.verdict
 
 
 def _share(listing: Listing, view: RunView) -> Share:
