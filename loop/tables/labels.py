@@ -24,18 +24,18 @@ _PLACEHOLDER = re.compile(
 )
 MISSING_CODE = "-1"
 
-# A column of statuses holds only these words. Those of the first kind can only be about a label.
+# A column of statuses holds these words. Those of the first kind can only be about a label.
 _PLAINLY_UNLABELLED = "reject|ignore|skip|discard(?:ed)?|(?:un|not )(?:label+ed|annotated)"
 _UNLABELLED = f"{_PLAINLY_UNLABELLED}|rejected|ignored|skipped|excluded?"
-_UNFINISHED = "pending|draft|to ?do|cancell?ed|unreviewed|in progress|new"
+_UNFINISHED = "pending|draft|to ?do|cancell?ed|unreviewed|in progress"
 _LABELLED = (
     "accept(?:ed)?|approved?|ok|keep|kept|done|submitted|valid(?:ated)?|label+ed|annotated"
-    "|completed?|reviewed|confirmed|verified|included?|corrected|fixed|"
+    "|completed?|reviewed|confirmed|verified|included?|corrected|fixed|good|"
 )
-_STATUS = re.compile(f"{_UNLABELLED}|{_UNFINISHED}|{_LABELLED}")
+_MOST_STATUSES, _LEAST_SHARE_OF_STATUSES = 12, 0.8
 _OF_LABELLING = r"(?:label(?:l?ing|l?er)?|annotat(?:ion|or)|responses?|review(?:er)?|q[ac])"
 _STATUS_COLUMN = re.compile(
-    rf"(?:(?P<own>(?:.* )?{_OF_LABELLING})(?: |$))?(?:answer|status|state|decision|verdict)?"
+    rf"(?:(?P<own>(?:.* )?{_OF_LABELLING})(?: |$))?(?P<status>answer|status|state|decision|verdict)?"
 )
 _SET_WHEN_UNLABELLED = re.compile(f"(?:is |was )?(?:{_UNLABELLED})|was cancell?ed")
 _SET_WHEN_LABELLED = re.compile("(?:is |was )?(?:label+ed|annotated)")
@@ -86,25 +86,37 @@ def status_columns(table: Table, used: Iterable[str]) -> list[StatusColumn]:
 
 
 def _status_column(table: Table, at: int) -> StatusColumn | None:
-    name = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])|\.", " ", table.header[at]))
-    marks_unlabelled = bool(_SET_WHEN_UNLABELLED.fullmatch(name))
-    is_flag = marks_unlabelled or bool(_SET_WHEN_LABELLED.fullmatch(name))
-    words: dict[str, str] = {}
+    counts = Counter[str]()
     for _, cells in table.rows:
-        if (cell := cells[at]) not in words:
-            words[cell] = column_key(cell[:40]).strip("[]\"'")
-            if read_flag(cell) is None if is_flag else not _STATUS.fullmatch(words[cell]):
-                return None
-    if is_flag:
-        marks, is_certain = {cell for cell in words if read_flag(cell) == marks_unlabelled}, True
+        counts[cells[at]] += 1
+        if len(counts) > _MOST_STATUSES:
+            return None
+    name = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])|\.", " ", table.header[at]))
+    flags = {cell: read_flag(cell) for cell in counts}
+    marks_unlabelled = bool(_SET_WHEN_UNLABELLED.fullmatch(name))
+    if (marks_unlabelled or _SET_WHEN_LABELLED.fullmatch(name)) and None not in flags.values():
+        marks, is_certain = {cell for cell in counts if flags[cell] == marks_unlabelled}, True
     else:
-        named = _STATUS_COLUMN.fullmatch(name) if name else None
-        # A bare `status` of `pending` is more often the ticket's than its label's.
-        sought = f"{_UNLABELLED}|{_UNFINISHED}" if named and named["own"] else _UNLABELLED
-        marks = {cell for cell, word in words.items() if re.fullmatch(sought, word)}
-        is_certain = bool(named) or any(re.fullmatch(_PLAINLY_UNLABELLED, words[x]) for x in marks)
+        marks, is_certain = _marking_words(name, counts)
     rows = {number: cells[at] for number, cells in table.rows if cells[at] in marks}
     return StatusColumn(table.header[at], rows, is_certain)
+
+
+def _marking_words(name: str, counts: Counter[str]) -> tuple[set[str], bool]:
+    """Returns the cells that take a row's label away, and whether the column surely means that."""
+    words = {cell: column_key(cell[:40]).strip("[]\"'.!") for cell in counts}
+
+    def saying(pattern: str) -> set[str]:
+        return {cell for cell, word in words.items() if re.fullmatch(pattern, word)}
+
+    marks, named = saying(_UNLABELLED), _STATUS_COLUMN.fullmatch(name) if name else None
+    others = sum(counts[cell] for cell in counts.keys() - marks)
+    known = sum(counts[cell] for cell in saying(f"{_LABELLED}|{_UNFINISHED}"))
+    holds_statuses = known >= _LEAST_SHARE_OF_STATUSES * others
+    if named and named["own"] and (named["status"] or holds_statuses):
+        return marks | saying(_UNFINISHED), True
+    # A bare `status` of `pending` is more often the ticket's than its label's.
+    return marks, holds_statuses and bool(named or saying(_PLAINLY_UNLABELLED))
 
 
 def unlabelled_rows(table: Table, places: Sequence[int], used: Iterable[str]) -> dict[int, str]:

@@ -43,6 +43,7 @@ _REMEDY = "save the table as CSV, TSV, JSON Lines, Parquet or xlsx, with or with
 
 _OPENING_ROWS = 50
 _LINES_SHOWN = 3
+_TOTALS = re.compile(r"(?i)(?:grand )?totals?:?\t[\d\t.,%]+")
 
 
 class TableFormat(NamedTuple):
@@ -114,6 +115,8 @@ def read_table(
     refuse_if_too_large(path, size_of(path))
     with _opened(TableSource(path, expected, encoding, sheet, streamed=False)) as table:
         rows = list(table.rows)
+    if len(rows) > 1 and _TOTALS.fullmatch("\t".join(rows[-1][1])[:2000].strip()):
+        table.notices.append(f"{path.name}: left out row {rows.pop()[0]}, which holds totals")
     return Table(
         path, table.header, rows, notices=table.notices, hints=table.hints, look=table.look
     )
@@ -130,6 +133,8 @@ def stream_table(
 def _opened(source: TableSource) -> Iterator[TableStream]:
     if size_of(source.path) is None:
         raise LoopError(f"{source.path} is not a file, and a table is read more than once")
+    if source.path.is_dir():
+        raise LoopError(f"cannot read {source.path}: it is a folder; save its rows in one file")
     table_format = format_of(source)
     look = source.look
     look.places, look.way_out = [table_format.name], table_format.way_out

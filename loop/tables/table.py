@@ -337,7 +337,7 @@ class TableSource:
     @cached_property
     def _found_encoding(self) -> str:
         """Finds the encoding a block at a time, so that any file needs the same memory."""
-        remedy = "set `encoding` under [data] in task.toml, or give --encoding"
+        remedy = "save it as UTF-8, or name its encoding with --encoding or `encoding` under [data]"
         encoding = "utf-8"
         with self.open_bytes() as file:
             while encoding == "utf-8" and (block := file.read(_BLOCK_BYTES)):

@@ -128,7 +128,8 @@ def test_a_workbook_says_which_sheet_was_read(read):
     assert "page 0" in read(book, "b.xlsx").notices[0]
     assert cells(read(book, "b.xlsx", sheet="page 1")) == [ROWS[1]]
     with pytest.raises(LoopError, match="picks another, of 'page 1'"):
-        read(workbook([["A cover page"]], [HEADER, ROWS[1]]), "b.xlsx")
+        read(workbook([["A cover page"]], [["id", "body"], ["1", "a"]]), "b.xlsx")
+    assert cells(read(workbook([["A cover page"]], [HEADER, ROWS[1]]), "b.xlsx")) == [ROWS[1]]
 
 
 @pytest.mark.parametrize(
@@ -340,6 +341,10 @@ def test_a_remark_beside_a_row_is_not_read(read, name):
     rows = [[*HEADER, ""], [*ROWS[0], "ask Kim"], [*ROWS[1], ""], ["", "", "", "to do"]]
     table = read(workbook(rows) if name == "r.xlsx" else delimited(rows), name)
     assert cells(table) == ROWS[:2] and "row 2 has a cell under no heading" in table.notices[0]
+
+
+def test_a_last_row_of_totals_is_left_out(read):
+    assert cells(read(workbook([HEADER, *ROWS, [None, "Total", 3]]), "b.xlsx")) == ROWS
 
 
 def test_a_label_merged_down_a_column_is_on_each_of_its_rows(read):

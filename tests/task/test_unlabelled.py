@@ -32,7 +32,8 @@ def coded(rows, names):
         ("answer", "accept", "ignore"),
         ("Review Status", "Approved", "pending"),
         ("label.responses.status", ["submitted"], ["discarded"]),
-        ("status", "", "SKIPPED"),
+        ("status", "", "SKIPPED."),
+        ("label_status", "second opinion", "rejected"),
         ("checked", "ok", "unlabeled"),
         ("was_cancelled", False, True),
         ("isLabeled", 1, 0),
@@ -50,7 +51,7 @@ def test_a_column_of_statuses_leaves_rows_out(task_of, column, kept, dropped):
     ("column", "values", "is_told"),
     [
         ("loan_status", ["approved", "rejected"], True),
-        ("status", ["open", "rejected", "closed"], False),
+        ("status", ["open", "rejected", "closed"], True),
         ("status", ["pending", "completed"], False),
     ],
 )

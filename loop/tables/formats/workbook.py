@@ -82,14 +82,33 @@ def _choose_sheet(source: TableSource, pages: Sequence[Any]) -> Any:
         return by_name[source.sheet]
     if not pages:
         raise LoopError(f"{source.path} has no sheet of cells")
-    page = next((page for page in pages if page.sheet_state == "visible"), pages[0])
+    visible = [page for page in pages if page.sheet_state == "visible"] or pages
+    page = visible[0]
+    if len(visible) > 1 and _is_cover(source, page):
+        page = next((other for other in visible[1:] if _has_header(source, other)), page)
     place = f"on the sheet {page.title!r}"
     if len(pages) > 1:
         others = ", ".join(repr(name) for name in list(by_name)[:10] if name != page.title)
-        source.notice(f"read the sheet {page.title!r}; `sheet` picks another, of {others}")
-        place += f" (`sheet` picks another, of {others})"
+        choice = f"`sheet` picks another, of {others}, and so does moving it to the front"
+        source.notice(f"read the sheet {page.title!r}; {choice}")
+        place += f" ({choice})"
     source.look.places.append(place)
     return page
+
+
+def _is_cover(source: TableSource, page: Any) -> bool:
+    """Tells whether a sheet holds only lines of text, as a page of instructions does."""
+    has_columns = any(sum(map(bool, cells)) > 1 for cells in _opening(page))
+    return not has_columns and not _has_header(source, page)
+
+
+def _has_header(source: TableSource, page: Any) -> bool:
+    return any(map(source.has_expected_name, _opening(page)))
+
+
+def _opening(page: Any) -> list[list[str]]:
+    rows = page.iter_rows(max_row=_TITLE_ROWS, max_col=MAX_COLUMNS, values_only=True)
+    return [[*map(_cell, _without_empty_end(values))] for values in rows]
 
 
 def _lines(source: TableSource, page: Any) -> Iterator[Line]:
