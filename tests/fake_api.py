@@ -97,6 +97,7 @@ class FakeApi(ThreadingHTTPServer):
         self.latency = 0
         self.polls_until_done = 1
         self.calls = []
+        self.versions = []
         self.at_once = []
         self.billed_tokens = 0
         self.batches = {}
@@ -248,6 +249,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.versions.append(self.headers["anthropic-version"])
         route = self.server.routes.get(self.path)
         self._send(route(body) if route else Fails(404, "not_found_error"))
 

@@ -1,6 +1,7 @@
-"""The one parser of replies: the run scores with it, and `export --format python` embeds it.
+"""Finds the labels in a model's reply.
 
-So it uses the standard library alone.
+The run scores with this parser, and `export --format python` copies it into the module that it
+writes, so it uses the standard library alone.
 """
 
 import json
@@ -14,7 +15,12 @@ from typing import Any
 Answer = str | list[str] | None
 
 _WRAPPING = " *_`\"'“”‘’«».!。"
-_BRACKETS = ("()", "[]", "<>", "（）", "【】", "「」")
+# Tags, special tokens and LaTeX commands are marks, although they hold letters.
+_MARKUP = re.compile(r"<[/|]?\w+\|?>|\\[a-z]+(?=\{)")
+# Unless it is one of a pair, such a mark changes what a label says, as in -7, >7, A- and C++.
+_SIGNS_BEFORE_A_NUMBER, _SIGNS_AFTER = frozenset("-−.<>≤≥"), frozenset("+-#%")
+_MIRRORED = {"<": ">", ">": "<"}
+_BOOLEAN_WORDS = {True: ("true", "yes", "1"), False: ("false", "no", "0")}
 # A text that is longer than every label by this many characters is none of them.
 _MOST_WRAPPING = 1000
 _SAYS_NONE = ("", "none", "no labels", "n/a")
@@ -30,7 +36,7 @@ _FENCE = re.compile(r"^[ \t]*```\w*$|```", re.MULTILINE)
 
 
 def label_key(text: str) -> str:
-    """Equal for labels that differ only in letter case, spacing or Unicode form."""
+    """Returns a key that is equal for labels that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -52,12 +58,18 @@ class AxisParser:
         loose = [_loosened(label_key(label)) for label in labels]
         uses = Counter(loose)
         self._by_loose_key = {k: x for k, x in zip(loose, labels, strict=True) if uses[k] == 1}
+        self._by_core: dict[str, list[tuple[str, str, str]]] = {}
+        for key, label in self._by_key.items():
+            before, core, after = _split_marks(key)
+            self._by_core.setdefault(core, []).append((label, before, after))
         self._longest_text = max(map(len, labels), default=0) + _MOST_WRAPPING
 
     def find_label(self, given: object) -> str | None:
-        """Models keep neither a label's letter case nor its punctuation, and write 3 as 3.0."""
+        """Finds the label that a value spells. Models change its case and marks, and 3 to 3.0."""
         if not isinstance(given, str | Number):
             return None
+        if isinstance(given, bool):
+            return next(filter(None, map(self._by_key.get, _BOOLEAN_WORDS[given])), None)
         text = str(given)
         if text in self._exact:
             return text
@@ -65,17 +77,35 @@ class AxisParser:
             return None
         key = label_key(text)
         bare = key.strip(_WRAPPING)
-        unbracketed = bare[1:-1] if bare[:1] + bare[-1:] in _BRACKETS else bare
         return (
             self._by_key.get(key)
             or self._by_key.get(bare)
             or self._by_loose_key.get(_loosened(key))
-            or self._by_key.get(unbracketed.strip(_WRAPPING))
-            or self._by_loose_key.get(_loosened(unbracketed))
+            or self._between_marks(key)
+            or self._between_marks(_MARKUP.sub(" ", key).strip())
         )
 
+    def _between_marks(self, text: str) -> str | None:
+        """Finds the label that a text holds with only marks around it. A label may have its own."""
+        before, core, after = _split_marks(text)
+        if not core:  # The label would be all marks itself, as a star or an emoji is.
+            symbols = {key: x for x, key, _ in self._by_core.get("", ())}
+            bare = "".join(char for char in text if any(char in key for key in symbols))
+            return symbols.get(bare)
+        fitting = {
+            (before.removesuffix(opening), after.removeprefix(closing)): label
+            for label, opening, closing in self._by_core.get(core, ())
+            if before.endswith(opening) and after.startswith(closing)
+        }
+        if not fitting:
+            return None
+        before, after = min(fitting, key=lambda marks: len("".join(marks)))
+        left, right = before[-1:], after[:1]
+        has_sign = right in _SIGNS_AFTER or (left in _SIGNS_BEFORE_A_NUMBER and core[0].isdigit())
+        return None if has_sign and _MIRRORED.get(left, left) != right else fitting[before, after]
+
     def read(self, given: object) -> Answer:
-        """The answer in a JSON value or a piece of a reply. `None` if it is outside the labels."""
+        """Returns the answer in a JSON value or a piece of a reply, or `None` if it has none."""
         label = self.find_label(given)
         if not self.several:
             return label
@@ -88,24 +118,34 @@ class AxisParser:
         found = {self.find_label(item) for item in given}
         return None if None in found else [label for label in self.labels if label in found]
 
-    def read_bare(self, reply: str) -> Answer:
-        """A label that is the whole reply, or stands alone on its first or last line.
+    def read_bare(self, reply: str, *, is_cut_off: bool = False) -> Answer:
+        """Reads a label that is the whole reply, or stands alone on its first or last line.
 
-        A label inside a sentence is not read: "this is not about billing" names one too.
+        A label inside a sentence is not read: "this is not about billing" names one too. Nor is
+        the last of several lines that were cut off, since it may be the start of a sentence.
         """
         text = _FENCE.sub("", after_thinking(reply)).strip()
-        if not text or text.startswith("{") or not _is_text(text):
+        if not text or not _is_text(text):
+            return None
+        if text.startswith("{"):  # This is either a label in braces, or broken JSON.
+            return self.read(text) if ":" not in text and self.find_label(text) else None
+        # A list that was cut off may have had more to come.
+        if is_cut_off and self.several and not self.find_label(text):
             return None
         if (whole := self._stated(text)) is not None:
             return whole
         by_line = [self._stated(line) for line in text.split("\n") if line.strip()]
         alone = [found for found in by_line if found is not None]
-        at_an_end = by_line[0] is not None or by_line[-1] is not None
-        return alone[0] if at_an_end and all(found == alone[0] for found in alone) else None
+        ends = by_line[:-1][:1] if is_cut_off else [by_line[0], by_line[-1]]
+        is_at_an_end = any(found is not None for found in ends)
+        return alone[0] if is_at_an_end and all(found == alone[0] for found in alone) else None
 
     def _stated(self, text: str) -> Answer:
-        nouns = rf"labels?|answer|category|class|classification|{re.escape(self.name)}"
-        lead_in = rf"^\W{{0,8}}(?:the |my )?(?:final |correct )?(?:{nouns})\W{{0,4}}?(?: is:?|[:=])"
+        """Reads a label that stands alone, or after a lead-in such as "Answer:"."""
+        nouns = rf"labels?|answer|category|class|classification|verdict|{re.escape(self.name)}"
+        lead_in = (
+            rf"^\W{{0,8}}(?:the |my )?(?:final |correct )?(?:{nouns})\W{{0,4}}?(?: is:?|[:：=])"
+        )
         plain = self.read(text)
         if plain is None and (rest := re.sub(lead_in, "", text, flags=re.IGNORECASE)).strip():
             return self.read(rest)
@@ -120,26 +160,46 @@ class ReplyParser:
         axes: Sequence[AxisParser],
         is_free_text: bool,
         finditer: Callable[[str, str], Iterable[Any]] = re.finditer,
+        prefill: str = "",
+        stops: Sequence[str] = (),
     ) -> None:
+        """The request wrote `prefill` as the reply's start, and ends it before any of `stops`."""
         self.axes, self.primary = axes, axes[0]
+        self._prefill, self._stops = prefill, stops
         self._is_free_text = is_free_text
         self._finditer = finditer
 
     def parse(self, reply: str, finish: str = "complete", row: str = "") -> dict[str, Answer]:
-        """By axis. `row` is the text that was classified, which the reply may quote."""
-        # A reply that was cut off answers only with a whole JSON object.
-        if finish != "complete" and (self._is_free_text or finish != "truncated"):
+        """Returns the answers by axis. `row` is the classified text, which the reply may quote."""
+        whole = self.with_prefill(reply)
+        readings = [whole, *(whole + stop for stop in self._stops if finish == "complete")]
+        # A server may start afresh after a prefill, and a label alone needs none.
+        if whole != reply and ("{" not in reply or reply.lstrip().startswith(("{", "```"))):
+            readings.append(reply)
+        answers = [self._parse(text, finish, row) for text in readings]
+        return next((x for x in answers if x.get(self.primary.name) is not None), answers[0])
+
+    def with_prefill(self, reply: str) -> str:
+        """Returns the whole reply. Some servers repeat the prefill, and others only continue it."""
+        is_repeated = reply.lstrip().startswith(self._prefill.strip())
+        return reply if is_repeated or not reply else self._prefill + reply
+
+    def _parse(self, reply: str, finish: str, row: str) -> dict[str, Answer]:
+        """However a reply ended, a whole answer in it counts."""
+        is_cut_off = finish != "complete"
+        if finish == "garbled":
             reply = ""
         if self._is_free_text:
-            return self._from_text(reply, row)
+            return self._from_text(reply, row, is_cut_off)
         unanswered: dict[str, Answer] = {axis.name: None for axis in self.axes}
         if objects := json_objects(reply):
-            return unanswered | self._verdict(objects, reply, row)
-        bare = self.primary.read_bare(reply) if finish == "complete" else None
+            is_usable = finish in ("complete", "truncated")
+            return unanswered | (self._verdict(objects, reply, row) if is_usable else {})
+        bare = self.primary.read_bare(reply, is_cut_off=is_cut_off)
         return unanswered | {self.primary.name: bare}
 
     def from_object(self, reply: Mapping[str, Any]) -> dict[str, Answer]:
-        """Only the axes that the object speaks of."""
+        """Reads the axes that a JSON object speaks of, and leaves the others out."""
         given = ((axis, at_path(reply, axis.field)) for axis in self.axes)
         return {
             axis.name: axis.read(value)
@@ -159,18 +219,22 @@ class ReplyParser:
         is_alone = len(objects) == 1 and text.index("{") <= _MOST_LEAD_IN and text.endswith("}")
         return answers[0] if is_alone else {}
 
-    def _from_text(self, reply: str, row: str) -> dict[str, Answer]:
+    def _from_text(self, reply: str, row: str, is_cut_off: bool) -> dict[str, Answer]:
         labels: dict[str, Answer] = {}
         for axis in self.axes:
             if axis.pattern:
-                labels[axis.name] = self._matched(axis, axis.pattern, after_thinking(reply), row)
+                text = after_thinking(reply)
+                matches = list(self._finditer(axis.pattern, text))
+                # What was cut off may have held the last match, unless the verdict comes first.
+                if is_cut_off and any(text[: match.start()].strip() for match in matches):
+                    matches = []
+                labels[axis.name] = self._matched(axis, matches, row)
             elif axis is self.primary:
-                labels[axis.name] = axis.read_bare(reply)
+                labels[axis.name] = axis.read_bare(reply, is_cut_off=is_cut_off)
         return labels
 
-    def _matched(self, axis: AxisParser, pattern: str, reply: str, row: str) -> Answer:
+    def _matched(self, axis: AxisParser, matches: list[Any], row: str) -> Answer:
         """The last match stands, unless it repeats the row's own words against an earlier one."""
-        matches = list(self._finditer(pattern, reply))
         if not matches:
             return None
         first, last = (
@@ -182,13 +246,13 @@ class ReplyParser:
 
 
 def after_thinking(reply: str) -> str:
-    """Some chat templates open the thinking themselves, so only its end is in the reply."""
+    """Drops a reply's thinking. Some chat templates open it, so only its end is in the reply."""
     answer = _THINKING_END.split(reply)[-1]
     return "" if _THINKING_START.match(answer) else answer
 
 
 def json_objects(reply: str) -> list[dict[str, Any]]:
-    """The outermost objects that follow any thinking, in order."""
+    """Returns the outermost JSON objects that follow any thinking, in order."""
     found: list[dict[str, Any]] = []
     is_thinking = bool(_THINKING_START.match(reply))
     at = false_starts = 0
@@ -208,17 +272,17 @@ def json_objects(reply: str) -> list[dict[str, Any]]:
 
 
 def json_object(reply: str) -> dict[str, Any] | None:
-    """The last one, since what comes before it is an example or a draft."""
+    """Returns the last JSON object, since what comes before it is an example or a draft."""
     return next(reversed(json_objects(reply)), None)
 
 
 def at_path(value: Any, path: str) -> Any:
-    """`result.verdict`, or `items.0.label`. A key that holds a dot is found whole."""
+    """Follows a path such as `result.verdict` or `items.-1.label`. A key may hold a dot itself."""
     if isinstance(value, dict) and path in value:
         return value[path]
     step, _, rest = path.partition(".")
-    if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-        inner = value[int(step)]
+    if isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", step):
+        inner = value[int(step)] if -len(value) <= int(step) < len(value) else None
     else:
         inner = value.get(step) if isinstance(value, dict) else None
     return at_path(inner, rest) if rest else inner
@@ -232,7 +296,7 @@ def split_list(text: str, separator: str | None = None) -> list[str]:
 
 
 def listed(text: str) -> list[str] | None:
-    """The items of a list, as JSON or as Python and pandas print one."""
+    """Returns the items of a list as JSON, Python or pandas prints one, or else `None`."""
     if not (text.startswith("[") and text.endswith("]")):
         return None
     for spelling in (text, text.replace("'", '"')):
@@ -246,12 +310,26 @@ def listed(text: str) -> list[str] | None:
 
 
 def _loosened(key: str) -> str:
-    spaced = re.sub(r"_|(?<=\w)-", " ", key.strip(_WRAPPING))
+    spaced = re.sub(r"\\?_|(?<=\w)-(?=\w)", " ", key.strip(_WRAPPING))
     return re.sub(r"(?<=\d)\.0+$", "", " ".join(spaced.split()))
 
 
+def _split_marks(key: str) -> tuple[str, str, str]:
+    """Returns the marks at a text's start, the words in a loose form, and the marks at its end."""
+    in_words: list[int] = []
+    for at, char in enumerate(key):
+        # An accent or a vowel sign is part of a word only if it follows one.
+        is_attached = unicodedata.category(char)[0] == "M" and in_words[-1:] == [at - 1]
+        if char.isalnum() or is_attached:
+            in_words.append(at)
+    if not in_words:
+        return key, "", ""
+    start, end = in_words[0], in_words[-1] + 1
+    return key[:start], _loosened(key[start:end]), key[end:]
+
+
 def _is_text(value: Any) -> bool:
-    """Half a surrogate pair is not."""
+    """Says whether a value can be written as UTF-8, which half a surrogate pair cannot."""
     try:
         json.dumps(value, ensure_ascii=False).encode()
     except (UnicodeEncodeError, RecursionError):

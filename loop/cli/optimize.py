@@ -14,6 +14,8 @@ from loop.optimize.commands import calibrate_hint, outcome
 from loop.optimize.preview import Preview, columns_sentence, preview_text, request_model
 from loop.optimize.status import RunStatus
 from loop.options import Argument
+from loop.task.classifier_setup import task_request
+from loop.task.spec import read_spec
 
 commands = Commands()
 
@@ -31,6 +33,8 @@ def init(call: Call[Path]) -> None:
     say(f"Wrote {out / 'task.toml'}, with its other files beside it.")
     preview = loop.check(out)
     say(columns_sentence(preview))
+    if request := task_request(out, read_spec(out)):
+        say("\n".join(request.instructions_lines()))
     _print_notices(preview)
     say(preview_text(preview))
     run = f"{program()} run {quoted(out)}"

@@ -12,24 +12,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from loop.errors import LoopError, explain
 from loop.importing.search import GEPA, ImportedCandidate, ImportedSearch
+from loop.placeholders import as_text
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Rejection
-from loop.tables.text_files import decode
+from loop.tables.text_files import decode_file
 
 MAX_BYTES = 256 * 2**20
 NO_PICKLES = (
     "a pickle can run any code as it loads, so none is ever opened. Save GEPA's result with "
-    "json.dump(result.to_dict(), file), or a DSPy program with program.save('program.json')"
+    "json.dump(result.to_dict(), file, default=str), or a DSPy program with "
+    "program.save('program.json')"
 )
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".bin"}
 CANDIDATES_FILE = "candidates.json"
 _Parts = Annotated[dict[str, str], Field(min_length=1)]
 _Candidates = Annotated[list[_Parts], Field(min_length=1)]
 _TREE_NODES = re.compile(r"^const NODES = (?=\[)", re.MULTILINE)
+_DECISION_WORDS = ("instructions", "criteria")
 _SOURCES = "a GEPA result as JSON, a GEPA run folder, or a DSPy program saved as JSON"
 
 
@@ -49,40 +52,91 @@ def read_limited(path: Path) -> str:
         raise LoopError(f"cannot read {path}: {error.strerror}") from None
     if path.suffix.lower() in _PICKLE_SUFFIXES or content.startswith(b"\x80"):
         raise LoopError(f"{path} is a pickle; {NO_PICKLES}")
-    return decode(content).text
+    return decode_file(path, content).text
+
+
+class _SignatureField(BaseModel):
+    prefix: str = ""
+    description: str = ""
 
 
 class _Signature(BaseModel):
     instructions: str
+    fields: list[_SignatureField] = []
 
 
 class _DspyPredictor(BaseModel):
     signature: _Signature
     demos: list[dict[str, Any]] = []
+    fields: dict[str, dict[str, Any]] = {}
+    """By output, these are the words that define a decision, and the numbers that tune it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_older_versions(cls, saved: Any) -> Any:
+        """A chain of thought used its extended signature. In 2024, only two texts were saved."""
+        for name in ("extended_signature", "signature"):
+            if saved.get(name):
+                return {**saved, "signature": saved[name]}
+            if (instructions := saved.get(f"{name}_instructions")) is not None:
+                return {**saved, "signature": {"instructions": instructions}}
+        return saved
 
     @property
     def text(self) -> str:
+        """Returns all the words that the predictor gives its model, as one prompt."""
+        described = [
+            f"{each.prefix} {each.description}".strip()
+            for each in self.signature.fields
+            if each.description and not each.description.startswith("${")  # DSPy's own filler.
+        ]
+        described += [
+            f"{name}: {as_text(settings[key])}"
+            for name, settings in self.fields.items()
+            for key in _DECISION_WORDS
+            if settings.get(key)
+        ]
         shown = [{k: v for k, v in demo.items() if k != "augmented"} for demo in self.demos]
         examples = [json.dumps(demo, ensure_ascii=False, default=str) for demo in shown]
-        instructions = self.signature.instructions
-        return "\n".join([instructions, "", "Examples:", *examples]) if examples else instructions
+        lines = [self.signature.instructions]
+        for heading, block in (("Fields:", described), ("Examples:", examples)):
+            lines += ["", heading, *block] if block else []
+        return "\n".join(lines)
 
 
 def predictors_in(state: Mapping[str, Any]) -> dict[str, Any]:
     """Finds a saved program's predictors by name. A lone one is saved without a name."""
-    named = {"self": state} if "demos" in state else state
-    return {k: v for k, v in named.items() if isinstance(v, Mapping) and "signature" in v}
+    named = {"self": state} if isinstance(state.get("demos"), list) else state
+    return {
+        name: saved
+        for name, saved in named.items()
+        if isinstance(saved, Mapping) and saved.keys() & {"signature", "signature_instructions"}
+    }
 
 
 def from_program(state: Mapping[str, Any], start_prompt: str) -> ImportedSearch:
+    """Reads a program as `program.save` writes it, and says what a prompt cannot hold of it."""
     predictors = {k: _DspyPredictor.model_validate(v) for k, v in predictors_in(state).items()}
     program = ImportedCandidate({name: each.text for name, each in predictors.items()}, [0])
+    notices = ["A saved program does not hold its seed, so the baseline is the task's prompt."]
+    if any("signature" not in saved for saved in predictors_in(state).values()):
+        notices.append(
+            "This older form of saved program does not hold its fields' descriptions, so any "
+            "that it had are missing from the imported prompt."
+        )
+    decisions = [settings for each in predictors.values() for settings in each.fields.values()]
+    if tuned := sorted({key for each in decisions for key in each} - {*_DECISION_WORDS}):
+        notices.append(
+            f"The program's decision settings ({', '.join(tuned)}), which ReAnchor fits, are not "
+            "part of a prompt, so it is measured without them. To measure the whole program, give "
+            "a function that calls it as the model."
+        )
     return ImportedSearch(
         "DSPy",
         [ImportedCandidate({"prompt": start_prompt}), program],
         winner=1,
         examples=[demo for each in predictors.values() for demo in each.demos],
-        notices=["A saved program does not hold its seed, so the baseline is the task's prompt."],
+        notices=notices,
     )
 
 
@@ -238,10 +292,11 @@ def _fields_of(source: object) -> object:
 
 
 def _from_fields(fields: object, name: str, start_prompt: str) -> ImportedSearch:
-    if isinstance(fields, Mapping) and "candidates" in fields:
-        return from_result(fields)
+    # A predictor may have any name, even that of a key in GEPA's result.
     if isinstance(fields, Mapping) and predictors_in(fields):
         return from_program(fields, start_prompt)
+    if isinstance(fields, Mapping) and "candidates" in fields:
+        return from_result(fields)
     raise LoopError(f"{name} holds no optimizer's run; give {_SOURCES}")
 
 

@@ -42,7 +42,7 @@ def combined(own: Prediction, other: Prediction, template: RequestTemplate) -> P
     decides, and without any only an answer of both stands.
     """
     assert template.setup.swap
-    names = dict(zip(template.setup.swap.labels, template.setup.swap.labels[::-1], strict=True))
+    names = template.setup.swap.mirror
     axis = template.primary
     back = names.get(other.label, other.label) if isinstance(other.label, str) else other.label
     answer: Value | None = own.label if own.label == back else None
@@ -126,8 +126,8 @@ class Predictor:
     @property
     def prompt_as_sent(self) -> str | None:
         """Returns the instructions and examples as one text, unless the examples go as turns."""
-        has_turns = isinstance(self.model, LanguageModel) and self.template.takes_example_turns
-        if has_turns and self.examples:
+        has_turns = isinstance(self.model, LanguageModel) and self.examples
+        if has_turns and self.template.shows_as_turns(self.prompt, self.examples):
             return None
         return with_examples_as_text(self.template.setup, self.prompt, self.examples)
 

@@ -33,7 +33,8 @@ _LEAST_ROWS_TO_SPLIT_A_BATCH = 500
 _MODEL_FAULTS = {
     "truncated": (
         "were cut off",
-        "Raise max_tokens under [reply] in task.toml, or lower `effort` there, and start again",
+        "Raise max_tokens or lower the effort, in the task's request if it has one and otherwise "
+        "under [reply] in task.toml, and start again",
     ),
     "refused": ("were refusals", "Reword the prompt or give another --model, and start again"),
     "outside_labels": (
@@ -121,7 +122,9 @@ class LanguageClassifier:
         _require_logprobs(predictor, exchanges)
         if rest := self._ask(predictor, items[opening:], progress):
             self._stop_if_unusable(rest, blame_model=False)
-        return [exchange.answer for exchange in (*exchanges, *rest)]
+        exchanges += rest
+        self._notice_missing_probabilities(predictor, exchanges)
+        return [exchange.answer for exchange in exchanges]
 
     def afresh(self) -> AbstractContextManager[None]:
         return self._client.afresh()
@@ -192,6 +195,16 @@ class LanguageClassifier:
             is_outage = any(each.reply.finish == "off_schema" for each in exchanges)
             raise Outage(reason) if is_outage else LoopError(reason)
 
+    def _notice_missing_probabilities(self, predictor: Predictor, asked: list[Exchange]) -> None:
+        answered = [each for each in asked if each.request.logprobs and not each.answer.cause]
+        axis = predictor.template.primary
+        if missing := sum(axis not in each.answer.probabilities for each in answered):
+            self._notice_once(
+                f"{missing:,} of {len(answered):,} answers have no probabilities, since the "
+                "server's tokens do not show what else the model might have written there",
+                "probabilities",
+            )
+
     def _notice_once(self, notice: str, topic: str = "") -> None:
         if (topic or notice) not in self._noticed:
             self._noticed.add(topic or notice)
@@ -200,11 +213,12 @@ class LanguageClassifier:
 
 def _require_logprobs(predictor: Predictor, exchanges: list[Exchange]) -> None:
     template = predictor.template
-    answered = [each.answer for each in exchanges if not each.answer.cause]
-    has_any = any(template.primary in answer.probabilities for answer in answered)
+    answered = [each.reply for each in exchanges if not each.answer.cause]
+    # An axis is listed, though perhaps with nothing, wherever the server sent its tokens.
+    has_any = any(template.primary in reply.probabilities for reply in answered)
     if not template.setup.reply.logprobs or has_any or len(answered) < 5:
         return
-    cause = "the server sent no log-probabilities from which the label's could be read"
+    cause = "the server sent no log-probabilities"
     if template.axes[template.primary].takes_several:
         cause = "a list of labels says nothing of those that it leaves out"
     raise LoopError(

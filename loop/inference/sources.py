@@ -136,6 +136,7 @@ def read_source(name: AnyPath, notices: list[str]) -> Source:
         return LogSource.of(read_log(path), iteration)
     if _is_json_object(read_text(path), path):
         request = read_request(path)
+        notices += request.notices
         return FileSource(path, request.prompt, request)
     return FileSource(path, read_prompt(path, notices))
 
@@ -226,15 +227,17 @@ def _of_log(source: LogSource, model: ModelSpec | Model | None) -> Predictor:
 
 
 def _of_task(task: TaskFolder, source: Source, model: ModelSpec | Model | None) -> Predictor:
+    prompt = source.prompt
     if isinstance(source, FileSource) and source.request:
-        setup = with_request_file(task.setup, source.request, task.spec.texts)
+        request = source.request.editing_as(task.setup.request)
+        setup, prompt = with_request_file(task.setup, request, task.spec.texts), request.prompt
     else:
         setup = read_setup(task.folder, task.spec, source.prompt)
     if model is None:
         assert isinstance(source, LogSource)
         model = logged.run_model(source.log)
     resolved = model if isinstance(model, Model) else model_for(model, setup)
-    return Predictor.of(setup, resolved, source.prompt, source.name)
+    return Predictor.of(setup, resolved, prompt, source.name)
 
 
 def _edited(base: Predictor, source: Source, sent: Body | None) -> Predictor:
@@ -244,15 +247,17 @@ def _edited(base: Predictor, source: Source, sent: Body | None) -> Predictor:
     as the model got them still has those examples.
     """
     setup, plain = base.template.setup, replace(base, source=source.name, calibration=None)
+    prompt = source.prompt
     if isinstance(source, FileSource) and source.request:
         if source.request.body == sent:
             return plain
-        setup = with_request_file(setup, source.request, ())
+        request = source.request.editing_as(setup.request)
+        setup, prompt = with_request_file(setup, request, ()), request.prompt
     elif base.examples and source.prompt.rstrip() == (base.prompt_as_sent or "").rstrip():
         return plain
     elif setup.prompt_is_message and placeholders(source.prompt) != placeholders(base.prompt):
         raise LoopError(f"{source.name} does not have the placeholders of the run's prompt")
-    derived = Predictor.of(setup, base.model, source.prompt, source.name)
+    derived = Predictor.of(setup, base.model, prompt, source.name)
     return replace(derived, reply_tokens=base.reply_tokens)
 
 

@@ -1,47 +1,46 @@
-"""What a classifier gives back for one row, whatever kind of model it is.
+"""Puts a row to a language model, and reads its reply as a prediction.
 
-Puts a prompt, examples and a row into the request that the application sends.
-
-How a row is put to a language model, and how its reply is read: the request that ships.
+The request is either the application's own, or one that is written from the task's settings.
 """
 
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import regex
 
 from loop.axes.axis import labels_in
-from loop.axes.reply_parser import AxisParser, ReplyParser, json_object
+from loop.axes.reply_parser import AxisParser, ReplyParser, at_path, json_object, json_objects
+from loop.axes.reply_schema import example_reply, schema_of
 from loop.errors import LoopError
 from loop.metrics.counts import Value
 from loop.models.messages import AskedAxis, Finish, Reply, Request, Turn
 from loop.models.replies import json_reply
-from loop.placeholders import as_text, fill, fill_all, placeholders
+from loop.placeholders import as_text, fill, placeholders
 from loop.request_forms import (
     SYSTEM_ROLES,
     Body,
+    OwnRequest,
     TextPath,
-    forced_tool,
     output_limit_of,
     prose_in,
+    shown_replies,
     texts_in,
-    turns_key,
     turns_of,
-    with_text,
 )
 from loop.runlog.probabilities import confidence
 from loop.runlog.prompts import with_examples_as_text, without_placeholders
 from loop.runlog.records import AxisAnswers, Item, Row, SecondRequest
-from loop.runlog.setup import ClassifierSetup, RequestBody
+from loop.runlog.setup import ClassifierSetup
 from loop.task.classifier_setup import row_text
 
-# Where a reply may hold more than the labels, such as its reasons.
+# This is the room for a reply that may hold more than the labels, such as its reasons.
 _FREE_REPLY_TOKENS = 1024
 _PATTERN_SECONDS = 2
-# What a budget reserves for a reply where the application's request sets no limit.
+# A budget reserves at least this for a reply if the application's request sets no limit.
 _UNSTATED_OUTPUT_LIMIT = 4096
 
 
@@ -53,112 +52,43 @@ class Prediction:
     """
 
     label: Value | None = None
-    """On the primary axis. `None` is no answer, which is wrong."""
+    """This is the answer on the primary axis. `None` is no answer, which is wrong."""
     probabilities: Mapping[str, Any] = field(default_factory=dict)
-    """By axis and label, where the model gives them."""
+    """These are keyed by axis and label, where the model gives them."""
     labels: dict[str, Value | None] = field(default_factory=dict)
-    """By axis. An axis that is left out is not measured."""
+    """These are the answers by axis. An axis that is left out is not measured."""
     reply: str | None = None
-    """The model's own text."""
+    """This is the model's own text."""
     served_model: str | None = None
     cause: str | None = None
-    """Why the primary axis has no answer: how the reply finished, or `outside_labels`."""
+    """This says why there is no answer: how the reply finished, or `outside_labels`."""
     flip: tuple[Value | None, Value | None] | None = None
-    """Under `[swap]`, the two orders' answers where they differ."""
+    """Under `[swap]`, these are the two orders' answers where they differ."""
     withheld: Value | None = None
-    """The answer, where it was too unsure to be given."""
+    """This is the answer, where it was too unsure to be given."""
     seconds: float | None = None
     cost: float | None = None
-    """Of the original call, also where the reply came from the cache."""
+    """This is the cost of the original call, also where the reply came from the cache."""
     second_request: SecondRequest | None = None
     """The row got this reply only when it was asked again, in this way."""
 
     def confidence(self, axis: str) -> float | None:
-        """That of the answer or, where the classifier abstained, of the one that it withheld."""
+        """Returns the probability of the answer, or of the one that was withheld."""
         chances, answer = self.probabilities.get(axis), self.labels.get(axis)
         return confidence(chances, self.withheld if answer is None else answer)
 
 
 def by_axis(predictions: Sequence[Prediction], among: Sequence[Prediction] = ()) -> AxisAnswers:
-    """For each axis that any of them, or of the others in their pass, speaks of."""
+    """Lists the answers on each axis that these predictions, or those `among`, speak of."""
     axes = dict.fromkeys(axis for each in among or predictions for axis in each.labels)
     return {axis: [each.labels.get(axis) for each in predictions] for axis in axes}
 
 
-class OwnRequest:
-    def __init__(self, request: RequestBody, columns: Sequence[str]) -> None:
-        self._request = request
-        self._slots = [
-            path for path, text in texts_in(request.body) if placeholders(text) & {*columns}
-        ]
-        turns = turns_of(request.body)
-        holding = (at for at, turn in enumerate(turns) if placeholders(turn) & {*columns})
-        self._row_turn = next(holding, None)
-        is_in_turns = all(path[0] == turns_key(request.body) for path in self._slots)
-        self.takes_example_turns = (
-            is_in_turns
-            and self._row_turn is not None
-            and turns[self._row_turn].get("role") == "user"
-        )
-
-    def body(
-        self,
-        prompt: str,
-        fields: Mapping[str, str],
-        examples: Sequence[tuple[Mapping[str, str], str]] = (),
-    ) -> Body:
-        """`prompt` is already filled in. Each example is a row's texts and the reply to it."""
-        body: Body = with_text(self._request.body, tuple(self._request.instructions), prompt)
-        for path, text in texts_in(self._request.body):
-            if path in self._slots:
-                body = with_text(body, path, fill(text, fields))
-        if not examples:
-            return body
-        asking = [
-            turn
-            for turn in turns_of(self._request.body)[self._row_turn :]
-            if turn.get("role") == "user"
-        ]
-        added = [
-            turn
-            for number, (texts, reply) in enumerate(examples, 1)
-            for turn in (
-                *_unmarked(fill_all(asking, texts)),
-                *self._answer(reply, f"example_{number}"),
-            )
-        ]
-        turns = turns_of(body)
-        return body | {
-            turns_key(body): [*turns[: self._row_turn], *added, *turns[self._row_turn :]]
-        }
-
-    def _answer(self, reply: str, call_id: str) -> list[Body]:
-        """The turns that give this reply: as text, or through the tool that must be called."""
-        if (tool := forced_tool(self._request.body)) is None:
-            return [{"role": "assistant", "content": reply}]
-        name, done = tool["name"], "Recorded."
-        if self._request.form == "messages":
-            call = {"type": "tool_use", "id": call_id, "name": name, "input": json.loads(reply)}
-            result = {"type": "tool_result", "tool_use_id": call_id, "content": done}
-            return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-        if self._request.form == "chat":
-            call = {
-                "id": call_id,
-                "type": "function",
-                "function": {"name": name, "arguments": reply},
-            }
-            return [
-                {"role": "assistant", "content": None, "tool_calls": [call]},
-                {"role": "tool", "tool_call_id": call_id, "content": done},
-            ]
-        return [
-            {"type": "function_call", "call_id": call_id, "name": name, "arguments": reply},
-            {"type": "function_call_output", "call_id": call_id, "output": done},
-        ]
-
-
 def conversation(body: Body) -> tuple[str, list[Turn]]:
-    """The system text and the turns, for a model that takes no such body. Tool calls are JSON."""
+    """Returns a body's system text and turns, for a model that takes no such body.
+
+    A tool call becomes its arguments in JSON.
+    """
     system = [text for key in ("system", "instructions") for _, text in prose_in(body.get(key))]
     turns: list[Turn] = []
     for turn in turns_of(body):
@@ -168,9 +98,11 @@ def conversation(body: Body) -> tuple[str, list[Turn]]:
         elif turn.get("role") == "user" and texts:
             earlier = [turns.pop().text] if turns and turns[-1].role == "user" else []
             turns.append(Turn("user", "\n\n".join([*earlier, *texts])))
+        elif turns and turns[-1].role == "assistant" and not _tool_arguments(turn):
+            continue  # This is a tool's result, or a word about one. The call was the answer.
         elif turn.get("role") not in ("user", "tool") and (said := _tool_arguments(turn) or texts):
             turns.append(Turn("assistant", "\n\n".join(said)))
-    while turns and turns[-1].role == "assistant":  # The opening of a reply, written in advance.
+    while turns and turns[-1].role == "assistant":  # This is a prefill.
         turns.pop()
     return "\n\n".join(system), turns or [Turn("user", "")]
 
@@ -182,24 +114,26 @@ def _tool_arguments(turn: Body) -> list[str]:
     return [json.dumps(block["input"], ensure_ascii=False) for block in blocks] or as_text
 
 
-def _unmarked(value: Any) -> Any:
-    """A request may hold only a few marks for the prompt cache, so copies of a turn get none."""
-    if isinstance(value, dict):
-        return {key: _unmarked(part) for key, part in value.items() if key != "cache_control"}
-    return [*map(_unmarked, value)] if isinstance(value, list) else value
-
-
 class RequestTemplate:
+    """Writes the requests of one classifier setup, and reads the replies to them."""
+
     def __init__(self, setup: ClassifierSetup) -> None:
         self.setup = setup
         self.axes = setup.open_axes()
         self.primary = next(iter(self.axes))
         parsers = [AxisParser(**arguments) for arguments in self.parser_arguments()]
-        self.parser = ReplyParser(parsers, setup.reply.format == "text", _matches_in_time)
-        self._own = setup.request and OwnRequest(setup.request, setup.text_columns)
+        self._own = (own := setup.request) and OwnRequest(
+            own.body, own.form, tuple(own.instructions), setup.text_columns
+        )
+        self.prefill = self._own.prefill if self._own else ""
+        self.stops = self._own.stops if self._own else []
+        is_free_text = setup.reply.format == "text"
+        self.parser = ReplyParser(parsers, is_free_text, _matches_in_time, self.prefill, self.stops)
         self._blank = self._blank_request()
+        self._fitted_replies: dict[tuple[str, str], str | None] = {}
 
     def parser_arguments(self) -> list[dict[str, Any]]:
+        """Returns the arguments of each axis's parser, which an exported module holds too."""
         return [
             {
                 "name": name,
@@ -213,19 +147,22 @@ class RequestTemplate:
 
     @property
     def placeholder_item(self) -> Item:
-        """A row whose texts are `{{column}}`, for the request that is logged and exported."""
+        """Returns a row whose texts are `{{column}}`, for the logged and exported request."""
         fields = {name: f"{{{{{name}}}}}" for name in self.setup.text_columns}
         return Item(row_text(fields) if fields else "{{text}}", tuple(fields.items()))
 
     def slots(self, body: Body) -> list[TextPath]:
-        """The paths to the texts that a row is filled into, in a body with placeholders."""
+        """Returns the paths to the texts that a row is filled into, in a body with placeholders."""
         if not self._own:
             return [("messages", -1, "content")]
         columns = set(self.setup.text_columns)
         return [path for path, text in texts_in(body) if placeholders(text) & columns]
 
     def messages(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> tuple[str, str]:
-        """The instructions, which may be empty, and the user's message. Examples become text."""
+        """Returns the instructions, which may be empty, and the user's message.
+
+        Any examples become text in them.
+        """
         prompt = with_examples_as_text(self.setup, prompt, examples)
         if self.setup.prompt_is_message:
             return "", fill(prompt, dict(item.fields))
@@ -235,20 +172,25 @@ class RequestTemplate:
         return prompt, fill(template, dict(item.fields)) if template else item.text
 
     def request(self, prompt: str, item: Item, examples: Sequence[Row] = ()) -> Request:
-        if not self.takes_example_turns:
+        """Writes the request for one row, with the examples as turns where they can be."""
+        if not self.shows_as_turns(prompt, examples):
             prompt, examples = with_examples_as_text(self.setup, prompt, examples), ()
+        # A tool's arguments do not quote the row.
+        read = partial(
+            self.parser.parse, row="" if self.setup.reply.format == "tool" else item.text
+        )
         if self._own:
-            return self._own_request(self._own, prompt, item, examples)
+            return replace(self._own_request(self._own, prompt, item, examples), read=read)
         system, user = self.messages(prompt, item)
         history = [
             turn
             for row in examples
             for turn in (
                 Turn("user", self.messages("", Item.of(row))[1]),
-                Turn("assistant", self._example_reply(row), row.labels),
+                Turn("assistant", self._example_reply(prompt, row) or "", row.labels),
             )
         ]
-        request = replace(self._blank, system=system, user=user, history=tuple(history))
+        request = replace(self._blank, system=system, user=user, history=tuple(history), read=read)
         if self.setup.reply.format == "schema":
             return request
         # A prompt that already asks for JSON does so in its own words.
@@ -257,12 +199,18 @@ class RequestTemplate:
             request = request.with_schema_in_words()
         return replace(request, schema=None)
 
-    @property
-    def takes_example_turns(self) -> bool:
-        """Not where a turn would repeat the prompt, or teach a reply that fits no pattern."""
-        has_pattern = any(axis.pattern for axis in self.parser.axes)
-        fits = not self._own or self._own.takes_example_turns
-        return fits and not self.setup.prompt_is_message and not has_pattern
+    def shows_as_turns(self, prompt: str, examples: Sequence[Row]) -> bool:
+        """Says whether these examples go as turns. Otherwise they are added to the instructions.
+
+        A turn must not repeat the prompt, or teach a reply that the request would not accept.
+        """
+        if self.setup.prompt_is_message or any(axis.pattern for axis in self.parser.axes):
+            return False
+        if self._own and not self._own.takes_example_turns:
+            return False
+        if self._own and self.setup.reply.format == "tool" and not self._own.tool:
+            return False
+        return all(self._example_reply(prompt, row) is not None for row in examples)
 
     def read(self, text: str, finish: Finish = "complete", row: str = "") -> Prediction:
         labels = self.parser.parse(text, finish, row)
@@ -283,10 +231,12 @@ class RequestTemplate:
             prediction = self.prediction(
                 {name: x.read(given.get(name)) for name, x in self.axes.items()}
             )
+        known = {axis: chances for axis, chances in reply.probabilities.items() if chances}
+        said = [reply.reasoning, *map(self.parser.with_prefill, (reply.text, text))]
         return replace(
             prediction,
-            probabilities={} if prediction.cause else reply.probabilities,
-            reply="\n".join(dict.fromkeys(filter(None, [reply.reasoning, reply.text, text]))),
+            probabilities={} if prediction.cause else known,
+            reply="\n".join(dict.fromkeys(filter(None, said))),
             served_model=reply.served_model,
             seconds=reply.seconds,
             cost=reply.cost,
@@ -305,12 +255,16 @@ class RequestTemplate:
         shown_rows = [
             (
                 {name: without_placeholders(text) for name, text in row.fields.items()},
-                self._example_reply(row),
+                self._example_reply(prompt, row) or "",
             )
             for row in examples
         ]
         filled = fill(prompt, fields) if self.setup.prompt_is_message else prompt
-        body = own.body(filled, fields, shown_rows)
+        body = own.body(filled, fields, shown_rows, calls_tool=self.setup.reply.format == "tool")
+
+        def with_text_examples() -> Body:
+            return own.body(with_examples_as_text(self.setup, prompt, examples), fields)
+
         system, (*history, last) = conversation(body)
         return replace(
             self._blank,
@@ -318,17 +272,48 @@ class RequestTemplate:
             user=last.text,
             history=tuple(history),
             own_body=body,
+            body_with_text_examples=with_text_examples if examples else None,
             max_tokens=output_limit_of(body) or _UNSTATED_OUTPUT_LIMIT,
             exact_max_tokens=True,
             # Only a model that is not sent the body reads this, to be told the reply's form.
             schema=None if self.setup.reply.format == "text" else self._blank.schema,
         )
 
-    def _example_reply(self, row: Row) -> str:
+    def _example_reply(self, prompt: str, row: Row) -> str | None:
+        """Writes the right reply to a row, or returns `None` if none can fit the request."""
         if self.setup.reply.format == "text":
-            return ", ".join(labels_in(row.labels[self.primary])) or "none"
-        given = (axis for axis in self._blank.axes if axis.name in row.labels)
-        return json_reply({axis.path: row.labels[axis.name] for axis in given})
+            said = ", ".join(labels_in(row.labels[self.primary])) or "none"
+            return None if self.prefill else said
+        key = prompt, json.dumps(row.labels)
+        if key not in self._fitted_replies:
+            self._fitted_replies[key] = self._json_example(prompt, row)
+        return self._fitted_replies[key]
+
+    def _json_example(self, prompt: str, row: Row) -> str | None:
+        given = [axis for axis in self._blank.axes if axis.name in row.labels]
+        if schema := self._users_schema(prompt):
+            answers = {x.path: (self.axes[x.name], row.labels[x.name]) for x in given}
+            text = json.dumps(example_reply(schema, answers), ensure_ascii=False)
+        else:
+            text = json_reply({axis.path: row.labels[axis.name] for axis in given})
+        is_read = self.parser.parse(text)[self.primary] == row.labels[self.primary]
+        has_prefill = "".join(text.split()).startswith("".join(self.prefill.split()))
+        return text if is_read and has_prefill else None
+
+    def _users_schema(self, prompt: str) -> dict[str, Any] | None:
+        """Returns the user's schema for a reply, or else that of a reply that they show."""
+        setup = self.setup
+        if setup.reply.own_schema or setup.reply.format == "schema":
+            return setup.reply.own_schema
+        if self._own and self._own.tool and setup.reply.format == "tool":
+            parameters = self._own.tool["parameters"]
+            return parameters if isinstance(parameters, dict) else None
+        shown = [
+            *json_objects(prompt),
+            *(shown_replies(setup.request.body) if setup.request else ()),
+        ]
+        replies = [each for each in shown if at_path(each, self.parser.primary.field) is not None]
+        return schema_of(replies[-1]) if replies else None
 
     def _blank_request(self) -> Request:
         reply = self.setup.reply

@@ -150,7 +150,8 @@ class BatchSender:
         if isinstance(result, Exception):
             return result
         try:
-            return self._account.priced(reply_of(result, call.request if call else None))
+            request = call.request if call else None
+            return self._account.priced(reply_of(result, request), request)
         except (ServiceFault, LoopError) as failure:
             return failure
 

@@ -15,7 +15,14 @@ from loop.errors import Paused
 from loop.models.cache import CacheError, PaidCall, ReplyCache
 from loop.models.failures import ServiceFault
 from loop.models.messages import Reply, Request
-from loop.models.prices import cost_of
+from loop.models.prices import cost_of, surcharge
+from loop.request_forms import (
+    LARGEST_CONTEXT,
+    attachments,
+    has_server_tools,
+    output_limit_of,
+    texts_in,
+)
 from loop.runlog.setup import Price, Usage
 
 CHARS_PER_TOKEN = 4
@@ -114,17 +121,28 @@ def likely_least(request: Request, price: Price | None, batched: bool) -> Amount
     return Amount(usage.tokens, cost_of(usage, price, batched=batched) or 0)
 
 
-def worst_case(request: Request, output_limit: int, price: Price | None, batched: bool) -> Amount:
-    """Bounds a call's cost from above. No tokenizer makes more than a token of each byte."""
-    most = len(request.input_text.encode(errors="replace")) + _MOST_HIDDEN_TOKENS
+def worst_case(
+    request: Request, output_limit: int, price: Price | None, batched: bool, attached: int = 0
+) -> Amount:
+    """Bounds a call's cost from above. No tokenizer makes more than a token of each byte.
+
+    `attached` is the most input tokens that the request has besides its text.
+    """
+    most = len(request.input_text.encode(errors="replace")) + _MOST_HIDDEN_TOKENS + attached
     if request.schema:  # It may be sent in words as well.
         most += len(json.dumps(request.schema, ensure_ascii=False).encode())
+    body = request.own_body or {}
+    is_kept_an_hour = any(path[-1] == "ttl" and text == "1h" for path, text in texts_in(body))
     usages = (
         Usage(input_tokens=most, output_tokens=output_limit),
-        Usage(cache_write_tokens=most, output_tokens=output_limit),
+        Usage(
+            cache_write_tokens=most,
+            cache_write_1h_tokens=most if is_kept_an_hour else 0,
+            output_tokens=output_limit,
+        ),
     )
     dollars = max(cost_of(usage, price, batched=batched) or 0 for usage in usages)
-    return Amount(most + output_limit, dollars)
+    return Amount(most + output_limit, dollars * surcharge(body))
 
 
 @dataclass
@@ -154,9 +172,25 @@ class Account:
         self._batched = batched
         self._unstored: list[PaidCall] = []
         self._lock = threading.Lock()
+        self._attached_tokens: dict[int, int] = {}
+        self._longest_reply = 0
 
     def worst_case(self, request: Request, output_limit: int) -> Amount:
-        return worst_case(request, output_limit, self._price, self._batched)
+        """Bounds a call's cost, using what earlier replies showed of the sizes that it hides."""
+        attached = 0
+        if body := request.own_body:
+            files = tuple(attachments(body))
+            attached = self._attached_tokens.get(hash(files), sum(most for _, most in files))
+            attached = LARGEST_CONTEXT if has_server_tools(body) else min(attached, LARGEST_CONTEXT)
+            if output_limit_of(body) is None:
+                output_limit = max(output_limit, 2 * self._longest_reply)
+        return worst_case(request, output_limit, self._price, self._batched, attached)
+
+    def measure(self, request: Request, usage: Usage) -> None:
+        """Learns from a reply how large its request's attachments are, and how long replies get."""
+        self._longest_reply = max(self._longest_reply, usage.output_tokens)
+        if request.own_body and (files := tuple(attachments(request.own_body))):
+            self._attached_tokens[hash(files)] = usage.tokens - usage.output_tokens
 
     def refuse_if_hopeless(self, requests: Iterable[Request]) -> None:
         """Raises if these requests clearly cannot all be paid for. Half a pass is worthless."""
@@ -164,7 +198,7 @@ class Account:
         if refusal := self.meter.refusal(least):
             raise refusal
 
-    def priced(self, outcome: Reply | ServiceFault) -> Reply:
+    def priced(self, outcome: Reply | ServiceFault, request: Request | None = None) -> Reply:
         """Returns the reply with its cost, which is the server's own charge if it gave one.
 
         A fault becomes an empty reply.
@@ -173,7 +207,9 @@ class Account:
             outcome = Reply("", "rejected", outcome.usage, cost=outcome.cost)
         if outcome.cost is not None:
             return outcome
-        return replace(outcome, cost=cost_of(outcome.usage, self._price, batched=self._batched))
+        cost = cost_of(outcome.usage, self._price, batched=self._batched)
+        factor = surcharge(request.own_body if request else None)
+        return replace(outcome, cost=cost and cost * factor)
 
     def pay(self, reply: Reply, key: str | None) -> None:
         """Counts a live call. With a key, its reply will answer that request from now on."""

@@ -31,6 +31,7 @@ _MOST_CHARS_PER_TOKEN = 7
 _LEAST_REQUESTS_AT_CEILING = 5
 _LEAST_LENGTH_SPREAD = 1000
 DEFAULT_CONCURRENCY = 8
+_EXAMPLE_TURNS = "example turns"
 
 # Extracts what matters, such as the label, from the reply to the request at a given position.
 Reading = Callable[[int, Reply], object]
@@ -141,8 +142,8 @@ class Client:
         self._model_key = reply_key(provider.endpoint, {"model": name}, 0)
         self._cut_prompts = CutPromptDetector()
         self._last_answered: Call | None = None
-        # This says whether the server takes each schema. One that is not listed is untried.
-        self._takes_schema: dict[str, bool] = {}
+        # This says whether the server takes each `_optional_part`. One not listed is untried.
+        self._takes: dict[str, bool] = {}
 
     def body(self, request: Request) -> Body:
         """Returns exactly what is sent for this request, after any fallback."""
@@ -208,25 +209,28 @@ class Client:
         try:
             attempt()
         except RequestRejected as rejection:
-            if any(request.own_body for request in requests):
-                raise
-            if change := self.provider.adapt(rejection):
+            before = self.body(requests[0])
+            change = self.provider.adapt(rejection)
+            if change and self.body(requests[0]) != before:
                 self.callbacks.notice(f"the server said {rejection.reason}. From now on, {change}")
                 return self._with_fallbacks(attempt, requests)
-            # A schema that has worked stays, or one run's scores would come from two classifiers.
-            untried = {_schema_key(r) for r in requests if r.schema} - self._takes_schema.keys()
+            # A part that has worked stays, or one run's scores would come from two classifiers.
+            untried = {*filter(None, map(_optional_part, requests))} - self._takes.keys()
             if not untried:
                 raise
-            self._takes_schema |= dict.fromkeys(untried, False)
+            self._takes |= dict.fromkeys(untried, False)
             try:
                 self._with_fallbacks(attempt, requests)
             except RequestRejected:
-                for schema in untried:
-                    del self._takes_schema[schema]
+                for part in untried:
+                    del self._takes[part]
                 raise
             self.callbacks.notice(
-                f"the server rejects the reply's schema ({rejection.reason}), so JSON is asked "
-                "for in words, and nothing enforces it"
+                f"the server rejects examples as turns ({rejection.reason}), so they are added "
+                "to the instructions"
+                if _EXAMPLE_TURNS in untried
+                else f"the server rejects the reply's schema ({rejection.reason}), so JSON is "
+                "asked for in words, and nothing enforces it"
             )
 
     def _answer(
@@ -280,17 +284,23 @@ class Client:
 
     def _learn_from(self, call: Call, reply: Reply) -> None:
         self._last_answered = call
-        if call.request.schema:
-            self._takes_schema[_schema_key(call.request)] = True
+        self._account.measure(call.request, reply.usage)
+        if part := _optional_part(call.request):
+            self._takes[part] = True
         if not self._is_in_process and (warning := self._cut_prompts.warning(call.request, reply)):
             self.callbacks.notice(warning)
 
     def _as_sent(self, request: Request) -> Request:
-        if all(self._takes_schema.values()) or self._takes_schema.get(_schema_key(request), True):
+        if all(self._takes.values()) or self._takes.get(_optional_part(request), True):
             return request
+        if rewrite := request.body_with_text_examples:
+            return replace(request, own_body=rewrite(), body_with_text_examples=None)
         return replace(request.with_schema_in_words(), schema=None)
 
     def _key(self, request: Request, body: Body) -> str:
+        if request.axes and (body.get("logprobs") or body.get("top_logprobs")):
+            # The reply is stored with probabilities that hold only for these labels.
+            body = {"body": body, "axes": [vars(axis) for axis in request.axes]}
         return reply_key(self.provider.endpoint, body, request.sample + self._sample)
 
 
@@ -298,8 +308,11 @@ def _never(_: Reply) -> bool:
     return False
 
 
-def _schema_key(request: Request) -> str:
-    return json.dumps(request.schema)
+def _optional_part(request: Request) -> str:
+    """Names what we added to a request that can be said in words instead, or returns `""`."""
+    if request.own_body:
+        return _EXAMPLE_TURNS if request.body_with_text_examples else ""
+    return json.dumps(request.schema) if request.schema else ""
 
 
 def require_price(model: str, price: Price | None) -> None:

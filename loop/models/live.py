@@ -216,9 +216,9 @@ class LiveSender:
                 reply = reply_of(self._provider.send(call.body), call.request)
             except ServiceFault as fault:
                 if fault.usage.calls:
-                    account.pay(account.priced(fault), None)
+                    account.pay(account.priced(fault, call.request), None)
                 raise
-            reply = account.priced(replace(reply, seconds=time.monotonic() - started))
+            reply = account.priced(replace(reply, seconds=time.monotonic() - started), call.request)
             account.pay(reply, call.key if call.may_reuse(reply) else None)
             return reply
 

@@ -1,10 +1,12 @@
 """Defines what goes to a language model and what comes back, whoever provides it."""
 
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from loop.metrics.counts import Value
+from loop.request_forms import attachments
 from loop.runlog.setup import Usage
 
 # The server would not take this one request, though it takes others.
@@ -78,6 +80,12 @@ class Request:
     logprobs: bool = False
     own_body: dict[str, Any] | None = None
     """This is the application's request, which a provider of its form sends as it is."""
+    body_with_text_examples: Callable[[], dict[str, Any]] | None = field(
+        default=None, compare=False
+    )
+    """This writes `own_body` again, for a server that rejects the example turns that it has."""
+    read: Callable[..., Mapping[str, object]] | None = field(default=None, compare=False)
+    """This takes a reply's text and its `finish`, and returns the answers by axis."""
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -90,9 +98,12 @@ class Request:
 
     @property
     def input_text(self) -> str:
-        """Returns all that a provider may count as input."""
+        """Returns all the text that a provider may count as input, without attachments."""
         if self.own_body:
-            return json.dumps(self.own_body, ensure_ascii=False)
+            text = json.dumps(self.own_body, ensure_ascii=False)
+            for attachment, _ in attachments(self.own_body):
+                text = text.replace(attachment, "")
+            return text
         definitions = filter(None, [self.schema, *map(asdict, self.tools)])
         return self.prose + "".join(json.dumps(each, ensure_ascii=False) for each in definitions)
 

@@ -1,6 +1,8 @@
 """Reads the price table and the user's overrides, and works out the cost of a call."""
 
 import os
+import re
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,16 @@ from loop.runlog.setup import Price, Rates, Usage
 from loop.tables.text_files import read_text
 
 BATCH_DISCOUNT = 0.5
+# A write that the prompt cache keeps for an hour costs this many times the price of input.
+_HOUR_WRITE_FACTOR = 2
+# These settings of a request multiply every price.
+_SURCHARGES = {
+    ("speed", "fast"): 2.0,
+    ("service_tier", "fast"): 2.0,
+    ("service_tier", "priority"): 2.0,
+    ("service_tier", "ultrafast"): 6.0,
+    ("inference_geo", "us"): 1.1,
+}
 FREE = Price(input=0, output=0, cache_read=0, cache_write=0)
 
 _BUNDLED = Path(__file__).with_name("prices.toml")
@@ -22,8 +34,11 @@ def prices_date() -> str:
 
 
 def price_of(model: str) -> Price | None:
+    """Looks a model up. A dated snapshot that is not listed has the price of its plain name."""
+    undated = re.sub(r"-20\d\d-?\d\d-?\d\d$", "", model)
     for path in filter(None, [os.environ.get("LOOP_PRICES"), str(_BUNDLED)]):
-        if isinstance(entry := _table(Path(path)).get(model), dict):
+        table = _table(Path(path))
+        if isinstance(entry := table.get(model, table.get(undated)), dict):
             try:
                 return Price.model_validate(_with_cache_prices(entry), extra="forbid")
             except ValidationError as error:
@@ -39,9 +54,15 @@ def cost_of(usage: Usage, price: Price | None, *, batched: bool = False) -> floa
         usage.input_tokens * rates.input
         + usage.output_tokens * rates.output
         + usage.cache_read_tokens * rates.cache_read
-        + usage.cache_write_tokens * rates.cache_write
+        + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * rates.cache_write
+        + usage.cache_write_1h_tokens * rates.input * _HOUR_WRITE_FACTOR
     ) / 1e6
     return dollars * BATCH_DISCOUNT if batched else dollars
+
+
+def surcharge(body: dict[str, Any] | None) -> float:
+    """Returns the factor by which an application's request raises the prices in the table."""
+    return prod(x for (key, value), x in _SURCHARGES.items() if body and body.get(key) == value)
 
 
 def _rates_for(usage: Usage, price: Price) -> Rates:

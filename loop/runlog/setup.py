@@ -70,7 +70,17 @@ class Swap(Record):
     """A pairwise judge is asked in both orders. Each label names the column in its place."""
 
     columns: tuple[str, str]
-    labels: tuple[str, str]
+    labels: tuple[str, str] | list[tuple[str, str]]
+    """These are one pair of labels that mirror each other, or several such pairs."""
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        return self.labels if isinstance(self.labels, list) else [self.labels]
+
+    @property
+    def mirror(self) -> dict[str, str]:
+        """Maps each paired label to the one that says the same with the two texts swapped."""
+        return dict(self.pairs) | {second: first for first, second in self.pairs}
 
 
 class ObjectiveSettings(Record):
@@ -220,6 +230,8 @@ class Usage(Record):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = Field(default=0, exclude_if=is_empty)
+    """So many of `cache_write_tokens` are kept for an hour, at twice the price of input."""
 
     @property
     def tokens(self) -> int:

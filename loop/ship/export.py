@@ -112,7 +112,7 @@ def _lost_in(source: LogSource, format: str) -> list[str]:
         "asking in both orders": spec.swap,
         "the turns that its examples were sent in": is_text
         and has_turns
-        and RequestTemplate(spec).takes_example_turns,
+        and RequestTemplate(spec).shows_as_turns(spec.prompt, spec.examples),
         "the rest of its request": is_text and (spec.request or spec.template),
         "the larger output limit that it needed": is_text
         and "more_room" in source.log.second_requests,

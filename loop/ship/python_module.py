@@ -5,6 +5,7 @@ Otherwise it holds the classifier as plain data, and runs it through this packag
 """
 
 import ast
+import inspect
 import json
 import re
 import threading
@@ -30,6 +31,7 @@ from loop.models.resolution import resolve_model
 from loop.request_forms import OUTPUT_LIMITS, Body
 from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.reader import RunLog
+from loop.ship.standalone import SENDERS
 from loop.task.rows import item_of
 
 _OPENING = '''"""The classifier that loop-replay measured. It needs {needs}.
@@ -41,7 +43,7 @@ _STANDALONE = r"""def classify(row):
     answers = _ask(texts := _texts(row))
     if SWAP:  # An answer stands only if it holds with the two texts in each other's place.
         first, second = SWAP["columns"]
-        axis, opposite = AXES[0]["name"], dict(zip(SWAP["labels"], SWAP["labels"][::-1]))
+        axis, opposite = AXES[0]["name"], SWAP["mirror"]
         other = _ask(texts | {first: texts[second], second: texts[first]})[axis]
         if answers[axis] != opposite.get(other, other):
             answers[axis] = None
@@ -88,7 +90,17 @@ def _texts(row):
 
 @functools.cache
 def _parser():
-    return ReplyParser([AxisParser(**axis) for axis in AXES], IS_FREE_TEXT, PATTERNS.finditer)"""
+    axes = [AxisParser(**axis) for axis in AXES]
+    return ReplyParser(axes, IS_FREE_TEXT, PATTERNS.finditer, PREFILL, STOPS)
+
+
+def send(body):
+    return _sender().send(body)
+
+
+@functools.cache
+def _sender():
+    return Sender()"""
 _THROUGH_LOOP = """def classify(row):
     return _classifier().classify(row)
 
@@ -175,15 +187,17 @@ def python_text(source: LogSource) -> str:
     """Writes the module. The user's text enters it only as Python literals."""
     log, metadata = source.log, source.log.metadata
     provider, columns = metadata.model.partition(":")[0], metadata.text_columns or ["text"]
-    sender = files("loop.ship.standalone") / f"{provider}.py"
+    sender = SENDERS.get(provider)
     if not has_module(log):
         raise LoopError(
             f"this run's classifier is your own function, {metadata.model}. `loop export` gives "
             "the prompt to pass to it"
         )
-    needs_probabilities = metadata.reply.logprobs and (metadata.swap or source.step.calibration)
+    # The application's own request may ask for probabilities, whatever the task says.
+    has_probabilities = metadata.reply.logprobs or source.step.probabilities
+    needs_probabilities = has_probabilities and (metadata.swap or source.step.calibration)
     needs_loop = needs_probabilities or "schema_in_words" in log.second_requests
-    if needs_loop or not (provider.isidentifier() and sender.is_file()):
+    if needs_loop or sender is None:
         logged.require_classifier(log)
         logged.require_known_request(log, logged.run_model(log))
         constants = _constants(COLUMNS=columns, CLASSIFIER=exported_settings(source))
@@ -198,15 +212,24 @@ def python_text(source: LogSource) -> str:
         AXES=template.parser_arguments(),
         IS_FREE_TEXT=metadata.reply.format == "text",
         IS_TOOL_CALL=metadata.reply.format == "tool",
-        SWAP=metadata.swap and metadata.swap.model_dump(),
+        PREFILL=template.prefill,
+        STOPS=template.stops,
+        SWAP=(swap := template.setup.swap) and {"columns": swap.columns, "mirror": swap.mirror},
         FINISHES=FINISHES,
     )
     patterns = _pattern_library(template)
     needs = f"only the {provider} package" + (", and regex" if patterns == "regex" else "")
-    imports = {"import copy", "import functools", "import re", f"import {patterns} as PATTERNS"}
+    imports = {
+        "import copy",
+        "import functools",
+        "import os",
+        "import re",
+        f"import {patterns} as PATTERNS",
+    }
     own = files("loop")
-    sources = [sender, own / "placeholders.py", own / "axes" / "reply_parser.py"]
+    sources = [own / "placeholders.py", own / "axes" / "reply_parser.py"]
     bodies = [_without_imports(source, imports) for source in sources]
+    bodies.append(inspect.getsource(sender).strip().replace(sender.__name__, "Sender"))
     opening = _OPENING.format(needs=needs)
     return _joined(opening, "\n".join(sorted(imports)), constants, _STANDALONE, *bodies)
 

@@ -8,20 +8,27 @@ from typing import Any
 import regex
 
 from loop.axes.axis import Axis
+from loop.axes.reply_schema import schema_fields
 from loop.errors import LoopError
 from loop.placeholders import placeholders
 from loop.runlog.prompts import frozen_span
-from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings, Swap
+from loop.runlog.setup import AxisSettings, ClassifierSetup, ReplySettings
 from loop.tables.text_files import read_prompt, read_text
 from loop.task.request_file import RequestFile, read_request
 from loop.task.spec import TASK_FILE, TaskSpec
 from loop.text import words
 
 
+def task_request(folder: Path, spec: TaskSpec) -> RequestFile | None:
+    return read_request(folder / spec.request, spec.instructions) if spec.request else None
+
+
 def read_start_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> str:
     path = folder / spec.prompt_file
+    request = task_request(folder, spec)
+    notices += request.notices if request else []
     is_request = spec.prompt_file == spec.request
-    prompt = read_request(path).prompt if is_request else read_prompt(path, notices)
+    prompt = request.prompt if request and is_request else read_prompt(path, notices)
     for name, axis in spec.axes.items():
         if axis.frozen_block and not frozen_span(prompt, axis.frozen_block):
             raise LoopError(
@@ -31,13 +38,16 @@ def read_start_prompt(folder: Path, spec: TaskSpec, notices: list[str]) -> str:
     return prompt
 
 
-def prompt_of_labels(axes: Iterable[Axis]) -> str:
-    """Writes a start prompt from the names of the labels alone."""
-    choices, lines = [], []
+def prompt_of_labels(axes: Iterable[Axis], meanings: Mapping[str, str] | None = None) -> str:
+    """Writes a start prompt from the names of the labels, and from any meanings that are known."""
+    choices, lines, axes = [], [], list(axes)
     for axis in axes:
-        choices.append(f"{axis.how_to_answer} for {axis.name}")
-        lines += ["", f"Labels for {axis.name}:"]
-        lines += [f"- {label}: {' '.join(words(label)) or label}" for label in axis.labels]
+        subject = "" if len(axes) == 1 and axis.name in ("label", "labels") else f" for {axis.name}"
+        choices.append(axis.how_to_answer + subject if subject else axis.how_to_answer.rstrip(","))
+        lines += ["", f"Labels{subject}:"]
+        for label in axis.labels:
+            meaning = (meanings or {}).get(label) or " ".join(words(label))
+            lines.append(f"- {label}: {meaning or label}")
     return "\n".join([f"Classify the text. Choose {' and '.join(choices)}.", *lines]) + "\n"
 
 
@@ -51,7 +61,7 @@ def row_text(fields: Mapping[str, str]) -> str:
 def read_setup(folder: Path, spec: TaskSpec, prompt: str) -> ClassifierSetup:
     template = read_prompt(folder / spec.template) if spec.template else None
     schema = _read_schema(folder / spec.reply.schema_file) if spec.reply.schema_file else None
-    request = read_request(folder / spec.request) if spec.request else None
+    request = task_request(folder, spec)
     try:
         return make_setup(spec, prompt, template, schema, request)
     except ValueError as error:
@@ -87,7 +97,7 @@ def make_setup(
         template=template,
         prompt_is_message=bool(in_prompt),
         reply=ReplySettings(**dict(spec.reply) | {"own_schema": schema}),
-        swap=spec.swap and Swap.model_validate(dict(spec.swap)),
+        swap=spec.swap and spec.swap.record,
     )
     if request:
         stated = spec.reply.format if "format" in spec.reply.model_fields_set else None
@@ -171,6 +181,19 @@ def unfilled_notices(spec: TaskSpec, prompt: str, setup: ClassifierSetup) -> lis
     return []
 
 
+def swap_notices(setup: ClassifierSetup) -> list[str]:
+    """Warns if several labels have no mirror, since a graded judge would then seem to flip."""
+    if setup.swap is None:
+        return []
+    alone = [repr(x) for x in setup.open_primary_axis().labels if x not in setup.swap.mirror]
+    if len(alone) < 2:
+        return []
+    return [
+        f"{', '.join(alone[:6])} are taken to mean the same in both orders. If two of them mirror "
+        "each other, give another --swap, or add them as a pair to `labels` under [swap]"
+    ]
+
+
 def _check_placeholders(file: str, named: set[str], spec: TaskSpec) -> None:
     columns = ", ".join(f"{{{{{name}}}}}" for name in spec.texts)
     if not named:
@@ -216,15 +239,10 @@ def _pattern_problem(name: str, pattern: str, setup: ClassifierSetup) -> str | N
 
 def _schema_problem(name: str, path: str, setup: ClassifierSetup) -> str | None:
     """Checks that the reply's schema allows each label, as far as it spells its fields out."""
-    part: Any = setup.reply.own_schema
-    for step in [path] if path in part.get("properties", ()) else path.split("."):
-        if not isinstance(part, dict) or not isinstance(part.get("properties"), dict):
-            return None
-        if step not in part["properties"]:
-            return f"reply_field: the reply's schema has no {path!r}; set it to where the label is"
-        part = part["properties"][step]
-    choices = part.get("enum") if isinstance(part, dict) else None
-    if isinstance(choices, list):
+    fields = dict(schema_fields(setup.reply.own_schema))
+    if fields and not any(f"{path}.".startswith(f"{field}.") for field in fields):
+        return f"reply_field: the reply's schema has no {path!r}; set it to where the label is"
+    if choices := fields.get(path):
         axis = setup.open_axes()[name]
         allowed = set(map(axis.find_label, choices))
         if missing := [label for label in axis.labels if label not in allowed]:

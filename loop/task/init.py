@@ -19,8 +19,8 @@ from loop.tables.text_files import read_bytes, read_prompt, read_text
 from loop.task import columns
 from loop.task.classifier_setup import make_setup, prompt_of_labels
 from loop.task.init_keys import InitOptions, judges_whole_chats, task_keys
-from loop.task.request_file import read_request
-from loop.task.spec import TASK_FILE, parse_spec
+from loop.task.request_file import dotted, read_request
+from loop.task.spec import TASK_FILE, TaskSpec, parse_spec
 from loop.text import text_key
 
 PROMPT_FILE = "prompt.md"
@@ -64,25 +64,33 @@ def _own_files(
         for path in sources.values()
     ]
     prompt, template = (read_prompt(p) if p else None for p in (options.prompt, options.template))
-    request = read_request(options.request) if options.request else None
+    request = read_request(options.request, options.instructions) if options.request else None
     named = placeholders([template or prompt, request and request.body])
     keys = task_keys(tables, options, named, request.listed_values if request else [])
     is_chat = tables[0].hints.is_chat and not judges_whole_chats(tables[0], options)
     if is_chat and not (prompt or request):
         prompt = _prompt_of_chat(tables[0], options)
-    next(iter(keys["axes"].values())).update(_given(reply_field=options.reply_field))
+    primary = next(iter(keys["axes"].values()))
+    primary.update(_given(reply_field=options.reply_field, reply_pattern=options.reply_pattern))
+    instructions = options.instructions
+    if (
+        request
+        and not instructions
+        and (chosen := request.naming_most(primary["labels"])) != request
+    ):
+        request, instructions = chosen, dotted(chosen.instructions)
     keys |= {
         "template": template and TEMPLATE_FILE,
         "request": request and REQUEST_FILE,
+        "instructions": instructions,
         "prompt": PROMPT_FILE if prompt or not request else None,
-        "reply": _given(format=options.reply_format),
+        "reply": _given(format=options.reply_format or (options.reply_pattern and "text")),
     }
     data = {**names, "encoding": options.encoding, "sheet": options.sheet, "public": options.public}
     task_file = _task_file({"name": name, **keys}, data)
     spec = parse_spec(task_file, TASK_FILE)
     if not (prompt or request):
-        axes = (AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items())
-        prompt = prompt_of_labels(axes)
+        prompt = _start_prompt(spec)
     try:
         make_setup(spec, prompt or (request.prompt if request else ""), template, None, request)
     except ValueError as error:
@@ -90,6 +98,23 @@ def _own_files(
     files = {PROMPT_FILE: prompt, TASK_FILE: task_file, TEMPLATE_FILE: template}
     files[REQUEST_FILE] = read_text(options.request) if options.request else None
     return {name: text for name, text in files.items() if text}
+
+
+def _start_prompt(spec: TaskSpec) -> str:
+    """Writes a prompt from the labels, with what a swap or a pattern adds to them."""
+    meanings = {
+        label: f"{column} is better"
+        for pair in (spec.swap.labels if spec.swap else ())
+        for label, column in zip(pair, spec.swap.columns if spec.swap else (), strict=True)
+    }
+    axes = (AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items())
+    prompt = prompt_of_labels(axes, meanings)
+    if pattern := spec.axes[spec.primary_axis].reply_pattern:
+        prompt += (
+            "\nEnd your reply with text that matches this regular expression, with the label in "
+            f"its group: {pattern}\n"
+        )
+    return prompt
 
 
 def _given(**keys: str | None) -> dict[str, str]:
@@ -126,6 +151,7 @@ def _task_file(keys: dict[str, Any], data: Mapping[str, object]) -> str:
 
     axes, objective = keys.pop("axes"), keys.pop("objective")
     prompt, reply = keys.pop("prompt"), keys.pop("reply")
+    swap = keys.pop("swap")
     start = "# The start prompt. Saying what each label means gives the loop a better start.\n"
     if not prompt:
         start = "# The loop edits the request's instructions, and sends the rest as it is.\n"
@@ -141,6 +167,7 @@ def _task_file(keys: dict[str, Any], data: Mapping[str, object]) -> str:
         + ("" if data["public"] else "# Let pages show these rows:\n# public = true\n"),
         pairs({"objective": objective}),
         pairs({"reply": reply}),
+        pairs({"swap": swap}),
         "# Roles: the primary axis drives the loop, a tracked one is scored and reported, and a\n"
         "# guardrail is scored on C only.\n"
         + "\n".join(pairs({"axes": {name: _one_a_line(axis)}}) for name, axis in axes.items()),

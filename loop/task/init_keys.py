@@ -1,9 +1,10 @@
 """Works out the keys of a task file from a table and from the options of `loop init`."""
 
 import json
+import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,6 +28,7 @@ from loop.task.spec import SettingsGroup
 from loop.text import text_key
 
 _PLURAL_NAMES = ("labels", "tags", "intents", "topics", "categories", "classes")
+_QUESTION_NAMES = ("question", "prompt", "instruction", "input", "query", "context", "text")
 _PATHS_SHOWN = 4
 
 ONE_HOT_AXIS = "labels"
@@ -62,10 +64,18 @@ class InitOptions(SettingsGroup):
     """Your user message, with {{column}} in it."""
     request: _File = Field(default=None, title="FILE")
     """The JSON body that your application sends, with {{column}} in it."""
+    instructions: str | None = Field(default=None, title="PATH")
+    """The text of the request to edit, as system.1 or messages.0."""
     reply_field: str | None = Field(default=None, title="PATH")
     """Where the reply's JSON holds the label."""
     reply_format: Literal["tool", "json", "text"] | None = None
     """What holds the label, where the request does not say."""
+    reply_pattern: str | None = Field(default=None, title="REGEX")
+    """For a reply of free text: a pattern with a group round the label."""
+    swap: _Names = Field(default=(), title="COL,COL=LABEL,LABEL")
+    """Ask a pairwise judge in both orders. Each label picks its column. Repeatable."""
+    floor: _Names = Field(default=(), title="recall:LABEL=0.9")
+    """The least recall, or precision, that a label must reach. Repeatable."""
     objective: str | None = Field(
         default=None, title="NAME", description=f"{', '.join(MEASURES)}. For one label, NAME:LABEL."
     )
@@ -88,6 +98,18 @@ class InitOptions(SettingsGroup):
     @classmethod
     def _split_at_commas(cls, given: Sequence[str]) -> list[str]:
         return [name for listed in given for name in listed.split(",") if name]
+
+    @property
+    def swaps(self) -> list[tuple[list[str], str]]:
+        """Returns the two columns of each `--swap`, and what it says of their labels."""
+        parts = [given.partition("=") for given in self.swap]
+        for given, (pair, _, labels) in zip(self.swap, parts, strict=True):
+            if pair.count(",") != 1 or "," not in labels:
+                raise LoopError(
+                    f"--swap {given!r} needs two columns and the label that picks each of them, "
+                    "as in --swap 'a,b=A>B,B>A'"
+                )
+        return [([name.strip() for name in pair.split(",")], labels) for pair, _, labels in parts]
 
     @property
     def label_columns(self) -> list[str]:
@@ -355,11 +377,14 @@ def task_keys(
         keys = {"kind": "multi", "labels": flags, "one_hot": True, "columns": flags}
         axes[_unused(ONE_HOT_AXIS, axes)] = keys
     first = [cells[label_ats[0]] for _, cells in train.rows] if label_ats else []
+    primary = next(iter(axes.values()))
+    floors = _floors(options.floor, primary["labels"])
     return {
         **({"text_columns": texts} if has_fields else {"text_column": texts[0]}),
         "id_column": _id_column(tables, [*text_ats, *label_ats, *flag_ats, *extras.values()]),
         **{key: train.header[at] for key, at in extras.items()},
-        "objective": _objective(options.objective, next(iter(axes.values())), first),
+        "objective": _objective(options.objective, primary, first) | floors,
+        "swap": _swap(train, options, dict(zip(text_ats, texts, strict=True)), primary["labels"]),
         "axes": {
             name: {"role": "tracked" if place else "primary"} | keys
             for place, (name, keys) in enumerate(axes.items())
@@ -380,8 +405,11 @@ def judges_whole_chats(train: Table, options: InitOptions) -> bool:
 def _text_columns(train: Table, options: InitOptions, named: set[str]) -> list[int]:
     given = [train.require(name) for name in options.text]
     placed = sorted(at for at in map(train.find, named) if at is not None)
-    if given or placed:
-        return list(dict.fromkeys(given or placed))
+    pair = [train.require(name) for names, _ in options.swaps for name in names]
+    if pair and not (given or placed):  # A judge also reads what the two texts answer.
+        given = sorted(at for at in map(train.find, _QUESTION_NAMES) if at is not None)
+    if given or placed or pair:
+        return list(dict.fromkeys([*(given or placed), *pair]))
     if judges_whole_chats(train, options):
         return [train.require("messages")]
     # Earlier turns that every row has are examples, and any others are part of the row.
@@ -436,7 +464,52 @@ def _id_column(tables: Sequence[Table], taken: list[int]) -> str | None:
     return name if name and all(table.find(name) is not None for table in tables) else None
 
 
-def _objective(given: str | None, axis: dict[str, Any], cells: list[str]) -> dict[str, str]:
+def _find_label(given: str, labels: Sequence[str]) -> str | None:
+    return next((label for label in labels if cell_key(label) == cell_key(given)), None)
+
+
+def _not_a_label(flag: str, labels: Sequence[str]) -> LoopError:
+    listed = ", ".join(map(repr, labels[:12])) + ", ..." * (len(labels) > 12)
+    return LoopError(f"{flag} names something that is not a label. The labels are {listed}")
+
+
+def _floors(flags: Sequence[str], labels: Sequence[str]) -> dict[str, Any]:
+    """Returns the objective's `floors`, from flags of the form `RATE:LABEL=LEAST`."""
+    floors: dict[str, dict[str, float]] = {}
+    for flag in flags:
+        parts = re.fullmatch(r"(recall|precision):(.+)=\s*(0?\.\d+|[01](?:\.0*)?)\s*", flag)
+        if parts is None:
+            raise LoopError(
+                f"--floor {flag!r} needs recall or precision, a label, and a number from 0 to 1, "
+                f"as in --floor {shlex.quote(f'recall:{labels[0]}=0.9')}"
+            )
+        if (label := _find_label(parts[2], labels)) is None:
+            raise _not_a_label(f"--floor {flag!r}", labels)
+        floors.setdefault(label, {})[parts[1]] = float(parts[3])
+    return {"floors": floors} if floors else {}
+
+
+def _swap(
+    train: Table, options: InitOptions, texts: Mapping[int, str], labels: Sequence[str]
+) -> dict[str, Any]:
+    """Returns the keys of `[swap]`. `texts` holds the name of each text column by its place."""
+    order: list[str] = []
+    pairs = []
+    for flag, (names, given) in zip(options.swap, options.swaps, strict=True):
+        own = [texts[train.require(name)] for name in names]
+        order = order or own
+        if own not in (order, order[::-1]):
+            raise LoopError(f"every --swap must name the same two columns, {','.join(order)}")
+        # A label may hold a comma itself, so each comma is tried.
+        halves = ((given[:at], given[at + 1 :]) for at, char in enumerate(given) if char == ",")
+        found = ([_find_label(half, labels) for half in each] for each in halves)
+        if (pair := next(filter(all, found), None)) is None:
+            raise _not_a_label(f"--swap {flag!r}", labels)
+        pairs.append(pair if own == order else pair[::-1])
+    return {"columns": order, "labels": pairs if len(pairs) > 1 else pairs[0]} if pairs else {}
+
+
+def _objective(given: str | None, axis: dict[str, Any], cells: list[str]) -> dict[str, Any]:
     """Returns the objective's keys. If it needs one of two labels, it gets the rarer."""
     if not given:
         return {"name": SCALE_OBJECTIVE} if axis.get("kind") == "ordinal" else {}

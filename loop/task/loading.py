@@ -22,7 +22,7 @@ from loop.runlog.records import Row, Split
 from loop.runlog.setup import ClassifierSetup
 from loop.tables.reading import read_table
 from loop.tables.text_files import read_bytes, refuse_if_too_large
-from loop.task.classifier_setup import read_setup, read_start_prompt, unfilled_notices
+from loop.task.classifier_setup import read_setup, read_start_prompt, swap_notices, unfilled_notices
 from loop.task.columns import group_notices, label_notices
 from loop.task.rows import SourceRow, labelled_rows
 from loop.task.spec import Source, TaskSpec, find_task, read_spec
@@ -165,7 +165,7 @@ def split_task(folder: Path, spec: TaskSpec, seed: int) -> Task:
     notices, files = list[str](), list[Path]()
     prompt = read_start_prompt(folder, spec, notices)
     setup = read_setup(folder, spec, prompt)
-    notices += unfilled_notices(spec, prompt, setup) + label_notices(spec)
+    notices += unfilled_notices(spec, prompt, setup) + swap_notices(setup) + label_notices(spec)
 
     def read(source: Source, *, is_test: bool) -> list[SourceRow]:
         files.append(locate(source, folder, spec.name))

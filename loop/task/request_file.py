@@ -1,30 +1,39 @@
-"""The application's own request: what the loop edits in it, and where its reply holds the label."""
+"""Reads the application's own request: which text the loop edits, and where the label is."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from loop.axes.axis import Axis, labels_in
 from loop.axes.reply_parser import json_objects
+from loop.axes.reply_schema import schema_fields
 from loop.errors import LoopError
 from loop.placeholders import placeholders
 from loop.request_forms import (
+    LARGEST_CONTEXT,
     OUTPUT_LIMITS,
     ROLES,
+    STATEFUL_KEYS,
     SYSTEM_ROLES,
     Body,
     TextPath,
+    attachments,
     forced_tool,
     forms_of,
+    has_server_tools,
+    prefill_of,
     prose_in,
     reply_format,
-    text_at,
+    shown_replies,
     texts_in,
+    tool_choice,
+    tools_of,
     turns_key,
     turns_of,
+    value_at,
     with_text,
 )
 from loop.runlog.setup import RequestBody
@@ -32,19 +41,80 @@ from loop.tables.table import column_key
 from loop.tables.text_files import read_text
 
 _MOST_CHARS = 2**22
+_SHOWN_CHARS = 60
 # The reply is read whole. These change how it is delivered, and not what the model says.
 _STREAMING = ("stream", "stream_options")
 
 
 @dataclass(frozen=True)
 class RequestFile:
+    """The body of a request, with the path to the text that serves as its instructions."""
+
     name: str
     body: Body
     instructions: TextPath
+    dropped: tuple[str, ...] = ()
+    """These keys of the file would change the user's own data, and are never sent."""
+
+    def editing(self, name: str) -> "RequestFile":
+        """Returns this request with its instructions at a dotted path, or at the start of one."""
+        texts = _editable_texts(self.body)
+        named = [path for path in texts if f"{dotted(path)}.".startswith(f"{name}.")]
+        if len(named) != 1:
+            choices = "; ".join(f"{dotted(at)} ({_opening(x)})" for at, x in [*texts.items()][:10])
+            raise LoopError(
+                f"instructions: {name!r} is not one text of {self.name}. It has {choices}"
+            )
+        return replace(self, instructions=named[0])
+
+    def editing_as(self, other: RequestBody | None) -> "RequestFile":
+        """Returns this request with its instructions where another has them, if it can."""
+        path = tuple(other.instructions) if other else ()
+        return replace(self, instructions=path) if path in _candidates(self.body) else self
+
+    def naming_most(self, labels: Iterable[str]) -> "RequestFile":
+        """Returns this request with the text that names most of the labels as its instructions."""
+        patterns = [rf"(?<![a-z0-9]){re.escape(label.lower())}(?![a-z0-9])" for label in labels]
+
+        def rank(found: tuple[TextPath, str]) -> tuple[int, int]:
+            named = sum(bool(re.search(pattern, found[1].lower())) for pattern in patterns)
+            return named if named > 1 else 0, len(found[1])  # Any text may name one by chance.
+
+        # The user's turns may be examples, which name labels too.
+        system = {at: x for at, x in _candidates(self.body).items() if _is_system(self.body, at)}
+        return replace(self, instructions=max(system.items(), key=rank)[0]) if system else self
+
+    def instructions_lines(self) -> list[str]:
+        """Tells the user which text the loop edits, and which others it could."""
+        lines = [f"The loop edits {dotted(self.instructions)} ({_opening(self.prompt)})."]
+        others = [(at, x) for at, x in _candidates(self.body).items() if at != self.instructions]
+        if others:
+            lines.append("To edit another text, give --instructions, or set that key in task.toml:")
+        return lines + [f"  {dotted(at)} ({_opening(text)})" for at, text in others[:10]]
+
+    @property
+    def notices(self) -> list[str]:
+        found = []
+        if self.dropped:
+            found.append(
+                f"{self.name} is sent without {' and '.join(self.dropped)}, so that each row is "
+                "answered at once and by itself, and none is written into a stored conversation"
+            )
+        if has_server_tools(self.body):
+            found.append(
+                f"{self.name} lets the server run tools, so the budgets must have room for "
+                f"{LARGEST_CONTEXT:,} tokens before each call. They do not count a tool's own fee"
+            )
+        elif most := min(LARGEST_CONTEXT, sum(most for _, most in attachments(self.body))):
+            found.append(
+                f"{self.name} refers to input of unknown size, such as a document. Until a reply "
+                f"has shown its size, the budgets must have room for {most:,} tokens"
+            )
+        return found
 
     @property
     def prompt(self) -> str:
-        return text_at(self.body, self.instructions)
+        return str(value_at(self.body, self.instructions))
 
     @property
     def record(self) -> RequestBody:
@@ -53,37 +123,39 @@ class RequestFile:
 
     @property
     def schema(self) -> dict[str, Any] | None:
-        """Of the forced tool's arguments, or else of the reply."""
+        """Returns the schema of the forced tool's arguments, or else of the reply."""
         tool = forced_tool(self.body)
         schema = tool["parameters"] if tool else (reply_format(self.body) or {}).get("schema")
         return schema if isinstance(schema, dict) and schema else None
 
     @property
     def listed_values(self) -> list[str]:
-        """Those that any field of a reply may take."""
+        """Returns the values that any field of a reply may take."""
         return [value for _, values in self._fields() for value in values if isinstance(value, str)]
 
     def reply_format(self) -> str:
-        """Raises `ValueError` where the request does not make that plain."""
+        """Says what holds the label. Raises `ValueError` if the request does not make it plain."""
         if forced_tool(self.body):
             return "tool"
         if self.schema:
             return "schema"
-        if self.body.get("tools") and self.body.get("tool_choice") not in (
-            "none",
-            {"type": "none"},
-        ):
+        has_own_tools = any(tool["parameters"] for tool in tools_of(self.body))
+        if has_own_tools and tool_choice(self.body) not in ("none", {"type": "none"}):
             raise ValueError(
                 f"{self.name} has tools and forces none, so the label may be in a tool call or in "
                 'the text. Say which: --reply-format, or format = "tool", "json" or "text" under '
                 "[reply] in task.toml"
             )
-        speaks_of_json = "json" in self.prompt.lower() or self._example_replies()
+        if re.match(r"\s*(```json|\{(?!\{))", prefill_of(self.body)):
+            return "json"
+        speaks_of_json = "json" in self.prompt.lower() or shown_replies(self.body)
         return "json" if reply_format(self.body) or speaks_of_json else "text"
 
     def label_field(self, axis: Axis, *, is_primary: bool) -> str:
-        """The path to an axis in a JSON reply. Raises `ValueError` where that is not plain."""
-        fields = dict(self._fields())
+        """Returns the path to an axis in a JSON reply. Raises `ValueError` if it is not plain."""
+        fields: dict[str, list[Any]] = {}
+        for path, values in self._fields():
+            fields.setdefault(path, []).extend(x for x in values if x not in fields[path])
         named = [p for p in fields if column_key(p.rpartition(".")[2]) == column_key(axis.name)]
         listing = [path for path, values in fields.items() if _are_labels(values, axis)]
         plain = [p for p in named if p in listing] or listing or named
@@ -101,22 +173,30 @@ class RequestFile:
         return not is_primary or any(f'"{axis.name}"' in text for _, text in texts_in(self.body))
 
     def _fields(self) -> Iterator[tuple[str, list[Any]]]:
-        """Each field that a reply may have, with the values that the request shows it to take."""
-        tools = [tool.get("function", tool) for tool in self.body.get("tools") or ()]
-        unforced = (tool.get("input_schema") or tool.get("parameters") for tool in tools)
+        """Yields each field that a reply may have, with the values shown for it."""
+        unforced = [tool["parameters"] for tool in tools_of(self.body)]
         for schema in [self.schema] if self.schema else unforced:
-            yield from _schema_fields(schema, _first(dict, schema, "$defs", "definitions"), ())
+            yield from schema_fields(schema)
         if not self.schema:
-            for reply in (*json_objects(self.prompt), *self._example_replies()):
-                yield from ((".".join(map(str, at)), [text]) for at, text in texts_in(reply))
-
-    def _example_replies(self) -> list[dict[str, Any]]:
-        turns = (turn for turn in turns_of(self.body) if turn.get("role") == "assistant")
-        texts = (text for turn in turns for _, text in prose_in(turn.get("content")))
-        return [reply for text in texts for reply in json_objects(text)]
+            for reply in (*json_objects(self.prompt), *shown_replies(self.body)):
+                yield from ((dotted(at), [value]) for at, value in _scalars_in(reply))
+            # A prefill such as `{"queue": "` shows a field, but none of its values.
+            if opened := re.search(r'^[^{]*\{[^{]*"([^"]+)"\s*:\s*["[]*$', prefill_of(self.body)):
+                yield opened[1], []
 
 
-def read_request(path: Path) -> RequestFile:
+def _scalars_in(value: Any, path: TextPath = ()) -> Iterator[tuple[TextPath, Any]]:
+    """Yields the texts, numbers and booleans of a JSON value. A list of them is one field."""
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            is_item = isinstance(value, list) and not isinstance(part, dict | list)
+            yield from _scalars_in(part, path if is_item else (*path, key))
+    elif value is not None:
+        yield path, value
+
+
+def read_request(path: Path, instructions: str | None = None) -> RequestFile:
+    """Reads a request. Unless a path names its instructions, they are its longest system text."""
     text = read_text(path)
     if len(text) > _MOST_CHARS:
         raise LoopError(f"{path} is over the limit of {_MOST_CHARS:,} characters for a request")
@@ -125,13 +205,15 @@ def read_request(path: Path) -> RequestFile:
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
         if problem := _problem(body):
             raise LoopError(f"{path} is not the body of a request: {problem}")
-        body = {key: value for key, value in body.items() if key not in _STREAMING}
+        dropped = tuple(key for key in STATEFUL_KEYS if body.get(key))
+        body = {key: value for key, value in body.items() if key not in (*_STREAMING, *dropped)}
         placeholders(body)  # Refuses one that is nested too deeply to walk.
     except (ValueError, RecursionError) as error:
         raise LoopError(f"{path} is not JSON: {error}") from None
-    if (instructions := _instructions(body)) is None:
+    if not (texts := _candidates(body)):
         raise LoopError(f"{path} holds no text that could be the instructions")
-    return RequestFile(path.name, body, instructions)
+    request = RequestFile(path.name, body, max(texts, key=lambda at: len(texts[at])), dropped)
+    return request.editing(instructions) if instructions else request
 
 
 def _problem(body: Any) -> str | None:
@@ -154,67 +236,61 @@ def _problem(body: Any) -> str | None:
             or (content is None and turn.get("role") != "user")
         ):
             return f"{key}.{number}.content must be a text or a list of blocks"
-    for limit in OUTPUT_LIMITS:
+    for limit in (*OUTPUT_LIMITS, "n"):
         if (tokens := body.get(limit)) is not None and (type(tokens) is not int or tokens < 1):
-            return f"{limit} is {json.dumps(tokens)}, and not a whole number of tokens"
-    tools = body.get("tools") or []
+            return f"{limit} is {json.dumps(tokens)}, and not a whole number above 0"
+    top = body.get("top_logprobs")
+    if top is not None and type(top) is not int:
+        return f"top_logprobs is {json.dumps(top)}, and not a whole number"
+    tools = body.get("tools") or body.get("functions") or []
     if not isinstance(tools, list) or not all(
         isinstance(tool, dict) and isinstance(tool.get("function", tool), dict) for tool in tools
     ):
         return "`tools` must be a list of objects"
-    if isinstance(choice := body.get("tool_choice"), dict):
+    if isinstance(choice := tool_choice(body), dict):
         name = choice.get("name") or dict(texts_in(choice)).get(("function", "name"))
         if name and not forced_tool(body):
             return f"tool_choice names {name!r}, which is not among its tools"
     return None
 
 
-def _instructions(body: Body) -> TextPath | None:
-    """The longest system text or, in a request without any, the longest text of the user's."""
+def _editable_texts(body: Body) -> dict[TextPath, str]:
+    """Returns the system texts, and then the user's, by their paths."""
     key = turns_key(body)
-
-    def said_by(*roles: str) -> list[tuple[TextPath, str]]:
-        if isinstance(body[key], str):
-            return prose_in(body[key], (key,)) if "user" in roles else []
-        turns = ((at, turn) for at, turn in enumerate(body[key]) if turn.get("role") in roles)
-        return [
-            x for at, turn in turns for x in prose_in(turn.get("content"), (key, at, "content"))
-        ]
-
-    top = [
-        found for name in ("system", "instructions") for found in prose_in(body.get(name), (name,))
-    ]
-    for texts in (top + said_by(*SYSTEM_ROLES), said_by("user")):
-        if written := [(path, text) for path, text in texts if text.strip()]:
-            return max(written, key=lambda found: len(found[1]))[0]
-    return None
+    found = [x for name in ("system", "instructions") for x in prose_in(body.get(name), (name,))]
+    if isinstance(body[key], str):
+        found += prose_in(body[key], (key,))
+    else:
+        for roles in (SYSTEM_ROLES, ("user",)):
+            turns = [(at, turn) for at, turn in enumerate(body[key]) if turn.get("role") in roles]
+            found += [
+                x for at, t in turns for x in prose_in(t.get("content"), (key, at, "content"))
+            ]
+    return {path: text for path, text in found if text.strip()}
 
 
-def _schema_fields(
-    schema: Any, defined: Body, path: tuple[str, ...]
-) -> Iterator[tuple[str, list[Any]]]:
-    """`defined` holds what a `$ref` may name, less what this path has passed through."""
-    if isinstance(schema, dict) and isinstance(schema.get("$ref"), str):  # As Pydantic writes.
-        defined = dict(defined)
-        schema = defined.pop(schema["$ref"].rpartition("/")[2], {})
-    if not isinstance(schema, dict) or len(path) > 8:
-        return
-    if isinstance(properties := schema.get("properties"), dict):
-        for name, part in properties.items():
-            yield from _schema_fields(part, defined, (*path, name))
-    elif path:
-        inner = [schema.get("items"), *_first(list, schema, "anyOf", "allOf")]
-        found = (own for part in inner for _, own in _schema_fields(part, defined, (*path, "")))
-        yield ".".join(path), [*_first(list, schema, "enum"), *chain.from_iterable(found)]
+def _candidates(body: Body) -> dict[TextPath, str]:
+    """Returns the system texts or, in a request without any, the user's texts."""
+    texts = _editable_texts(body)
+    return {path: text for path, text in texts.items() if _is_system(body, path)} or texts
 
 
-def _first(kind: type, schema: Any, *keys: str) -> Any:
-    """The first of these keys' values that is of this kind, or an empty one."""
-    values = (schema.get(key) for key in keys if isinstance(schema, dict))
-    return next((value for value in values if isinstance(value, kind)), kind())
+def _is_system(body: Body, path: TextPath) -> bool:
+    if path[0] != turns_key(body):
+        return True
+    return len(path) > 1 and value_at(body, path[:2])["role"] in SYSTEM_ROLES
+
+
+def dotted(path: TextPath) -> str:
+    return ".".join(map(str, path))
+
+
+def _opening(text: str) -> str:
+    line = " ".join(text.split())
+    return f"{line[:_SHOWN_CHARS] + '...' * (len(line) > _SHOWN_CHARS)!r}, {len(text):,} characters"
 
 
 def _are_labels(values: list[Any], axis: Axis) -> bool:
-    """Most of them, since the data may lack a label that the schema allows."""
+    """Says whether most of these values are labels. The data may lack some that are allowed."""
     known = [value for value in values if labels_in(axis.read(value))]
     return bool(known) and len(known) >= min(len(values), len(axis.labels)) / 2

@@ -20,7 +20,7 @@ from pydantic import (
 from loop.errors import LoopError, explain
 from loop.installation import bundled_folder
 from loop.runlog.records import RunMetadata
-from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings, SourceColumns
+from loop.runlog.setup import AxisSettings, ObjectiveSettings, ReplySettings, SourceColumns, Swap
 from loop.tables.table import column_key
 from loop.tables.text_files import MAX_LABEL_CHARS, MAX_LABELS, read_text
 from loop.text import text_key
@@ -170,7 +170,23 @@ class SwapSpec(_Section):
     """A pairwise judge is asked in both orders. Each label picks the column at its own place."""
 
     columns: list[str] = Field(min_length=2, max_length=2)
-    labels: list[Label] = Field(min_length=2, max_length=2)
+    labels: list[Annotated[list[Label], Field(min_length=2, max_length=2)]] = Field(min_length=1)
+    """These are the pairs of labels that mirror each other. A single pair needs no outer list."""
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _one_pair(cls, given: Any) -> Any:
+        is_flat = isinstance(given, list) and not any(isinstance(each, list) for each in given)
+        if is_flat and len(given) != 2:
+            raise ValueError(
+                'give two labels, or a list of such pairs: [["A>B", "B>A"], ["A>>B", "B>>A"]]'
+            )
+        return [given] if is_flat else given
+
+    @property
+    def record(self) -> Swap:
+        labels = self.labels if len(self.labels) > 1 else self.labels[0]
+        return Swap.model_validate({"columns": self.columns, "labels": labels})
 
 
 class TaskSpec(_Section):
@@ -182,6 +198,8 @@ class TaskSpec(_Section):
     template: str | None = None
     request: str | None = None
     """The body that the application sends. Its instructions are the start prompt."""
+    instructions: str | None = Field(default=None, min_length=1)
+    """This is the dotted path to the text of the request that the loop edits."""
     id_column: str | None = None
     notes_column: str | None = None
     group_column: str | None = None
@@ -258,6 +276,8 @@ class TaskSpec(_Section):
             raise ValueError(
                 f"{given[0]}: the request is sent as it is, so set that in {self.request}"
             )
+        if self.instructions and not self.request:
+            raise ValueError("instructions names a text of the request, so it needs `request`")
         if reply.format == "tool" and not self.request:
             raise ValueError('reply.format = "tool" needs `request`, the body that holds the tool')
         return self
@@ -269,12 +289,13 @@ class TaskSpec(_Section):
         axis = self.axes[self.primary_axis]
         if axis.kind == "multi":
             raise ValueError('swap: a judge gives one label, and the primary axis is "multi"')
+        paired = [label for pair in self.swap.labels for label in pair]
         for key, given, known, what in (
             ("columns", self.swap.columns, self.text_columns, "text_columns"),
-            ("labels", self.swap.labels, axis.labels, f"axes.{self.primary_axis}.labels"),
+            ("labels", paired, axis.labels, f"axes.{self.primary_axis}.labels"),
         ):
-            if given[0] == given[1]:
-                raise ValueError(f"swap.{key}: {given[0]!r} is listed twice")
+            if repeated := [name for name in given if given.count(name) > 1]:
+                raise ValueError(f"swap.{key}: {repeated[0]!r} is listed twice")
             if unknown := [name for name in given if name not in known]:
                 raise ValueError(f"swap.{key}: {unknown[0]!r} is not among {what}")
         return self

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loop.axes.reply_parser import label_key
 from loop.inference.template import RequestTemplate
 from loop.runlog.setup import ClassifierSetup
 
@@ -55,9 +56,14 @@ def test_a_reply_is_read_as_models_write_it_and_never_guessed(reply, label):
     assert reading()(reply) == label
 
 
-def test_a_reply_that_was_cut_off_answers_only_with_a_whole_object():
+def test_a_reply_that_was_cut_off_answers_only_with_a_whole_object_or_label():
     assert reading()('{"x": "spam"}   ', "truncated") == "spam"
-    assert reading()("spam", "truncated") is None
+    assert reading()("spam", "truncated") == "spam"
+    assert reading("text")("spam\nIt offers a pri", "truncated") == "spam"
+    for cut in ("spa", "It offers a prize.\nspam", '{"x": "spam', "<think>spam"):
+        assert reading()(cut, "truncated") is None
+    assert reading(kind="multi")("spam, 7", "truncated") is None
+    assert reading("text", reply_pattern=r"\[\[(\w+)")("[[spam]] since", "truncated") == "spam"
     assert reading("text", reply_pattern=r"is (\w+)")("it is spam, or", "truncated") is None
 
 
@@ -89,9 +95,35 @@ def test_whatever_is_thought_first_the_answer_is_read(thought, label):
     assert reading()(thought) in (None, *LABELS)
 
 
-@pytest.mark.parametrize("reply", ["ANSWER: (spam)", "[Spam]", "Label: **(spam)**.", "<spam>"])
-def test_a_label_in_brackets_is_read(reply):
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("ANSWER: (spam)", "[Spam]", "Label: **(spam)**.", "<spam>", "ANSWER: $spam$", "{spam}"),
+        *(r"The answer is $\boxed{\text{spam}}$", "<label>spam</label>", "--spam--", "✅️ 《spam》"),
+    ],
+)
+def test_a_label_is_read_whatever_marks_surround_it(reply):
     assert reading("text")(reply) == "spam"
+
+
+MARKS = st.text(st.characters(categories=["P", "S"], exclude_characters="+-#%`:"), max_size=3)
+
+
+@given(MARKS.filter(lambda marks: marks.isascii() or not any(map(str.isalnum, label_key(marks)))))
+def test_any_marks_will_do(marks):
+    assert reading("text", labels=["हाँ", "not_spam"])(f"{marks}हाँ{marks[::-1]}") == "हाँ"
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        *{"$C++$": "C++", "$C$": "C", "C#": None, "(A-)": "A-", "$A$": "A", "A+": None}.items(),
+        *{"$-1$": "-1", "[[1]]": "1", ">1": None, "<1>": "1", "$1.0$": "1", ".1.": "1"}.items(),
+        *{"**👍**": "👍", "👍👎": None, "$$": None}.items(),
+    ],
+)
+def test_a_mark_that_belongs_to_a_label_is_kept(reply, label):
+    assert reading("text", labels=["C", "C++", "A", "A-", "1", "-1", "👍", "👎"])(reply) == label
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import loop
+from loop.importing.sources import read_search
 from loop.runlog.reader import read_log
 from tests.tickets import PROMPT, PROMPT_WITH_EVERY_CUE, write_csv
 
@@ -96,3 +97,35 @@ def test_seen_rows_are_found_in_a_template_and_a_file_without_them_is_refused(
     for seen, message in ((ids, "no text in a column text"), (["missing.csv"], "missing.csv")):
         with pytest.raises(loop.LoopError, match=message):
             loop.import_run(RESULT, task, model=model, seen=seen, out=tmp_path / "2")
+
+
+FIELDS = [
+    {"prefix": "Text:", "description": "${text}"},
+    {"prefix": "Topic:", "description": "billing is for money"},
+]
+PREDICTOR = {"demos": [], "signature": {"instructions": "Route it.", "fields": FIELDS}}
+DESCRIBED = "Route it.\n\nFields:\nTopic: billing is for money"
+
+
+@pytest.mark.parametrize(
+    ("program", "prompt", "notice"),
+    [
+        (PREDICTOR, DESCRIBED, "seed"),
+        ({"candidates": PREDICTOR}, DESCRIBED, "seed"),
+        ({"demos": PREDICTOR}, DESCRIBED, "seed"),
+        (
+            PREDICTOR | {"fields": {"topic": {"weights": {"login": 2}, "instructions": "Pick."}}},
+            f"{DESCRIBED}\ntopic: Pick.",
+            "decision settings (weights)",
+        ),
+        ({"p": {"demos": [], "signature_instructions": "Old."}}, "Old.", "descriptions"),
+        (
+            {"p": {"signature_instructions": "Old.", "extended_signature_instructions": "Tuned."}},
+            "Tuned.",
+            "descriptions",
+        ),
+    ],
+)
+def test_a_program_gives_all_its_words_or_says_what_is_missing(program, prompt, notice):
+    search = read_search(program, PROMPT)
+    assert [*search.candidates[1].parts.values()] == [prompt] and notice in search.notices[-1]

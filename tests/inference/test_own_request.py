@@ -130,7 +130,7 @@ def test_examples_are_turns_that_call_the_tool(init, bodies, tmp_path, form):
         init(REQUESTS[form]), model=model, examples=3, max_iterations=1, out=tmp_path / "r"
     )
     sent = {json.dumps(body) for body in bodies}
-    assert max(text.count("example_3") for text in sent) == 2 and read_log(path).best == 1
+    assert max(text.count("shot00003") for text in sent) == 2 and read_log(path).best == 1
     exec(loop.export(path, format="python"), shipped := {})
     shipped["classify"](read_log(path).metadata.rows["C"][0].text)
     assert json.dumps(bodies[-1]) in sent

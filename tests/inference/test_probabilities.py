@@ -6,14 +6,11 @@ import math
 import pytest
 
 import loop
-from loop.models.messages import AskedAxis
-from loop.models.replies import Token, label_probabilities
 from loop.runlog.reader import read_log
 from tests.fake_api import Fails
 from tests.models.asking import body
+from tests.models.test_token_probabilities import token
 from tests.tickets import CUES, TASK, make_task, ticket_rows
-
-AXIS = AskedAxis("topic", ("topic",), ("card_lost", "card_late", "cash", "login"), False)
 
 
 @pytest.fixture
@@ -28,41 +25,10 @@ def baseline(tmp_path):
     return baseline
 
 
-def token(text, chance=1.0, **others):
-    listed = {text: chance} | {name.replace("Q", '"'): p for name, p in others.items()}
-    return Token(text, math.log(chance), {name: math.log(p) for name, p in listed.items()})
-
-
-def test_tokens_that_were_not_taken_lead_to_the_other_labels():
-    tokens = [
-        token('{"topic":'),
-        token('"card', 0.5, Qcash=0.2, Qlog=0.1, Qweather=0.2),
-        token("_l"),
-        token("ost", 0.6, ate=0.4),
-        token('"}', 0.1),
-    ]
-    expected = {"card_lost": 0.3, "card_late": 0.2, "cash": 0.2, "login": 0.1}
-    found = label_probabilities(tokens, [AXIS])["topic"]
-    assert found == pytest.approx({label: p / 0.8 for label, p in expected.items()})
-
-
-def test_a_bare_label_has_probabilities_and_prose_that_names_two_has_none():
-    found = label_probabilities([token("Cash", 0.75, login=0.25)], [AXIS])["topic"]
-    assert (found["cash"], found["login"]) == pytest.approx((0.75, 0.25))
-    assert label_probabilities([token("cash or login")], [AXIS]) == {}
-
-
-def with_logprobs(call):
-    pieces = [token('{"topic": "'), token("billing", 0.7, login=0.3), token('", "tone": "calm"}')]
-    content = [
-        {
-            "token": each.text,
-            "logprob": each.logprob,
-            "top_logprobs": [{"token": k, "logprob": v} for k, v in each.alternatives.items()],
-        }
-        for each in pieces
-    ]
-    message = {"content": "".join(each.text for each in pieces)}
+def with_logprobs(call, answer=None):
+    answer = answer or token("billing", 0.7, ("login", 0.3))
+    content = [token('{"topic": "'), answer, token('", "tone": "calm"}')]
+    message = {"content": "".join(each["token"] for each in content)}
     choice = {"message": message, "finish_reason": "stop", "logprobs": {"content": content}}
     return body({"choices": [choice], "usage": {"prompt_tokens": 9}})
 
@@ -73,6 +39,29 @@ def test_an_openai_server_is_asked_and_the_cache_keeps_its_answer(api, baseline)
         step = baseline("openai:toy", logprobs=True)
         assert step.probabilities["C"][0] == {"billing": 0.7, "login": 0.3, "shipping": 0}
     assert step.replies_reused and api.calls[0].body["top_logprobs"] == 20
+
+
+def test_answers_without_alternatives_have_none_and_a_notice(api, baseline):
+    alone, events = token("billing", 0.4) | {"top_logprobs": None}, []
+    api.script = lambda call: with_logprobs(call, alone)
+    step = baseline("openai:toy", logprobs=True, on_event=events.append)
+    assert not any(any(rows) for rows in step.probabilities.values())
+    assert sum("answers have no probabilities" in str(event) for event in events) == 1
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "Invalid value for 'top_logprobs': must be less than or equal to 5.",
+        "Requested sample logprobs of 20, which is greater than max allowed: 5",
+        "top_logprobs is too large",
+    ],
+)
+def test_a_server_that_lists_fewer_alternatives_is_asked_for_fewer(api, baseline, complaint):
+    too_many = Fails(400, message=complaint)
+    api.script = lambda call: too_many if call.body["top_logprobs"] > 5 else with_logprobs(call)
+    step = baseline("openai:toy", logprobs=True)
+    assert step.probabilities["C"][0]["billing"] == 0.7 and step.request["top_logprobs"] == 5
 
 
 @pytest.mark.parametrize(
@@ -145,6 +134,22 @@ def test_a_decision_model_answers_every_axis_in_one_call(api, baseline, kind):
     assert max(step.probabilities["C"][0].values()) == (0.6 if kind == "single" else 0.9)
     assert (step.usage.calls, step.usage.tokens) == (24, 24 * 7)
     assert "Sort the ticket" in json.dumps(step.request["questions"])
+
+
+@pytest.mark.parametrize("kind", ["single", "multi"])
+def test_a_decision_server_gets_no_more_options_or_questions_than_it_takes(api, baseline, kind):
+    def strict(request):
+        questions = request["questions"].values()
+        if len(questions) > 64 or any(len(each.get("criteria", ())) > 26 for each in questions):
+            return Fails(400, message="too many")
+        return decide(request)
+
+    api.routes["/v1/systemone"] = strict
+    labels = json.dumps([*(f"other {n}" for n in range(70)), *CUES])
+    task = TASK.replace('["billing", "login", "shipping"]', f'{labels}\nkind = "{kind}"')
+    step = baseline("systemone:d", task)
+    assert step.scores["C"].accuracy == 1
+    assert step.usage.tokens == 24 * 7 * (2 if kind == "multi" else 1)
 
 
 def test_a_chat_model_behind_the_decision_api_is_named_as_such(api, baseline):

@@ -107,7 +107,7 @@ def test_mirrors_share_a_split(tmp_path, swap):
         ('"b"', '"c"', "swap.columns: 'c' is not among text_columns"),
         ('"b"', '"a"', "listed twice"),
         ('"second"', '"2nd"', "swap.labels: '2nd' is not among"),
-        (', "second"', "", "swap.labels: List should have at least 2"),
+        (', "second"', "", "swap.labels: give two labels"),
     ],
 )
 def test_a_slip_in_swap_is_named(tmp_path, old, new, cause):

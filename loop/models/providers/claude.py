@@ -1,6 +1,6 @@
 """Calls Claude through the `anthropic` SDK, one message at a time or in Message Batches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -29,6 +29,9 @@ CURRENT_MODEL = "anthropic:claude-sonnet-5-6"
 # Later models think by default, and cache a shorter prefix.
 _VERSION_4 = ("claude-sonnet-4", "claude-haiku-4", "claude-opus-4")
 _BATCHES = "/v1/messages/batches"
+# The SDK's version of the API rejects these, so an application that sends them uses an older one.
+_SAMPLING = ("temperature", "top_p", "top_k")
+_OLDER_VERSION = {"anthropic-version": "2023-06-01"}
 # An error in a batch has a type, but no status.
 _ERROR_STATUSES = {
     "invalid_request_error": 400,
@@ -95,7 +98,7 @@ class Claude:
 
     def send(self, body: Body) -> Received:
         try:
-            return parse_response(self._post("/v1/messages", body))
+            return parse_response(self._post("/v1/messages", body, [body]))
         except UnknownModel as error:
             raise _with_current_model_hint(error) from None
 
@@ -104,7 +107,7 @@ class Claude:
 
     def submit_batch(self, bodies: Mapping[str, Body]) -> str:
         requests = [{"custom_id": key, "params": body} for key, body in bodies.items()]
-        receipt = self._post(_BATCHES, {"requests": requests})
+        receipt = self._post(_BATCHES, {"requests": requests}, bodies.values())
         with call_errors(anthropic.APIError):
             return _Batch.model_validate(receipt).id
 
@@ -136,9 +139,14 @@ class Claude:
         self._sdk.close()
 
     # The SDK's typed methods copy a request field by field, and do not validate the reply.
-    def _post(self, path: str, body: Body) -> Any:
+    def _post(self, path: str, body: Body, messages: Iterable[Body]) -> Any:
+        is_older = any(key in message for message in messages for key in _SAMPLING)
+        headers = _OLDER_VERSION if is_older else {}
         with call_errors(anthropic.APIError):
-            return json_or_text(self._sdk.post(path, body=body, cast_to=httpx2.Response).text)
+            response = self._sdk.post(
+                path, body=body, cast_to=httpx2.Response, options={"headers": headers}
+            )
+            return json_or_text(response.text)
 
     def _get(self, path: str) -> str:
         return self._sdk.get(path, cast_to=httpx2.Response).text
@@ -161,11 +169,16 @@ class _BatchEntry(BaseModel):
     result: dict[str, Any]
 
 
+class _CacheWrites(BaseModel):
+    ephemeral_1h_input_tokens: Count = 0
+
+
 class _Usage(BaseModel):
     input_tokens: Count
     output_tokens: Count
     cache_read_input_tokens: Count = 0
     cache_creation_input_tokens: Count = 0
+    cache_creation: _CacheWrites | None = None
 
 
 class _Block(BaseModel):
@@ -206,12 +219,14 @@ def _usage(reported: Any) -> Usage | None:
         counts = _Usage.model_validate(reported)
     except ValidationError:
         return None
+    for_an_hour = (counts.cache_creation or _CacheWrites()).ephemeral_1h_input_tokens
     return Usage(
         calls=1,
         input_tokens=counts.input_tokens,
         output_tokens=counts.output_tokens,
         cache_read_tokens=counts.cache_read_input_tokens,
-        cache_write_tokens=counts.cache_creation_input_tokens,
+        cache_write_tokens=max(counts.cache_creation_input_tokens, for_an_hour),
+        cache_write_1h_tokens=for_an_hour,
     )
 
 

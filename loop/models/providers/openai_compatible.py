@@ -25,12 +25,14 @@ from loop.models.providers.transport import (
     json_or_text,
     trust,
 )
-from loop.models.replies import Received, tokens_of
+from loop.models.replies import Received
+from loop.models.token_probabilities import tokens_of
 from loop.runlog.setup import Usage
 
 CURRENT_MODEL = "openai:gpt-5.6"
 
-_TOP_LOGPROBS = 20
+# OpenAI lists at most 20 alternatives for a token, and some servers only 5.
+_TOP_LOGPROBS, _FEW_TOP_LOGPROBS = 20, 5
 _FIRST_GPT_WITH_BREAKPOINTS = (5, 6)
 _NO_LOGPROBS = "run without --logprobs"
 _TOOLS_NEED_NO_EFFORT = (
@@ -59,7 +61,8 @@ class _Item(BaseModel):
     type: str
     content: list[_Part] | None = None
     name: str = ""
-    arguments: str = ""
+    arguments: Any = ""
+    phase: str | None = None
 
 
 class _Response(BaseModel):
@@ -74,7 +77,7 @@ def _parse_responses_reply(body: Any) -> Received:
         response = _Response.model_validate(body)
     except ValidationError:
         return Received(None, error=body.get("error") if isinstance(body, dict) else None)
-    messages = [item for item in response.output if item.type == "message"]
+    messages = [x for x in response.output if x.type == "message" and x.phase != "commentary"]
     parts = [part for item in messages for part in item.content or ()]
     reason = (response.incomplete_details or {}).get("reason", response.status)
     return Received(
@@ -82,7 +85,7 @@ def _parse_responses_reply(body: Any) -> Received:
         "refusal" if any(part.type == "refusal" for part in parts) else reason,
         text="".join(part.text for part in parts),
         tool_calls=tuple(
-            ToolCall(item.name, json_or_text(item.arguments))
+            _tool_call(_Function(name=item.name, arguments=item.arguments))
             for item in response.output
             if item.type == "function_call"
         ),
@@ -124,8 +127,11 @@ class OpenAICompatible:
         # OpenAI's reasoning models reject `max_tokens` and `temperature`. Other servers need them.
         self._hosted = self._sdk.base_url.host.endswith((".openai.com", ".azure.com"))
         self._takes_temperature = not self._hosted
+        self._top_logprobs = _TOP_LOGPROBS
 
     def output_limit(self, request: Request) -> int:
+        if request.own_body:
+            return request.max_tokens * (request.own_body.get("n") or 1)
         if request.exact_max_tokens:
             return request.max_tokens
         # A model's name does not tell whether it thinks.
@@ -138,10 +144,11 @@ class OpenAICompatible:
             body = self._chat_body(request)
         if not request.logprobs:
             return body
+        top = {"top_logprobs": body.get("top_logprobs") or self._top_logprobs}
         if "messages" in body:
-            return body | {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
-        included = [*(body.get("include") or ()), "message.output_text.logprobs"]
-        return body | {"include": included, "top_logprobs": _TOP_LOGPROBS}
+            return body | {"logprobs": True} | top
+        included = dict.fromkeys([*(body.get("include") or ()), "message.output_text.logprobs"])
+        return body | {"include": [*included]} | top
 
     def _chat_body(self, request: Request) -> Body:
         # Other servers may ignore a schema, or enforce it without showing it to the model.
@@ -178,7 +185,8 @@ class OpenAICompatible:
         except RequestRejected as rejection:
             if body.get("tools") and re.search("reasoning.effort", rejection.reason):
                 raise LoopError(f"{rejection}. {_TOOLS_NEED_NO_EFFORT}") from None
-            if body.get("top_logprobs") and "logprobs" in rejection.reason:
+            is_about_logprobs = body.get("top_logprobs") and "logprobs" in rejection.reason
+            if is_about_logprobs and not _allowed_alternatives(rejection, body["top_logprobs"]):
                 raise LoopError(
                     f"{rejection}. This model gives no probabilities; {_NO_LOGPROBS}"
                 ) from None
@@ -193,6 +201,9 @@ class OpenAICompatible:
 
         A gateway's address does not show that one of OpenAI's reasoning models is behind it.
         """
+        if allowed := _allowed_alternatives(rejection, self._top_logprobs):
+            self._top_logprobs = allowed
+            return f"requests ask for {allowed} alternatives to each token"
         if not self._hosted and "max_completion_tokens" in rejection.reason:
             self._hosted, self._takes_temperature = True, False
             return "requests carry max_completion_tokens, and no temperature of ours"
@@ -222,6 +233,16 @@ class OpenAICompatible:
         if self._hosted or not models:
             return f"If it is a retired model of OpenAI's, a current one is {CURRENT_MODEL}"
         return "The server has " + quotable(", ".join(f"openai:{each.id}" for each in models[:5]))
+
+
+def _allowed_alternatives(rejection: RequestRejected, asked: int) -> int | None:
+    """Returns a smaller `top_logprobs` to try, if the rejection may be about their number."""
+    if "logprobs" not in rejection.reason:
+        return None
+    named = [int(number) for number in re.findall(r"(?<![\w.-])\d\d?\b", rejection.reason)]
+    if "top_logprobs" in rejection.reason:
+        named = [number for number in named if 1 < number < asked] or [_FEW_TOP_LOGPROBS]
+    return max((number for number in named if 1 < number < asked), default=None)
 
 
 def _cache_mark(model_id: str) -> dict[str, Any] | None:
@@ -280,6 +301,8 @@ class _ChatMessage(BaseModel):
     reasoning_content: Any = None
     reasoning: Any = None
     tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
+    """This answers a request that has the older `functions`."""
 
 
 class _Choice(BaseModel):
@@ -304,12 +327,13 @@ def parse_response(body: Any) -> Received:
         return Received(usage, error=body.get("error"), cost=cost)
     message = choice.message or _ChatMessage()
     thinking = message.reasoning_content or message.reasoning
+    functions = [call.function for call in message.tool_calls or ()]
     return Received(
         usage,
         "refusal" if message.refusal else choice.finish_reason,
         text=_answer_text(message.content),
         thinking=thinking if isinstance(thinking, str) else "",
-        tool_calls=tuple(_tool_call(call.function) for call in message.tool_calls or ()),
+        tool_calls=tuple(map(_tool_call, functions or filter(None, [message.function_call]))),
         error=body.get("error") or choice.error,
         cost=cost,
         model=body.get("model"),

@@ -1,6 +1,7 @@
 """Calls decision models at `POST /v1/systemone`, which answer with probabilities and no text."""
 
 import json
+import math
 import os
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import httpx2
 from pydantic import BaseModel, Field, ValidationError
 
 from loop.errors import LoopError
-from loop.models.failures import RequestRejected, failure_of
+from loop.models.failures import RequestRejected, ServiceFault, failure_of
 from loop.models.messages import AskedAxis, Request
 from loop.models.providers.protocol import Body
 from loop.models.providers.transport import (
@@ -20,12 +21,17 @@ from loop.models.providers.transport import (
     json_or_text,
     trust,
 )
-from loop.models.replies import Received
+from loop.models.replies import Received, failure_in
 from loop.runlog.probabilities import likeliest
 from loop.runlog.setup import Usage
 
 _BASE_URL = "SYSTEMONE_BASE_URL"
-_MOST_CHOICES = 255
+# vLLM takes the fewest questions in a call, and the fewest options in a question.
+_MOST_QUESTIONS, _FEWEST_OPTIONS = 64, 26
+_MOST_OPTIONS = 255
+# A choice among too many labels is asked in parts, each of which also offers this option.
+_NONE_OF_THESE = "(none of these)"
+_PART = " (part "
 # This joins a multi-label axis and one of its labels in a question's id.
 _OF_LABEL = ": "
 _Chance = Annotated[float, Field(ge=0, le=1.001)]
@@ -40,6 +46,7 @@ class SystemOne:
         check_addresses(_BASE_URL)
         key = header_setting("SYSTEMONE_API_KEY")
         self._model_id = model_id
+        self._most_options = _MOST_OPTIONS
         self._url = base.rstrip("/").removesuffix("/v1") + "/v1/systemone"
         self.endpoint = f"systemone {self._url}"
         headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -47,8 +54,11 @@ class SystemOne:
 
     def output_limit(self, request: Request) -> int:
         """Returns what a budget must allow for the prompt, which each question repeats."""
-        repeats = sum(len(axis.labels) if axis.several else 1 for axis in request.axes) - 1
-        return max(0, repeats) * len(_instructions(request).encode())
+        count = sum(len(_questions(axis, "", self._most_options)) for axis in request.axes)
+        repeats = max(0, count - 1)
+        further_calls = repeats // _MOST_QUESTIONS
+        prompt, row = _instructions(request).encode(), request.user.encode()
+        return repeats * len(prompt) + further_calls * len(row)
 
     def body(self, request: Request) -> Body:
         if not request.axes:
@@ -57,10 +67,27 @@ class SystemOne:
             )
         instructions, questions = _instructions(request), dict[str, Any]()
         for axis in request.axes:
-            questions |= _questions(axis, instructions)
+            questions |= _questions(axis, instructions, self._most_options)
         return {"model": self._model_id, "state": request.user, "questions": questions}
 
     def send(self, body: Body) -> Received:
+        """Asks the questions in as many calls as they need, and joins the answers."""
+        questions = [*body["questions"].items()]
+        answers, tokens, model = dict[str, _Decision](), 0, None
+        try:
+            for start in range(0, len(questions), _MOST_QUESTIONS):
+                part = body | {"questions": dict(questions[start : start + _MOST_QUESTIONS])}
+                given = self._post(part)
+                counts = given.usage or _DecisionUsage()
+                # A server that reports no usage is counted at four characters a token.
+                tokens += counts.input_tokens or counts.prompt_tokens or len(json.dumps(part)) // 4
+                answers, model = answers | given.answers, given.model
+        except ServiceFault as fault:
+            fault.usage = Usage(calls=int(tokens > 0), input_tokens=tokens)
+            raise
+        return _received(body, answers, Usage(calls=1, input_tokens=tokens), model)
+
+    def _post(self, body: Body) -> "_Decisions":
         with call_errors(httpx2.HTTPError):
             response = self._http.post(self._url, json=body)
         reply = json_or_text(response.text)
@@ -71,10 +98,17 @@ class SystemOne:
             )
         if not response.is_success:
             raise failure_of(response.status_code, reply, response.headers)
-        return parse_response(reply, body)
+        try:
+            return _Decisions.model_validate(reply)
+        except ValidationError:
+            error = reply.get("error") if isinstance(reply, dict) else None
+            raise failure_in(Received(None, error=error)) from None
 
     def adapt(self, rejection: RequestRejected) -> str | None:
-        return None
+        if self._most_options == _FEWEST_OPTIONS:
+            return None
+        self._most_options = _FEWEST_OPTIONS
+        return f"a choice among more than {_FEWEST_OPTIONS} labels is asked in parts"
 
     def close(self) -> None:
         self._http.close()
@@ -86,7 +120,7 @@ def _instructions(request: Request) -> str:
     return "\n\n".join(filter(None, [request.system, *turns]))
 
 
-def _questions(axis: AskedAxis, instructions: str) -> dict[str, Any]:
+def _questions(axis: AskedAxis, instructions: str, most_options: int) -> dict[str, Any]:
     """Asks about one axis. A scale is a choice too, since only that type has probabilities."""
     if axis.several:
         return {
@@ -96,11 +130,18 @@ def _questions(axis: AskedAxis, instructions: str) -> dict[str, Any]:
             }
             for label in axis.labels
         }
-    if len(axis.labels) > _MOST_CHOICES:
-        raise LoopError(f"systemone: takes {_MOST_CHOICES} labels, and {axis.name} has more")
+    parts = {axis.name: axis.labels}
+    if len(axis.labels) > most_options:
+        count = math.ceil(len(axis.labels) / (most_options - 1))
+        parts = {
+            f"{axis.name}{_PART}{at + 1})": (*axis.labels[at::count], _NONE_OF_THESE)
+            for at in range(count)
+        }
     question = f"{instructions}\n\nChoose the {axis.name}."
-    criteria = {label: label for label in axis.labels}
-    return {axis.name: {"type": "choice", "instructions": question, "criteria": criteria}}
+    return {
+        name: {"type": "choice", "instructions": question, "criteria": {x: x for x in options}}
+        for name, options in parts.items()
+    }
 
 
 class _Decision(BaseModel):
@@ -117,33 +158,32 @@ class _DecisionUsage(BaseModel):
 class _Decisions(BaseModel):
     answers: dict[str, _Decision]
     usage: _DecisionUsage | None = None
+    model: Any = None
 
 
-def parse_response(reply: Any, body: Body) -> Received:
-    try:
-        given = _Decisions.model_validate(reply)
-    except ValidationError:
-        return Received(None, error=reply.get("error") if isinstance(reply, dict) else None)
+def _received(body: Body, answers: dict[str, _Decision], usage: Usage, model: Any) -> Received:
+    """Turns the answers to a body's questions into each axis's label and probabilities."""
     labels: dict[str, Any] = {}
     probabilities: dict[str, dict[str, float]] = {}
     for name, question in body["questions"].items():
-        answer = given.answers.get(name, _Decision())
+        answer = answers.get(name, _Decision())
+        is_part = _NONE_OF_THESE in question.get("criteria", ())
+        lacks_chance = question["type"] == "noul" and answer.noul is None
+        if lacks_chance or (is_part and not answer.probabilities):
+            return Received(usage, error=f"the reply does not answer {name!r}")
         if question["type"] == "noul":
-            if answer.noul is None:
-                return Received(None, error=f"the reply does not answer {name!r}")
             axis, _, label = name.partition(_OF_LABEL)
-            probabilities.setdefault(axis, {})[label] = min(1.0, answer.noul)
+            probabilities.setdefault(axis, {})[label] = min(1.0, answer.noul or 0)
             labels[axis] = likeliest(probabilities[axis], several=True)
             continue
-        labels[name] = answer.choice
-        chances = {
-            label: (answer.probabilities or {}).get(label, 0) for label in question["criteria"]
-        }
-        if total := sum(chances.values()):
-            probabilities[name] = {label: chance / total for label, chance in chances.items()}
-    counts = given.usage or _DecisionUsage()
-    # A server that reports no usage is counted at four characters a token.
-    tokens = counts.input_tokens or counts.prompt_tokens or len(json.dumps(body)) // 4
+        axis, given = name.rpartition(_PART)[0] if is_part else name, answer.probabilities or {}
+        chances = probabilities.setdefault(axis, {})
+        chances |= {x: given.get(x, 0) for x in question["criteria"] if x != _NONE_OF_THESE}
+        has_any = any(chances.values())
+        labels[axis] = likeliest(chances, several=False) if is_part and has_any else answer.choice
+    for axis, chances in list(probabilities.items()):
+        if not isinstance(labels[axis], list):
+            total = sum(probabilities.pop(axis).values())
+            probabilities |= {axis: {x: p / total for x, p in chances.items()}} if total else {}
     text = json.dumps(labels, ensure_ascii=False)
-    usage = Usage(calls=1, input_tokens=tokens)
-    return Received(usage, "stop", text, model=reply.get("model"), probabilities=probabilities)
+    return Received(usage, "stop", text, model=model, probabilities=probabilities)
