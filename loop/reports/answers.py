@@ -6,6 +6,7 @@ It sets the baseline against the winner, and each edit against the prompt that i
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from math import comb
 
 from loop.axes.axis import Axis, OrdinalAxis, labels_in
 from loop.metrics.comparison import compare, rows_to_settle
@@ -238,3 +239,24 @@ def flip_rate(log: RunLog, best: int) -> tuple[float, float] | None:
     rows = len(log.metadata.scored_rows["C"])
     before, after = (sum(f.split == "C" for f in log.iterations[at].flips) for at in (0, best))
     return round_score(before / rows), round_score(after / rows)
+
+
+def flips_by_position(log: RunLog, best: int) -> tuple[int, int] | None:
+    """Count the winner's flips on C that favoured the first position, and the second."""
+    if (swap := log.metadata.swap) is None:
+        return None
+    side = {label: sign for pair in swap.pairs for label, sign in zip(pair, (1, -1), strict=True)}
+    answers = (flip.answers for flip in log.iterations[best].flips if flip.split == "C")
+    # Both answers are named as in the row's own order, and a tie favours neither text.
+    leans = [side.get(str(own), 0) - side.get(str(other), 0) for own, other in answers]
+    return sum(lean > 0 for lean in leans), sum(lean < 0 for lean in leans)
+
+
+def preferred_position(flips: tuple[int, int] | None) -> str | None:
+    """Name the position that the flips favour, if a two-sided sign test at 5% shows one."""
+    if flips is None:
+        return None
+    as_uneven = sum(comb(sum(flips), fewer) for fewer in range(min(flips) + 1))
+    if 2 * as_uneven / 2 ** sum(flips) > 0.05:
+        return None
+    return "first" if flips[0] > flips[1] else "second"

@@ -18,8 +18,10 @@ from loop.reports.answers import (
     compare_split,
     edit_of,
     flip_rate,
+    flips_by_position,
     mean_error,
     noise_floor,
+    preferred_position,
 )
 from loop.reports.labels import (
     FloorResult,
@@ -180,6 +182,8 @@ class Findings(Result):
     majority: Majority | None = None
     mean_error: tuple[float, float] | None = None
     flip_rate: tuple[float, float] | None = None
+    flips_by_position: tuple[int, int] | None = None
+    preferred_position: str | None = None
     unanswered: UnansweredRows | None = None
     gaps: list[Gaps] = field(default_factory=list)
     noise_floor: NoiseFloor | None = None
@@ -291,6 +295,8 @@ def _with_verdict(findings: Findings, log: RunLog, sheets: Mapping[Split, Answer
         majority=majority(sheets),
         mean_error=mean_error(sheets["C"], log.best),
         flip_rate=flip_rate(log, log.best),
+        flips_by_position=(flips := flips_by_position(log, log.best)),
+        preferred_position=preferred_position(flips),
         unanswered=unanswered_rows(log, sheets["C"], log.best, verdict_of(change)),
         noise_floor=noise_floor(sheets["C"], change),
     )

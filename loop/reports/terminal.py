@@ -114,7 +114,7 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
     if report.mean_error:
         yield from ("", wording.mean_error_sentence(log, report.mean_error))
     if report.flip_rate:
-        yield from ("", wording.flip_sentence(report.flip_rate))
+        yield from ("", wording.flip_sentence(report))
     if report.noise_floor:
         yield from ("", wording.noise_sentence(report.noise_floor, report.splits["C"]))
 

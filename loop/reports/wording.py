@@ -73,11 +73,20 @@ def mean_error_sentence(log: RunLog, errors: tuple[float, float]) -> str:
     return f"The mean error on C went from {errors[0]:.2f} to {errors[1]:.2f}, {unit}."
 
 
-def flip_sentence(rates: tuple[float, float]) -> str:
-    return (
-        f"Swapping a pair changed the answer on {rates[0]:.0%} of C under the baseline, and on "
-        f"{rates[1]:.0%} under the winner."
+def flip_sentence(findings: Findings) -> str:
+    """Say how often a pairwise judge follows the order, and which position it then prefers."""
+    before, after = findings.flip_rate or (0, 0)
+    first, second = findings.flips_by_position or (0, 0)
+    sentence = (
+        f"Swapping a pair changed the answer on {before:.0%} of C under the baseline, and on "
+        f"{after:.0%} under the winner."
     )
+    if not first + second:
+        return sentence
+    counts = f"{first:,} of its flips favoured the first position, and {second:,} the second"
+    if position := findings.preferred_position:
+        return f"{sentence} The winner prefers the {position} position: {counts}."
+    return f"{sentence} The winner shows no clear preference: {counts}."
 
 
 def ancestry_sentence(findings: Findings) -> str | None:
