@@ -1,4 +1,6 @@
-"""Calibration on simulated models: false gains, the accuracy promise, and the time of a fit."""
+"""Calibration on simulated models: false gains, the promises of accuracy and floors, and the time
+of a fit.
+"""
 
 import sys
 import time
@@ -10,8 +12,16 @@ from loop.axes.axis import AXIS_KINDS
 from loop.metrics.calibration import abstention_threshold
 from loop.metrics.comparison import compare, verdict_of
 from loop.metrics.counts import Counts, Value
-from loop.metrics.objectives import Objective
-from loop.runlog.probabilities import as_logged, calibrated, confidence, fit_calibration
+from loop.metrics.objectives import Floor, Objective
+from loop.runlog.probabilities import (
+    as_flags,
+    as_logged,
+    calibrated,
+    confidence,
+    fit_calibration,
+    validation_of,
+    with_floors_promised,
+)
 from loop.runlog.records import Probabilities, Row
 
 MOST_FALSE_GAINS, LEAST_KEPT, MOST_SECONDS = 0.05, 0.90, 5
@@ -93,6 +103,30 @@ def promises(runs: int, skill: float, least: float, sizes: tuple[int, int, int])
     return kept
 
 
+def floor_promises(
+    runs: int, labels: int, floor: Floor, sizes: tuple[int, int, int]
+) -> list[tuple[bool, bool]]:
+    """For each run that promised the floor, whether C kept it, and whether far more rows did."""
+    kept = []
+    for seed in range(runs):
+        model = UnbiasedModel(labels, 2, seed)
+        axis, objective = model.axis, Objective(model.axis, floors=(floor,))
+        a, b, *new = map(model.sample, (*sizes, 2000))
+        rows_a, rows_b = (
+            [Row(id="", text="", labels={"label": x}) for x in y.truth] for y in (a, b)
+        )
+        fitted = fit_calibration(objective, axis, rows_a, a.logged)
+        assert fitted
+        on_b = validation_of(axis, rows_b, sizes[2])
+        rule = with_floors_promised(fitted, objective, axis, on_b, b.logged)
+        answers = [calibrated(rule, axis, part.logged, part.answers)[0] for part in (b, *new)]
+        if on_b.promises(floor, as_flags(axis, answers[0])):
+            counts = (Counts.of(axis, x.truth, y) for x, y in zip(new, answers[1:], strict=True))
+            on_c, on_more = (objective.reached(each)[floor] >= floor.least for each in counts)
+            kept.append((on_c, on_more))
+    return kept
+
+
 def seconds_to_fit() -> float:
     model = UnbiasedModel(77, 3, 0)
     a = model.sample(10_000)
@@ -120,6 +154,19 @@ def main(runs: int) -> bool:
             f"Accuracy {least}, rows {sizes}: promised in {len(kept):,} runs, kept in {share:.1%}"
         )
         met.append(share >= LEAST_KEPT)
+    for labels, floor, sizes in (
+        (2, Floor("label 0", "recall", 0.93), (210, 120, 180)),
+        (2, Floor("label 0", "recall", 0.9), (400, 400, 400)),
+        (5, Floor("label 0", "recall", 0.8), (400, 200, 200)),
+        (2, Floor("label 0", "precision", 0.9), (400, 400, 400)),
+    ):
+        held = floor_promises(runs, labels, floor, sizes)
+        on_c, on_more = np.mean(held, axis=0)
+        print(
+            f"{floor.rate.capitalize()} {floor.least}, {labels} labels, rows {sizes}: promised in "
+            f"{len(held):,} runs, kept on C in {on_c:.1%} and on 2,000 new rows in {on_more:.1%}"
+        )
+        met.append(min(on_c, on_more) >= LEAST_KEPT)
     seconds = seconds_to_fit()
     print(f"A fit on 10,000 rows by 77 labels: {seconds:.1f} s of processor time")
     return all(met) and seconds <= MOST_SECONDS

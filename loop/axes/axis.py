@@ -67,6 +67,10 @@ def split_cell(cell: str, separator: str | None = None) -> list[str]:
 class UnknownLabel(ValueError):
     """A cell holds something that is no label of the axis."""
 
+    def __init__(self, message: str, axis: str | None = None, label: str | None = None) -> None:
+        super().__init__(message)
+        self.axis, self.label = axis, label
+
 
 class Axis(ABC):
     """The labels of one column, with what every kind of axis does with them."""
@@ -145,7 +149,9 @@ class Axis(ABC):
         if label is None:
             raise UnknownLabel(
                 f"{text[:80]!r} is not among axes.{self.name}.labels in task.toml; "
-                "correct the row, or add the label"
+                "correct the row, or add the label",
+                self.name,
+                text,
             )
         return label
 

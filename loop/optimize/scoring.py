@@ -18,9 +18,8 @@ from loop.metrics.objectives import Objective, RankKey
 from loop.optimize.guards import PromptVersion
 from loop.optimize.plan import RunPlan
 from loop.optimize.settings import first_sample, rungs
-from loop.reports.calibration import no_probabilities
+from loop.reports.calibration import fitted_rule, no_probabilities
 from loop.runlog.derived import truth_of, without_examples
-from loop.runlog.probabilities import fit_calibration
 from loop.runlog.records import (
     Calibration,
     Item,
@@ -52,7 +51,7 @@ class RoundScorer:
         self._predict(version, [row for part in rows.values() for row in part], purpose)
         own = {split: self._predict(version, part, purpose) for split, part in rows.items()}
         if plan.metadata.calibrate and calibration is None:
-            calibration = self._fit(version, rows["A"], own["A"])
+            calibration = self._fit(version, own)
         return LoggedAnswers.of(plan.predictor(*version, calibration), rows, own)
 
     def _predict(
@@ -65,12 +64,12 @@ class RoundScorer:
         return [known[item] for item in items]
 
     def _fit(
-        self, version: PromptVersion, rows: Sequence[Row], own: list[Prediction]
+        self, version: PromptVersion, own: Mapping[Split, list[Prediction]]
     ) -> Calibration | None:
-        plan = self._plan
-        logged = logged_probabilities(plan.predictor(*version), own)
-        rule = fit_calibration(plan.objective, plan.axis, rows, logged, version.examples)
-        if rule is None and any(each.label is not None for each in own):
+        plan, classifier = self._plan, self._plan.predictor(*version)
+        logged = {split: logged_probabilities(classifier, part) for split, part in own.items()}
+        rule = fitted_rule(plan.metadata, logged, version.examples)
+        if rule is None and any(each.label is not None for each in own["A"]):
             raise LoopError(no_probabilities(plan.metadata))
         return rule
 

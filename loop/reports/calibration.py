@@ -5,24 +5,31 @@ It checks them for `verify`, and puts them into words for the report.
 """
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import isclose
+from math import ceil, isclose
 
 from loop.metrics.calibration import abstention_threshold, rows_to_promise
 from loop.metrics.counts import Answers, Value
+from loop.metrics.floors import Validation
+from loop.metrics.objectives import Floor
+from loop.reports.names import floor_name
+from loop.runlog.decisions import best_of
 from loop.runlog.derived import truth_of
 from loop.runlog.probabilities import (
     TOLERANCE,
+    as_flags,
     calibrated,
     confidence,
     fit_calibration,
     is_likeliest,
     likeliest,
+    validation_of,
+    with_floors_promised,
 )
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Calibration, Iteration, RunMetadata, Split
-from loop.text import count, signed
+from loop.runlog.records import Calibration, Iteration, Probabilities, RunMetadata, Split
+from loop.text import count, score, signed
 
 # A fit's last digits depend on the processor.
 _FIT_TOLERANCE = 0.02
@@ -50,6 +57,22 @@ class GainShares:
     from_calibration: float
 
 
+@dataclass(frozen=True)
+class FloorPromise:
+    """This says whether B promises one floor to new rows, and how the classifier does on C."""
+
+    label: str
+    rate: str
+    least: float
+    promised: bool
+    rows_on_b: int
+    """B has this many rows of the label."""
+    rows_needed: int | None
+    """With no mistake on them, this many would promise it. No number promises a floor of 1."""
+    precision: float | None
+    recall: float | None
+
+
 def has_probabilities(log: RunLog) -> bool:
     return bool(log.iterations and log.iterations[log.best].probabilities)
 
@@ -72,6 +95,50 @@ def threshold_on_b(metadata: RunMetadata, step: Iteration, min_accuracy: float) 
     sure, is_right = zip(*confidences(metadata, step, "B"), strict=True)
     units = len({row.group or at for at, row in enumerate(rows["B"])})
     return abstention_threshold(sure, is_right, min_accuracy, len(rows["C"]), len(sure) / units)
+
+
+def fitted_rule(
+    metadata: RunMetadata, logged: Mapping[Split, Probabilities], examples: Collection[str]
+) -> Calibration | None:
+    """Fits a rule on A. In a run that promises its floors, B then moves it as far as that takes."""
+    objective, axis = metadata.open_objective(), metadata.open_primary_axis()
+    rows = metadata.scored_rows["A"][: len(logged["A"])]
+    rule = fit_calibration(objective, axis, rows, logged["A"], examples)
+    if rule is None or not (metadata.promises_floors and "B" in logged):
+        return rule
+    return with_floors_promised(rule, objective, axis, _validation(metadata), logged["B"])
+
+
+def floor_promises(metadata: RunMetadata, step: Iteration) -> list[FloorPromise]:
+    if not (metadata.promises_floors and step.predictions):
+        return []
+    axis, on_b = metadata.open_primary_axis(), _validation(metadata)
+    given = as_flags(axis, step.predictions["B"][axis.name])
+    answers = step.predictions.get("C", {}).get(axis.name, [])
+    true_on_c = as_flags(axis, truth_of(metadata.scored_rows["C"][: len(answers)], axis))
+    given_on_c = as_flags(axis, answers)
+
+    def promise(floor: Floor) -> FloorPromise:
+        at = axis.labels.index(floor.label)
+        right = int((true_on_c & given_on_c)[:, at].sum())
+        totals = (int(flags[:, at].sum()) for flags in (given_on_c, true_on_c))
+        precision, recall = (right / total if total else None for total in totals)
+        sizes = int(on_b.truth[:, at].sum()), on_b.rows_needed(floor)
+        return FloorPromise(*floor, on_b.promises(floor, given), *sizes, precision, recall)
+
+    return [*map(promise, metadata.open_objective().floors)]
+
+
+def winner_by_promise(metadata: RunMetadata, steps: Sequence[Iteration]) -> int | None:
+    """Returns a calibration's winner where that is not the best on B, but promises more floors."""
+    promised = [sum(each.promised for each in floor_promises(metadata, step)) for step in steps]
+    is_overruled = metadata.calibrates and max(promised) > promised[best_of(steps)]
+    return promised.index(max(promised)) if is_overruled else None
+
+
+def _validation(metadata: RunMetadata) -> Validation:
+    rows = metadata.scored_rows
+    return validation_of(metadata.open_primary_axis(), rows["B"], len(rows["C"]))
 
 
 def with_abstention(metadata: RunMetadata, step: Iteration) -> Iteration:
@@ -171,10 +238,7 @@ def _rule_checks(
     is_whole = step.probabilities.keys() == (step.predictions or {}).keys() >= {"A", "B"}
     yield "calibration", is_whole, "has no probabilities to apply to"
     if rule.bias:
-        axis, rows = metadata.open_primary_axis(), metadata.scored_rows["A"]
-        fitted = fit_calibration(
-            metadata.open_objective(), axis, rows, step.probabilities["A"], step.examples
-        )
+        fitted = fitted_rule(metadata, step.probabilities, step.examples)
         yield "calibration", fitted is not None and _are_alike(rule, fitted), "is not the fit on A"
     wanted = metadata.accuracy_to_keep
     least = threshold_on_b(metadata, step, wanted) if wanted else None
@@ -207,9 +271,33 @@ def calibration_notes(log: RunLog) -> list[str]:
             f"{signed(shares.from_edits)} with the edits, and by {signed(shares.from_calibration)} "
             "more with calibration."
         )
+    if log.summary:
+        promises = floor_promises(metadata, log.iterations[log.best])
+        notes += [_promise_sentence(metadata, each) for each in promises]
     if found := abstention(log):
         notes.append(abstention_sentence(log, found))
     return notes
+
+
+def _promise_sentence(metadata: RunMetadata, found: FloorPromise) -> str:
+    name, needed = floor_name(found.label, found.rate, found.least), found.rows_needed
+    size = len(metadata.scored_rows["B"])
+    if found.promised:
+        claim = f"B promises {name} to new rows, with a margin for its size."
+    elif needed is None:
+        claim = f"No number of rows could promise {name}."
+    elif found.rows_on_b < needed:
+        whole = ceil(needed * size / max(1, found.rows_on_b))
+        claim = (
+            f"B is too small to promise {name}. That takes at least {needed:,} rows of "
+            f"{found.label}, and it has {found.rows_on_b:,}. A B of {whole:,} rows would do."
+        )
+    else:
+        claim = f"B cannot promise {name}: no threshold clears it by enough."
+    return (
+        f"{claim} On C, {found.label} has a precision of {score(found.precision)} and a recall of "
+        f"{score(found.recall)}."
+    )
 
 
 def calibrate_command(log: RunLog) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from loop.metrics.comparison import Verdict
 from loop.reports.answers import SplitComparison, answer_sheets
+from loop.reports.calibration import floor_promises
 from loop.reports.findings import Findings
 from loop.reports.labels import TELLING_ROWS, FloorResult, LabelResult, floor_results, label_faults
 from loop.reports.names import capitalized, classifier_name, floor_name, objective_title
@@ -65,7 +66,8 @@ def movement(title: str, verdict: Verdict, delta: float) -> str:
 def won_by_a_floor(log: RunLog) -> bool:
     """Return whether the winner came nearer to the floors on B, perhaps at a cost in score."""
     before, after = (log.iterations[at].scores.get("B") for at in (0, log.best))
-    return bool(before and after and after.floor_shortfall < before.floor_shortfall)
+    is_nearer = bool(before and after and after.floor_shortfall < before.floor_shortfall)
+    return is_nearer or bool(_newly_promised(log))
 
 
 def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
@@ -127,7 +129,20 @@ def _about_floors(log: RunLog) -> str | None:
         return f"the winner misses {_named(missed)} when held out"
     if gained := [f for f in floors if f.baseline_on_b is not None and f.baseline_on_b < f.least]:
         return f"the winner meets {_named(gained)}, which the baseline missed"
+    if promised := [floor for floor in floors if (floor.label, floor.rate) in _newly_promised(log)]:
+        return f"the winner can promise {_named(promised)}, which the baseline could not"
     return None
+
+
+def _newly_promised(log: RunLog) -> set[tuple[str, str]]:
+    """Return the label and rate of each floor that B promises for the winner and not
+    the baseline.
+    """
+    before, after = (
+        {(x.label, x.rate) for x in floor_promises(log.metadata, log.iterations[at]) if x.promised}
+        for at in (0, log.best)
+    )
+    return after - before
 
 
 def _floors(log: RunLog) -> list[FloorResult]:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
+from loop.axes.axis import labels_in
 from loop.reports import wording
+from loop.reports.answers import SplitComparison, answer_sheets, compare_split
 from loop.reports.calibration import calibrate_command, calibration_notes
 from loop.reports.findings import Findings, findings_of
 from loop.reports.follow_ups import FollowUp, follow_up_notes, latest
@@ -16,6 +19,18 @@ from loop.reports.verification import Verification
 from loop.results import RowList
 from loop.runlog.probabilities import calibrated, confidence
 from loop.runlog.reader import RunLog
+from loop.text import count, score, signed, span
+
+
+@dataclass(frozen=True)
+class NewLabels:
+    """How the winner does on C with the labels that this run added, and on the others apart."""
+
+    recall: dict[str, float | None]
+    """By new label. It is `None` where C has no row of the label."""
+    old_labels: SplitComparison | None
+    """The change from the baseline on the rows that have none of the new labels."""
+    notes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +43,7 @@ class Report(Findings):
     cautions: list[str]
     follow_ups: list[FollowUp] = field(default_factory=list)
     """The run's later settlements and rechecks."""
+    new_labels: NewLabels | None = None
     next_command: str | None = None
     """What to do about a run that has no verdict."""
     text: str = field(default="", repr=False)
@@ -79,6 +95,8 @@ def report(
     if _c_lags(findings):
         notes.append(wording.SHARED_FLAW)
     notes += filter(None, [wording.ancestry_sentence(findings), wording.exposure_sentence(log)])
+    added = _new_labels(log) if findings.splits.get("C") else None
+    notes += added.notes if added else []
     notes += calibration_notes(log) if findings.verification else []
     notes += [*(log.summary.notices if log.summary else ()), *warnings]
     claim = headline(log, findings.verdict, findings.splits.get("C"))
@@ -98,9 +116,38 @@ def report(
         notes=notes,
         cautions=warnings,
         follow_ups=list(follow_ups),
+        new_labels=added,
         next_command=command,
         text="\n".join([*opening, "", *report_lines(log, findings)]),
     )
+
+
+def _new_labels(log: RunLog) -> NewLabels | None:
+    if not (names := log.metadata.new_labels):
+        return None
+    on_c, recall, notes = answer_sheets(log)["C"], dict[str, float | None](), []
+    for name in names:
+        pairs = zip(on_c.truth, on_c.answers[log.best], strict=True)
+        caught = [name in labels_in(given) for true, given in pairs if name in labels_in(true)]
+        recall[name] = fmean(caught) if caught else None
+        notes.append(
+            f"The new label {name} has a recall of {score(recall[name])} on its "
+            f"{count(len(caught), 'row')} of C."
+            if caught
+            else f"C has no row of the new label {name}, so its recall is not measured."
+        )
+    old = on_c.only([at for at, x in enumerate(on_c.truth) if {*names}.isdisjoint(labels_in(x))])
+    if not old.rows or old.objective.label in names:
+        return NewLabels(recall, None, notes)
+    apart, reached = compare_split(old, log.best, optimistic=False), old.counts(log.best)
+    earlier = log.metadata.ancestors[-1].score if log.metadata.ancestors else None
+    notes.append(
+        f"On the {count(apart.n, 'row')} of the old labels, {old.objective.title} is "
+        f"{score(old.objective.value(reached))}, a change of {signed(apart.change.delta)} from the "
+        f"baseline (95% interval {span((apart.change.low, apart.change.high))})."
+        + (f" Before the label was added, it was {score(earlier)}." if earlier is not None else "")
+    )
+    return NewLabels(recall, apart, notes)
 
 
 def _settlement(findings: Findings, follow_ups: Sequence[FollowUp]) -> FollowUp | None:

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from loop.metrics.counts import Value
 from loop.metrics.objectives import DEFAULT_MEASURE
 from loop.placeholders import placeholders
-from loop.reports.calibration import probability_checks
+from loop.reports.calibration import probability_checks, winner_by_promise
 from loop.results import Result
 from loop.runlog import derived
 from loop.runlog.decisions import POLICIES, done_signal, next_parent
@@ -227,9 +227,11 @@ def _of_summary(
     log: RunLog, summary: RunSummary, history: Sequence[Iteration], budgets: Budgets
 ) -> Iterator[Expectation]:
     metadata = log.metadata
-    may_declare = bool(metadata.optimizer) or not summary.winner_is_declared
+    may_declare = bool(metadata.optimizer or metadata.calibrates) or not summary.winner_is_declared
     yield holds("winner_is_declared", may_declare, "is only for a run that was imported")
     declared = summary.best_iteration if summary.winner_is_declared else None
+    if metadata.calibrates:
+        declared = winner_by_promise(metadata, history)
     rebuilt = build_summary(history, summary.done_signal, declared_winner=declared)
     yield Expectation("best_iteration", summary.best_iteration, rebuilt.best_iteration)
     if metadata.policy or metadata.optimizer:
@@ -365,7 +367,8 @@ def _coverage(log: RunLog) -> dict[str, bool]:
     if log.metadata.sample:
         coverage["the sample of A and B"] = True
     if summary := log.summary:
-        coverage |= {"the best iteration": not summary.winner_is_declared, "the summary": True}
+        is_picked = bool(log.metadata.calibrates) or not summary.winner_is_declared
+        coverage |= {"the best iteration": is_picked, "the summary": True}
     return coverage
 
 

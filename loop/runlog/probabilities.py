@@ -11,6 +11,7 @@ import numpy as np
 from loop.axes.axis import Axis, labels_in
 from loop.metrics.calibration import DecisionRule, fit_rule
 from loop.metrics.counts import Answers, Counts, Floats, Value
+from loop.metrics.floors import Flags, Validation, meeting_floors
 from loop.metrics.objectives import Objective, RankKey
 from loop.runlog.records import Calibration, Probabilities, Row
 
@@ -84,10 +85,7 @@ def fit_calibration(
     if not usable:
         return None
     truth = [row.labels[axis.name] for row, _ in usable]
-    scores, places = _scores(axis, [p for _, p in usable]), _places(axis)
-    is_true = np.zeros(scores.shape)
-    for own, value in zip(is_true, truth, strict=True):
-        own[[places[label] for label in labels_in(value)]] = 1
+    scores, is_true = _scores(axis, [p for _, p in usable]), as_flags(axis, truth).astype(float)
 
     def rank(rule: DecisionRule) -> RankKey:
         answers = _decided(axis, rule.probabilities(scores))
@@ -96,6 +94,40 @@ def fit_calibration(
     rule = fit_rule(scores, is_true, objective, rank, several=axis.takes_several)
     bias = dict(zip(axis.labels, rule.bias.tolist(), strict=True))
     return Calibration(temperature=rule.temperature, bias=bias)
+
+
+def validation_of(axis: Axis, rows: Sequence[Row], new_rows: int) -> Validation:
+    """Returns the rows of B as those that must promise a floor to this many new rows."""
+    truth = as_flags(axis, [row.labels[axis.name] for row in rows])
+    units = len({row.group or at for at, row in enumerate(rows)})
+    return Validation(list(axis.labels), truth, new_rows / len(rows), len(rows) / units)
+
+
+def with_floors_promised(
+    rule: Calibration, objective: Objective, axis: Axis, on_b: Validation, logged: Probabilities
+) -> Calibration:
+    """Moves a fitted rule until B, whose probabilities are `logged`, promises what
+    floors it can.
+    """
+    bias = np.array([rule.bias[label] for label in axis.labels])
+    moved = meeting_floors(
+        DecisionRule(rule.temperature, bias, axis.takes_several),
+        _scores(axis, logged),
+        np.array([bool(row) for row in logged]),
+        list(objective.floors),
+        on_b,
+    )
+    return rule.model_copy(
+        update={"bias": dict(zip(axis.labels, moved.bias.tolist(), strict=True))}
+    )
+
+
+def as_flags(axis: Axis, values: Answers) -> Flags:
+    """Returns a row for each value, which marks the labels that it has."""
+    places, flags = _places(axis), np.zeros((len(values), len(axis.labels)), dtype=bool)
+    for own, value in zip(flags, values, strict=True):
+        own[[places[label] for label in labels_in(value)]] = True
+    return flags
 
 
 def _rounded(chance: float) -> float:

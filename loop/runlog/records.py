@@ -155,6 +155,8 @@ class Ancestor(Record):
     verdict: Verdict | None = Field(default=None, exclude_if=is_empty)
     """That iteration got this verdict on C, against its own baseline. Older logs do not say."""
     delta: float | None = Field(default=None, exclude_if=lambda delta: delta is None)
+    score: float | None = Field(default=None, exclude_if=lambda score: score is None)
+    """That iteration had this objective on its own C."""
     prompts_scored_on_c: int
     corrected: dict[Split, int] = {}
     """This many rows of each split had their labels changed after it."""
@@ -212,6 +214,10 @@ class RunMetadata(ScoredSetup, Budgets):
     """Each prompt is scored with a decision rule of its own, fitted on A."""
     calibrates: CalibratedRun | None = Field(default=None, exclude_if=is_empty)
     """Only `loop calibrate` sets this. Its iterations are one prompt without and with a rule."""
+    promises_floors: bool = Field(default=False, exclude_if=is_empty)
+    """Each rule that is fitted on A is then moved until B can promise the objective's floors."""
+    new_labels: list[str] = Field(default=[], exclude_if=is_empty)
+    """This run added these labels to the primary axis of the run that it continues."""
     min_accuracy: float | None = Field(default=None, exclude_if=is_empty)
     """Each prompt abstains where B says that it must, to keep this accuracy of an earlier run's."""
     examples: int | None = Field(default=None, exclude_if=is_empty)

@@ -16,10 +16,14 @@ from loop.metrics.comparison import Verdict
 from loop.options import LogBeside, Option
 from loop.outputs import check_output, unused_path
 from loop.reports.calibration import (
+    FloorPromise,
     abstention,
     calibration_notes,
+    fitted_rule,
+    floor_promises,
     no_probabilities,
     own_answers,
+    winner_by_promise,
     with_abstention,
 )
 from loop.reports.findings import verdict_on
@@ -29,7 +33,7 @@ from loop.reports.kinds import require_intact
 from loop.results import Result
 from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.journal import write_log
-from loop.runlog.probabilities import calibrated, fit_calibration
+from loop.runlog.probabilities import calibrated
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import (
     SPLITS,
@@ -46,21 +50,21 @@ _KEPT = "request examples probabilities answers_are_sampled replies unanswered f
 _OF_THE_SEARCH = (
     "proposer proposer_route proposer_note target target_is_default plateau policy candidates "
     "proposal_attempts feedback_rows max_prompt_chars iteration_cap token_budget cost_budget "
-    "held_out examples calibrate min_accuracy format_version"
+    "held_out examples calibrate min_accuracy new_labels format_version"
 )
 
 
 def write_calibration(source: LogSource, min_accuracy: float | None, path: Path) -> None:
     run, winner = source.log, _with_probabilities(source)
-    metadata, axis = _metadata(run, winner, min_accuracy), run.metadata.open_primary_axis()
-    rows, on_a = metadata.scored_rows["A"], winner.probabilities["A"]
-    rule = fit_calibration(metadata.open_objective(), axis, rows, on_a, winner.examples)
+    metadata = _metadata(run, winner, min_accuracy)
+    rule = fitted_rule(metadata, winner.probabilities, winner.examples)
     if rule is None:
         raise LoopError(no_probabilities(metadata))
     scorer = _Rescorer(metadata, winner, sorted(run.second_requests))
     plain = scorer.under(Calibration(), None)
     steps = [plain, scorer.under(rule, plain)]
-    summary = build_summary(steps, DONE_SIGNAL, proposals_tried=1)
+    declared = winner_by_promise(metadata, steps)
+    summary = build_summary(steps, DONE_SIGNAL, declared_winner=declared, proposals_tried=1)
     write_log(path, [metadata, *steps, summary])
     logged.inherit_programs(metadata.run_id, run.metadata.run_id)
 
@@ -133,6 +137,7 @@ def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> Run
             "start_prompt": winner.prompt,
             "start_examples": winner.examples,
             "calibrates": source,
+            "promises_floors": bool(own.objective.floors),
             "ancestors": [*own.ancestors, as_ancestor(run, winner.iteration)],
         }
     )
@@ -163,6 +168,7 @@ class CalibrationResult(Result):
     """This is `None` if B is too small to promise that accuracy."""
     coverage: float | None = None
     accuracy_when_answered: float | None = None
+    floors: list[FloorPromise]
     headline: str
     notes: list[str]
     log: Path
@@ -180,7 +186,8 @@ def calibrate(
     """Fit a temperature and a bias per label to a run's probabilities. It calls no model.
 
     It fits them on A, keeps them if B agrees, and judges them on C. With `min_accuracy`, it also
-    picks on B the confidence below which to abstain. The result is a new log.
+    picks on B the confidence below which to abstain. If the task has a floor, it finds the
+    threshold at which B can promise that. The result is a new log.
     """
     if min_accuracy is not None and not 0 < min_accuracy < 1:
         raise LoopError(f"--min-accuracy lies between 0 and 1, such as 0.9, and not {min_accuracy}")
@@ -209,6 +216,7 @@ def _result(path: Path) -> CalibrationResult:
         **{name: value for name, value in vars(found).items() if name != "answered"}
         if found
         else {},
+        floors=floor_promises(log.metadata, log.iterations[log.best]),
         headline=summary,
         notes=notes,
         log=path,

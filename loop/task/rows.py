@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,6 +30,31 @@ from loop.text import text_key
 
 _LISTED = 20
 _COUNTED_AT_A_GLANCE = 3
+
+
+class _UnknownInRow(LoopError):
+    def __init__(self, place: str, cause: UnknownLabel) -> None:
+        super().__init__(f"{place}: {cause}")
+        self.place, self.cause = place, cause
+
+
+@contextmanager
+def labels_of_a_log(setup: ClassifierSetup, adding: Callable[[str], str]) -> Iterator[None]:
+    """Rewords the error for an unknown label, where the labels come from a log and not a task file.
+
+    `adding` gives the command that adds a label to the primary axis.
+    """
+    try:
+        yield
+    except _UnknownInRow as error:
+        axis, label = error.cause.axis, error.cause.label
+        if label is None:
+            raise
+        advice = "Correct the row."
+        if axis == setup.primary_axis and setup.open_primary_axis().kind != "ordinal":
+            advice = f"If it is a typo, correct the row. If it is a new class: {adding(label)}"
+        cause = f"{error.place}: {label[:80]!r} is not one of the run's labels of {axis}"
+        raise LoopError(f"{cause}. {advice}") from None
 
 
 class LabelColumn:
@@ -91,7 +117,7 @@ class LabelColumn:
             if number not in self._unlabelled:
                 value = self._one_hot(cells) if len(self.places) > 1 else self._value(cell)
         except UnknownLabel as error:
-            raise LoopError(f"{self._table.path}, row {number}: {error}") from None
+            raise _UnknownInRow(f"{self._table.path}, row {number}", error) from None
         if value is None:
             held = f"is {cell!r}, which is not among the labels" if cell else "is blank"
             reason = self._unlabelled.get(number, f"where {self._heading} {held}")

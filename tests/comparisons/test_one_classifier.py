@@ -86,8 +86,9 @@ def test_only_a_check_of_the_winner_is_claimed_by_its_run(paid_log, api, better,
     assert "Rechecked on" not in pages[0].read_text() + pages[1].read_text()
 
 
-def test_a_settlement_stays_with_the_winner_that_it_measured(task, tmp_path, read_csv):
-    first = PROMPT.replace("invoice", "invoice; refund")
+def test_a_settlement_stays_with_the_winner_that_it_measured(tmp_path, read_csv):
+    task = make_task(tmp_path / "task", ticket_rows(90))
+    first = PROMPT.replace("parcel", "parcel; courier; tracking")
     options = {"model": "local:words", "target": 2, "out": tmp_path / "run.jsonl"}
     log = loop.run(task, proposer=proposing(first), max_iterations=1, **options)
     pile = ticket_rows(60, "p")
@@ -152,7 +153,7 @@ def test_a_request_file_is_a_variant_like_any_other(measured, tmp_path):
     (tmp_path / "edited.json").write_text(json.dumps(body | {"model": "other"}))
     model.bodies.clear()
     result = loop.recheck(log.path, prompt="edited.json")
-    assert not result.held and result.b.model == "openai:other"
+    assert result.delta < 0 and result.b.model == "openai:other"
     assert all(sent["tools"] == body["tools"] for sent in model.bodies)
     assert loop.versus(task, a="edited.json", b="tuned.json", model=MODEL).delta > 0
     assert loop.rerun(result.log, rows=3).ok
