@@ -9,6 +9,7 @@ from typing import Any
 from loop.errors import LoopError
 from loop.inference.session import Session
 from loop.models.budget import BudgetReached
+from loop.models.messages import Finish
 from loop.optimize.feedback import Proposer
 from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.plan import RunPlan
@@ -61,6 +62,25 @@ def require_same_form(plan: RunPlan, session: Session, steps: Sequence[Iteration
             "their scores could not be compared. Go on from the best prompt so far, with "
             "`loop run --from LOG`"
         )
+
+
+def _require_same_reading(plan: RunPlan, baseline: Iteration) -> None:
+    """Before format 4, fewer replies were read. An edit must not get the credit for the others."""
+    if plan.metadata.format_version >= 4:
+        return
+    causes = {each.id: each.cause for each in baseline.unanswered if each.split == "A"}
+    for row, reply in zip(plan.metadata.scored_rows["A"], baseline.replies, strict=False):
+        cause, lines = causes.get(row.id), (reply or "").strip().split("\n")
+        # Earlier lines may hold the model's thinking, or its reply in the other order.
+        if cause != "outside_labels" and (cause != "truncated" or len(lines) > 1):
+            continue
+        finish: Finish = "truncated" if cause == "truncated" else "complete"
+        if plan.template.read(lines[-1], finish, row.text).label is not None:
+            raise LoopError(
+                "this version reads replies that the run counted as no answer, so new scores "
+                "could not be compared with the baseline's. Go on from the best prompt so far, "
+                "with `loop run --from LOG`"
+            )
 
 
 def _without_hints(value: Any) -> Any:
@@ -137,6 +157,8 @@ class Engine:
 
     def _score(self, parent: Iteration | None, version: PromptVersion, **story: Any) -> None:
         plan, number = self.plan, len(self.iterations)
+        if self.iterations:
+            _require_same_reading(plan, self.iterations[0])
         rows = {split: plan.rows[split] for split in plan.splits_of(number)}
         scored = self._scorer.score(version, rows, f"scoring {number}")
         require_same_form(plan, self.session, self.iterations)

@@ -18,7 +18,8 @@ from loop.tables.table import Table
 from loop.tables.text_files import read_bytes, read_prompt, read_text
 from loop.task import columns
 from loop.task.classifier_setup import make_setup, prompt_of_labels
-from loop.task.init_keys import InitOptions, judges_whole_chats, task_keys
+from loop.task.init_keys import judges_whole_chats, task_keys
+from loop.task.init_options import InitOptions
 from loop.task.request_file import dotted, read_request
 from loop.task.spec import TASK_FILE, TaskSpec, parse_spec
 from loop.text import text_key
@@ -102,11 +103,12 @@ def _own_files(
 
 def _start_prompt(spec: TaskSpec) -> str:
     """Writes a prompt from the labels, with what a swap or a pattern adds to them."""
-    meanings = {
-        label: f"{column} is better"
-        for pair in (spec.swap.labels if spec.swap else ())
-        for label, column in zip(pair, spec.swap.columns if spec.swap else (), strict=True)
-    }
+    meanings: dict[str, str] = {}
+    if swap := spec.swap:
+        better = [f"the text under {column!r} is better" for column in swap.columns]
+        meanings = {x: text for pair in swap.labels for x, text in zip(pair, better, strict=True)}
+        others = [x for x in spec.axes[spec.primary_axis].labels if x not in meanings]
+        meanings |= {others[0]: "neither text is better"} if len(others) == 1 else {}
     axes = (AXIS_KINDS[axis.kind](name, axis.labels) for name, axis in spec.axes.items())
     prompt = prompt_of_labels(axes, meanings)
     if pattern := spec.axes[spec.primary_axis].reply_pattern:

@@ -246,3 +246,18 @@ def test_init_shows_the_text_that_is_edited_and_takes_another(app, cli):
     assert "edits system.1.text ('Route it" in shown and "system.0.text ('This service" in shown
     assert "edits system.0.text" in cli(*common, "other", "--instructions", "system.0").stdout
     assert "It has system.0.text" in cli(*common, "none", "--instructions", "system").stderr
+
+
+def test_an_older_run_gets_no_gain_from_replies_that_are_read_only_now(app, monkeypatch):
+    def edit(_):
+        return f"{SYSTEM} Think.", "", ""
+
+    app.reply = lambda label: f"${label}$" if label == "login" else label
+    with monkeypatch.context() as older:
+        older.setattr("loop.axes.reply_parser.AxisParser._between_marks", lambda *_: None)
+        path = app.run(chat(), proposer=edit).path
+    path.write_text(re.sub(r'("format_version": ?)4', r"\g<1>3", path.read_text(), count=1))
+    with pytest.raises(loop.LoopError, match="loop run --from LOG"):
+        loop.resume(path, max_iterations=1, proposer=edit)
+    anew = loop.run(from_log=path, max_iterations=0, out=app.folder / "anew.jsonl")
+    assert read_log(anew).iterations[0].scores["B"].accuracy == 1

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -136,3 +137,18 @@ def test_a_keyless_run_improves_micro_f1_on_public_tags(shared_data, tmp_path):
         "improved",
         True,
     )
+
+
+@pytest.mark.parametrize("name", ["judge", "filter"])
+def test_the_init_commands_work_as_printed(cli, tmp_path, name):
+    commands = re.findall(r"^loop (init .*)", PAGE.replace("\\\n", ""), re.MULTILINE)
+    rows = [
+        {"question": f"q{n}", "answer_a": f"x{n}", "answer_b": f"y{n}", "better": "ab"[n % 2]}
+        | {"text": f"note {n}", "customer": f"c{n}", "label": ["fine", "violation"][n % 2]}
+        for n in range(30)
+    ]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "prompt.md").write_text(re.search(r"```markdown\n(.*?)```", PAGE, re.S)[1])
+    done = cli(*shlex.split(next(each for each in commands if f"--out {name}" in each)))
+    assert done.returncode == 0, done.stderr
+    assert {"judge": "[swap]", "filter": "floors"}[name] in (tmp_path / name / "task.toml").read_text()
