@@ -259,5 +259,5 @@ def test_an_older_run_gets_no_gain_from_replies_that_are_read_only_now(app, monk
     path.write_text(re.sub(r'("format_version": ?)4', r"\g<1>3", path.read_text(), count=1))
     with pytest.raises(loop.LoopError, match="loop run --from LOG"):
         loop.resume(path, max_iterations=1, proposer=edit)
-    anew = loop.run(from_log=path, max_iterations=0, out=app.folder / "anew.jsonl")
+    anew = loop.run(from_log=path, proposer=edit, max_iterations=0, out=app.folder / "anew.jsonl")
     assert read_log(anew).iterations[0].scores["B"].accuracy == 1

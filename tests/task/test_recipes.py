@@ -151,4 +151,6 @@ def test_the_init_commands_work_as_printed(cli, tmp_path, name):
     (tmp_path / "prompt.md").write_text(re.search(r"```markdown\n(.*?)```", PAGE, re.S)[1])
     done = cli(*shlex.split(next(each for each in commands if f"--out {name}" in each)))
     assert done.returncode == 0, done.stderr
-    assert {"judge": "[swap]", "filter": "floors"}[name] in (tmp_path / name / "task.toml").read_text()
+    assert {"judge": "[swap]", "filter": "floors"}[name] in (
+        tmp_path / name / "task.toml"
+    ).read_text()
