@@ -159,7 +159,7 @@ if (byId("comparison")) {
       const [before, after] = [await linesOf("compare-from", part), await linesOf("compare-to", part)];
       const changes = blocksOf(before, after);
       const className = part === "prompt" ? "" : "settings-diff";
-      if (changes.length) blocks.push(element("h4", {}, `The ${name}`), element("div", { className }, ...changes));
+      if (changes.length) blocks.push(element("h3", {}, `The ${name}`), element("div", { className }, ...changes));
       else if (after.length) alike.push(name);
     }
     const same = new Intl.ListFormat("en-GB").format(alike.map((name) => `the ${name}`));

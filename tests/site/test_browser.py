@@ -290,12 +290,12 @@ def test_a_comparison_of_any_two_covers_the_whole_classifier(
     page = visit(f"{run.as_uri()}#compare")
     page.locator("#compare-from").select_option("1")
     page.locator("#compare-to").select_option("2")
-    expect(page.locator("#comparison h4")).to_have_text(["The examples", "The request"])
+    expect(page.locator("#comparison h3")).to_have_text(["The examples", "The request"])
     expect(page.locator("#comparison ins")).to_have_text([" 256"])
     page.locator("#compare-to").select_option("1")
     expect(page.locator("#comparison")).to_contain_text("The two are the same")
     page = visit(f"{calibration.as_uri()}#compare")
-    expect(page.locator("#comparison h4")).to_have_text(["The calibration"])
+    expect(page.locator("#comparison h3")).to_have_text(["The calibration"])
     expect(page.locator("#comparison")).to_contain_text("bias of billing")
 
 
