@@ -35,7 +35,8 @@ _LABELLED = (
 _MOST_STATUSES, _LEAST_SHARE_OF_STATUSES = 12, 0.8
 _OF_LABELLING = r"(?:label(?:l?ing|l?er)?|annotat(?:ion|or)|responses?|review(?:er)?|q[ac])"
 _STATUS_COLUMN = re.compile(
-    rf"(?:(?P<own>(?:.* )?{_OF_LABELLING})(?: |$))?(?P<status>answer|status|state|decision|verdict)?"
+    rf"(?:(?P<own>(?:.* )?{_OF_LABELLING})(?: |$))?"
+    "(?P<status>answer|status|state|decision|verdict)?"
 )
 _SET_WHEN_UNLABELLED = re.compile(f"(?:is |was )?(?:{_UNLABELLED})|was cancell?ed")
 _SET_WHEN_LABELLED = re.compile("(?:is |was )?(?:label+ed|annotated)")
