@@ -21,6 +21,17 @@ class ModelChanged(LoopError):
     """The model changed while it was being measured, so the work cannot go on."""
 
 
+class RequestFault(LoopError):
+    """The request gets no usable reply. A log keeps its request, so a fix needs a new log."""
+
+
+def describe(error: Exception) -> str:
+    """Words a failure for the user. That of the system names its file, and no error number."""
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"cannot use {error.filename}: {error.strerror}"
+    return str(error)
+
+
 def explain(error: "ValidationError") -> str:
     """Lists the keys that failed validation, each with its cause, on one line."""
     wording = {"extra_forbidden": "unknown key", "missing": "missing"}

@@ -12,8 +12,9 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from loop.cli.console import err, say, warn
-from loop.errors import LoopError, ModelChanged, Paused
+from loop.errors import LoopError, ModelChanged, Paused, RequestFault
 from loop.events import Event
+from loop.outputs import unused_path
 
 _COLUMNS = "{:>4}  {:>5}  {:>5}  {:>5}  {}{:>9}  {}"
 _LONGEST_EDIT = 120
@@ -39,7 +40,7 @@ class Display:
         self.log: Path | None = None
         self.has_begun = False
         self._print = warn if aside else say
-        self._has_header = self._has_guardrails = False
+        self.has_scores = self._has_guardrails = False
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -77,8 +78,8 @@ class Display:
             self._bar.stop()
 
     def _scored(self, edit: str, iteration: int, parent: int | None, **data: Any) -> None:
-        if not self._has_header:
-            self._has_header, self._has_guardrails = True, bool(data["guardrails"])
+        if not self.has_scores:
+            self.has_scores, self._has_guardrails = True, bool(data["guardrails"])
             self._print_row("iter", [*"ABC"], "guardrail", "tokens", "edit")
         if parent not in (None, iteration - 1):
             edit = f"(from {parent}) {edit}"
@@ -98,6 +99,38 @@ class Display:
         self._print(_COLUMNS.format(iteration, *scores, column, *rest))
 
 
+def _ways_on(error: BaseException, display: Display) -> list[str]:
+    """Says how to go on. Resuming sends what the log holds, so it cannot follow a
+    change to that.
+    """
+    flag = error.flag if isinstance(error, Paused) else None
+    if isinstance(error, ModelChanged):
+        return []
+    if display.log is None:
+        larger = f" with a larger {flag.split()[0]}" if flag else ""
+        return [f"To go on, run the same command{larger}. No reply is paid for twice."]
+    resuming = f"To go on: {program()} resume {quoted(display.log)} {flag or ''}".rstrip()
+    if isinstance(error, Paused | KeyboardInterrupt):
+        return [resuming]
+    anew = _command_with_new_log(display.log)
+    if isinstance(error, RequestFault) and not display.has_scores:
+        return [f"A log keeps its task and its models. Once that is fixed, start again: {anew}"]
+    return [resuming, f"Or, after a change to the task or a model, start again: {anew}"]
+
+
+def _command_with_new_log(log: Path) -> str:
+    """Returns the user's own command, with an `--out` that is free."""
+    words = sys.argv[1:]
+    if not words or words[0] in ("resume", "tell"):
+        return f"{program()} run TASK ..."
+    for at, word in enumerate(words):
+        if word.startswith("--out="):
+            words[at] = f"--out={unused_path(log)}"
+        elif word == "--out":
+            words[at + 1] = str(unused_path(log))
+    return f"{program()} {shlex.join(words)}"
+
+
 @contextmanager
 def watched(aside: bool = False) -> Iterator[Display]:
     """Shows the work's events, and tells the user how to go on after whatever breaks it off."""
@@ -110,14 +143,8 @@ def watched(aside: bool = False) -> Iterator[Display]:
         if not (display.log or (display.has_begun and (interrupted or paused))):
             raise
         warn("interrupted" if interrupted else f"{'paused' if paused else 'error'}: {error}")
-        flag = error.flag if isinstance(error, Paused) else None
-        if isinstance(error, ModelChanged):
-            raise typer.Exit(1) from None
-        if display.log:
-            warn(f"To go on: {program()} resume {quoted(display.log)} {flag or ''}".rstrip())
-        else:
-            larger = f" with a larger {flag.split()[0]}" if flag else ""
-            warn(f"To go on, run the same command{larger}. No reply is paid for twice.")
+        for line in _ways_on(error, display):
+            warn(line)
         raise typer.Exit(130 if interrupted else 1) from None
     finally:
         display.clear()

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from loop.cli.builder import APP_SETTINGS, Program, version_option
-from loop.errors import LoopError
+from loop.errors import LoopError, describe
 
 FIRST_STEPS = [
     ("loop init tickets.csv --out tickets", "Make a task from your table."),
@@ -129,5 +129,5 @@ def main() -> None:
         from loop.cli.console import warn
         from loop.redaction import redact
 
-        warn(redact(f"error: {error}"))
+        warn(redact(f"error: {describe(error)}"))
         sys.exit(1)

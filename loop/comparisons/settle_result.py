@@ -305,7 +305,8 @@ def _lines(log: SettlementLog, result: SettleResult) -> Iterator[str]:
     yield from result.notes
     if result.verdict == "no_detectable_change" and not result.sheet:
         if result.differ.rows_drawn < result.differ.rows:
-            pile = shlex.quote(metadata.pile)
+            # The log has only the pile's name, which may be of a file in another folder.
+            pile = shlex.quote(metadata.pile) if Path(metadata.pile).is_file() else "PILE"
             yield f"For more rows: loop settle {source} --pile {pile} --rows N --out SHEET"
         elif result.differ.labelled == result.differ.drawn:
             yield "Every row where they differ has its label. Only a larger pile could tell more."

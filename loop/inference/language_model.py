@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from loop.errors import LoopError
+from loop.errors import LoopError, RequestFault
 from loop.inference.classifier import MORE_ROOM, Predictor
 from loop.inference.template import Prediction, RequestTemplate
 from loop.models.calls import ADVICE as REJECTION_ADVICE
@@ -192,8 +192,10 @@ class LanguageClassifier:
         if reason := why_to_stop(exchanges, blame_model=blame_model):
             # The fault may be the server's, and then a resumed run must not find these replies.
             self._client.forget(each.request for each in exchanges if each.answer.cause)
-            is_outage = any(each.reply.finish == "off_schema" for each in exchanges)
-            raise Outage(reason) if is_outage else LoopError(reason)
+            if any(each.reply.finish == "off_schema" for each in exchanges):
+                raise Outage(reason)
+            is_servers = all(each.fault in (None, "empty", "garbled") for each in exchanges)
+            raise LoopError(reason) if is_servers else RequestFault(reason)
 
     def _notice_missing_probabilities(self, predictor: Predictor, asked: list[Exchange]) -> None:
         answered = [each for each in asked if each.request.logprobs and not each.answer.cause]

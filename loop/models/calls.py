@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from loop.errors import LoopError
+from loop.errors import RequestFault
 from loop.models.failures import RequestRejected
 from loop.models.messages import RejectionCause, Reply, Request
 from loop.models.providers.protocol import Body
@@ -59,7 +59,7 @@ def no_progress(rows: int) -> None:
     pass
 
 
-class AllRejected(LoopError):
+class AllRejected(RequestFault):
     """The server blames the text of every request, so the cause is in what they share."""
 
 

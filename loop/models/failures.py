@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from loop.errors import LoopError
+from loop.errors import LoopError, RequestFault
 from loop.models.messages import RejectionCause, Reply
 from loop.redaction import redact
 from loop.runlog.setup import Usage
@@ -60,7 +60,7 @@ class UnknownModel(LoopError):
     """The server has no such model, or is not the server that was meant."""
 
 
-class RequestRejected(LoopError):
+class RequestRejected(RequestFault):
     """The server will not take this request. Whether it takes others remains to be seen."""
 
     def __init__(self, status: int | None, reason: str, cause: RejectionCause) -> None:

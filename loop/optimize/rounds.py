@@ -119,7 +119,8 @@ def page_of_a(log: RunLog, page: int) -> str:
     parent = log.iterations[next_parent(log.metadata, log.iterations)]
     feedback = Feedback.of_rows(plan.brief, parent.prompt, answered_rows(parent, plan))
     rows = [*feedback.wrong, *feedback.right]
-    if not 1 <= page <= (pages := ceil(len(rows) / ROWS_PER_PAGE)):
+    pages = ceil(len(rows) / ROWS_PER_PAGE)
+    if not 1 <= page <= pages:
         raise LoopError(
             f"A has {count(pages, 'page')} of {ROWS_PER_PAGE} rows, and so no page {page}"
         )

@@ -206,3 +206,11 @@ def test_no_command_takes_a_rejected_label(run_log, task, better, tmp_path):
     )
     after = {row.id: row.labels for row in read_log(fixed).metadata.rows["A"]}
     assert [after[row.id] == row.labels for row in before] == [True, False]
+
+
+def test_a_negative_index_reaches_the_last_message(task_of):
+    traces = [
+        {"input": [{"content": "hi"}] * (n % 3) + [{"content": row["text"]}], "label": row["topic"]}
+        for n, row in enumerate(TICKETS)
+    ]
+    assert truth(task_of(traces, text="input.-1.content")) == TOPICS * 12
