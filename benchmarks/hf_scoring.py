@@ -1,77 +1,136 @@
-"""`hf:` against whole-prompt scoring, on the category of the default task's rows.
+"""Measures `hf:` beside the version of commit a342ae6: speed, memory, answers and the forecast.
 
-The other side follows lm-evaluation-harness: it sums the log-probabilities of each label after the
-whole prompt, in padded batches, and labels that differ only in their last token share a pass.
-Takes a model's name and a number of rows.
+Each version runs in a process of its own, one after the other. The earlier one needs 18 GB.
 """
 
+import io
+import json
 import os
+import subprocess
 import sys
+import tarfile
 import tempfile
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import torch
+import typer
 
+from benchmarks.search.small_tasks import ten_banking_labels
 from loop.inference.classifier import Predictor
 from loop.inference.session import Session
-from loop.inference.template import RequestTemplate
-from loop.models.model import LanguageModel
-from loop.models.providers.hf.label_tree import Chat
-from loop.models.providers.hf.loading import Checkpoint
-from loop.models.resolution import resolve_model
+from loop.models.model import open_provider
+from loop.models.providers.hf import HuggingFace
+from loop.models.resolution import exact_name, resolve_model
+from loop.runlog.derived import truth_of
+from loop.runlog.reader import read_log
 from loop.runlog.records import Item
-from loop.runlog.setup import ClassifierSetup
-from loop.task.loading import load_task
+from loop.task.loading import Task, load_task
 
-LEAST_RATIO, LEAST_AGREEMENT, BATCH = 8, 0.98, 4
-
-
-@torch.inference_mode()  # type: ignore[untyped-decorator]
-def whole_prompt_scores(model: Any, requests: list[tuple[list[int], list[int]]]) -> list[float]:
-    """Each request is a context and a continuation."""
-    inputs = sorted({(*context, *label[:-1]) for context, label in requests}, key=len, reverse=True)
-    longest, endings = max(len(label) for _, label in requests), {}
-    for start in range(0, len(inputs), BATCH):
-        batch = inputs[start : start + BATCH]
-        padded = [[*tokens, *[0] * (len(batch[0]) - len(tokens))] for tokens in batch]
-        logprobs = model(torch.tensor(padded, device=model.device)).logits.log_softmax(-1)
-        for tokens, own in zip(batch, logprobs, strict=True):
-            endings[tokens] = own[len(tokens) - longest : len(tokens)].clone()
-    return [
-        endings[(*context, *label[:-1])][range(-len(label), 0), label].sum().item()
-        for context, label in requests
-    ]
+ROOT, EARLIER, SMOLLM3 = Path(__file__).parents[1], "a342ae6", "HuggingFaceTB/SmolLM3-3B"
+# Times the earlier version's rows a second, with AVX-512 and without.
+LEAST_RATIOS = {"banking": (8, 3), "default": (5, 2)}
+LEAST_AGREEMENT, MOST_F1_CHANGE, MOST_GIGABYTES, MOST_FORECAST_ERROR = 0.97, 0.01, 8, 0.3
 
 
-def main(name: str, rows: int) -> bool:
-    task, model = load_task("defense-news", 42), resolve_model(f"hf:{name}")
-    assert isinstance(model, LanguageModel)
-    axis = task.setup.open_primary_axis()
-    setup = ClassifierSetup(axes={axis.name: task.setup.axes[axis.name]})
-    predictor = Predictor(model, RequestTemplate(setup), task.prompt)
-    items, checkpoint = [*map(Item.of, task.rows["A"][:rows])], Checkpoint(name)
-    weights, chat = checkpoint.model, Chat(checkpoint.tokenizer)
+def timed(source: Path, model_id: str, bodies: list[Any]) -> dict[str, Any]:
+    """Runs the requests on the version whose code is in a folder."""
+    module = "loop.models.providers.hf" + ("" if source == ROOT else ".provider")
+    given = {"provider": f"{module}:HuggingFace", "model": model_id, "bodies": bodies}
+    done = subprocess.run(
+        [sys.executable, "-P", ROOT / "benchmarks" / "hf_worker.py"],
+        input=json.dumps(given).encode(),
+        env=os.environ | {"PYTHONPATH": str(source)},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    measured: dict[str, Any] = json.loads(done.stdout)
+    print(
+        f"  {'today' if source == ROOT else EARLIER}: {measured['row_seconds']:.3f} s and "
+        f"{measured['row_tokens']:.1f} tokens a row, {measured['gigabytes']:.1f} GB, and "
+        f"{measured['first_seconds']:.0f} s to load, encode the prompt and answer two rows"
+    )
+    return measured
+
+
+def bodies_of(task: Task, provider: HuggingFace, rows: int) -> list[Any]:
+    """Returns the requests for some rows of C, in the order in which a client sends them."""
+    predictor = Predictor.of(task.setup, resolve_model(f"hf:{provider.pinned_id}"), task.prompt, "")
+    items = sorted(map(Item.of, task.rows["C"][:rows]), key=lambda item: item.text)
+    return [provider.body(predictor.request(item)) for item in items]
+
+
+def speed(task: Task, least: float, provider: HuggingFace, rows: int, earlier: Path) -> bool:
+    bodies = bodies_of(task, provider, rows)
+    forecast = provider.forecast(bodies, len(bodies)).seconds + provider.seconds_to_load()
+    now, before = (
+        timed(ROOT, provider.pinned_id, bodies),
+        timed(earlier, bodies[0]["model"], bodies),
+    )
+    ratio = before["row_seconds"] / now["row_seconds"]
+    taken = now["first_seconds"] + now["row_seconds"] * (len(bodies) - 2)
+    same = sum(x == y for x, y in zip(now["answers"], before["answers"], strict=True))
+    print(f"  {ratio:.1f} times the rows a second (target {least}), and {same} of {rows} the same")
+    print(f"  the forecast was {forecast:.0f} s, and it took {taken:.0f} s")
+    is_foreseen = abs(forecast - taken) <= MOST_FORECAST_ERROR * taken
+    return bool(ratio >= least and now["gigabytes"] <= MOST_GIGABYTES and is_foreseen)
+
+
+def agreement(provider: HuggingFace) -> bool:
+    """Asks about the showcase's rows again, whose logged answers were computed in float32."""
+    log = read_log(ROOT / "runs" / "showcase.jsonl")
+    step, axis = log.iterations[0], log.metadata.open_primary_axis()
+    assert step.request and step.predictions
+    rows = [row for own in log.metadata.scored_rows.values() for row in own]
+    logged = [x for split in log.metadata.scored_rows for x in step.predictions[split][axis.name]]
+    # Each axis is scored apart, so the others can be left out.
+    request, system = (
+        step.request | {"score": step.request["score"][:1]},
+        step.request["messages"][0],
+    )
+    bodies = [request | {"messages": [system, {"role": "user", "content": x.text}]} for x in rows]
+    answers = timed(ROOT, provider.pinned_id, bodies)["answers"]
+    same = sum(x == y for x, y in zip(answers, logged, strict=True))
+    objective, truth = log.metadata.open_objective(), truth_of(rows, axis)
+    now, before = (objective.score(truth, each) for each in (answers, logged))
+    print(f"  {same} of {len(rows)} the same, and macro-F1 {now:.3f} against {before:.3f}")
+    return bool(same >= LEAST_AGREEMENT * len(rows) and abs(now - before) <= MOST_F1_CHANGE)
+
+
+def on_server(task: Task, model: str, rows: int) -> None:
+    """Times the same rows on another model, after one that fills the server's prompt cache."""
+    predictor = Predictor.of(task.setup, resolve_model(model), task.prompt, "")
+    first, *items = map(Item.of, task.rows["C"][:rows])
     with Session() as session:
-        client = session.client(model)
-        started = time.process_time()
-        ours = [each.label for each in session.predict(predictor, items)]
-        our_time, started = time.process_time() - started, time.process_time()
-        contexts = [chat.tokens(client.body(predictor.request(x))["messages"]) for x in items]
-    back, labels = chat.continuations([f'{{"{axis.name}": "{label}' for label in axis.labels])
-    requests = [(tokens[: len(tokens) - back], label) for tokens in contexts for label in labels]
-    scores = torch.tensor(whole_prompt_scores(weights, requests)).view(len(items), -1)
-    ratio = (time.process_time() - started) / our_time
-    agreed = sum(x == axis.labels[at] for x, at in zip(ours, scores.argmax(1), strict=True))
-    print(f"{name}: {our_time / len(items):.2f} s of processor time a row, with the prefix")
-    print(f"{ratio:.1f} times the rows per second, and the same answer on {agreed} of {len(items)}")
-    return ratio >= LEAST_RATIO and agreed >= LEAST_AGREEMENT * len(items)
+        session.predict(predictor, [first])
+        started = time.perf_counter()
+        session.predict(predictor, items)
+    print(f"  {model}: {(time.perf_counter() - started) / len(items):.3f} s a row")
+
+
+def main(model: str = SMOLLM3, rows: int = 60, server: str | None = None) -> None:
+    """`--model` may end in a precision, as in ID+int8. `--server openai:ID` is timed beside it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["LOOP_CACHE_DIR"], earlier = f"{scratch}/cache", Path(scratch, EARLIER)
+        archive = subprocess.check_output(["git", "archive", EARLIER, "loop"], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(earlier, filter="data")
+        provider = cast(HuggingFace, open_provider(exact_name(resolve_model(f"hf:{model}"))))
+        is_narrow = torch.backends.cpu.get_cpu_capability() != "AVX512"
+        folders = ten_banking_labels(Path(scratch, "banking")), Path("defense-news")
+        met = []
+        for (name, least), folder in zip(LEAST_RATIOS.items(), folders, strict=True):
+            print(f"{provider.pinned_id} on the {name} task")
+            task = load_task(folder, 42)
+            met.append(speed(task, least[is_narrow], provider, rows, earlier))
+            if server:
+                on_server(task, server, rows)
+        if model.startswith(SMOLLM3):
+            print("The showcase's rows")
+            met.append(agreement(provider))
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":
-    given = dict(enumerate(sys.argv[1:]))
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["LOOP_CACHE_DIR"] = cache
-        sys.exit(
-            not main(given.get(0, "HuggingFaceTB/SmolLM2-135M-Instruct"), int(given.get(1, 20)))
-        )
+    typer.run(main)

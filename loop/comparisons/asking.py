@@ -81,7 +81,7 @@ def resume_comparison(
     if fixed := changes.keys() - CallLimits.model_fields.keys():
         raise LoopError(f"a comparison has no {', '.join(sorted(fixed))}")
     logged = log.budgets.model_dump(include=_BUDGETS) | {"batch": log.metadata.batch}
-    predictors = of_comparison(log.metadata, model)
+    predictors = of_comparison(log, model)
     for variant, predictor in predictors.items():
         if variant in log.answers and log.metadata.variants[variant].edition == 1:
             raise LoopError(

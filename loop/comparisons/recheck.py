@@ -31,7 +31,7 @@ from loop.inference.sources import (
     read_log_source,
     read_source,
 )
-from loop.models.resolution import ModelSpec
+from loop.models.resolution import AnyPrecision, ModelSpec
 from loop.options import AnyPath, AnyTable, JunitFile, LogBeside, MarkdownFile, Option, takes
 from loop.outputs import check_output, unused_path
 from loop.reports.calibration import confidences
@@ -201,6 +201,7 @@ def recheck(
     model: Annotated[
         ModelSpec | None, Option("Another model to test. Default: the run's.", "M")
     ] = None,
+    precision: AnyPrecision = None,
     test: Annotated[AnyTable | None, Option("New labelled rows, in place of C.", "FILE")] = None,
     margin: Annotated[
         float | None, Option("Pass a drop that is surely smaller than this.", "F")
@@ -219,6 +220,7 @@ def recheck(
     with reporting_to(Path(), junit, markdown) as files:
         spending, source = CallLimits.parse(**limits), read_log_source(log)
         require_intact(source.log)
+        model = logged.model_to_use(source.log, model, precision)
         plan = plan_recheck(source, prompt, model, test, checked_margin(margin))
         path = Path(out) if out else _unused_path(source.log.path)
         run_recheck(path, plan, spending, Callbacks(on_event, cancel))

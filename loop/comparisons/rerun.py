@@ -197,7 +197,7 @@ def _logged(
     """Returns the classifiers, and their rows in tiers, with those of the verdict first."""
     if isinstance(log, RunLog):
         return _of_run(LogSource.of(log, iteration), model)
-    predictors = logged.of_comparison(log.metadata, model)
+    predictors = logged.of_comparison(log, model)
     if isinstance(log, SettlementLog):
         return list(predictors.values()), [_of_sheets(log)]
     # A recheck copied its first answers from the log that it checks.

@@ -117,7 +117,7 @@ class OpenComparison:
                 "compare two prompts or models as they are today, start with `loop versus`"
             )
         if isinstance(log, ComparisonLog):
-            return logged.of_comparison(log.metadata, model)
+            return logged.of_comparison(log, model)
         if self.iteration == 0:
             raise LoopError(f"iteration 0 of {log.path} is the baseline itself")
         if (iteration := LogSource.of(log, self.iteration).iteration) == 0:

@@ -22,7 +22,13 @@ from loop.inference.sources import (
     read_source,
 )
 from loop.models.model import Model
-from loop.models.resolution import ModelSpec, default_model, resolve_model
+from loop.models.resolution import (
+    AnyPrecision,
+    ModelSpec,
+    default_model,
+    resolve_model,
+    with_precision,
+)
 from loop.optimize.settings import SearchSettings
 from loop.options import AnyPath, AnyTable, NewLog, Option, TaskName, takes
 from loop.runlog.comparisons import VARIANT_IDS, VariantId
@@ -53,6 +59,7 @@ def versus(
     model_b: Annotated[
         ModelSpec | None, Option("The model for --b. Default: its log's, or that of --a.", "M")
     ] = None,
+    precision: AnyPrecision = None,
     test: Annotated[
         AnyTable | None, Option("Labelled rows to test on, in place of C.", "FILE")
     ] = None,
@@ -84,7 +91,11 @@ def versus(
         if not test and exposure.seed is not None:
             remedy += f", and --seed {exposure.seed} splits the task as its run did"
         planner.leave_out(exposure, source.name, remedy)
-    models = model_a or model, model_b or model
+    model_a, model_b = model_a or model, model_b or model
+    models = (
+        with_precision(model_a, precision, model_b),
+        with_precision(model_b, precision, model_a),
+    )
     classifiers = _classifiers(sources, models, folder, planner.rows, notices)
     metadata = planner.first_record([each.record for each in classifiers], margin)
     path = Path(out) if out else unused_log_path(f"{metadata.task}-versus")

@@ -25,7 +25,7 @@ from loop.inference.scoring import Job, LoggedAnswers, judged_by, scoring_pass
 from loop.inference.seen_rows import Exposure, recall, remember, with_exposure
 from loop.inference.sources import model_for
 from loop.models.model import Model
-from loop.models.resolution import ModelSpec, default_model
+from loop.models.resolution import AnyPrecision, ModelSpec, default_model, with_precision
 from loop.optimize.plan import measured_fields
 from loop.optimize.settings import SearchSettings
 from loop.options import AnyPath, Argument, NewLog, Option, takes
@@ -235,6 +235,7 @@ def import_run(
     model: Annotated[
         ModelSpec | None, Option("The model that it was tuned for. Default: local.", "M")
     ] = None,
+    precision: AnyPrecision = None,
     seen: Annotated[
         Seen | None, Option("Rows that it trained or validated on. Repeatable.", "FILE")
     ] = None,
@@ -248,7 +249,7 @@ def import_run(
     It returns the log's path. `source` may also be the GEPA result or the DSPy program itself,
     and `seen` the examples themselves, or DataFrames or data sets of them.
     """
-    spending, target = CallLimits.parse(**limits), _target(task, model)
+    spending, target = CallLimits.parse(**limits), _target(task, with_precision(model, precision))
     search = read_search(source, target.task.prompt)
     if seen is not None:
         search.examples += _examples_seen(seen, target.task)

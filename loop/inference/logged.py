@@ -12,11 +12,20 @@ from loop.errors import LoopError
 from loop.inference.classifier import Predictor
 from loop.installation import cache_folder
 from loop.models import function
-from loop.models.model import LanguageModel, Model
-from loop.models.resolution import ModelSpec, resolve_model
+from loop.models.model import LanguageModel, Model, split_name
+from loop.models.resolution import (
+    ModelSpec,
+    Precision,
+    exact_name,
+    is_name_of,
+    model_as_named,
+    name_for_new_work,
+    reopen_model,
+    with_precision,
+)
 from loop.outputs import ANYTHING, write_file
-from loop.runlog.comparisons import Comparison, VariantId
-from loop.runlog.reader import RunLog
+from loop.runlog.comparisons import Variant, VariantId
+from loop.runlog.reader import ComparisonLog, RunLog, SettlementLog
 from loop.runlog.records import RunMetadata
 
 _PROGRAMS = (function.PREFIX, "command:")
@@ -58,17 +67,36 @@ def resolve_logged_name(run_id: str | None, role: str, name: str, option: str | 
     )
 
 
-def logged_model(metadata: RunMetadata, given: ModelSpec | None = None) -> Model:
+def logged_model(log: RunLog, given: ModelSpec | None = None) -> Model:
     """Opens a run's model at the prices that it began with. Only a function needs to be `given`."""
+    metadata = log.metadata
     spec = given or resolve_logged_name(metadata.run_id, "model", metadata.model)
-    model = _same_model(spec, metadata.model, metadata.cache_name)
+    model = _same_model(spec, metadata, log.served_models)
     return replace(model, price=metadata.prices.get(model.name, model.price))
 
 
 def run_model(log: RunLog, given: ModelSpec | None = None) -> Model:
     """Opens a run's model. Answers cached under a function's name do not stand in for another's."""
-    model = logged_model(log.metadata, given)
+    model = logged_model(log, given)
     return model if model.fingerprint == log.fingerprint else replace(model, cache_name=None)
+
+
+def model_anew(log: RunLog, precision: Precision | None) -> str | None:
+    """Names a run's `hf:` model for new work, in the run's own precision unless one is given."""
+    name = log.metadata.model
+    if not ((parts := split_name(name)) and parts[1].runs_here):
+        return with_precision(None, precision)
+    model = reopen_model(name, log.fingerprint, log.served_models)
+    return with_precision(name_for_new_work(model), precision)
+
+
+def model_to_use(
+    log: RunLog, given: ModelSpec | None, precision: Precision | None
+) -> ModelSpec | None:
+    """Joins `--model` and `--precision`. It returns `None` for the run's model just as it was."""
+    if given is None and precision:
+        return model_anew(log, precision)
+    return with_precision(given, precision)
 
 
 def require_classifier(log: RunLog) -> None:
@@ -123,24 +151,34 @@ def baseline_and(
     return {"a": a, "b": b}
 
 
-def of_comparison(comparison: Comparison, given: ModelSpec | None) -> dict[VariantId, Predictor]:
+def of_comparison(
+    log: ComparisonLog | SettlementLog, given: ModelSpec | None
+) -> dict[VariantId, Predictor]:
     """Returns the variants as they were measured. `given` is whichever was the user's function."""
-    predictors = {}
+    comparison, predictors = log.metadata, {}
+    answers = log.answers if isinstance(log, ComparisonLog) else {}
     for side, logged in comparison.variants.items():
         own = given if logged.model.startswith(function.PREFIX) else None
         name = own or resolve_logged_name(comparison.run_id, f"model_{side}", logged.model, "model")
-        model = replace(_same_model(name, logged.model, logged.cache_name), price=logged.price)
+        served = answers[side].served_models if side in answers else []
+        model = replace(_same_model(name, logged, served), price=logged.price)
         spec = comparison.classifier(side).model_copy(update={"model": model.name})
         predictors[side] = Predictor.from_spec(spec, model, logged.source)
     return predictors
 
 
-def _same_model(spec: ModelSpec, logged_name: str, cache_name: str | None) -> Model:
-    is_own = logged_name.startswith(function.PREFIX)
-    model = resolve_model(spec, cache_name if is_own else None)
-    if model.name != logged_name and not (is_own and isinstance(model, function.FunctionModel)):
-        raise LoopError(f"this run's classifier is {logged_name}, and cannot change")
-    return model
+def _same_model(spec: ModelSpec, logged: RunMetadata | Variant, served_models: list[str]) -> Model:
+    """Opens the model that a log names, and refuses a `spec` that stands for another."""
+    if logged.model.startswith(function.PREFIX):
+        if isinstance(own := model_as_named(spec, logged.cache_name), function.FunctionModel):
+            return own
+        name = logged.model
+    else:
+        model = reopen_model(logged.model, logged.fingerprint, served_models)
+        name = exact_name(model)
+        if is_name_of(spec, model) or exact_name(model_as_named(spec)) == name:
+            return model
+    raise LoopError(f"this run's classifier is {name}, and cannot change")
 
 
 def _note(run_id: str | None) -> Path:

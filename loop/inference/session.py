@@ -1,10 +1,12 @@
 """A session makes one piece of work's calls: forecast, held to the budgets, and paid for once."""
 
+import heapq
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 from typing import Self, cast
 
 from loop.errors import LoopError
@@ -32,6 +34,7 @@ from loop.runlog.setup import Usage
 
 # A forecast remembers this many rows, to count a repeated one once without growing with a pile.
 _ROWS_REMEMBERED = 50_000
+_ROWS_PLANNED = 200
 
 
 class Session:
@@ -65,7 +68,7 @@ class Session:
         self._fresh_prompts: set[object] = set()
         self._checked_prompts: set[object] = set()
         self._taken = Usage(), 0.0
-        self._paces: dict[str, float] = {}
+        self._loads_forecast: set[Model] = set()
         self._reported_reuse = 0
         self._has_checkpoints = checkpoints
         self._opened = ExitStack()
@@ -188,9 +191,9 @@ class Session:
     def client(self, model: LanguageModel, *, live: bool = False) -> CheckedClient:
         """Returns a model's client, also for a proposer's, a judge's or an eval's free text."""
         batched = self.limits.batch and model.has_batches and not live
-        if (model.name, batched) not in self._clients:
+        if (model.pinned_name, batched) not in self._clients:
             client = CheckedClient(
-                name=model.name,
+                name=model.pinned_name,
                 price=model.price,
                 meter=self.meter,
                 concurrency=self.limits.concurrency or DEFAULT_CONCURRENCY,
@@ -201,8 +204,8 @@ class Session:
                 job=self._job,
                 is_pinned=model.is_pinned,
             )
-            self._clients[model.name, batched] = self._opened.enter_context(client)
-        return self._clients[model.name, batched]
+            self._clients[model.pinned_name, batched] = self._opened.enter_context(client)
+        return self._clients[model.pinned_name, batched]
 
     def request_body(self, predictor: Predictor) -> Body | None:
         """Returns what a language model is sent after any fallback, with `{{column}}` for a row."""
@@ -221,21 +224,31 @@ class Session:
             return Estimate()
         client = self.client(model)
         unpaid = client.to_be_sent(_distinct(predictor.asked_about(items)), predictor.request)
+        if model.runs_here:
+            estimate = self.forecast_here(predictor, unpaid)
+            if estimate.calls and model not in self._loads_forecast:
+                self._loads_forecast.add(model)
+                loading = cast(InProcessProvider, client.provider).seconds_to_load()
+                estimate += Estimate(seconds=loading)
+            return estimate
         usage = likely_usage(predictor, unpaid)
         # Only now have all the cached replies been seen.
         if (each_reply := self.reply_tokens(model)) is not None:
             usage = usage.model_copy(update={"output_tokens": int(usage.calls * each_reply)})
-        estimate = Estimate.of(usage, model.price, batched=client.batched)
-        return replace(estimate, seconds=self.seconds_for(model, usage.tokens))
+        return Estimate.of(usage, model.price, batched=client.batched)
 
-    def seconds_for(self, model: Model, tokens: int) -> float | None:
-        """Estimates the time that these tokens take, for a model that runs on this machine."""
-        if not (isinstance(model, LanguageModel) and model.runs_here):
-            return None
-        if model.name not in self._paces:
-            provider = cast(InProcessProvider, self.client(model).provider)
-            self._paces[model.name] = provider.seconds_for(1)
-        return self._paces[model.name] * tokens
+    def forecast_here(self, predictor: Predictor, asked: Iterable[Item]) -> Estimate:
+        """Has a model that runs on this machine plan a pass, from a sample of its rows."""
+        assert isinstance(predictor.model, LanguageModel)
+        client, draw = self.client(predictor.model), random.Random(0)
+        # The rows may be too many to hold, so they are counted as they go by.
+        numbers = count()
+        numbered = zip(asked, numbers, strict=False)
+        if not (sample := heapq.nsmallest(_ROWS_PLANNED, numbered, key=lambda _: draw.random())):
+            return Estimate()
+        calls, bodies = next(numbers), [client.body(predictor.request(item)) for item, _ in sample]
+        work = cast(InProcessProvider, client.provider).forecast(bodies, calls)
+        return Estimate(calls, round(work.tokens), seconds=work.seconds)
 
     def announce(
         self, work: str, estimates: Iterable[Estimate], notices: Iterable[str] = ()

@@ -84,6 +84,8 @@ class InProcessSender:
     callbacks: Callbacks
 
     def send(self, calls: list[Call], receive: Receiver) -> None:
+        # Neighbours that begin alike are computed together.
+        calls = sorted(calls, key=lambda call: call.request.prose)
         outcomes = self.provider.send_all([call.body for call in calls], self._reserve)
         started, has_warned = time.monotonic(), False
         for done, (call, outcome) in enumerate(zip(calls, outcomes, strict=True), 1):
@@ -99,6 +101,8 @@ class InProcessSender:
             receive(call, reply)
 
     def _reserve(self, tokens: int) -> None:
+        while self.provider.notices:
+            self.callbacks.notice(self.provider.notices.pop(0))
         self.callbacks.check()
         if refusal := self.account.meter.refusal(Amount(tokens)):
             raise refusal

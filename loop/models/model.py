@@ -1,7 +1,10 @@
 """The values that describe a model. They hold no connection or weights: a `Session` opens them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from loop.errors import LoopError
 from loop.models import embedders
@@ -23,6 +26,11 @@ _LOCAL_DESCRIPTION = (
     "cannot follow instructions, negation or conditions, so naming what a label is not pulls such "
     "texts toward it. Short, concrete descriptions of what a label's texts say work best."
 )
+_WEIGHTS_ID = re.compile(
+    r"(.+?)(?:@([^@+]+))?(?:\+(float32|bfloat16|float16|int8))?(?:\+(constrained|whole))?",
+    re.DOTALL,
+)
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -54,22 +62,61 @@ class LanguageModel(Model):
     repeats_schema: bool = False
     runs_here: bool = False
     scores_labels: bool = False
+    pinned_name: str = ""
+    """It is opened by this name, which for a model that runs here says all that is known of it."""
 
     def as_counted(self, request: Request) -> Request:
         """Return the request with what its provider is likely to add, without opening it."""
         return request.with_schema_in_words() if self.repeats_schema and request.schema else request
 
 
+class WeightsId(NamedTuple):
+    """All that decides the answers of a model that runs here: `ID@REVISION+PRECISION+SCORING`.
+
+    A user may leave out any part but the first, and a fingerprint has them all.
+    """
+
+    name: str
+    revision: str | None = None
+    precision: str | None = None
+    scoring: str | None = None
+
+    @classmethod
+    def parse(cls, model_id: str) -> Self:
+        parts = _WEIGHTS_ID.fullmatch(model_id)
+        assert parts
+        name, revision, precision, scoring = parts.groups()
+        # A folder may have an @ in its own path.
+        if revision and Path(f"{name}@{revision}").expanduser().is_dir():
+            name, revision = f"{name}@{revision}", None
+        return cls(name, revision, precision, scoring)
+
+    def __str__(self) -> str:
+        revision = f"@{self.revision}" if self.revision else ""
+        return "+".join(filter(None, [self.name + revision, self.precision, self.scoring]))
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(_COMMIT.fullmatch(self.revision or "") and self.precision and self.scoring)
+
+    def as_in_version_0_2(self) -> Self:
+        """Return these weights as that version ran them, wherever they fitted in float32."""
+        return self._replace(precision="float32", scoring="whole")
+
+
 def resolve(spec: str) -> LanguageModel | None:
-    """Return the language model of this name, or `None` if the name has no provider."""
+    """Return the language model just as it is named, or `None` if the name has no provider."""
     if (parts := split_name(spec)) is None:
         return None
     prefix, provider, model_id = parts
-    name = f"{prefix}:{model_id}"
+    weights = WeightsId.parse(model_id) if provider.runs_here else WeightsId(model_id)
+    name, pinned_name = f"{prefix}:{weights.name}", f"{prefix}:{model_id}"
+    note = f"It is revision {weights.revision!s:.10}, and computes in {weights.precision}."
     return LanguageModel(
         name,
         FREE if provider.runs_here else price_of(name),
-        fingerprint=name,
+        fingerprint=pinned_name,
+        note=note if weights.is_complete else None,
         description=_LANGUAGE_DESCRIPTION.format(name=name),
         is_metered=True,
         has_batches=provider.has_batches,
@@ -77,6 +124,7 @@ def resolve(spec: str) -> LanguageModel | None:
         repeats_schema=provider.repeats_schema,
         runs_here=provider.runs_here,
         scores_labels=provider.scores_labels,
+        pinned_name=pinned_name,
     )
 
 

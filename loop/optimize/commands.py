@@ -12,9 +12,10 @@ from loop.comparisons.asking import resume_comparison
 from loop.comparisons.versus_result import VersusResult, versus_result
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
+from loop.inference.logged import model_anew
 from loop.inference.seen_rows import remember
 from loop.inference.sources import read_log_source
-from loop.models.resolution import AnyModel, OwnModel
+from loop.models.resolution import AnyModel, AnyPrecision, OwnModel, with_precision
 from loop.optimize.feedback import FIELDS, NoProposal, proposal_in, proposal_of
 from loop.optimize.next_round import next_round, plan_next
 from loop.optimize.preview import planned
@@ -44,6 +45,7 @@ def run(
     ] = DEFAULT_TASK,
     *,
     model: AnyModel = None,
+    precision: AnyPrecision = None,
     proposer: AnyProposer = None,
     out: Annotated[
         AnyPath | None, Option("The log to write. Default: runs/TASK-TIME.jsonl.", "LOG")
@@ -68,11 +70,12 @@ def run(
     if from_log is None:
         if corrections or add:
             raise LoopError("--corrections and --add change the rows of a log; name it with --from")
-        loaded, plan = planned(task, model, proposer, settings)
+        loaded, plan = planned(task, with_precision(model, precision), proposer, settings)
     elif isinstance(task, str) and task == DEFAULT_TASK:
         files = (Path(path) if path else None for path in (corrections, add))
         earlier = read_log_source(from_log)
         require_intact(earlier.log)
+        model = with_precision(model, precision) if model else model_anew(earlier.log, precision)
         loaded, plan = plan_next(earlier, next_round(earlier, *files), model, proposer, settings)
     else:
         raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")

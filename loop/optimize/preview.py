@@ -20,7 +20,15 @@ from loop.metrics.comparison import (
     detectable_change,
     rows_that_count,
 )
-from loop.models.resolution import OTHER_SCRIPT, AnyModel, ModelSpec, default_model, resolve_model
+from loop.models.resolution import (
+    OTHER_SCRIPT,
+    AnyModel,
+    AnyPrecision,
+    ModelSpec,
+    default_model,
+    resolve_model,
+    with_precision,
+)
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import AnyProposer, ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
@@ -129,10 +137,12 @@ def check(
     ] = DEFAULT_TASK,
     *,
     model: AnyModel = None,
+    precision: AnyPrecision = None,
     proposer: AnyProposer = None,
     **options: Any,
 ) -> Preview:
     """Validate a task, show its splits and estimate a run's cost. It calls no model."""
+    model = with_precision(model, precision)
     loaded, plan = planned(task, model, proposer, Settings.parse(**options))
     return preview(plan, loaded.spec.texts)
 

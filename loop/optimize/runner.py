@@ -145,7 +145,7 @@ def resume_run(log: RunLog, given: Resumption, callbacks: Callbacks) -> None:
         with Journal(log.path) as journal:
             journal.repair(log, callbacks)
         return callbacks.notice(reason)
-    model = logged_model(metadata, given.model)
+    model = logged_model(log, given.model)
     plan = RunPlan(metadata, model, _logged_proposer(metadata, model, given.proposer))
     if log.iterations:
         require_known_request(log, model)

@@ -5,7 +5,7 @@ The search must leave part of each budget unspent, so that the run can end with 
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, repeat
 from typing import Any, Literal
 
@@ -23,6 +23,7 @@ from loop.models.budget import (
     worst_case,
 )
 from loop.models.messages import Request
+from loop.models.model import LanguageModel
 from loop.models.prices import cost_of, prices_date
 from loop.optimize.feedback import Feedback
 from loop.optimize.guards import PromptVersion
@@ -191,18 +192,15 @@ def forecast(plan: RunPlan) -> Forecast | None:
     start, limits = plan.metadata.start_prompt, plan.metadata
     baseline, reply_tokens = _baseline(plan)
     cap = len(start) if plan.proposer.name == EXAMPLES else plan.brief.constraints.max_chars
-    shortest, longest = (_round(plan, start.ljust(length), reply_tokens) for length in (0, cap))
+    # A tokenizer would make next to nothing of spaces alone.
+    grown = (start + " and" * cap)[: max(cap, len(start))]
+    shortest, longest = (_round(plan, prompt, reply_tokens) for prompt in (start, grown))
     room = cap - len(start)
     growing = (_between(shortest, longest, share) for share in _shares_of_room_used(room))
     fit, binding_limit, total = _fit(limits, baseline, growing)
-    with Session() as session:
-        first, each, total = (
-            replace(part, seconds=session.seconds_for(plan.model, part.tokens))
-            for part in (baseline, shortest.estimate, total)
-        )
     return Forecast(
-        first,
-        each,
+        baseline,
+        shortest.estimate,
         iterations_fit=fit,
         iterations_fit_at_length_cap=_fit(limits, baseline, repeat(longest))[0],
         iterations_fit_without_growth=_fit(limits, baseline, repeat(shortest))[0],
@@ -235,10 +233,14 @@ def _baseline(plan: RunPlan) -> tuple[Estimate, float | None]:
     classifier, items = plan.predictor(*plan.baseline), _items(plan, 0)
     # The cache's keys need the provider, and so a key. Without one, every call is counted.
     with suppress(LoopError), Session(CallLimits(batch=bool(plan.metadata.batch))) as session:
-        if plan.model.is_metered and session.cache.last_call():
+        if _runs_here(plan) or (plan.model.is_metered and session.cache.last_call()):
             return session.forecast(classifier, items), session.reply_tokens(plan.model)
     usage = likely_usage(classifier, set(classifier.asked_about(items)))
-    return _estimate(plan, usage, Usage()), None
+    return Estimate.of(usage, plan.model.price, batched=bool(plan.metadata.batch)), None
+
+
+def _runs_here(plan: RunPlan) -> bool:
+    return isinstance(plan.model, LanguageModel) and plan.model.runs_here
 
 
 def _items(plan: RunPlan, iteration: int) -> set[Item]:
@@ -246,8 +248,8 @@ def _items(plan: RunPlan, iteration: int) -> set[Item]:
 
 
 def _round(plan: RunPlan, prompt: str, reply_tokens: float | None) -> _Round:
-    scoring = _scoring(plan, prompt, reply_tokens)
-    estimate = _estimate(plan, scoring, _proposing(plan, prompt))
+    proposing = Estimate.of(_proposing(plan, prompt), plan.proposer.price)
+    estimate = _scoring(plan, prompt, reply_tokens) + proposing
     kept = room_for_verdict(plan, plan.predictor(prompt, plan.baseline.examples), reply_tokens)
     return _Round(estimate, _reserved_to_propose(plan, prompt), kept)
 
@@ -257,12 +259,13 @@ def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
     low, high = shortest.estimate, longest.estimate
     tokens = round(low.tokens + share * (high.tokens - low.tokens))
     cost = None if low.cost is None else low.cost + share * ((high.cost or 0) - low.cost)
+    seconds = low.seconds and low.seconds + share * ((high.seconds or 0) - low.seconds)
     least, most = shortest.kept, longest.kept
     kept = Amount(
         round(least.tokens + share * (most.tokens - least.tokens)),
         least.dollars + share * (most.dollars - least.dollars),
     )
-    return _Round(Estimate(low.calls, tokens, cost), shortest.reserved, kept)
+    return _Round(Estimate(low.calls, tokens, cost, seconds), shortest.reserved, kept)
 
 
 def _fit(
@@ -291,13 +294,19 @@ def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
     return limit if shares[limit] > 1 else None
 
 
-def _scoring(plan: RunPlan, prompt: str, reply_tokens: float | None) -> Usage:
+def _scoring(plan: RunPlan, prompt: str, reply_tokens: float | None) -> Estimate:
     items = _items(plan, 1)
     examples = first_examples(plan.brief, 0) if plan.brief.examples else plan.baseline.examples
     classifier = plan.predictor(prompt, examples)
-    usage = likely_usage(classifier, classifier.asked_about(items), reply_tokens)
-    share = 1 + _halving_rows(plan) / len(items)
-    return Usage(**{name: round(count * share) for name, count in usage})
+    asked, share = classifier.asked_about(items), 1 + _halving_rows(plan) / len(items)
+    if _runs_here(plan):
+        with Session() as session:
+            once = session.forecast_here(classifier, asked)
+        calls, tokens = round(once.calls * share), round(once.tokens * share)
+        return Estimate(calls, tokens, seconds=(once.seconds or 0) * share)
+    likely = likely_usage(classifier, asked, reply_tokens)
+    usage = Usage(**{name: round(count * share) for name, count in likely})
+    return Estimate.of(usage, plan.model.price, batched=bool(plan.metadata.batch))
 
 
 def _halving_rows(plan: RunPlan) -> int:
@@ -326,9 +335,3 @@ def _reserved_to_propose(plan: RunPlan, prompt: str) -> Amount:
         return Amount()
     request = _proposal_request(plan, prompt)
     return worst_case(request, request.max_tokens, plan.proposer.price, False)
-
-
-def _estimate(plan: RunPlan, scoring: Usage, proposing: Usage) -> Estimate:
-    batched = bool(plan.metadata.batch)
-    proposals = Estimate.of(proposing, plan.proposer.price)
-    return Estimate.of(scoring, plan.model.price, batched=batched) + proposals

@@ -31,7 +31,7 @@ from loop.metrics.counts import Counts
 from loop.metrics.intervals import wilson
 from loop.metrics.objectives import MEASURES, Floor
 from loop.models.model import split_name
-from loop.models.resolution import resolve_model
+from loop.models.resolution import exact_name, reopen_model
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Item, Iteration, Row, RunMetadata
 from loop.ship.python_module import exported_settings
@@ -232,8 +232,11 @@ def export_promptops(source: LogSource, out: Path) -> str:
             f"{source.name} was not scored on B, which the suite's thresholds come from. Measure "
             f"it there first: loop run --from {log.path} --max-iterations 0"
         )
+    model = metadata.model if can_run(metadata.model) else "default"
     if split_name(metadata.model):
-        require_known_request(log, resolve_model(metadata.model))
+        measured = reopen_model(metadata.model, log.fingerprint, log.served_models)
+        require_known_request(log, measured)
+        model = exact_name(measured)
     name = re.sub(r"[^\w-]+", "-", metadata.task or "")[:60].strip("-") or "classifier"
     prompt, guards = ExportedPrompt(source), ExportedGuards(metadata, best, rows)
     cases, spec = [_case(row, prompt.inputs(row), guards) for row in rows], prompt.spec(name)
@@ -244,7 +247,7 @@ def export_promptops(source: LogSource, out: Path) -> str:
         tree / f"prompts/{name}.yaml": _to_yaml(spec),
         tree / f"datasets/{name}.jsonl": to_jsonl(cases),
         tree / f"evaluators/{name}.yaml": _to_yaml(guards.evaluator(name)),
-        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, metadata, guards)),
+        tree / f"suites/{name}.yaml": _to_yaml(_suite(name, model, metadata, guards)),
         tree / f"policies/{name}.yaml": _to_yaml(guards.policy()),
     }
     write_all_new(files)
@@ -276,7 +279,7 @@ def _case(row: Row, inputs: dict[str, str], guards: ExportedGuards) -> dict[str,
     }
 
 
-def _suite(name: str, metadata: RunMetadata, guards: ExportedGuards) -> dict[str, Any]:
+def _suite(name: str, model: str, metadata: RunMetadata, guards: ExportedGuards) -> dict[str, Any]:
     credit = f" Data: {metadata.credit}" if metadata.credit else ""
     return {
         "id": name,
@@ -285,7 +288,7 @@ def _suite(name: str, metadata: RunMetadata, guards: ExportedGuards) -> dict[str
         "prompt": name,
         "datasets": [name],
         "evaluators": [name],
-        "model_matrix": [metadata.model if can_run(metadata.model) else "default"],
+        "model_matrix": [model],
         "trials": 1,
         "thresholds": guards.thresholds,
         "timeouts": {"run": TIMEOUT_SECONDS},

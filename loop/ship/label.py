@@ -19,6 +19,7 @@ from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
+from loop.inference.logged import model_to_use
 from loop.inference.scoring import Job, opened, scoring_pass
 from loop.inference.session import Session
 from loop.inference.sources import (
@@ -32,7 +33,14 @@ from loop.inference.sources import (
 from loop.inference.template import Prediction
 from loop.metrics.counts import Value
 from loop.models.model import LocalModel
-from loop.models.resolution import AnyModel, ModelSpec, default_model, resolve_model
+from loop.models.resolution import (
+    AnyModel,
+    AnyPrecision,
+    ModelSpec,
+    default_model,
+    resolve_model,
+    with_precision,
+)
 from loop.options import (
     AnyPath,
     AnyTable,
@@ -196,6 +204,7 @@ def label(
     model: Annotated[
         ModelSpec | None, Option("The model that labels. Default: the run's.", "M")
     ] = None,
+    precision: AnyPrecision = None,
     text: TextColumns = None,
     encoding: Encoding = None,
     sheet: SheetName = None,
@@ -211,7 +220,7 @@ def label(
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     source = read_log_source(log)
-    predictor = classifier_to_ship(source, model, callbacks)
+    predictor = classifier_to_ship(source, model_to_use(source.log, model, precision), callbacks)
     records = None if isinstance(pile, str | os.PathLike) else records_of(pile)
     with as_file(pile if records is None else records, "pile") as path:
         rows = UnlabelledPool(_pool_file(path, text, encoding, sheet), source.log.metadata)
@@ -241,6 +250,7 @@ def classify(
     *,
     task: Annotated[AnyPath, Option("The task that gives the labels.", "TASK")] = DEFAULT_TASK,
     model: AnyModel = None,
+    precision: AnyPrecision = None,
     log: Annotated[
         AnyPath | None, Option("Use this run's winner, in place of a task.", "LOG", flag="--with")
     ] = None,
@@ -251,7 +261,7 @@ def classify(
     task with several text columns, `text` maps each to its text. With `log`, that run's winner
     classifies, with its model, its examples and any calibration.
     """
-    return classify_all([text], prompt, task=task, model=model, log=log)[0]
+    return classify_all([text], prompt, task=task, model=model, precision=precision, log=log)[0]
 
 
 def classify_all(
@@ -260,6 +270,7 @@ def classify_all(
     *,
     task: AnyPath = DEFAULT_TASK,
     model: ModelSpec | None = None,
+    precision: AnyPrecision = None,
     log: AnyPath | None = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
@@ -271,9 +282,9 @@ def classify_all(
     source = read_log_source(log) if log else None
     given = read_source(prompt, []) if isinstance(prompt, os.PathLike) else source
     if isinstance(given, LogSource):
-        classifier = classifier_to_ship(given, model, callbacks)
+        classifier = classifier_to_ship(given, model_to_use(given.log, model, precision), callbacks)
     else:
-        folder = TaskFolder.named(task)
+        model, folder = with_precision(model, precision), TaskFolder.named(task)
         given = given or (FileSource(Path(), str(prompt)) if prompt else folder.start_prompt([]))
         items = [item_of(text, folder.setup.text_columns) for text in texts]
         cells = (cell for item in items for cell in dict(item.fields).values() or [item.text])

@@ -27,7 +27,7 @@ from loop.metrics.counts import Value
 from loop.models import function
 from loop.models.model import Model, split_name
 from loop.models.replies import FINISHES
-from loop.models.resolution import resolve_model
+from loop.models.resolution import exact_name, reopen_model
 from loop.request_forms import OUTPUT_LIMITS, Body
 from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.reader import RunLog
@@ -115,6 +115,10 @@ def exported_settings(source: LogSource) -> dict[str, Any]:
     logged.require_classifier(source.log)
     private = {"examples": {"__all__": {"notes", "group"}}}
     spec = source.log.classifier(source.iteration)
+    if spec.fingerprint == spec.model and split_name(spec.model):
+        # An older log has the revision of an `hf:` model only beside its answers.
+        model = reopen_model(spec.model, spec.fingerprint, source.log.served_models)
+        spec = spec.model_copy(update={"fingerprint": exact_name(model)})
     return spec.model_dump(mode="json", exclude=private, exclude_defaults=True)
 
 
@@ -126,7 +130,7 @@ def predictor_of(settings: Mapping[str, Any], model: Model | None = None) -> Pre
         raise LoopError(f"the exported classifier's settings: {explain(error)}") from None
     if model is None and spec.model.startswith(function.PREFIX):
         raise LoopError(f"exported settings do not get to name code, such as {spec.model}")
-    return Predictor.from_spec(spec, model or resolve_model(spec.model))
+    return Predictor.from_spec(spec, model or reopen_model(spec.model, spec.fingerprint))
 
 
 class ExportedClassifier:

@@ -1,31 +1,34 @@
 """`hf:` on tiny models, against plain transformers as the oracle."""
 
 import json
-from datetime import date
 
 import pytest
 
 import loop
-from loop.inference.classifier import Predictor
 from loop.inference.session import Session
-from loop.inference.template import RequestTemplate
-from loop.models.resolution import resolve_model
 from loop.runlog.reader import read_log
-from loop.runlog.records import Item
-from loop.runlog.setup import ClassifierSetup
 from tests.tickets import PROMPT, make_task, ticket_rows
 
 torch = pytest.importorskip("torch", reason="the hf extra is not installed")
 transformers = pytest.importorskip("transformers", reason="the hf extra is not installed")
-from tests.models.tiny_models import ARCHITECTURES, CHAT_TEMPLATE, tiny_model  # noqa: E402
+from loop.models.providers.hf import loading, scoring  # noqa: E402
+from loop.models.providers.hf.label_tree import Chat, LabelTree, choices_of  # noqa: E402
+from tests.models.tiny_models import (  # noqa: E402
+    ARCHITECTURES,
+    CHAT_TEMPLATE,
+    TEXTS,
+    TOPIC,
+    TOPICS,
+    Oracle,
+    predicted,
+    tiny_model,
+)
 
-TEXTS = ["invoice trouble", "a much longer text about a parcel and a courier", "é?", "invoice x"]
-TOPICS = ["card_arrival", "card_arrives_late", "cash", "login"]
+TURNS = "{% for m in messages %}<|start|>{{ m.role }}OPENING{{ m.content }}<|end|>{% endfor %}"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    torch.set_num_threads(1)
     return tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
@@ -34,78 +37,173 @@ def small(tmp_path):
     return make_task(tmp_path / "task", ticket_rows(24), ticket_rows(6, "h"))
 
 
-def predicted(folder, axes, texts=TEXTS, **reply):
-    """The predictions, and the messages of each row."""
-    template = RequestTemplate(ClassifierSetup(axes=axes, reply=reply))
-    predictor = Predictor(resolve_model(f"hf:{folder}"), template, PROMPT, is_candidate=True)
-    with Session() as session:
-        items = [*map(Item, texts)]
-        bodies = [session.client(predictor.model).body(predictor.request(x)) for x in items]
-        return session.predict(predictor, items), [body["messages"] for body in bodies]
-
-
 def paid_tokens():
-    """Far fewer where the prefix ran only once."""
     with Session() as session:
         return session.cache.paid_since(0)[0].tokens
 
 
-def oracle(folder, messages, replies):
-    """Each whole conversation and reply in a pass of its own."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    chat = tokenizer.apply_chat_template(messages, tokenize=False, enable_thinking=False)
-    chat = chat.replace(str(date.today()), "2026-01-01")
-    totals = []
-    for reply in replies:
-        tokens = torch.tensor(tokenizer.encode(chat + reply, add_special_tokens=False))
-        with torch.no_grad():
-            logprobs = model(tokens[None]).logits[0, :-1].double().log_softmax(-1)
-        totals.append(logprobs.gather(1, tokens[1:, None]).sum())
-    return torch.stack(totals).softmax(0).tolist()
+def assert_as_the_oracle(folder, axes, texts=TEXTS, **options):
+    predictions, conversations = predicted(folder, axes, texts, **options)
+    oracle = Oracle(folder)
+    for prediction, messages in zip(predictions, conversations, strict=True):
+        for axis, settings in axes.items():
+            found = prediction.probabilities[axis]
+            expected = oracle.labels(oracle.prompt(messages), axis, settings["labels"])
+            assert [*found.values()] == pytest.approx(expected, rel=2e-3)
+            assert prediction.labels[axis] == max(found, key=found.get)
+    return [len(oracle.tokenizer.encode(oracle.prompt(each))) for each in conversations]
+
+
+def template(before_answer, generation_prompt):
+    opening = "{{ '" + before_answer + "' if m.role == 'assistant' else ':' }}"
+    ending = (
+        "{% if add_generation_prompt %}<|start|>assistant{{ '"
+        + generation_prompt
+        + "' }}{% endif %}"
+    )
+    return TURNS.replace("OPENING", opening) + ending
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_probabilities_are_those_of_whole_prompt_scoring(tmp_path, architecture):
-    folder = tiny_model(tmp_path, architecture)
-    axes = {
-        "topic": {"role": "primary", "labels": TOPICS},
-        "stars": {"role": "tracked", "labels": ["1", "2", "5"], "kind": "ordinal"},
-    }
-    predictions, conversations = predicted(folder, axes)
-    assert (paid_tokens() < 2 * len(json.dumps(conversations[0]))) == (architecture != "lfm2")
-    for prediction, messages in zip(predictions, conversations, strict=True):
-        for axis, settings in axes.items():
-            replies = [f'{{"{axis}": "{label}' for label in settings["labels"]]
-            found = prediction.probabilities[axis]
-            assert [*found.values()] == pytest.approx(oracle(folder, messages, replies), rel=2e-3)
-            assert prediction.labels[axis] == max(found, key=found.get)
+def test_probabilities_are_those_of_constrained_decoding(tmp_path, architecture):
+    axes = TOPIC | {"stars": {"role": "tracked", "labels": ["1", "2", "5"], "kind": "ordinal"}}
+    lengths = assert_as_the_oracle(tiny_model(tmp_path, architecture), axes, prompt="Sort it.")
+    assert paid_tokens() < 2 * lengths[0], "the prefix ran more than once"
 
 
-def test_77_labels_are_all_scored(folder):
-    labels = [f"{a}_{b}_x" for a in "abcdefg" for b in range(11)]
-    (found,), (messages,) = predicted(folder, {"t": {"role": "primary", "labels": labels}}, ["hi"])
-    expected = oracle(folder, messages, [f'{{"t": "{label}' for label in labels])
-    assert [*found.probabilities["t"].values()] == pytest.approx(expected, rel=2e-3)
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_77_labels_are_all_scored(tmp_path, architecture):
+    labels = [f"{a}_{b}_x" for a in "abcdefghijk" for b in range(7, 14)]
+    axes = {"t": {"role": "primary", "labels": labels}}
+    assert_as_the_oracle(tiny_model(tmp_path, architecture), axes, ["hi"], prompt="Sort it.")
 
 
-def test_a_label_that_starts_another_is_scored_with_its_ending(folder):
-    axes = {"topic": {"role": "primary", "labels": ["card", "card_arrival"]}}
-    (found,), (messages,) = predicted(folder, axes, ["hi"])
-    ends = ('card"', 'card",', 'card"}', "card_arrival")
-    *short, long = oracle(folder, messages, [f'{{"topic": "{end}' for end in ends])
-    assert found.probabilities["topic"]["card_arrival"] == pytest.approx(
-        long / (long + sum(short)), rel=0.02
-    )
+@pytest.mark.parametrize(
+    "labels",
+    [["card", "card_arrival"], ["why?", "why!", "why"], ["a (refund)", "a (refund) b", "(fee)"]],
+)
+def test_a_label_is_scored_with_the_ending_that_the_model_would_write(folder, labels):
+    assert_as_the_oracle(folder, {"topic": {"role": "primary", "labels": labels}}, ["hi"])
+
+
+def test_tokens_that_tell_no_labels_apart_are_not_read(folder):
+    chat = Chat(transformers.AutoTokenizer.from_pretrained(folder))
+
+    def paths(labels):
+        axis = {"name": "t", "path": ["t"], "labels": labels, "several": False}
+        return LabelTree(chat, choices_of([axis])).paths
+
+    assert paths(["1", "2"]) == paths(["1 and a long tail", "2 with another"])
 
 
 def test_each_of_several_labels_has_a_chance_of_its_own(folder):
     axes = {"tags": {"role": "primary", "labels": TOPICS, "kind": "multi"}}
-    (found,), (messages,) = predicted(folder, axes, ["hi"])
+    ((found,), (messages,)), oracle = predicted(folder, axes, ["hi"]), Oracle(folder)
     for label, chance in found.probabilities["tags"].items():
-        replies = [f'{{"tags": {{"{label}": {flag}' for flag in ("true", "false")]
-        assert chance == pytest.approx(oracle(folder, messages, replies)[0], rel=2e-3)
+        start = f'{oracle.prompt(messages)}{{"tags": {{"{label}": '
+        expected, _ = oracle.constrained([[start + "true"], [start + "false"]])
+        assert chance == pytest.approx(expected, rel=2e-3)
         assert (label in found.label) == (chance > 0.5)
+
+
+@pytest.mark.parametrize(
+    ("before_answer", "generation_prompt", "expected", "always_thinks"),
+    [
+        (":", ":", ":", False),
+        ("<|channel|>final<|message|>", "", "<|channel|>final<|message|>", True),
+        (":", ":<think>\n", ":", True),
+        (":<think>\n\n</think>\n", ":<think>\n", ":<think>\n\n</think>\n", True),
+        (":", ":<think></think>", ":<think></think>", False),
+        (": ", ":", ": ", False),
+    ],
+)
+def test_labels_are_scored_where_an_answer_is_written(
+    tmp_path, small, before_answer, generation_prompt, expected, always_thinks
+):
+    folder = tiny_model(tmp_path / "m", template=template(before_answer, generation_prompt))
+    ((found,), (messages,)), oracle = predicted(folder, TOPIC, ["hi"]), Oracle(folder)
+    prompt = oracle.prompt(messages).removesuffix(generation_prompt) + expected
+    chances = oracle.labels(prompt, "topic", TOPICS)
+    assert [*found.probabilities["topic"].values()] == pytest.approx(chances, rel=2e-3)
+    events = []
+    loop.run(
+        small, model=f"hf:{folder}", max_iterations=0, out=tmp_path / "1", on_event=events.append
+    )
+    assert any("think before it answers" in event.message for event in events) == always_thinks
+
+
+def test_a_template_in_a_file_of_its_own_that_takes_parts_is_used(tmp_path):
+    in_parts = CHAT_TEMPLATE.replace("m.content", "m.content[0].text")
+    folder = tiny_model(tmp_path / "parts", template=None)
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": in_parts}))
+    found, expected = (predicted(x, TOPIC)[0] for x in (folder, tiny_model(tmp_path / "plain")))
+    assert [x.probabilities for x in found] == [x.probabilities for x in expected]
+
+
+def test_rows_on_both_sides_of_long_ropes_limit_are_right(tmp_path):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    folder = tiny_model(
+        tmp_path,
+        "phi3",
+        rope_parameters={"rope_type": "longrope", **factors},
+        original_max_position_embeddings=400,
+    )
+    texts = ["a", "b" + " zq" * 100, "c"]
+    short, long, _ = assert_as_the_oracle(folder, TOPIC, texts, prompt="Sort it.")
+    assert short + 40 < 400 < long
+
+
+@pytest.mark.parametrize("architecture", ["mistral", "lfm2"])
+def test_a_prefix_is_encoded_again_only_from_where_it_changed(tmp_path, architecture):
+    folder, paid = tiny_model(tmp_path, architecture), []
+    for ending in ("One.", "Two.", "Three."):
+        assert_as_the_oracle(folder, TOPIC, TEXTS[:2], prompt=PROMPT * 3 + ending)
+        paid.append(paid_tokens() - sum(paid))
+    assert paid[2] < paid[0] * 0.6
+
+
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_a_pack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch, architecture):
+    folder, most = tiny_model(tmp_path, architecture), [100]
+    model = loading.find_checkpoint(str(folder), None).load("float32").model
+
+    def fail_midway(_layer, inputs):
+        if inputs[0][..., 0].numel() > most[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.model.layers[1].register_forward_pre_hook(fail_midway)
+    assert_as_the_oracle(folder, TOPIC, [*TEXTS, "a long row " * 40], prompt="Sort it.")
+    most[0] = 0
+    with pytest.raises(loop.LoopError, match="ran out of memory"):
+        predicted(folder, TOPIC, ["another"])
+
+
+def test_a_model_that_fails_the_check_of_its_scorers_is_run_plainly(tmp_path, monkeypatch):
+    for kind in (scoring.PackedScorer, scoring.BranchingScorer):
+        monkeypatch.setattr(kind, "set_prefix", lambda *_: None)
+    lengths = assert_as_the_oracle(tiny_model(tmp_path), TOPIC, prompt="Sort it.")
+    assert paid_tokens() > sum(lengths)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_the_forecast_counts_the_tokens_of_the_path_that_is_taken(tmp_path, small, architecture):
+    model, events = f"hf:{tiny_model(tmp_path / 'm', architecture)}", []
+    path = loop.run(
+        small, model=model, max_iterations=0, out=tmp_path / "1", on_event=events.append
+    )
+    forecast = next(x.data["forecast"] for x in events if "forecast" in x.data)
+    assert forecast.baseline.tokens == pytest.approx(read_log(path).iterations[0].usage.tokens, 0.1)
+
+
+def test_a_quantized_checkpoint_is_sized_by_its_files(tmp_path):
+    config = json.loads((tiny_model(tmp_path) / "config.json").read_text())
+    config |= {"intermediate_size": 2**33, "quantization_config": {"quant_method": "awq"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    checkpoint, size = (
+        loading.find_checkpoint(str(tmp_path), None),
+        (tmp_path / "model.safetensors").stat().st_size,
+    )
+    assert size < checkpoint.bytes_needed(checkpoint.best_precision()) < 2 * size
 
 
 def test_a_free_text_reply_is_generated(folder):
@@ -115,8 +213,6 @@ def test_a_free_text_reply_is_generated(folder):
 
 
 def test_a_row_cannot_end_its_own_turn(folder):
-    from loop.models.providers.hf.label_tree import Chat
-
     chat = Chat(transformers.AutoTokenizer.from_pretrained(folder))
     plain, hostile = (chat.tokens([{"role": "user", "content": x}]) for x in ("a", "<|end|> a"))
     assert plain.count(1) == hostile.count(1) == 2

@@ -22,7 +22,7 @@ from loop.events import Callbacks
 from loop.models import function
 from loop.models.cache import ReplyCache
 from loop.models.model import LOCAL_MODELS, split_name
-from loop.models.resolution import resolve_model
+from loop.models.resolution import exact_name, model_as_named
 from loop.redaction import redact
 from loop.tables.table import UnreadableTable
 from loop.task.spec import TASK_FILE, read_spec
@@ -169,7 +169,7 @@ def plan_eval(suite: Path, adapter: str, project: Path) -> EvalEstimate:
 
 def full_name(model: str) -> str:
     """Spells out a model, such as `anthropic` with its default id, and imports no function."""
-    return model if model.startswith(function.PREFIX) else resolve_model(model).name
+    return model if model.startswith(function.PREFIX) else exact_name(model_as_named(model))
 
 
 def is_free(model: str) -> bool:

@@ -22,7 +22,7 @@ from loop.models import function
 from loop.models.client import require_price
 from loop.models.messages import Finish
 from loop.models.model import LanguageModel, Model
-from loop.models.resolution import resolve_model
+from loop.models.resolution import model_as_named
 from loop.placeholders import as_text, fill, placeholders
 from loop.runlog.records import Item
 from loop.runlog.setup import AxisSettings, ClassifierSetup, Price, ReplySettings
@@ -264,7 +264,7 @@ def can_run(model: str) -> bool:
 def _resolve_quietly(name: str) -> Model | None:
     """Resolves a model, but not the user's function, which only the adapter's process imports."""
     if not name.startswith(function.PREFIX):
-        return resolve_model(name)
+        return model_as_named(name)
     if ":" not in name.removeprefix(function.PREFIX):
         raise LoopError(f"{name} names no module; write {function.PREFIX}MODULE:FUNCTION")
     return None

@@ -43,7 +43,7 @@ PROVIDERS = {
     "anthropic": Registration("claude:Claude", "claude-sonnet-4-6", has_batches=True),
     "openai": Registration("openai_compatible:OpenAICompatible", repeats_schema=True),
     "hf": Registration(
-        "hf.provider:HuggingFace",
+        "hf:HuggingFace",
         repeats_schema=True,
         runs_here=True,
         scores_labels=True,

@@ -1,6 +1,7 @@
 """Defines a provider, which writes a request in its server's format and takes a reply apart."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from loop.errors import LoopError
@@ -55,13 +56,35 @@ class BatchProvider(Provider, Protocol):
         """Returns the results by key, or `None` until the batch ends. Expired ones are left out."""
 
 
+@dataclass(frozen=True)
+class Work:
+    """The tokens that a model on this machine will compute, and the time that they will take."""
+
+    tokens: float = 0
+    seconds: float = 0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.tokens + other.tokens, self.seconds + other.seconds)
+
+    def __mul__(self, factor: float) -> "Work":
+        return Work(self.tokens * factor, self.seconds * factor)
+
+
 class InProcessProvider(Provider, Protocol):
     """A model that runs here, and is faster on many requests at once."""
+
+    pinned_id: str
+    """The model's id, with all that was left open in it settled."""
+    notices: list[str]
+    """The user has yet to be told these."""
 
     def send_all(
         self, bodies: Sequence[Body], reserve: Callable[[int], None]
     ) -> Iterator[Received | RequestRejected]:
         """Yields the outcomes in order. `reserve` gets each step's most tokens, and may raise."""
 
-    def seconds_for(self, tokens: int) -> float:
-        """Estimates the time for this many tokens, without loading the weights."""
+    def forecast(self, sample: Sequence[Body], calls: int) -> Work:
+        """Estimates so many calls like those of the sample, without loading the weights."""
+
+    def seconds_to_load(self) -> float:
+        """Estimates the wait before the first call."""

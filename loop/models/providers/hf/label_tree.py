@@ -1,6 +1,12 @@
-"""Turns conversations and labels into tokens, with all the labels in one tree."""
+"""Turns conversations and labels into tokens, with all the labels in one tree.
+
+A model is run on the tree's inner nodes, and a label's probability is the product of the
+probabilities of the edges on the way to it.
+"""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
 from typing import Any, NamedTuple
@@ -11,6 +17,9 @@ from jinja2 import TemplateError
 from loop.errors import LoopError
 from loop.models.messages import LabelProbabilities
 
+Message = dict[str, str]
+Tokens = tuple[int, ...]
+
 # Some templates write today's date into the system text. This takes the place of their clock.
 _FIXED_DAY = date(2026, 1, 1)
 _FIXED_CLOCK = (
@@ -18,25 +27,47 @@ _FIXED_CLOCK = (
     + "".join(f".replace('%{x}', '{_FIXED_DAY.strftime('%' + x)}')" for x in "aAbBdHIjmMpSyY")
     + " }}{% endmacro %}"
 )
-
-Message = dict[str, str]
-
-
-# Where a label is the start of another, what may follow it tells the two apart.
+_QUESTION, _ANSWER = "A question?", "An answer"
+_OPEN_THOUGHT = re.compile(r"[<\[][\w:]*(think|thought|reason)\w*[>\]]\s*$", re.IGNORECASE)
+# A tokenizer may join a label's last mark with its closing quote, and that with what follows.
 _ENDINGS = ('"', '",', '"}', '"\n', '"}\n')
-ROOT = -1
 
 
 class Chat:
+    """A model's chat template, which gives the same tokens from one day to the next."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._template = _FIXED_CLOCK + tokenizer.get_chat_template()
-        self._probe: str = self._applied([{"role": "user", "content": "?"}], tokenize=False)
+        question = [{"role": "user", "content": _QUESTION}]
+        # The templates of some models that also read images drop a message that is a plain string.
+        self._takes_parts = False
+        self._takes_parts = _QUESTION not in self._rendered(question, add_generation_prompt=True)
+        self.prompted = self._rendered(question, add_generation_prompt=True)
+        """A sample conversation, up to where the model would begin to write."""
+        self.answering = self.prompted
+        """The same conversation, up to where the model's answer would begin."""
+        answered = self._rendered([*question, {"role": "assistant", "content": _ANSWER}])
+        asked, _, generation_prompt = self.prompted.rpartition(_QUESTION)
+        opening, has_answer, _ = answered.rpartition(_QUESTION)[2].partition(_ANSWER)
+        opens_thought = bool(_OPEN_THOUGHT.search(generation_prompt))
+        # A generation prompt that goes on to close an empty thought is already at the answer.
+        if has_answer and (opens_thought or not generation_prompt.startswith(opening)):
+            self.answering = asked + _QUESTION + opening
+        skipped = self.answering.removeprefix(self.prompted).strip()
+        self.always_thinks = opens_thought or bool(skipped and "think" not in skipped)
 
-    def tokens(self, messages: Sequence[Message]) -> list[int]:
-        """Up to where the reply begins. A special token that a row spells out stays text."""
+    def tokens(self, messages: Sequence[Message]) -> Tokens:
+        """Encode a conversation for a reply. A special token that a row spells out stays text."""
         try:
-            return list(self._applied(messages, sanitize_control_tokens=True, return_dict=False))
+            return tuple(
+                self._applied(
+                    messages,
+                    add_generation_prompt=True,
+                    sanitize_control_tokens=True,
+                    return_dict=False,
+                )
+            )
         except TemplateError as error:
             if messages[0]["role"] != "system":
                 raise LoopError(f"the model's chat template refuses the request: {error}") from None
@@ -45,31 +76,32 @@ class Chat:
         joined = f"{system['content']}\n\n{first['content']}"
         return self.tokens([first | {"content": joined}, *rest])
 
-    def continuations(self, replies: Sequence[str]) -> tuple[int, list[list[int]]]:
-        """Each reply's tokens, after taking back so many of the conversation's last ones.
+    def continuations(self, texts: Sequence[str]) -> tuple[int, list[Tokens]]:
+        """Encode texts that go on from `prompted` or `answering`, as endings for any conversation.
 
-        A tokenizer may join the end of the conversation with the start of a reply.
+        Returns how many of the conversation's last tokens they replace, and the tokens of each.
         """
-        before = self._encoded(self._probe)
-        whole = [self._encoded(self._probe + reply) for reply in replies]
-        kept = shared_length([before, *whole])
-        return len(before) - kept, [tokens[kept:] for tokens in whole]
+        encoded = self._tokenizer([self.prompted, *texts], add_special_tokens=False)["input_ids"]
+        kept = shared_length(encoded)
+        return len(encoded[0]) - kept, [tuple(tokens[kept:]) for tokens in encoded[1:]]
 
-    def _applied(self, messages: Sequence[Message], **options: bool) -> Any:
+    def _rendered(self, messages: Sequence[Message], **options: bool) -> str:
+        """Return the conversation as text, which is empty if the template refuses it."""
+        try:
+            return str(self._applied(messages, tokenize=False, **options))
+        except (TemplateError, TypeError):
+            return ""
+
+    def _applied(self, messages: Sequence[Any], **options: bool) -> Any:
+        if self._takes_parts:
+            messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
         return self._tokenizer.apply_chat_template(
-            messages,
-            chat_template=self._template,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            **options,
+            messages, chat_template=self._template, enable_thinking=False, **options
         )
-
-    def _encoded(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False))
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:
-    """Of the start that all of them have."""
+    """Return the length of the start that all the sequences share."""
     differing = (at for at, own in enumerate(zip(*sequences, strict=False)) if len(set(own)) > 1)
     return next(differing, min(map(len, sequences)))
 
@@ -80,10 +112,11 @@ class Choice(NamedTuple):
     axis: str
     label: str | None
     spellings: dict[str, list[str]]
+    """For each option, the ways in which a reply that gives it may begin."""
 
 
-def choices_of(axes: Sequence[dict[str, Any]]) -> list[Choice]:
-    """`axes` have the fields of `AskedAxis`."""
+def choices_of(axes: Sequence[dict[str, Any]], *, whole: bool = False) -> list[Choice]:
+    """List the decisions of a reply. `axes` have the fields of `AskedAxis`."""
     choices = []
     for axis in axes:
         opening = "".join(f"{{{_json(key)}: " for key in axis["path"])
@@ -95,37 +128,50 @@ def choices_of(axes: Sequence[dict[str, Any]]) -> list[Choice]:
             continue
         spellings = {}
         for label, start in labels.items():
-            is_ambiguous = sum(other.startswith(start) for other in labels.values()) > 1
-            spellings[label] = [
-                opening + start + end for end in (_ENDINGS if is_ambiguous else [""])
-            ]
+            is_closed = not whole or sum(other.startswith(start) for other in labels.values()) > 1
+            spellings[label] = [opening + start + end for end in (_ENDINGS if is_closed else [""])]
         choices.append(Choice(axis["name"], None, spellings))
     return choices
 
 
 class LabelTree:
-    def __init__(self, chat: Chat, choices: Sequence[Choice]) -> None:
-        self._choices = choices
+    """The tokens that a model must read and score to make some choices.
+
+    The probabilities are those of constrained decoding. Where the options' tokens part ways, the
+    model chooses among those tokens alone, and nothing is scored once a single option is left.
+    With `whole`, an option has the likelihood of its whole spelling, as in logs of version 0.2.
+    """
+
+    def __init__(self, chat: Chat, choices: Sequence[Choice], *, whole: bool = False) -> None:
+        self._choices, self._is_whole = choices, whole
         texts = [text for each in choices for own in each.spellings.values() for text in own]
-        self.taken_back, encoded = chat.continuations(texts)
-        by_text = dict(zip(texts, map(tuple, encoded), strict=True))
-        self.paths: list[tuple[int, ...]] = []
-        """The tokens that lead to each node, which are the model's input. Parents come first."""
-        self.edges: list[tuple[int, int]] = []
-        """The tokens whose log-probability is needed, each with the node that it follows."""
-        self._nodes: dict[tuple[int, ...], int] = {(): ROOT}
-        self._edges: dict[tuple[int, int], int] = {}
+        before = chat.prompted if whole else chat.answering
+        self.taken_back, encoded = chat.continuations([before + text for text in texts])
+        by_text = dict(zip(texts, encoded, strict=True))
+        self._edges: dict[Tokens, int] = {}
         self._options = [self._add(choice, by_text) for choice in choices]
-
-    @property
-    def depth(self) -> int:
-        return max(map(len, self.paths), default=0)
-
-    def parent(self, node: int) -> int:
-        return self._nodes[self.paths[node][:-1]]
+        self.edges = [(edge[:-1], edge[-1]) for edge in self._edges]
+        """The tokens that are scored, each after the path that leads to it."""
+        self.forks = list(dict.fromkeys(path for path, _ in self.edges)) or [()]
+        """The paths after which the model's output is read."""
+        starts = (fork[:length] for fork in self.forks for length in range(1, len(fork) + 1))
+        self.paths = list(dict.fromkeys(starts))
+        """The paths whose last tokens are the model's input. Parents come first."""
+        inner = {path[:-1] for path in self.paths}
+        self.leaves = sorted((path for path in self.paths if path not in inner), key=len) or [()]
+        self.depth = len(self.leaves[-1])
+        self.vocabulary = None if whole else sorted({token for _, token in self.edges}) or [0]
+        """The tokens whose logits are needed. `None` stands for all of the model's."""
 
     def probabilities(self, edge_scores: Sequence[float]) -> LabelProbabilities:
-        scores, found = np.asarray(edge_scores, np.float64), LabelProbabilities()
+        """Turn the log-probabilities of the edges into the probabilities of the labels."""
+        scores, found = np.array(edge_scores, np.float64), LabelProbabilities()
+        if not self._is_whole:
+            siblings = defaultdict(list)
+            for at, (path, _) in enumerate(self.edges):
+                siblings[path].append(at)
+            for own in siblings.values():
+                scores[own] -= np.logaddexp.reduce(scores[own])
         for choice, options in zip(self._choices, self._options, strict=True):
             totals = [np.logaddexp.reduce([scores[own].sum() for own in each]) for each in options]
             chances = np.exp(totals - np.logaddexp.reduce(totals)).tolist()
@@ -135,34 +181,45 @@ class LabelTree:
                 found.setdefault(choice.axis, {})[choice.label] = chances[0]
         return found
 
-    def _add(self, choice: Choice, by_text: dict[str, tuple[int, ...]]) -> list[list[list[int]]]:
-        """For each option and each of its spellings, the edges to sum."""
+    def _add(self, choice: Choice, by_text: dict[str, Tokens]) -> list[list[list[int]]]:
+        """Add a choice's edges, and return those of each spelling of each option."""
         options = [_disjoint([by_text[text] for text in own]) for own in choice.spellings.values()]
-        # What all the options share adds the same to each, so it need not be scored.
-        every = [tokens for own in options for tokens in own]
-        shared = min(shared_length(every), min(map(len, every)) - 1)
+        scored = _whole_spellings(options) if self._is_whole else _deciding_tokens(options)
         return [
-            [
-                [self._edge(tokens[:at], tokens[at]) for at in range(shared, len(tokens))]
-                for tokens in own
-            ]
-            for own in options
+            [[self._edges.setdefault(edge, len(self._edges)) for edge in edges] for edges in own]
+            for own in scored
         ]
 
-    def _edge(self, path: tuple[int, ...], token: int) -> int:
-        for length in range(1, len(path) + 1):
-            if path[:length] not in self._nodes:
-                self._nodes[path[:length]] = len(self.paths)
-                self.paths.append(path[:length])
-        edge = self._nodes[path], token
-        if edge not in self._edges:
-            self._edges[edge] = len(self.edges)
-            self.edges.append(edge)
-        return self._edges[edge]
+
+def _deciding_tokens(options: list[list[Tokens]]) -> list[list[tuple[Tokens, ...]]]:
+    """Reduce each spelling to the paths that end in a token which chooses between options."""
+    reachable: dict[Tokens, set[int]] = defaultdict(set)
+    following: dict[Tokens, set[int]] = defaultdict(set)
+    for option, spellings in enumerate(options):
+        for tokens in spellings:
+            for at, token in enumerate(tokens):
+                reachable[tokens[:at]].add(option)
+                following[tokens[:at]].add(token)
+    forks = {path for path, own in reachable.items() if len(own) > 1 and len(following[path]) > 1}
+
+    def deciding(tokens: Tokens) -> tuple[Tokens, ...]:
+        return tuple(tokens[: at + 1] for at in range(len(tokens)) if tokens[:at] in forks)
+
+    return [list(dict.fromkeys(map(deciding, spellings))) for spellings in options]
 
 
-def _disjoint(spellings: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """A spelling that only continues another is counted in that one."""
+def _whole_spellings(options: list[list[Tokens]]) -> list[list[tuple[Tokens, ...]]]:
+    """List each spelling's paths, but for those that all share, which add the same to each."""
+    every = [tokens for spellings in options for tokens in spellings]
+    shared = min(shared_length(every), min(map(len, every)) - 1)
+    return [
+        [tuple(tokens[: at + 1] for at in range(shared, len(tokens))) for tokens in spellings]
+        for spellings in options
+    ]
+
+
+def _disjoint(spellings: list[Tokens]) -> list[Tokens]:
+    """Drop each spelling that only continues another, since it is counted in that one."""
     distinct = list(dict.fromkeys(spellings))
     return [x for x in distinct if not any(x != y and x[: len(y)] == y for y in distinct)]
 
