@@ -75,13 +75,20 @@ def decode(data: bytes) -> Decoded:
 def decode_file(
     path: Path | str, data: bytes, notices: list[str] | None = None, remedy: str = _SAVE_AS_UTF8
 ) -> Decoded:
-    """Decodes a file's bytes, and refuses what is no text.
-
-    An encoding that had to be guessed is told to `notices` or, without those, logged as a warning.
-    """
+    """Decodes a file's bytes, refuses what is no text, and tells of a guessed encoding."""
     decoded = decode(data)
     if decoded.is_lossy or "\0" in decoded.text:
         raise LoopError(f"{path} is not text, or is UTF-16 with no BOM; for that, {remedy}")
+    return with_notice(path, decoded, notices, remedy)
+
+
+def with_notice(
+    path: Path | str,
+    decoded: Decoded,
+    notices: list[str] | None = None,
+    remedy: str = _SAVE_AS_UTF8,
+) -> Decoded:
+    """Tells `notices` of an encoding that had to be guessed or, without those, logs a warning."""
     if not decoded.encoding.startswith("utf"):
         tell = _warn_once if notices is None else notices.append
         tell(

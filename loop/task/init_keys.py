@@ -252,7 +252,7 @@ def _in_order(column: str, labels: list[str], order: list[str]) -> list[str]:
     except ValueError:
         raise LoopError(
             f"the labels of {column!r} are not all numbers, so give their order: "
-            f"--ordinal '{column}={','.join(labels[:8])}', lowest first"
+            f"--ordinal {shlex.quote(column + '=' + ','.join(labels[:8]))}, lowest first"
         ) from None
 
 

@@ -210,6 +210,12 @@ def test_a_file_that_is_not_unicode_gets_a_notice(read, monkeypatch):
     assert "windows-1252" in notice and "`encoding`" in notice
 
 
+def test_a_reader_that_keeps_no_notices_still_tells_of_a_guessed_encoding(tmp_path, caplog):
+    (path := tmp_path / "notes-1251.md").write_bytes("Привет".encode("cp1251"))
+    text_files.read_text(path)
+    assert "notes-1251.md is not valid UTF-8" in caplog.text
+
+
 def test_a_log_is_not_taken_for_a_prompt():
     with pytest.raises(LoopError, match="loop export"):
         text_files.read_prompt(Path(__file__).parents[1] / "fixtures" / "log-1.jsonl")

@@ -214,3 +214,15 @@ def test_a_negative_index_reaches_the_last_message(task_of):
         for n, row in enumerate(TICKETS)
     ]
     assert truth(task_of(traces, text="input.-1.content")) == TOPICS * 12
+
+
+def test_a_row_on_which_label_gave_no_answer_comes_back_without_one(task_of, tmp_path):
+    def tagger(_, text):
+        return {"invoice": ["a"], "password": []}.get(text.split()[0])
+
+    task_of(labelled([["a"], ["b"], ["a", "b"]], "tags"))
+    log = loop.run(tmp_path / "task", model=lambda *_: ["a"], max_iterations=0, out=tmp_path / "r")
+    pile = [{"text": row["text"]} for row in ticket_rows(12, "p")]
+    for name in ("out.csv", "out.jsonl", "out.xlsx"):
+        loop.label(pile, log, tmp_path / name, model=tagger)
+        assert loop.recheck(log, test=tmp_path / name, model=tagger).n == 2

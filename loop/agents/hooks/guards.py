@@ -303,6 +303,6 @@ def _withheld_reason(file: Path, log: Path) -> str:
     return (
         f"A run is waiting for your proposals, and this would read {file}, which holds the rows "
         "that judge them. Seeing those would spoil the verdict. All that you may see is in "
-        f"`loop ask {log}`. The file is open again once the run has finished, or the user has "
-        "deleted its log."
+        f"`loop ask {shlex.quote(str(log))}`. The file is open again once the run has finished, "
+        "or the user has deleted its log."
     )

@@ -16,7 +16,7 @@ from loop.evals.inputs import syntax
 from loop.evals.inputs.digest import digest_rows, digest_value
 from loop.evals.inputs.syntax import InvalidFile, Keys, Problem, refuse, shown_path
 from loop.outputs import write_files
-from loop.tables.text_files import Decoded, decode
+from loop.tables.text_files import Decoded, decode, with_notice
 
 MAX_JSON_BYTES = 256 * 2**20
 # A run's files hold every reply, so they may be larger than what a user writes.
@@ -96,7 +96,7 @@ class Document:
 
 
 def read_text(path: Path, limit: int) -> str:
-    return _decode(path, _read_bytes(path, limit)).text
+    return with_notice(path, _decode(path, _read_bytes(path, limit))).text
 
 
 def read_document(path: Path, limit: int | None = None) -> Document:
@@ -106,7 +106,7 @@ def read_document(path: Path, limit: int | None = None) -> Document:
 def parse_document(path: Path, data: bytes) -> Document:
     """Parses content from elsewhere. The path gives its format, and its name in messages."""
     _check_length(path, len(data), _limit_for(path))
-    return _parse(path, _decode(path, data))
+    return _parse(path, with_notice(path, _decode(path, data)))
 
 
 def _parse(path: Path, decoded: Decoded) -> Document:

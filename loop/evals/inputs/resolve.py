@@ -216,7 +216,7 @@ def resolve_suite(
             *(problem for each in evaluators for problem in misread_keywords(each)),
         ]
     )
-    guessed = guessed_encodings(prompt, *evaluators, *(rows[0] for rows in datasets))
+    guessed = guessed_encodings(document, prompt, *evaluators, *(rows[0] for rows in datasets))
     for doubt in (*guessed, *misread_enums(prompt)):
         warn(doubt)
     return Snapshot(

@@ -66,7 +66,7 @@ def _quoting(source: TableSource, sample: str, dialect: dict[str, Any]) -> dict[
     has_quoted_header = bool(re.match(rf"'[^'\n]*'{between} *'", sample))
     if not has_quoted_header and _is_rectangle(source, sample, dialect):
         return {}
-    has_quoted_cell = re.search(rf"(?m)(?:^|{between})'[^\n]{{0,2000}}'(?:{between}|\r?$)", sample)
+    has_quoted_cell = re.search(rf"(?m)(?:^|{between})'(?:[^\n']|'')*+'(?:{between}|\r?$)", sample)
     # A line with an odd mark may be a broken row. A TSV's stray marks are found as it is read.
     has_only_pairs = not any(line.count('"') % 2 for line in sample.splitlines())
     ways: list[tuple[object, dict[str, Any], str]] = [
