@@ -35,7 +35,7 @@ class Argument(Option):
     """A word on the command line that is known by its position."""
 
 
-TaskName = Annotated[AnyPath, Argument("A folder with a task.toml, or a bundled task.", "TASK")]
+TaskName = Annotated[AnyTable, Argument("A folder with a task.toml, or a bundled task.", "TASK")]
 LogPath = Annotated[AnyPath, Argument("A run log.", "LOG")]
 NewLog = Annotated[AnyPath | None, Option("The log to write. Default: a new one in runs/.", "LOG")]
 LogBeside = Annotated[

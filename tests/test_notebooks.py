@@ -84,6 +84,14 @@ def test_every_function_that_takes_a_table_takes_a_frame(run_log, task, better, 
     assert "20" in loop.settle(run_log, labels=sheet).text
 
 
+def test_a_frame_is_the_same_task_in_a_run_and_in_a_comparison(better, tmp_path):
+    frame = pd.DataFrame(tickets(60, "t"))
+    log = loop.run(frame, model="local:words", max_iterations=0, out=tmp_path / "run.jsonl")
+    compared = loop.versus(frame, a=log, b=better, out=tmp_path / "versus.jsonl")
+    assert compared.n == len(read_log(log).metadata.rows["C"])
+    assert "<table" in loop.verify(log)._repr_html_()
+
+
 def test_rows_of_c_in_a_frame_count_as_seen(task, better, tmp_path):
     program = tmp_path / "program.json"
     signature = {"instructions": better.read_text(), "fields": []}
@@ -139,6 +147,6 @@ def test_a_real_notebook_shows_progress_and_results(tmp_path, monkeypatch):
         for cell in notebook.cells
     )
     assert len(run) == 1 and re.search(r"  0  A \d\.\d{3}.*<progress", run[0], re.S)
-    assert "Verdict" in report[0] and "<table" in preview[0] and quiet == [[], []]
+    assert "Verdict" in report[0] and "billing" in preview[0] and quiet == [[], []]
     assert 'value="60" max="60"' in labelled[0] and "&lt;img" in labelled[1]
     assert "<img" not in "".join(run + report + labelled + preview)

@@ -36,11 +36,12 @@ from loop.runlog.journal import unused_log_path
 from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import Row
 from loop.tables.frames import accepts_frames
+from loop.task.init import as_task
 from loop.task.loading import split_task
 from loop.task.spec import DEFAULT_TASK
 
 
-@accepts_frames("test")
+@accepts_frames("test", task=as_task)
 @takes(CallLimits)
 def versus(
     task: TaskName = DEFAULT_TASK,

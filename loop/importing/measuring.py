@@ -28,7 +28,7 @@ from loop.models.model import Model
 from loop.models.resolution import AnyPrecision, ModelSpec, default_model, with_precision
 from loop.optimize.plan import measured_fields
 from loop.optimize.settings import SearchSettings
-from loop.options import AnyPath, Argument, NewLog, Option, takes
+from loop.options import AnyPath, AnyTable, Argument, NewLog, Option, takes
 from loop.outputs import OutputKind, check_output
 from loop.runlog.comparisons import Paid
 from loop.runlog.decisions import best_of
@@ -36,8 +36,9 @@ from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.journal import unused_log_path, write_log
 from loop.runlog.reader import read_log
 from loop.runlog.records import AxisAnswers, Item, Iteration, RunMetadata
-from loop.tables.frames import as_file, is_frame
+from loop.tables.frames import accepts_frames, as_file, is_frame
 from loop.task.classifier_setup import read_setup
+from loop.task.init import as_task
 from loop.task.loading import Task, load_task
 from loop.task.spec import find_task
 from loop.text import count, listing
@@ -222,6 +223,7 @@ def _examples_seen(seen: Any, task: Task) -> list[Any]:
         return examples_in(given, task)
 
 
+@accepts_frames(task=as_task)
 @takes(CallLimits)
 def import_run(
     source: Annotated[
@@ -230,7 +232,7 @@ def import_run(
             "A GEPA result as JSON, a GEPA run folder, or a DSPy program saved as JSON.", "SOURCE"
         ),
     ],
-    task: Annotated[AnyPath, Option("The task whose held-out rows judge it.", "TASK")],
+    task: Annotated[AnyTable, Option("The task whose held-out rows judge it.", "TASK")],
     *,
     model: Annotated[
         ModelSpec | None, Option("The model that it was tuned for. Default: local.", "M")

@@ -5,6 +5,7 @@ A log may come from a stranger, so it never gets to name code that this machine 
 
 import hashlib
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -120,7 +121,7 @@ def require_known_request(log: RunLog, model: Model) -> None:
         return
     raise LoopError(
         f"{log.path} {cause}. Measure its best prompt with today's request first: "
-        f"loop run --from {log.path}"
+        f"loop run --from {shlex.quote(str(log.path))}"
     )
 
 

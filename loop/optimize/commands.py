@@ -31,13 +31,14 @@ from loop.runlog.journal import unused_log_path
 from loop.runlog.reader import ComparisonLog, SettlementLog, read_as, read_log
 from loop.runlog.records import Trial
 from loop.tables.frames import accepts_frames
-from loop.tables.text_files import decode, read_text
+from loop.tables.text_files import decode_file, read_text
+from loop.task.init import as_task
 from loop.task.spec import DEFAULT_TASK
 
 SameClassifier = Annotated[bool, Option("Go on although your function's code changed.")]
 
 
-@accepts_frames("corrections", "add")
+@accepts_frames("corrections", "add", task=as_task)
 @takes(Settings)
 def run(
     task: Annotated[
@@ -159,7 +160,7 @@ def tell(
         cause = "has finished" if earlier.summary else "is not waiting for one; try `loop resume`"
         raise LoopError(f"{log} takes no proposal: the run {cause}")
     if isinstance(proposal, bytes):
-        proposal = decode(proposal).text
+        proposal = decode_file("the proposal", proposal).text
     elif isinstance(proposal, os.PathLike) or (isinstance(proposal, str) and _is_name(proposal)):
         proposal = read_text(Path(proposal))
     answer = proposal_of(proposal) if isinstance(proposal, Mapping) else proposal_in(proposal)

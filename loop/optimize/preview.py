@@ -3,15 +3,12 @@
 `init` and `check` print that preview.
 """
 
-import os
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from loop.axes.axis import labels_in
-from loop.errors import LoopError
 from loop.inference.seen_rows import with_start_prompt_recalled
 from loop.inference.sources import model_for
 from loop.metrics.comparison import (
@@ -37,7 +34,8 @@ from loop.options import AnyPath, Argument, Rows, takes
 from loop.results import Result
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Split
-from loop.task.init import init
+from loop.tables.frames import accepts_frames
+from loop.task.init import as_task
 from loop.task.loading import Task, load_task
 from loop.task.request_file import read_request
 from loop.task.spec import DEFAULT_TASK, find_task, read_spec
@@ -70,6 +68,10 @@ class Preview(Result):
     forecast: Forecast | None
     objective: str
     text_columns: list[str]
+
+    def __str__(self) -> str:
+        notices = (f"notice: {notice}" for notice in self.notices)
+        return "\n".join([preview_text(self), *notices, *map(str, filter(None, [self.forecast]))])
 
 
 def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
@@ -130,6 +132,7 @@ def preview_text(preview: Preview) -> str:
     return "\n".join(lines)
 
 
+@accepts_frames(task=as_task)
 @takes(Settings, *_FORECAST_SETTINGS.split())
 def check(
     task: Annotated[
@@ -158,19 +161,9 @@ def request_model(task: AnyPath) -> str | None:
 
 
 def planned(
-    task: AnyPath | Rows, model: ModelSpec | None, proposer: ProposerSpec | None, settings: Settings
+    task: AnyPath, model: ModelSpec | None, proposer: ProposerSpec | None, settings: Settings
 ) -> tuple[Task, RunPlan]:
-    """Plans a run. Rows in place of a folder become the task that `init` would make of them."""
-    if isinstance(task, str | os.PathLike):
-        loaded = load_task(Path(task), settings.seed)
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                folder = init(task, Path(scratch, "task"))
-            except LoopError as error:
-                advice = "To give options for the rows, make a task with loop.init(rows, out, ...)"
-                raise LoopError(f"{error}. {advice}") from None
-            loaded = load_task(folder, settings.seed)
+    loaded = load_task(Path(task), settings.seed)
     classifier = model_for("local" if model is None else model, loaded.setup, settings.cache_name)
     texts = (text for row in loaded.rows["A"] for text in row.fields.values() or [row.text])
     if classifier.name == "local" and (fitting := default_model(texts)) != "local":

@@ -7,6 +7,7 @@ and a policy that says how far each measure may fall.
 import itertools
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -230,7 +231,7 @@ def export_promptops(source: LogSource, out: Path) -> str:
     if "B" not in best.scores:
         raise LoopError(
             f"{source.name} was not scored on B, which the suite's thresholds come from. Measure "
-            f"it there first: loop run --from {log.path} --max-iterations 0"
+            f"it there first: loop run --from {shlex.quote(str(log.path))} --max-iterations 0"
         )
     model = metadata.model if can_run(metadata.model) else "default"
     if split_name(metadata.model):

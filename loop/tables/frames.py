@@ -9,7 +9,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
 from inspect import signature
 from pathlib import Path
@@ -20,9 +20,15 @@ from loop.options import Function
 from loop.tables.formats.parquet import class_names
 from loop.tables.table import Record
 
+Converter = Callable[[Any, str], AbstractContextManager[Any]]
 
-def accepts_frames(*names: str) -> Callable[[Function], Function]:
-    """Lets these parameters take rows in memory. The function itself sees only paths."""
+
+def accepts_frames(*names: str, **converters: Converter) -> Callable[[Function], Function]:
+    """Lets these parameters take rows in memory. The function itself sees only paths.
+
+    The rows become a file or, for a parameter among `converters`, what its converter makes.
+    """
+    by_name = dict.fromkeys(names, as_file) | converters
 
     def decorate(function: Function) -> Function:
         @wraps(function)
@@ -30,10 +36,10 @@ def accepts_frames(*names: str) -> Callable[[Function], Function]:
             given = list(arguments)
             with ExitStack() as files:
                 for at, name in enumerate(signature(function).parameters):
-                    if name in names and name in keywords:
-                        keywords[name] = files.enter_context(as_file(keywords[name], name))
-                    elif name in names and at < len(given):
-                        given[at] = files.enter_context(as_file(given[at], name))
+                    if name in by_name and name in keywords:
+                        keywords[name] = files.enter_context(by_name[name](keywords[name], name))
+                    elif name in by_name and at < len(given):
+                        given[at] = files.enter_context(by_name[name](given[at], name))
                 return function(*given, **keywords)
 
         return cast(Function, call)

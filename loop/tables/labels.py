@@ -22,6 +22,8 @@ _PLACEHOLDER = re.compile(
     r"[(<_]*(?:(?:un|not[ _])(?:label+ed|annotated)|nan|null)[)>_]*|<na>|\\n"
     r"|#(?:n/a|(?:ref|value|div/0|null|num)!|name\?)"
 )
+# People write these where they gave no label, though each could also be the name of one.
+_POSSIBLE_PLACEHOLDER = re.compile(r"skip(?:ped)?|ignored?|to ?do|tb[cd]|n/a|\?+|-+")
 MISSING_CODE = "-1"
 
 # A column of statuses holds these words. Those of the first kind can only be about a label.
@@ -72,6 +74,12 @@ def read_flag(cell: str) -> bool | None:
 
 
 def is_placeholder(cell: str) -> bool:
+    """Tells whether a cell that is not among a task's labels says that the row has none."""
+    return is_sure_placeholder(cell) or bool(_POSSIBLE_PLACEHOLDER.fullmatch(cell_key(cell)))
+
+
+def is_sure_placeholder(cell: str) -> bool:
+    """Tells whether a cell is so plainly no label that a new task should not list it."""
     return bool(_PLACEHOLDER.fullmatch(cell_key(cell)))
 
 

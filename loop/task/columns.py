@@ -9,7 +9,7 @@ from statistics import fmean
 from loop.axes.axis import cell_key, list_items
 from loop.errors import LoopError
 from loop.tables.formats.records import HISTORY, SYSTEM
-from loop.tables.labels import find_joining, read_flag, status_columns
+from loop.tables.labels import find_joining, is_placeholder, read_flag, status_columns
 from loop.tables.table import Table, column_key, nested_value
 from loop.tables.text_files import MAX_LABELS
 from loop.task.spec import TaskSpec
@@ -66,7 +66,7 @@ def group_notices(table: Table, spec: TaskSpec) -> list[str]:
 
 
 def label_notices(spec: TaskSpec) -> list[str]:
-    """Points out labels that look like one another, like JSON, or like several joined."""
+    """Points out labels that look like one another, like JSON, like several, or like none."""
     notices = []
     for name, axis in spec.axes.items():
         keys = Counter(map(cell_key, axis.labels))
@@ -75,6 +75,11 @@ def label_notices(spec: TaskSpec) -> list[str]:
                 f"axes.{name}.labels has {', '.join(map(repr, alike[:4]))}, which count as "
                 "different labels; list one spelling of each, and the rest are read as it"
             )
+        notices += [
+            f"{label!r} counts as a label of {name}. If it marks rows that nobody labelled, take "
+            f"it out of axes.{name}.labels in task.toml, and they will be left out"
+            for label in filter(is_placeholder, axis.labels)
+        ]
         if any(isinstance(nested_value(label), dict) for label in axis.labels):
             notices.append(
                 f"the labels of {name} are JSON objects; `loop init --label COL.KEY` takes one key"

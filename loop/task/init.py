@@ -1,6 +1,9 @@
 """Makes a task folder from a table. It overwrites nothing, and writes nothing after an error."""
 
-from collections.abc import Mapping
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -202,3 +205,18 @@ def init(
     sources = {"train": Path(data)} | ({"test": Path(test)} if test else {})
     create_task(sources, parsed, Path(out))
     return Path(out)
+
+
+@contextmanager
+def as_task(rows: Any, _name: str) -> Iterator[Any]:
+    """Gives a folder with the task that `init` makes of some rows. A path is given as it is."""
+    if isinstance(rows, str | os.PathLike):
+        yield rows
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = init(rows, Path(scratch, "task"))
+        except LoopError as error:
+            advice = "To give options for the rows, make a task with loop.init(rows, out, ...)"
+            raise LoopError(f"{error}. {advice}") from None
+        yield folder

@@ -13,7 +13,7 @@ from loop.tables.formats.records import HISTORY
 from loop.tables.labels import (
     MISSING_CODE,
     find_joining,
-    is_placeholder,
+    is_sure_placeholder,
     unlabelled_rows,
     unwrapped_cells,
 )
@@ -97,7 +97,7 @@ def _label_cells(table: Table, column: str, used: Sequence[str]) -> Counter[str]
     cells = Counter(cells[at] for number, cells in table.rows if number not in unlabelled)
     counts = Counter[str]()
     for cell, times in cells.items():
-        if cell and not is_placeholder(cell):
+        if cell and not is_sure_placeholder(cell):
             counts[unwrapped.get(cell, cell)] += times
     return counts
 

@@ -226,3 +226,10 @@ def test_a_row_on_which_label_gave_no_answer_comes_back_without_one(task_of, tmp
     for name in ("out.csv", "out.jsonl", "out.xlsx"):
         loop.label(pile, log, tmp_path / name, model=tagger)
         assert loop.recheck(log, test=tmp_path / name, model=tagger).n == 2
+
+
+def test_the_advice_on_a_label_that_may_be_none_works(task_of, tmp_path):
+    assert "take it out of axes.label.labels" in task_of(labelled([*TOPICS, "skip"])).notices[0]
+    toml = tmp_path / "task/task.toml"
+    toml.write_text(toml.read_text().replace(', "skip"', ""))
+    assert len(truth(load_task(toml, 0))) == 27
