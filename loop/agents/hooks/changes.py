@@ -4,7 +4,6 @@ A file that breaks its own schema is an error. A fault between files is only a w
 agent may be about to write the other one.
 """
 
-import ast
 import json
 import os
 import re
@@ -138,6 +137,8 @@ def _stamps(root: Path) -> Stamps:
 def check_file(root: Path, file: str) -> Faults:
     try:
         if file.endswith(".py"):
+            import ast  # Most events check no file, and should not wait for this.
+
             ast.parse((root / file).read_bytes())
             return Faults([], [])
         return _check_document(root, Path(file))
