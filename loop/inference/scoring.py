@@ -112,10 +112,13 @@ def judged_by(setup: ScoredSetup, rows: Sequence[Row]) -> Judged:
 def opened(
     job: Job, classifiers: Sequence[Predictor], items: Callable[[], Iterable[Item]]
 ) -> Iterator[Session]:
-    """Yields a session that is ready for work too long to hold in memory, a part at a time."""
+    """Yields a session that is ready for work too long to hold in memory, a part at a time.
+
+    The first classifier will be asked about every item, and any other only as the need arises.
+    """
     with _session(job) as session:
         session.open(*classifiers)
-        session.require_room(_announce(session, job, classifiers, items))
+        session.require_room(_announce(session, job, classifiers[:1], items))
         yield session
 
 

@@ -104,10 +104,17 @@ class Session:
             self.request_body(predictor)
 
     def predict(
-        self, predictor: Predictor, items: Sequence[Item], purpose: str | None = None
+        self,
+        predictor: Predictor,
+        items: Sequence[Item],
+        purpose: str | None = None,
+        *,
+        counted: bool = True,
     ) -> list[Prediction]:
-        """Returns a prediction for each item. With a `purpose`, it has a progress bar
-        of its own.
+        """Returns a prediction for each item.
+
+        With a `purpose`, it has a progress bar of its own. Items that are not `counted` move no
+        bar.
         """
         if purpose:
             self.callbacks.working(purpose, len(items))
@@ -122,7 +129,7 @@ class Session:
                 reported += rows
                 self.callbacks.advance(rows)
 
-        predictions = self._predict(predictor, items, progress)
+        predictions = self._predict(predictor, items, progress if counted else no_progress)
         is_reused = self._reused() - reused_before > len(set(items)) * calls_per_item / 2
         (self._reused_prompts if is_reused else self._fresh_prompts).add(predictor.calls_key)
         return predictions

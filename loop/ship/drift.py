@@ -57,7 +57,7 @@ class AnswerShares:
 
 def shifts(source: LogSource, pile: AnswerShares) -> list[Shift]:
     """Returns the shares that have changed since C, the largest change first."""
-    on_c = _shares_on_c(source)
+    on_c = shares_on_c(source)
     if on_c is None or not pile.rows:
         return []
     labels, found = list(on_c.counts | pile.counts), []
@@ -82,7 +82,7 @@ def drift_notice(source: LogSource, found: list[Shift]) -> str | None:
     )
 
 
-def _shares_on_c(source: LogSource) -> AnswerShares | None:
+def shares_on_c(source: LogSource) -> AnswerShares | None:
     metadata, step = source.log.metadata, source.step
     if "C" not in (step.predictions or {}):
         return None

@@ -1,5 +1,6 @@
-"""`label` applies a classifier to a pile of any length, in the same memory, and `classify` to a few
-texts.
+"""`label` applies a classifier to a pile of any length, and `classify` to a few texts.
+
+A pile is read a part at a time, so it needs no more memory as it grows.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from loop.axes.axis import labels_in
 from loop.errors import LoopError
@@ -53,6 +54,8 @@ from loop.options import (
 )
 from loop.reports.wording import causes_in_words
 from loop.results import Result, RowList
+from loop.runlog.records import Item
+from loop.ship.drift import AnswerShares, Shift, drift_notice, shares_on_c, shifts
 from loop.ship.export import classifier_to_ship
 from loop.tables.formats.records import JsonCell
 from loop.tables.frames import as_file, is_blank, records_of
@@ -67,6 +70,7 @@ _ROWS_AT_ONCE = 500
 _ROWS_IN_A_BATCH = 10_000
 # A local model keeps the texts that it has read, the cues among them.
 _PARTS_REMEMBERED = 10
+_ANSWERED_BY = "answered_by"
 
 
 @dataclass(frozen=True)
@@ -84,53 +88,81 @@ class LabelledPile(Result):
     tokens: int
     cost: float | None
     replies_reused: int
+    answered_by: dict[str, int]
+    """With a fallback, this counts the rows that each classifier answered."""
+    drift: list[Shift]
+    """These shares of the answers differ from those on C, by more than chance and
+    enough to matter.
+    """
+    drift_notice: str | None
 
     @property
     def text(self) -> str:
         labels = listing([f"{name} ({rows:,})" for name, rows in self.counts.items()], 8)
+        reused = count(self.replies_reused, "reply", "replies")
+        by_model = [f"{name} ({rows:,})" for name, rows in self.answered_by.items()]
         lines = [
             f"Wrote {count(self.rows, 'row')} to {self.out}, model-labelled.",
             labels and f"Labels: {labels}.",
             self.blank and f"No text, and so no label: {count(self.blank, 'row')}.",
             self.unanswered and f"Left without a label: {causes_in_words(self.unanswered)}.",
-            self.replies_reused and f"Taken from the reply cache: {self.replies_reused:,} replies.",
+            self.answered_by and f"Answered by: {listing(by_model)}.",
+            self.replies_reused and f"Taken from the reply cache: {reused}.",
             self.tokens and f"Paid: {self.tokens:,} tokens, {dollars(self.cost)}.",
+            self.drift_notice,
         ]
         return "\n".join(str(line) for line in lines if line)
 
 
 def label_pile(
-    pile: UnlabelledPool, predictor: Predictor, out: Path, limits: CallLimits, callbacks: Callbacks
+    pile: UnlabelledPool,
+    source: LogSource,
+    classifiers: Sequence[Predictor],
+    out: Path,
+    limits: CallLimits,
+    callbacks: Callbacks,
 ) -> LabelledPile:
+    """Labels a pile with a log's classifier. A second classifier takes the rows that it leaves."""
     require_new(out)
     # A fault anywhere in the file shows before anything is paid for.
     with pile.open() as table:
         rows = sum(1 for _ in table.rows)
     require_new(out, rows)
-    axes = list(predictor.template.axes)
+    first, *fallbacks = classifiers
+    axes = list(first.template.axes)
     columns = _axis_columns(pile.header, axes, callbacks)
-    variant = f"{predictor.source} on {predictor.model.name}"
-    title = f"{count(rows, 'row')} of {pile.path.name}: {variant}"
+    title = f"{count(rows, 'row')} of {pile.path.name}: {first.source} on {first.model.name}"
     notices = [*pile.notices, *table.notices]
     job = Job(f"label {pile.path.resolve()}", title, notices, limits, callbacks)
-    with opened(job, [predictor], pile.items) as session:
+    with opened(job, classifiers, pile.items) as session:
+        for fallback in fallbacks:
+            callbacks.notice(_fallback_forecast(source, fallback, pile, session))
         callbacks.working("Labelling", rows)
-        labeller = _Labeller(pile, predictor, session)
+        labeller = _Labeller(pile, classifiers, session)
         labelled = labeller.rows()
         # Only the answers show whether a function, or a server, gives probabilities.
         opening = list(itertools.islice(labelled, _ROWS_AT_ONCE))
-        sure = [axis for axis in axes if any(axis in each.probabilities for _, each in opening)]
+        sure = [axis for axis in axes if any(axis in row.answer.probabilities for row in opening)]
         header = [*pile.header, *columns.values()]
-        header += _axis_columns(
-            header, [f"{columns[x]}_confidence" for x in sure], callbacks
-        ).values()
+        more = [f"{columns[axis]}_confidence" for axis in sure] + [_ANSWERED_BY] * len(fallbacks)
+        header += _axis_columns(header, more, callbacks).values()
         lines = (
-            [*cells, *map(each.labels.get, axes), *(_rounded(each.confidence(x)) for x in sure)]
-            for cells, each in itertools.chain(opening, labelled)
+            [
+                *cells,
+                *map(answer.labels.get, axes),
+                *(_rounded(answer.confidence(axis)) for axis in sure),
+                *[model] * len(fallbacks),
+            ]
+            for cells, answer, model in itertools.chain(opening, labelled)
         )
         write_table(out, header, lines)
-        reused = session.take_provenance(predictor.model).replies_reused or 0
+        reused = session.take_provenance(first.model).replies_reused or 0
         paid = session.paid()
+    # Another model's answers would differ from those on C even on the same traffic.
+    is_measured = first.model.name == source.log.metadata.model or not (
+        first.spec.differences(source.log.classifier(source.iteration))
+    )
+    drift = shifts(source, labeller.own_answers) if is_measured else []
     return LabelledPile(
         out,
         rows,
@@ -141,7 +173,36 @@ def label_pile(
         paid.usage.tokens,
         paid.cost,
         reused,
+        dict(labeller.answered_by) if fallbacks else {},
+        drift,
+        drift_notice(source, drift),
     )
+
+
+def _fallback_forecast(
+    source: LogSource, fallback: Predictor, pile: UnlabelledPool, session: Session
+) -> str:
+    """Says what the fallback may cost. Only the first classifier's answers will tell for sure."""
+    on_c = shares_on_c(source)
+    share = on_c.counts[None] / on_c.rows if on_c else 0
+    sample = (x for at, x in enumerate(pile.items()) if int((at + 1) * share) > int(at * share))
+    forecast = f": {session.forecast(fallback, sample)}" if fallback.model.is_metered else ""
+    return (
+        f"judging by C, {share:.0%} of the rows will go on to {fallback.source} on "
+        f"{fallback.model.name}{forecast}"
+    )
+
+
+def _fallback(name: AnyPath, first: Predictor, callbacks: Callbacks) -> Predictor:
+    fallback = classifier_to_ship(read_log_source(name), None, callbacks)
+    own, other = (each.template.axes[each.template.primary] for each in (first, fallback))
+    if (own.name, own.takes_several, {*own.labels}) != (
+        other.name,
+        other.takes_several,
+        {*other.labels},
+    ):
+        raise LoopError(f"{fallback.source} has other labels than {first.source}")
+    return fallback
 
 
 def _axis_columns(
@@ -160,34 +221,66 @@ def _axis_columns(
     return columns
 
 
+class _LabelledRow(NamedTuple):
+    cells: list[str]
+    answer: Prediction
+    model: str | None
+    """This names the classifier that answered it."""
+
+
 class _Labeller:
-    def __init__(self, pile: UnlabelledPool, predictor: Predictor, session: Session) -> None:
+    def __init__(
+        self, pile: UnlabelledPool, classifiers: Sequence[Predictor], session: Session
+    ) -> None:
         self.counts = Counter[str]()
         self.unanswered = Counter[str]()
+        self.answered_by = Counter[str]()
+        self.own_answers = AnswerShares()
+        """These are the first classifier's, before any row is sent on."""
         self.blank = 0
         self._pile = pile
-        self._predictor = predictor
+        self._classifiers = classifiers
         self._session = session
+        is_ambiguous = len({each.model.name for each in classifiers}) < len(classifiers)
+        self._names = [
+            f"{each.model.name} ({each.source})" if is_ambiguous else each.model.name
+            for each in classifiers
+        ]
 
-    def rows(self) -> Iterator[tuple[list[str], Prediction]]:
-        model, parts = self._predictor.model, itertools.count(1)
+    def rows(self) -> Iterator[_LabelledRow]:
+        models, parts = [each.model for each in self._classifiers], itertools.count(1)
         at_once = _ROWS_IN_A_BATCH if self._session.limits.batch else _ROWS_AT_ONCE
         with self._pile.open() as table:
             while part := [cells for _, cells in itertools.islice(table.rows, at_once)]:
                 yield from self._labelled(part)
-                if isinstance(model, LocalModel) and next(parts) % _PARTS_REMEMBERED == 0:
-                    model.embedder().forget()
+                for model in models if next(parts) % _PARTS_REMEMBERED == 0 else ():
+                    if isinstance(model, LocalModel):
+                        model.embedder().forget()
 
-    def _labelled(self, part: list[list[str]]) -> Iterator[tuple[list[str], Prediction]]:
+    def _labelled(self, part: list[list[str]]) -> Iterator[_LabelledRow]:
         items = [*map(self._pile.item, part)]
-        answers = iter(self._session.predict(self._predictor, [item for item in items if item]))
+        answers = iter(self._answers([item for item in items if item]))
         self.blank += items.count(None)
         self._session.callbacks.advance(items.count(None))
         for cells, item in zip(part, items, strict=True):
-            prediction = self._predictor.shipped(next(answers)) if item else Prediction()
+            prediction, model = next(answers) if item else (Prediction(), None)
+            model = None if prediction.label is None else model
             self.counts.update(labels_in(prediction.label))
             self.unanswered.update(filter(None, [prediction.cause]))
-            yield cells, prediction
+            self.answered_by.update(filter(None, [model]))
+            yield _LabelledRow(cells, prediction, model)
+
+    def _answers(self, items: list[Item]) -> list[tuple[Prediction, str]]:
+        first, *fallbacks = self._classifiers
+        answers = [(first.shipped(x), self._names[0]) for x in self._session.predict(first, items)]
+        for item, (prediction, _) in zip(items, answers, strict=True):
+            self.own_answers.add(item, prediction.label)
+        for fallback in fallbacks:  # It has the last word, so it does not abstain.
+            left = [at for at, (prediction, _) in enumerate(answers) if prediction.label is None]
+            given = self._session.predict(fallback, [items[at] for at in left], counted=False)
+            for at, prediction in zip(left, given, strict=True):
+                answers[at] = prediction, self._names[1]
+        return answers
 
 
 def _rounded(confidence: float | None) -> JsonCell | None:
@@ -205,6 +298,9 @@ def label(
         ModelSpec | None, Option("The model that labels. Default: the run's.", "M")
     ] = None,
     precision: AnyPrecision = None,
+    fallback: Annotated[
+        AnyPath | None, Option("A run that takes the rows on which the first abstains.", "LOG")
+    ] = None,
     text: TextColumns = None,
     encoding: Encoding = None,
     sheet: SheetName = None,
@@ -220,21 +316,24 @@ def label(
     """
     spending, callbacks = CallLimits.parse(**limits), Callbacks(on_event, cancel)
     source = read_log_source(log)
-    predictor = classifier_to_ship(source, model_to_use(source.log, model, precision), callbacks)
+    first = classifier_to_ship(source, model_to_use(source.log, model, precision), callbacks)
+    classifiers = [first, _fallback(fallback, first, callbacks)] if fallback else [first]
     records = None if isinstance(pile, str | os.PathLike) else records_of(pile)
     with as_file(pile if records is None else records, "pile") as path:
         rows = UnlabelledPool(_pool_file(path, text, encoding, sheet), source.log.metadata)
-        write = partial(label_pile, rows, predictor, limits=spending, callbacks=callbacks)
-        return _in_memory(write, records) if out is None else write(Path(out))
+        write = partial(label_pile, rows, source, classifiers, limits=spending, callbacks=callbacks)
+        return _in_memory(write, records, callbacks) if out is None else write(Path(out))
 
 
-def _in_memory(write: Callable[[Path], LabelledPile], given: list[Record] | None) -> RowList:
-    """Returns the labelled rows. Rows that were given in memory keep their own values
-    and places.
-    """
+def _in_memory(
+    write: Callable[[Path], LabelledPile], given: list[Record] | None, callbacks: Callbacks
+) -> RowList:
+    """Returns the labelled rows. Those that were given in memory keep their values and order."""
     with tempfile.TemporaryDirectory() as scratch:
-        written = write(Path(scratch, "labelled.jsonl")).out
-        labelled = [*map(json.loads, written.read_bytes().splitlines())]
+        result = write(Path(scratch, "labelled.jsonl"))
+        labelled = [*map(json.loads, result.out.read_bytes().splitlines())]
+    if result.drift_notice:
+        callbacks.warn(result.drift_notice)
     if given is None:
         return RowList(labelled)
     own = {column_key(name) for record in given for name in record}
