@@ -87,7 +87,7 @@ def test_int8_weights_cannot_saturate_and_outliers_are_spread():
     inputs[:, 7] *= 60
     weights, _ = arithmetic.quantized_weights(linear.weight.detach())
     assert weights.int().view(300, -1, 2).sum(-1).abs().max() <= 128 and weights.max() > 100
-    layer = arithmetic.require_timed("int8", SHAPE, "cpu").convert(linear)
+    layer = arithmetic.fastest_kernel("int8", SHAPE, "cpu").convert(linear)
     with torch.no_grad():
         assert (layer(inputs) - linear(inputs)).norm() < 0.02 * linear(inputs).norm()
         assert (layer.weight - linear.weight).norm() < 0.02 * linear.weight.norm()
@@ -102,7 +102,7 @@ def test_a_kernel_that_is_wrong_or_missing_is_not_used(monkeypatch):
 
     monkeypatch.setattr(arithmetic, "INTEGER_KERNELS", (saturating, missing))
     with pytest.raises(loop.LoopError, match="no right products in int8"):
-        arithmetic.require_timed("int8", SHAPE._replace(heads=2), "cpu")
+        arithmetic.fastest_kernel("int8", SHAPE._replace(heads=2), "cpu")
 
 
 @pytest.mark.parametrize(
@@ -119,10 +119,8 @@ def test_auto_takes_the_most_exact_unless_another_is_much_faster_and_remembers(
 ):
     times = dict(zip(["float32", "bfloat16", "int8"], seconds, strict=True))
 
-    def timed(precision, shape, device, limit):
-        return (
-            arithmetic.Timing(None, 0, 0, times[precision]) if times[precision] <= limit else None
-        )
+    def timed(precisions, shape, device):
+        return [arithmetic.Timing(x, None, per_token=[99, times[x]]) for x in precisions]
 
     monkeypatch.setattr(arithmetic, "timed", timed)
     monkeypatch.setattr(loading, "_LEAST_TIMED", 0)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import groupby
+from statistics import median
 from typing import Any
 
 import torch
@@ -150,14 +151,14 @@ class HuggingFace:
     @property
     def _timing(self) -> arithmetic.Timing:
         device = self._checkpoint.device(self._precision)
-        return arithmetic.require_timed(self._precision, self._checkpoint.shape, device)
+        return arithmetic.fastest_kernel(self._precision, self._checkpoint.shape, device)
 
     def _work(self, tokens: int, passes: float, keys: float) -> Work:
         """Estimate some passes, in which each token attends to so many keys."""
         checkpoint, timing = self._checkpoint, self._timing
         device, dtype = checkpoint.device(self._precision), arithmetic.dtype_of(self._precision)
         _, per_key = arithmetic.timed_attention(checkpoint.shape, device, dtype)
-        per_weight = max(tokens * timing.per_token, passes * timing.per_pass)
+        per_weight = max(tokens * median(timing.per_token), passes * median(timing.per_pass))
         per_layer = tokens * keys * per_key + passes * _SECONDS_PER_LAYER
         products = checkpoint.weights_per_token * per_weight * _OVERHEAD
         return Work(tokens, products + checkpoint.settings.num_hidden_layers * per_layer)

@@ -7,14 +7,16 @@ are checked and timed here, on a matrix of the model's own shape.
 import ctypes
 import math
 import mmap
-import statistics
 import sys
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -35,7 +37,10 @@ _ROTATION_SIZE = 16
 _MOST_PACKERS = 4
 _SAME_INPUT = ({"q_proj", "k_proj", "v_proj"}, {"gate_proj", "up_proj"})
 
-_TIMED_TOKENS, _SCREENED_TOKENS, _TIMED_KEYS, _MOST_TIMED_OUTPUTS = 128, 4, 512, 4096
+_TIMED_TOKENS, _SCREENED_TOKENS, _TIMED_KEYS, _MOST_TIMED_WEIGHTS = 256, 8, 512, 2**22
+_LEAST_TURNS, _MOST_TURNS = 3, 6
+# A build of torch that lacks a kernel raises one of these.
+_MISSING_KERNEL = (RuntimeError, AttributeError, TypeError)
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.02, "float16": 0.02, "int8": 0.04}
 # A less exact precision must be this much faster. Between equally exact kernels, only noise counts.
 _WORTH_A_PRECISION, _WORTH_A_KERNEL = 1.5, 1.15
@@ -159,7 +164,7 @@ def quantized_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _onednn_kernel(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    packed = torch.ops.onednn.qlinear_prepack(weight, [2 * _TIMED_TOKENS, weight.shape[1]])
+    packed = torch.ops.onednn.qlinear_prepack(weight, [_TIMED_TOKENS, weight.shape[1]])
     zeros = torch.zeros(len(scales), dtype=torch.long)
     settings: Any = (1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], "")
     # It is fastest on unsigned inputs, and flipping the top bit adds their zero point of 128.
@@ -219,13 +224,15 @@ class Int8Linear(_Linear):
         return self._multiply(integers).mul_(scales)
 
 
-def is_exact(kernel: IntegerKernel) -> bool:
+def _is_exact(kernel: IntegerKernel) -> bool:
     """Check a kernel on the inputs that come nearest to saturating it."""
     random = torch.Generator().manual_seed(0)
     weight, _ = quantized_weights(torch.randn(64, 256, generator=random))
     inputs = torch.randint(-127, 128, (32, 256), generator=random, dtype=torch.int8)
     inputs[0], inputs[1] = 127, -127
-    return bool(kernel(weight, torch.ones(64))(inputs).equal(inputs.float() @ weight.float().T))
+    with suppress(*_MISSING_KERNEL):
+        return bool(kernel(weight, torch.ones(64))(inputs).equal(inputs.float() @ weight.float().T))
+    return False
 
 
 def _fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Any:
@@ -259,80 +266,118 @@ def _attention(
     return kernel(query, key, value, mask, scale).transpose(1, 2).contiguous(), None
 
 
-class Timing(NamedTuple):
-    """The fastest right kernel of a precision, with its times in seconds for each weight."""
+@dataclass
+class Timing:
+    """A kernel that gives right products, with its times in seconds for each weight."""
 
+    precision: str
     convert: Callable[[Any], Any]
     """It makes the layer that stands in for an `nn.Linear`."""
-    to_convert: float
-    per_pass: float
-    """This is the time to fetch a weight, however few tokens a pass has."""
-    per_token: float
+    to_convert: float = 0
+    per_pass: list[float] = field(default_factory=list)
+    """These are samples of the time to fetch a weight, however few tokens a pass has."""
+    per_token: list[float] = field(default_factory=list)
 
 
-def _converters(precision: str, device: str) -> Iterator[Callable[[Any], Any]]:
+def _candidates(precision: str, device: str) -> Iterator[Timing]:
     if precision == "int8":
-        yield from (partial(Int8Linear, kernel=kernel) for kernel in INTEGER_KERNELS)
+        exact = filter(_is_exact, INTEGER_KERNELS)
+        yield from (Timing(precision, partial(Int8Linear, kernel=kernel)) for kernel in exact)
     elif precision == "float32":
-        yield Float32Linear
+        yield Timing(precision, Float32Linear)
         if device == "cpu":
-            yield partial(Float32Linear, product=_onednn_product)
+            yield Timing(precision, partial(Float32Linear, product=_onednn_product))
     else:
-        yield lambda linear: linear
+        yield Timing(precision, lambda linear: linear)
 
 
-def _seconds(work: Callable[[], Tensor], repeats: int = 3) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        work().flatten()[0].item()  # An accelerator is not done until a result is read.
-        return time.perf_counter() - started
+def _seconds(work: Callable[[], Tensor]) -> float:
+    started = time.perf_counter()
+    work().flatten()[0].item()  # An accelerator is not done until a result is read.
+    return time.perf_counter() - started
 
-    return statistics.median(once() for _ in range(repeats))
+
+def _threads_stall() -> bool:
+    """Say whether torch's threads spend much of a tenth of a second waiting for a core."""
+    numbers, stalled, ended = torch.ones(2**17), 0.0, time.perf_counter() + 0.1
+    while time.perf_counter() < ended:
+        if (seconds := _seconds(numbers.neg_)) > 0.001:
+            stalled += seconds
+    return stalled > 0.02
+
+
+@contextmanager
+def _steady_threads() -> Iterator[None]:
+    """Wait until a timing would measure a kernel, and not the scheduler.
+
+    New threads may share one core for a second. On a machine that stays busy, one thread is timed.
+    """
+    threads = torch.get_num_threads()
+    if threads > 1 and all(_threads_stall() for _ in range(15)):
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @cache
+@_steady_threads()
 @torch.inference_mode()  # type: ignore[untyped-decorator]
-def timed(precision: str, shape: Shape, device: str, limit: float) -> Timing | None:
-    """Time a precision's kernels. `None` says that none is right and within `limit` a token."""
-    random, outputs = torch.Generator().manual_seed(0), min(shape.intermediate, _MOST_TIMED_OUTPUTS)
-    linear = nn.Linear(shape.hidden, outputs, bias=False, device="meta")
-    weight = torch.rand(outputs, shape.hidden, generator=random).sub_(0.5)
-    stored = torch.float16 if precision == "float16" else torch.bfloat16
-    linear.weight = nn.Parameter(weight.to(device, stored), requires_grad=False)
-    inputs = torch.randn(_TIMED_TOKENS, shape.hidden, generator=random)
-    inputs = inputs.to(device, dtype_of(precision))
-    few, size, best = inputs[:_SCREENED_TOKENS], weight.numel(), None
-    expected = few.float() @ linear.weight.float().T
-    for convert in _converters(precision, device):
-        try:
-            if precision == "int8" and not is_exact(convert.keywords["kernel"]):  # type: ignore[attr-defined]
-                continue
+def timed(precisions: tuple[str, ...], shape: Shape, device: str) -> list[Timing]:
+    """Time the right kernels of some precisions, in turns so that noise hits them all alike."""
+    random = torch.Generator().manual_seed(0)
+    outputs = min(shape.intermediate, _MOST_TIMED_WEIGHTS // shape.hidden)
+    weight = torch.rand(outputs, shape.hidden, generator=random).sub_(0.5).bfloat16().to(device)
+    sample = torch.randn(_TIMED_TOKENS, shape.hidden, generator=random).to(device)
+    expected, size = sample[:_SCREENED_TOKENS] @ weight.float().T, weight.numel()
+    right = []
+    for timing in (each for precision in precisions for each in _candidates(precision, device)):
+        inputs = sample.to(dtype_of(timing.precision))
+        linear = nn.Linear(shape.hidden, outputs, bias=False, device="meta")
+        linear.weight = nn.Parameter(weight.half() if inputs.dtype == torch.half else weight)
+        with suppress(*_MISSING_KERNEL):
             started = time.perf_counter()
-            layer = convert(linear)
-            to_convert = (time.perf_counter() - started) / size
-            error = (layer(few).float() - expected).norm() / expected.norm()
-        except (RuntimeError, AttributeError, TypeError):  # This build of torch lacks the kernel.
-            continue
-        per_pass = _seconds(partial(layer, few)) / size
-        # A kernel that is a plain loop would take many seconds over the full sample.
-        if not error < _TOLERANCES[precision] or per_pass > limit * _TIMED_TOKENS / 2:
-            continue
-        per_token = _seconds(partial(layer, inputs)) / size / _TIMED_TOKENS
-        if per_token <= limit:
-            best = Timing(convert, to_convert, per_pass, per_token)
-            limit = per_token / _WORTH_A_KERNEL
-    return best
+            layer = timing.convert(linear)
+            timing.to_convert = (time.perf_counter() - started) / size
+            error = (layer(inputs[:_SCREENED_TOKENS]) - expected).norm() / expected.norm()
+            if error < _TOLERANCES[timing.precision]:
+                right.append((timing, layer, inputs))
+    fastest = math.inf
+    for _ in range(min(_MOST_TURNS, max(_LEAST_TURNS, _MOST_TIMED_WEIGHTS // size))):
+        for timing, layer, inputs in right:
+            timing.per_pass.append(_seconds(partial(layer, inputs[:_SCREENED_TOKENS])) / size)
+            # A kernel that is a plain loop would take many seconds over the full sample.
+            if min(timing.per_pass) < fastest * _TIMED_TOKENS / 3 or timing.per_token:
+                timing.per_token.append(_seconds(partial(layer, inputs)) / size / _TIMED_TOKENS)
+                fastest = min(fastest, *timing.per_token)
+    return [timing for timing, _, _ in right if timing.per_token]
 
 
-def require_timed(precision: str, shape: Shape, device: str) -> Timing:
-    """Time a precision that was asked for, however slow it is."""
-    timing: Timing | None = timed(precision, shape, device, math.inf)
-    if timing:
-        return timing
+def _preferred(timings: list[Timing], margin: float) -> Timing:
+    """Take the first, unless a later one is faster by the margin."""
+    chosen, *others = timings
+    for timing in others:
+        if min(timing.per_token) * margin <= min(chosen.per_token):
+            chosen = timing
+    return chosen
+
+
+def fastest_kernel(precision: str, shape: Shape, device: str) -> Timing:
+    if timings := timed((precision,), shape, device):
+        return _preferred(timings, _WORTH_A_KERNEL)
     raise LoopError(f"the {device} gives no right products in {precision}; use another --precision")
 
 
+def fastest_precision(precisions: list[str], shape: Shape, device: str) -> str:
+    """Choose the first precision, which is the most exact, unless another is much faster."""
+    by_precision = groupby(timed(tuple(precisions), shape, device), lambda each: each.precision)
+    kernels = [_preferred(list(own), margin=1) for _, own in by_precision]
+    return _preferred(kernels, _WORTH_A_PRECISION).precision if kernels else precisions[0]
+
+
 @cache
+@_steady_threads()
 @torch.inference_mode()  # type: ignore[untyped-decorator]
 def timed_attention(shape: Shape, device: str, dtype: Any) -> tuple[Callable[..., Tensor], float]:
     """Return the fastest kernel for attention, and its seconds for one token to read one key."""
@@ -340,23 +385,18 @@ def timed_attention(shape: Shape, device: str, dtype: Any) -> tuple[Callable[...
     query = make(1, shape.heads, _TIMED_TOKENS, shape.head_size).to(device, dtype)
     key = make(1, shape.key_heads, _TIMED_KEYS, shape.head_size).to(device, dtype)
     sample = (query, key, key, make(1, 1, _TIMED_TOKENS, _TIMED_KEYS).to(device, dtype), 0.1)
-    best, *others = ATTENTION_KERNELS
-    seconds = _seconds(partial(best, *sample))
-    if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        for kernel in others:
-            own = _seconds(partial(kernel, *sample))
-            if own * _WORTH_A_KERNEL < seconds and kernel(*sample).allclose(best(*sample), 1e-3):
-                best, seconds = kernel, own
+
+    def seconds_of(kernel: Callable[..., Tensor]) -> float:
+        return min(_seconds(partial(kernel, *sample)) for _ in range(_LEAST_TURNS))
+
+    best, other = ATTENTION_KERNELS
+    seconds = seconds_of(best)
+    if device == "cpu" and dtype == torch.float32:
+        with suppress(*_MISSING_KERNEL):
+            own = seconds_of(other)
+            if own * _WORTH_A_KERNEL < seconds and other(*sample).allclose(best(*sample), 1e-3):
+                best, seconds = other, own
     return best, seconds / (_TIMED_TOKENS * _TIMED_KEYS)
-
-
-def fastest_precision(precisions: list[str], shape: Shape, device: str) -> str:
-    """Choose among precisions, of which the most exact comes first and has the benefit of doubt."""
-    chosen, limit = precisions[0], math.inf
-    for precision in precisions:
-        if timing := timed(precision, shape, device, limit):
-            chosen, limit = precision, timing.per_token / _WORTH_A_PRECISION
-    return chosen
 
 
 def convert_model(model: Any, precision: str, shape: Shape) -> OutputLayer:
@@ -366,7 +406,7 @@ def convert_model(model: Any, precision: str, shape: Shape) -> OutputLayer:
     model.set_output_embeddings(head)
     if dtype != torch.float32:
         return head
-    _replace_linears(model.get_decoder(), require_timed(precision, shape, device).convert)
+    _replace_linears(model.get_decoder(), fastest_kernel(precision, shape, device).convert)
     _replace_linears(model, Float32Linear)
     for module in model.modules():
         if type(module) is nn.Embedding and module.weight.dtype != dtype:
