@@ -111,7 +111,7 @@ def resolve(spec: str) -> LanguageModel | None:
     prefix, provider, model_id = parts
     weights = WeightsId.parse(model_id) if provider.runs_here else WeightsId(model_id)
     name, pinned_name = f"{prefix}:{weights.name}", f"{prefix}:{model_id}"
-    note = f"It is revision {weights.revision!s:.10}, and computes in {weights.precision}."
+    note = f"The model runs at revision {weights.revision!s:.10}, in {weights.precision}."
     return LanguageModel(
         name,
         FREE if provider.runs_here else price_of(name),
