@@ -18,7 +18,7 @@ from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.installation import bundled_folder
 from loop.runlog.reader import RunLog
-from site_builder import BuiltSite
+from site_builder.options import BuiltSite
 from site_builder.pages.kinds import read_page, site_context
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Page, PageSummary
 from site_builder.pages.rendering import Renderer, index_page, unreadable_listing

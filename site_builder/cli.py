@@ -16,7 +16,8 @@ import typer
 from loop.cli.builder import APP_SETTINGS, ERROR, AsJson, Call, Program, as_command, version_option
 from loop.errors import LoopError
 from loop.options import Option
-from site_builder import DEFAULT_CONFIG, BuiltSite, build
+from site_builder import build
+from site_builder.options import DEFAULT_CONFIG, BuiltSite
 
 app = typer.Typer(cls=Program, no_args_is_help=True, **APP_SETTINGS)
 

@@ -16,8 +16,8 @@ from watchfiles import watch
 from loop.errors import LoopError
 from loop.events import Callbacks
 from loop.outputs import scratch_folder
-from site_builder import DEFAULT_SOURCE, BuiltSite
 from site_builder.building import build_site
+from site_builder.options import DEFAULT_SOURCE, BuiltSite
 from site_builder.pages.rendering import preview_page
 from site_builder.settings import SiteSettings
 from site_builder.sources import INDEX

@@ -14,7 +14,7 @@ import tomli
 from pydantic import BeforeValidator, ValidationError, create_model
 
 from loop.errors import LoopError, explain
-from site_builder import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteOptions, Sources
+from site_builder.options import DEFAULT_CONFIG, DEFAULT_OUT, DEFAULT_SOURCE, SiteOptions, Sources
 from site_builder.privacy import PrivacyPolicy
 from site_builder.publishing import remembered_privacy
 from site_builder.theme import read_small_text
