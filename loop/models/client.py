@@ -82,10 +82,12 @@ class InProcessSender:
     provider: InProcessProvider
     account: Account
     callbacks: Callbacks
+    sample: int
 
     def send(self, calls: list[Call], receive: Receiver) -> None:
-        # Neighbours that begin alike are computed together.
-        calls = sorted(calls, key=lambda call: call.request.prose)
+        # Neighbours that begin alike are computed together. Rounding depends on a row's place among
+        # them, so the next sample goes backwards, and shows how much the answers vary by that.
+        calls = sorted(calls, key=lambda call: call.request.prose, reverse=self.sample % 2 == 1)
         outcomes = self.provider.send_all([call.body for call in calls], self._reserve)
         started, has_warned = time.monotonic(), False
         for done, (call, outcome) in enumerate(zip(calls, outcomes, strict=True), 1):
@@ -136,7 +138,7 @@ class Client:
         self._is_in_process = hasattr(provider, "send_all")
         if self._is_in_process:
             local = cast(InProcessProvider, provider)
-            self._live = InProcessSender(local, self._account, self.callbacks)
+            self._live = InProcessSender(local, self._account, self.callbacks, sample)
         self._sender: Sender = self._live
         if batched:
             batches = cast(BatchProvider, provider)

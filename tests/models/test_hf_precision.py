@@ -1,5 +1,6 @@
 """The arithmetic of `hf:`, and the identity that it is part of."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from tests.tickets import make_task, ticket_rows
 
 torch = pytest.importorskip("torch", reason="the hf extra is not installed")
 transformers = pytest.importorskip("transformers", reason="the hf extra is not installed")
-from loop.models.providers.hf import arithmetic, loading  # noqa: E402
+from loop.models.providers.hf import HuggingFace, arithmetic, loading  # noqa: E402
 from tests.models.tiny_models import TOPIC, TOPICS, Oracle, predicted, tiny_model  # noqa: E402
 
 RUNS, SHAPE = Path(__file__).parents[2] / "runs", arithmetic.Shape(64, 128, 4, 2, 16)
@@ -187,6 +188,19 @@ def test_all_that_follows_a_run_has_its_precision(run, tmp_path, folder):
     (suite,) = (tmp_path / "suite").rglob("suites/*.yaml")
     assert log.fingerprint in suite.read_text()
     assert exported_model(log).fingerprint == log.fingerprint
+
+
+def test_rerun_asks_a_second_time_in_another_order_to_see_the_rounding(run, monkeypatch):
+    path, orders, send_all = run(), [], HuggingFace.send_all
+
+    def with_another_answer(self, bodies, reserve):
+        orders.append([body["messages"][-1]["content"] for body in bodies])
+        for reply in send_all(self, bodies, reserve):
+            yield replace(reply, text='{"topic": "login", "tone": "calm"}', probabilities={})
+
+    monkeypatch.setattr(HuggingFace, "send_all", with_another_answer)
+    loop.rerun(path, rows=6)
+    assert len(orders) == 2 and orders[0] == orders[1][::-1]
 
 
 def test_a_precision_needs_a_model_that_runs_here(run):
