@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import loop
-from benchmarks.calibration import tolerated_rate
+from benchmarks.verdicts import tolerated_rate
 
 TRIALS, ROWS, DROP, LEAST_POWER = 200, 200, 0.10, 0.80
 LABELS = ["billing", "login", "shipping", "other"]

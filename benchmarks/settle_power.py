@@ -14,8 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.populations import Texts, settle
 from benchmarks.process import measure, public_data
-from benchmarks.settle_trials import Population, settle
+from benchmarks.verdicts import DRAWS
 from loop.metrics.counts import Value
 from loop.metrics.objectives import Objective
 from loop.reports.answers import AnswerSheet, answer_sheets
@@ -38,19 +39,32 @@ def labels_needed(power_at: Callable[[int], float]) -> float:
     return float(size / _STEP ** ((power - POWER) / (power - below)))
 
 
-def power_at_random(rows: Population, objective: Objective, labels: int) -> float:
+def drawn(rows: Texts, size: int, random: np.random.Generator) -> Texts:
+    at = random.integers(len(rows.truth), size=size)
+    return Texts(rows.truth[at], rows.a[at], rows.b[at], np.ones(size, np.int64), np.arange(size))
+
+
+def change(rows: Texts, objective: Objective) -> float:
+    truth, a, b = ([objective.axis.labels[at] for at in x] for x in (rows.truth, rows.a, rows.b))
+    return objective.score(truth, b) - objective.score(truth, a)
+
+
+def power_at_random(rows: Texts, objective: Objective, labels: int) -> float:
     """With the true standard error, which no real test knows. So this flatters random rows."""
-    draws = np.random.default_rng(labels).integers(len(rows.truth), size=(TRIALS, labels))
-    changes = np.array([rows.sample(drawn).change(objective) for drawn in draws])
+    random = np.random.default_rng(labels)
+    changes = np.array([change(drawn(rows, labels, random), objective) for _ in range(TRIALS)])
     return float(np.mean(changes > 1.96 * changes.std()))
 
 
 def power_settled(
-    rows: Population, objective: Objective, usual: list[tuple[Value, int]], labels: int
+    rows: Texts, objective: Objective, usual: list[tuple[Value, int]], labels: int
 ) -> float:
-    random = np.random.default_rng(labels)
-    looks = (settle(rows, objective, usual, PILE, [labels], random)[0] for _ in range(TRIALS))
-    return sum(look.low > 0 for look in looks) / TRIALS
+    random, values = np.random.default_rng(labels), list[Value](objective.axis.labels)
+    piles = (drawn(rows, PILE, random) for _ in range(TRIALS))
+    looks = (
+        settle(pile, values, objective, usual, [labels], random, draws=DRAWS) for pile in piles
+    )
+    return sum(look.low > 0 for (look,) in looks) / TRIALS
 
 
 def pair_nearest(on_c: AnswerSheet, gain: float) -> tuple[int, int]:
@@ -62,8 +76,10 @@ def pair_nearest(on_c: AnswerSheet, gain: float) -> tuple[int, int]:
 
 
 def savings(on_c: AnswerSheet, usual: list[tuple[Value, int]], a: int, b: int) -> dict[str, float]:
-    rows = Population(on_c.truth, [*on_c.answers[a]], [*on_c.answers[b]], [None] * len(on_c.truth))
-    differing = np.mean([x != y for x, y in zip(rows.a, rows.b, strict=True)])
+    columns = on_c.truth, on_c.answers[a], on_c.answers[b]
+    truth, old, new = (np.array([on_c.axis.labels.index(str(x)) for x in own]) for own in columns)
+    rows = Texts(truth, old, new, np.ones(len(truth), np.int64), np.arange(len(truth)))
+    differing = np.mean(old != new)
     print(f"Iteration {a} against {b}, which differ on {differing:.0%} of rows")
     saved = {}
     for name in TARGETS:
@@ -72,7 +88,7 @@ def savings(on_c: AnswerSheet, usual: list[tuple[Value, int]], a: int, b: int) -
         settled = labels_needed(partial(power_settled, rows, objective, usual))
         saved[name] = at_random / settled
         print(
-            f"  {name} {rows.change(objective):+.3f}: {at_random:,.0f} labels at random, "
+            f"  {name} {change(rows, objective):+.3f}: {at_random:,.0f} labels at random, "
             f"{settled:,.0f} with settle, {saved[name]:.1f} times fewer (target {TARGETS[name]})",
             flush=True,
         )

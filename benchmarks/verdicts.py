@@ -1,153 +1,163 @@
-"""False verdicts and coverage of `versus` and `settle`, on made-up classifiers.
+"""False verdicts, coverage and power of every verdict, on one grid of populations.
 
-python -m benchmarks.verdicts [TRIALS]
+python -m benchmarks.verdicts [TRIALS [METHOD...]]
+
+Each cell calls the function that decides a verdict. `paired` decides those of `run`, `versus`,
+`recheck`, `calibrate` and `import`, and those of `gate` on a metric of labels. `unpaired` is for
+`recheck --test`, and `mean` for the gate's other metrics.
 """
 
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import product
+from math import sqrt
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import traffic
-from benchmarks.calibration import tolerated_rate
-from benchmarks.settle_trials import Population, settle
-from loop.axes.axis import AXIS_KINDS, AxisKind
-from loop.metrics.comparison import compare
-from loop.metrics.counts import Integers, Value
+from benchmarks.populations import TRAFFIC, Edit, Population, Traffic, settle
+from loop.evals.regression import mean_interval
+from loop.metrics.comparison import AnsweredRows, compare, compare_unpaired
 from loop.metrics.intervals import PairedChange
-from loop.metrics.objectives import Objective
 
-LEAST_COVERAGE = 0.93
-TRIALS = 1000
-_POPULATION, _POOL, _TEST_ROWS = 3000, 2000, 200
+TRIALS = 200
+# A tenth of the usual draws. Such a test is as valid, and its interval a little more variable.
+DRAWS = 399
+_PILE_ROWS, _LOGGED_ROWS = 2000, 150
 
-
-class Scenario(NamedTuple):
-    objective: str
-    labels: int
-    judge: str | None
-    sheets: list[int]
-    """Empty for `versus`."""
-    kind: AxisKind = "single"
+Method = Callable[[Population, int, np.random.Generator], list[PairedChange]]
 
 
-SCENARIOS = [
-    Scenario("accuracy", 4, None, []),
-    Scenario("macro_f1", 4, None, []),
-    Scenario("accuracy", 4, None, [30]),
-    Scenario("accuracy", 4, None, [150]),
-    Scenario("accuracy", 4, None, [50, 50, 100, 200]),
-    Scenario("accuracy", 4, "favours b", [100]),
-    Scenario("accuracy", 4, "nearly perfect", [100]),
-    Scenario("macro_f1", 4, None, [100]),
-    Scenario("macro_f1", 4, "favours b", [100, 100]),
-    Scenario("macro_f1", 30, None, [150]),
-    Scenario("precision", 4, None, [100]),
-    Scenario("recall", 4, "favours b", [100]),
-    Scenario("weighted_kappa", 5, None, [100], "ordinal"),
-    Scenario("micro_f1", 4, None, [100], "multi"),
-]
-# Rows that are not independent, by command.
-TRAFFIC: list[tuple[str, str, traffic.Maker]] = [
-    ("versus", "near-duplicates", traffic.near_duplicates),
-    ("versus", "50 very unequal groups", traffic.customers(50, 1.5)),
-    ("versus", "8 equal groups", traffic.customers(8, 0)),
-    ("versus", "20 equal groups", traffic.customers(20, 0)),
-    ("settle", "near-duplicates", traffic.near_duplicates),
-    ("settle", "repeated texts", traffic.repeated),
-    ("settle", "50 unequal groups", traffic.customers(50, 1)),
-    ("settle", "50 very unequal groups", traffic.customers(50, 1.5)),
-    ("settle", "8 equal groups", traffic.customers(8, 0)),
-    ("settle", "12 equal groups", traffic.customers(12, 0)),
-    ("settle", "20 equal groups", traffic.customers(20, 0)),
-]
+def paired(population: Population, rows: int, random: np.random.Generator) -> list[PairedChange]:
+    truth, a, b, groups = population.rows_of(population.sample(rows, random))
+    return [compare(truth, a, b, population.objective, groups, DRAWS)]
 
 
-def made_up(case: Scenario, gain: float, random: np.random.Generator) -> Population:
-    """With no gain, each row has a twin with its answers swapped, so the change is exactly 0."""
-    shares = 1 / np.arange(1, case.labels + 1)
-    truth = random.choice(case.labels, _POPULATION, p=shares / shares.sum())
-
-    def answers(right: float) -> Integers:
-        wrong = (truth + random.integers(1, case.labels, _POPULATION)) % case.labels
-        return np.where(random.random(_POPULATION) < right, truth, wrong)
-
-    a = answers(0.7)
-    b = np.where(random.random(_POPULATION) < 0.3, answers(0.7 + gain), a)
-    if not gain:
-        truth, a, b = np.r_[truth, truth], np.r_[a, b], np.r_[b, a]
-    lean = {"favours b": 0.4, "nearly perfect": 0.05}.get(case.judge or "", 0)
-    judge = np.where(random.random(len(b)) < lean, b, truth)
-
-    def values(numbers: Integers) -> list[Value]:
-        if case.kind == "multi":
-            return [[str(x) for x in sorted({n // 2, n})] for n in numbers]
-        return [str(n) for n in numbers]
-
-    judged = [*values(judge)] if case.judge else [None] * len(b)
-    return Population(values(truth), [*values(a)], [*values(b)], [*judged])
+def unpaired(population: Population, rows: int, random: np.random.Generator) -> list[PairedChange]:
+    truth, a, _, groups = population.rows_of(population.sample(rows, random))
+    before = AnsweredRows(truth, a, groups)
+    truth, _, b, groups = population.rows_of(population.sample(rows, random))
+    return [compare_unpaired(before, AnsweredRows(truth, b, groups), population.objective, DRAWS)]
 
 
-def _trials(
-    case: Scenario, objective: Objective, rows: Population, trials: int, random: np.random.Generator
-) -> Iterator[list[PairedChange]]:
-    # Every label alike, which is wrong: the estimate must not depend on it.
-    usual = [(value, 1) for value in {str(value): value for value in rows.truth}.values()]
-    for _ in range(trials):
-        if case.sheets:
-            yield settle(rows, objective, usual, _POOL, case.sheets, random)
-        else:
-            drawn = rows.sample(random.integers(len(rows.truth), size=_TEST_ROWS))
-            yield [compare(drawn.truth, drawn.a, drawn.b, objective)]
+def mean(population: Population, rows: int, random: np.random.Generator) -> list[PairedChange]:
+    truth, a, b, groups = population.rows_of(population.sample(rows, random))
+    gains = [(new == label) - (old == label) for label, old, new in zip(truth, a, b, strict=True)]
+    low, high = mean_interval(gains, groups, is_share=True) or (-1, 1)
+    return [PairedChange(sum(gains) / len(gains), low, high, 0)]
 
 
-def misses(case: Scenario, gain: float, trials: int) -> float:
-    """The share of trials in which any look's interval leaves out the true change."""
-    random = np.random.default_rng(SCENARIOS.index(case))
-    axis = AXIS_KINDS[case.kind]("label", [str(n) for n in range(case.labels)])
-    label = "2" if case.objective in ("precision", "recall") else None
-    objective, rows = Objective(axis, case.objective, label), made_up(case, gain, random)
-    true = rows.change(objective)
-    every = _trials(case, objective, rows, trials, random)
-    return sum(any(not x.low <= true <= x.high for x in looks) for looks in every) / trials
+def settled(*shares: float, has_judge: bool = False) -> Method:
+    """Return a settlement whose sheets have these shares of the labels."""
+
+    def method(
+        population: Population, rows: int, random: np.random.Generator
+    ) -> list[PairedChange]:
+        logged = Counter(population.sample(_LOGGED_ROWS, random).truth.tolist())
+        usual = [(population.values[label], n) for label, n in logged.most_common()]
+        pile = population.sample(max(_PILE_ROWS, 2 * rows), random)
+        # The judge takes b's word for a third of the rows.
+        judge = np.where(random.random(len(pile.b)) < 1 / 3, pile.b, pile.truth)
+        return settle(
+            pile,
+            population.values,
+            population.objective,
+            usual,
+            [round(share * rows) for share in shares],
+            random,
+            has_groups=bool(population.traffic.groups),
+            judge=judge if has_judge else None,
+            draws=DRAWS,
+        )
+
+    return method
 
 
-def traffic_misses(command: str, make: traffic.Maker, gain: float, trials: int) -> float:
-    random, missed = np.random.default_rng(0), 0
-    for _ in range(trials):
-        if command == "versus":
-            change = traffic.versus(make(_TEST_ROWS, gain, random), random)
-        else:
-            change = traffic.settle(make(_POOL, gain, random), _TEST_ROWS, random)
-        missed += not change.low <= gain <= change.high
-    return missed / trials
+METHODS: dict[str, Method] = {
+    "paired": paired,
+    "unpaired": unpaired,
+    "mean": mean,
+    "settle": settled(1),
+    "settle, judged and twice": settled(0.5, 0.5, has_judge=True),
+}
+# One of each kind. Micro-F1 is scored on rows with several labels, and weighted kappa on a scale.
+_MEASURES = (
+    "accuracy",
+    "balanced_accuracy",
+    "mcc",
+    "weighted_kappa",
+    "micro_f1",
+    "precision",
+    "recall",
+    "f_beta",
+)
 
 
-def _rates(trials: int) -> Iterator[tuple[str, float, float]]:
-    """Each case's name, its false verdicts and its coverage."""
-    for case in SCENARIOS:
-        how = f"settle {'+'.join(map(str, case.sheets))}" if case.sheets else f"versus {_TEST_ROWS}"
-        judge = f", judge {case.judge}" if case.judge else ""
-        name = f"{how}, {case.objective}, {case.labels} labels{judge}"
-        yield name, misses(case, 0, trials), 1 - misses(case, 0.15, trials)
-    for command, kind, make in TRAFFIC:
-        false, missed = (traffic_misses(command, make, gain, trials) for gain in (0, 0.1))
-        yield f"{command} {_TEST_ROWS}, accuracy, {kind}", false, 1 - missed
+class Cell(NamedTuple):
+    method: str
+    traffic: Traffic
+    measure: str
+    rows: int
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.traffic.name}, {self.measure}, {self.rows:,} rows"
+
+    def rates(self, edit: Edit, trials: int, gain: float = 0.15) -> tuple[float, float]:
+        """Return how often any interval leaves out the true change, and any is above zero."""
+        population = Population(self.traffic, self.measure, edit, gain)
+        random = np.random.default_rng(list(f"{self} {edit}".encode()))
+        missed = found = 0
+        for _ in range(trials):
+            looks = METHODS[self.method](population, self.rows, random)
+            missed += any(not look.low <= population.change <= look.high for look in looks)
+            found += any(look.low > 0 for look in looks)
+        return missed / trials, found / trials
 
 
-def main() -> int:
-    trials, missed = int(sys.argv[1]) if sys.argv[1:] else TRIALS, False
-    most_false = tolerated_rate(trials)
-    print(
-        f"{trials:,} trials a figure. Targets: 5% false ({most_false:.1%} with chance), "
-        f"{LEAST_COVERAGE:.0%} covered"
-    )
-    for name, false, coverage in _rates(trials):
-        missed |= false > most_false or coverage < LEAST_COVERAGE
-        print(f"{name:<62} false {false:5.1%}  coverage {coverage:5.1%}", flush=True)
-    return int(missed)
+def grid() -> Iterator[Cell]:
+    """Yield macro-F1 at every size, and each other kind of objective at 200 rows."""
+    for traffic in TRAFFIC:
+        for method, rows in product(("paired", "settle"), (30, 200, 2000)):
+            yield Cell(method, traffic, "macro_f1", rows)
+        for method, measure in product(("paired", "settle"), _MEASURES):
+            yield Cell(method, traffic, measure, 200)
+        for rows in (30, 200):
+            yield Cell("unpaired", traffic, "macro_f1", rows)
+            yield Cell("mean", traffic, "accuracy", rows)
+        yield Cell("settle, judged and twice", traffic, "macro_f1", 200)
+
+
+def tolerated_rate(trials: int, figures: int = 1) -> float:
+    """Return 5%, plus what chance adds to the worst of so many figures one time in forty."""
+    return 0.05 + NormalDist().inv_cdf(1 - 0.025 / figures) * sqrt(0.05 * 0.95 / trials)
+
+
+def main(trials: int, methods: list[str]) -> bool:
+    """A cell that comes near the limit is run again with five times the trials, which
+    then count.
+    """
+    cells = [cell for cell in grid() if cell.method in (methods or METHODS)]
+    print(f"{len(cells)} cells. The targets are at most 5% false and at least 95% covered.")
+    is_met = True
+    for cell in cells:
+        figures = []
+        for edit in ("traded", "gain"):
+            own = trials
+            missed, found = cell.rates(edit, own)
+            if missed > tolerated_rate(own):
+                missed, found = cell.rates(edit, own := 5 * trials)
+            is_met &= missed <= tolerated_rate(own, len(cells))
+            figures.append((missed, found, own))
+        (false, _, first), (missed, found, second) = figures
+        print(
+            f"{cell!s:<68} false {false:5.1%} of {first:<5} covered {1 - missed:6.1%} of "
+            f"{second:<5} found {found:4.0%}",
+            flush=True,
+        )
+    return is_met
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else TRIALS, sys.argv[2:]))

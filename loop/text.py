@@ -57,13 +57,13 @@ def pieces_per_word(pieces: list[str]) -> int:
 
 
 def score(value: float | None) -> str:
-    return NOT_MEASURED if value is None else f"{value:.3f}"
+    return NOT_MEASURED if value is None else f"{value:z.3f}"
 
 
 def signed(value: float | None) -> str:
     if value is None:
         return NOT_MEASURED
-    return f"{value:+.3f}" if value else "0.000"
+    return f"{value:+.3f}" if round(value, 3) else "0.000"
 
 
 def span(interval: tuple[float, float]) -> str:

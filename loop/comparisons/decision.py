@@ -65,6 +65,7 @@ def headline(
         old, new = f"{old} on {models[0]}", f"{new} on {models[1]}"
     claim = {
         "improved": f"{new} is better than {old}",
+        "unconfirmed": f"{new} may be {'better' if found.low > 0 else 'no worse'} than {old}",
         "worse": f"{new} is worse than {old}",
         "not_worse": f"{new} is no worse than {old}, within a margin of {comparison.margin or 0:g}",
         "no_detectable_change": f"there is no detectable change from {old} to {new}",
@@ -85,9 +86,14 @@ def sentence(
     return f"{capitalized(claim)}: {moved} {basis} ({interval})."
 
 
-def void_if_unverified(result: D) -> D:
+def void_if_unverified(result: D, comparison: Comparison) -> D:
     """Takes the verdict from a result whose log was altered, whatever that log says of itself."""
-    return result if result.verification.ok else replace(result, verdict=None, headline=ALTERED)
+    if not result.verification.ok:
+        return replace(result, verdict=None, headline=ALTERED)
+    # Format 3 logged good news as such, even on rows that another optimizer may have seen.
+    if result.verdict in ("improved", "not_worse") and not comparison.tuned_on.is_complete:
+        return replace(result, verdict="unconfirmed")
+    return result
 
 
 def percent(share: float) -> str:

@@ -34,6 +34,8 @@ class Planner:
     """These start as the task's own test rows, and lose those that a variant has seen."""
     exposure: Exposure = field(default_factory=Exposure)
     has_new_rows: bool = False
+    unused_labels: list[str] = field(default_factory=list)
+    """No row of the task has these labels, as far as that is known."""
 
     def test_on(self, test: AnyPath) -> None:
         """Takes the labelled rows of a file in place of the task's own."""
@@ -42,13 +44,20 @@ class Planner:
         if spec.id_column and table.find(spec.id_column) is None:
             spec = spec.model_copy(update={"id_column": None})
         rows = labelled_rows(table, spec, self.setup, self.notices, is_test=True)
-        self.rows, self.has_new_rows = shuffled(rows, ""), True
+        if not (sampled := [row for row in rows if not row.is_from_sheet]):
+            raise LoopError(
+                f"{table.path} is a sheet of `loop settle`, whose rows were chosen by where two "
+                "prompts differ, so a score on them means nothing. Give it to `loop settle LOG "
+                "--labels`, or train on it with `loop run --from LOG --add`"
+            )
+        self.rows, self.has_new_rows = shuffled(sampled, ""), True
 
     def leave_out(self, exposure: Exposure, name: str, remedy: str) -> None:
         """Drops the rows that the variant of this name has seen. `remedy` says how to
         get others.
         """
-        self.rows = drop_seen_rows(self.rows, exposure, name, remedy, self.notices)
+        shown = Exposure.shown_by("", self.setup.request)
+        self.rows = drop_seen_rows(self.rows, exposure | shown, name, remedy, self.notices)
         self.exposure |= exposure
 
     def first_record(
@@ -62,6 +71,7 @@ class Planner:
             task=spec.name,
             public=spec.data.public and self.exposure.is_public and not self.has_new_rows,
             tuned_on=self.exposure.record,
+            unused_labels=self.unused_labels,
             columns=spec.source_columns,
             objective=ObjectiveSettings(**dict(spec.objective)),
             credit=None if self.has_new_rows else spec.data.credit,

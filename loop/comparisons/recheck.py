@@ -50,6 +50,7 @@ from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import AxisAnswers, Item, Row
 from loop.tables.frames import accepts_frames
 from loop.task.spec import logged_spec
+from loop.task.splits import unused_labels
 from loop.text import count
 
 
@@ -76,6 +77,7 @@ def plan_recheck(
     if predictor.model.name == metadata.model:
         logged.require_known_request(log, predictor.model)
     planner = Planner(logged_spec(metadata), metadata, notices, metadata.scored_rows["C"])
+    planner.unused_labels = unused_labels(metadata.rows or {}, metadata.open_primary_axis())
     if test:
         planner.test_on(test)
         planner.leave_out(source.exposure(), "the winner", "give newer rows")
@@ -178,7 +180,10 @@ def write_reports(files: CiFiles, metadata: ComparisonMetadata, result: VersusRe
     tests = [junit_case(subject, f"threshold: no drop in {objective.title}", drop)]
     for name in (floor_name(*floor) for floor in objective.floors):
         failure = f"it misses {name}" if name in result.missed_floors else None
-        tests.append(junit_case(subject, f"threshold: {name}", failure))
+        tag = "failure"
+        if name in result.unmeasured_floors:
+            failure, tag = "not measured: no row has its label", "skipped"
+        tests.append(junit_case(subject, f"threshold: {name}", failure, tag=tag))
     header, *rows = variant_table(result, objective.title)
     summary = EvalSummary(
         "pass" if result.held else "fail",

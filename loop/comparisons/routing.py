@@ -79,7 +79,7 @@ def routed(log: ComparisonLog, sheet: AnswerSheet) -> Routed | None:
     return Routed(
         **vars(point(chosen)),
         cheap=cheap,
-        verdict=verdict_of(change, log.margin),
+        verdict=verdict_of(change, log.margin, is_unseen=log.metadata.tuned_on.is_complete),
         delta=change.delta,
         interval=(change.low, change.high),
         curve=[*map(point, sorted({*steps, chosen or 0})), point(None)],

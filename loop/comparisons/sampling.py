@@ -33,8 +33,7 @@ from loop.inference.limits import CallLimits
 from loop.inference.logged import remember_variants
 from loop.inference.scoring import Job, scoring_pass
 from loop.inference.seen_rows import Exposure
-from loop.metrics.counts import Value
-from loop.metrics.influence import key_of
+from loop.metrics.counts import Value, key_of
 from loop.metrics.stratified import STRATA, draw_order
 from loop.models.model import Model
 from loop.runlog.comparisons import (
@@ -53,7 +52,7 @@ from loop.runlog.records import Item, Provenance
 from loop.runlog.setup import ObjectiveSettings, TunedOn
 from loop.tables.duplicates import cluster
 from loop.tables.text_files import MAX_ROWS
-from loop.task.pool import UnlabelledPool
+from loop.task.pool import UnlabelledPool, remember_draw
 from loop.text import count, listing, text_key
 
 Answers = list[Value | None]
@@ -242,6 +241,12 @@ def draw_sheet(
         # First, or a person could fill in a sheet that no log knows.
         journal.append(sheet)
     remember_variants(metadata.run_id, request.predictors)
+    drawn = {row.text for row in (*new, *(log.drawn.values() if log else ()))}
+    # A repeated text is as likely to turn up in a random sample as in a sheet.
+    single = [row.text for row in texts if row.repeats == 1]
+    remember_draw(
+        metadata.run_id, [x for x in single if x in drawn], [x for x in single if x not in drawn]
+    )
     if asked:
         write_sheet(request.out, metadata, asked)
     else:
@@ -326,6 +331,7 @@ def _metadata(
         columns=source.metadata.columns,
         objective=request.objective,
         tuned_on=tuned_on,
+        unused_labels=source.metadata.unused_labels,
         notices=notices,
         margin=request.margin,
         settles=source.path.name,

@@ -11,7 +11,6 @@ from loop.comparisons.planning import Margin, checked_margin, checked_rows
 from loop.comparisons.sampling import SheetRequest, draw_sheet
 from loop.comparisons.settle_result import SettleResult, settle_result
 from loop.comparisons.sheets import (
-    ID_COLUMN,
     OpenComparison,
     SettlementHistory,
     objective_named,
@@ -41,7 +40,7 @@ from loop.tables.frames import accepts_frames
 from loop.tables.reading import read_table
 from loop.tables.table import Table
 from loop.tables.writing import require_new
-from loop.task.pool import UnlabelledPool, _pool_file
+from loop.task.pool import ID_COLUMN, UnlabelledPool, _pool_file
 
 
 @accepts_frames("pile", "labels")

@@ -19,10 +19,10 @@ from loop.comparisons.versus_result import conclude
 from loop.metrics.counts import Value
 from loop.metrics.influence import Answered
 from loop.metrics.stratified import (
-    DIFFER,
     STRATA,
     AnsweredPool,
     Drawn,
+    Method,
     alpha_of_look,
     fewest_groups,
 )
@@ -35,6 +35,8 @@ from loop.text import count, text_table
 
 # Slopes are taken numerically, so their last digits depend on the processor.
 _TOLERANCE = 1e-6
+# With fewer groups, their number limits an interval more than the number of labels does.
+_FEW_GROUPS = 30
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,9 @@ class Stratum:
     """The drawn texts, counting every repeat of them."""
 
 
-def answered_pool(metadata: SettlementMetadata) -> AnsweredPool:
+def answered_pool(metadata: SettlementMetadata, method: Method = "bootstrap") -> AnsweredPool:
     patterns = [Answered(p.a, p.b, p.judge, p.rows) for p in metadata.patterns]
-    return AnsweredPool(metadata.open_objective(), patterns, metadata.usual_labels)
+    return AnsweredPool(metadata.open_objective(), patterns, metadata.usual_labels, method)
 
 
 class Settlement:
@@ -75,7 +77,7 @@ class Settlement:
         timestamp: str,
         *,
         drawn: Collection[str] | None = None,
-        flips_groups: bool = True,
+        method: Method = "bootstrap",
     ) -> InterimAnalysis:
         """Analyse these labels. `drawn` are the ids that had been drawn by then."""
         rows = [
@@ -84,14 +86,17 @@ class Settlement:
             if drawn is None or name in drawn
         ]
         alpha = alpha_of_look(earlier_looks + 1)
-        estimate = self.pool.estimate(rows, alpha, flips_groups=flips_groups)
+        pool = self.pool if method == "bootstrap" else answered_pool(self._metadata, method)
+        estimate = pool.estimate(rows, alpha)
+        is_unseen = self._metadata.tuned_on.is_complete or method != "bootstrap"
         return InterimAnalysis(
-            **dict(conclude(estimate.change, self._metadata.margin, len(labels))),
+            **dict(conclude(estimate.change, self._metadata.margin, len(labels), is_unseen)),
             timestamp=timestamp,
             labels=dict(labels),
             earlier_looks=earlier_looks,
             alpha=alpha,
-            flips_groups=flips_groups,
+            bootstraps=method == "bootstrap",
+            flips_groups=method != "linear",
             judge_weight=estimate.judge_weight if self._metadata.judge else None,
         )
 
@@ -102,7 +107,7 @@ class Settlement:
 
     def stratum(self, *, differ: bool) -> Stratum:
         labels = self._log.labels
-        is_inside = (self.pool.strata == DIFFER) == differ
+        is_inside = self.pool.differs == differ
         patterns = self._metadata.patterns
         drawn = [row for row in self._log.drawn.values() if is_inside[row.pattern]]
         seen = [(labels[row.id], patterns[row.pattern]) for row in drawn if row.id in labels]
@@ -141,12 +146,13 @@ class Settlement:
                 is_counted = record.earlier_looks >= looks
                 yield line, holds("earlier_looks", is_counted, "leaves out a look of this log")
                 looks = record.earlier_looks + 1
+                older: Method = "flipped" if record.flips_groups else "linear"
                 expected = self.interim_analysis(
                     record.labels,
                     looks - 1,
                     record.timestamp,
                     drawn=ids,
-                    flips_groups=record.flips_groups,
+                    method="bootstrap" if record.bootstraps else older,
                 )
                 for field, value in expected:
                     yield line, Expectation(field, getattr(record, field), value)
@@ -223,7 +229,7 @@ def settle_result(log: SettlementLog, sheet: Path | None = None) -> SettleResult
             headline=headline(metadata, look, basis, 1 - look.alpha),
         )
     result = void_if_unverified(
-        replace(result, notes=[*result.notes, *_notes(result), *_limits(log)])
+        replace(result, notes=[*result.notes, *_notes(result), *_limits(log)]), metadata
     )
     return replace(result, text="\n".join(_lines(log, result)))
 
@@ -281,6 +287,11 @@ def _limits(log: SettlementLog) -> Iterator[str]:
         yield (
             f"The rows are from {count(len(groups), 'group')}, and it takes {needed} to tell a "
             "change from chance. Give a pile with more."
+        )
+    elif None not in groups and 0 < len(groups) < _FEW_GROUPS:
+        yield (
+            f"The rows are from {count(len(groups), 'group')}, so the interval is wide enough for "
+            "a kind of group that the pile lacks. A pile with more groups would narrow it."
         )
 
 

@@ -19,8 +19,7 @@ from loop.inference import logged
 from loop.inference.classifier import Predictor
 from loop.inference.seen_rows import Exposure, exposure_of_comparison
 from loop.inference.sources import LogSource
-from loop.metrics.counts import Value
-from loop.metrics.influence import key_of
+from loop.metrics.counts import Value, key_of
 from loop.metrics.objectives import MEASURES
 from loop.models.resolution import ModelSpec
 from loop.outputs import unused_path
@@ -32,10 +31,10 @@ from loop.runlog.reader import AnyLog, ComparisonLog, RunLog, SettlementLog, rea
 from loop.runlog.setup import ObjectiveSettings, ScoredSetup
 from loop.tables.table import Table, column_key
 from loop.tables.writing import write_table
+from loop.task.pool import ID_COLUMN
 from loop.task.rows import LabelColumn, row_numbers
 from loop.text import count, text_key
 
-ID_COLUMN = "sheet_row"
 NO_LABEL, SKIPPED = "none", "?"
 HOW_TO_TAG = f"labels with ; between them, {NO_LABEL} if none applies, or {SKIPPED} to skip it"
 

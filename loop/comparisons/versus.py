@@ -39,6 +39,7 @@ from loop.tables.frames import accepts_frames
 from loop.task.init import as_task
 from loop.task.loading import split_task
 from loop.task.spec import DEFAULT_TASK
+from loop.task.splits import unused_labels
 
 
 @accepts_frames("test", task=as_task)
@@ -85,7 +86,9 @@ def versus(
     if test:
         planner.test_on(test)
     else:
-        planner.rows = split_task(folder.folder, folder.spec, _seed(seed, sources)).rows["C"]
+        splits = split_task(folder.folder, folder.spec, _seed(seed, sources)).rows
+        planner.rows = splits["C"]
+        planner.unused_labels = unused_labels(splits, folder.setup.open_primary_axis())
     for source in sources:
         exposure = source.exposure([folder.folder, folder.folder.parent])
         remedy = "--test FILE gives new rows"

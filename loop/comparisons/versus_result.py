@@ -21,7 +21,13 @@ from loop.metrics.comparison import AnsweredRows, compare_unpaired, verdict_of
 from loop.metrics.intervals import PairedChange, mcnemar
 from loop.metrics.objectives import Floor, Objective
 from loop.reports.answers import AnswerSheet
-from loop.reports.labels import LabelResult, label_faults, label_results
+from loop.reports.labels import (
+    LabelResult,
+    absent_label_notes,
+    falls,
+    label_results,
+    unmeasured_floors,
+)
 from loop.reports.names import capitalized, floor_name, model_name, settle_sentence, variant_names
 from loop.reports.terminal import label_table, section
 from loop.reports.verification import Expectation, Verification, first_mismatch, holds
@@ -70,8 +76,8 @@ class VariantResult:
     digest: str | None = None
 
 
-def conclude(change: PairedChange, margin: float | None, n: int) -> Conclusion:
-    verdict = verdict_of(change, margin)
+def conclude(change: PairedChange, margin: float | None, n: int, is_unseen: bool) -> Conclusion:
+    verdict = verdict_of(change, margin, is_unseen=is_unseen)
     return Conclusion(verdict=verdict, delta=change.delta, low=change.low, high=change.high, n=n)
 
 
@@ -102,7 +108,9 @@ def summarize(
         change = compare_unpaired(promised, now, sheet.objective)
     else:
         change = sheet.change(0, 1)
-    return ComparisonSummary(**dict(conclude(change, metadata.margin, len(metadata.rows))))
+    is_unseen = metadata.tuned_on.is_complete or metadata.format_version < 4
+    found = conclude(change, metadata.margin, len(metadata.rows), is_unseen)
+    return ComparisonSummary(**dict(found))
 
 
 def variant_result(log: ComparisonLog, name: VariantId) -> VariantResult:
@@ -192,6 +200,7 @@ def recheck_headline(log: ComparisonLog, found: Conclusion, missed: Mapping[Floo
         logged += f" on {model_name(metadata.a.model, beside=metadata.b.model)}"
     outcome = {
         "improved": f"scores above {logged}",
+        "unconfirmed": f"shows no drop from {logged}",
         "worse": f"has dropped below {logged}",
         "not_worse": f"holds {logged}, within a margin of {metadata.margin or 0:g}",
         "no_detectable_change": f"shows no detectable drop from {logged}",
@@ -240,6 +249,8 @@ class VersusResult(Decision):
     labels: dict[str, LabelResult] = field(default_factory=dict)
     missed_floors: list[str] = field(default_factory=list)
     """b misses these floors, which are given in words."""
+    unmeasured_floors: list[str] = field(default_factory=list)
+    """No row has the label of these floors, so they are neither met nor missed."""
     held: bool | None = None
     """A recheck holds if it finds no drop, and no floor is missed."""
     model_change: str | None = None
@@ -274,7 +285,7 @@ def versus_result(log: ComparisonLog, later: Sequence[str] = ()) -> VersusResult
         result.notes.append(f"The model changed {times}, and the answers before that were dropped.")
     if summary:
         result = _concluded(result, log, summary)
-    result = void_if_unverified(result)
+    result = void_if_unverified(result, metadata)
     return replace(result, text="\n".join(_lines(log, result, is_open=not later)))
 
 
@@ -305,6 +316,7 @@ def _concluded(result: VersusResult, log: ComparisonLog, summary: Conclusion) ->
             *_cautions(result, sheet),
         ],
         missed_floors=[floor_name(*floor) for floor in missed],
+        unmeasured_floors=[floor_name(*floor) for floor in unmeasured_floors(sheet)],
     )
     if metadata.recheck is None:
         return result
@@ -389,9 +401,8 @@ def _cautions(result: VersusResult, sheet: AnswerSheet) -> Iterator[str]:
     for at, name in enumerate(result.variants):
         for floor, reached in _missed_floors(sheet, at).items():
             yield f"{capitalized(name)} misses {floor_name(*floor)}, with {reached:.2f}."
-    for rate in ("recall", "precision"):
-        if fallen := [fault.label for fault in label_faults(result.labels) if fault.kind == rate]:
-            yield f"Under {new}, {rate} collapsed for {listing(fallen)}."
+    yield from (f"Under {new}, {fall}." for fall in falls(result.labels))
+    yield from absent_label_notes(sheet, "These rows have")
     a, b = result.a.unanswered or 0, result.b.unanswered or 0
     if a or b:
         yield (

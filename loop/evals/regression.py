@@ -1,7 +1,8 @@
 """Compares eval runs model by model and case by case, under a policy's rules or side by side."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from statistics import fmean
 
@@ -21,8 +22,11 @@ from loop.evals.inputs.request import RunRequest
 from loop.evals.inputs.specs import Direction, Policy, Rule
 from loop.evals.inputs.syntax import shown_path
 from loop.metrics.comparison import UNSEEN_ROWS, compare, verdict_of
+from loop.metrics.counts import Value
 from loop.metrics.intervals import Z_95, PairedChange, paired_mean_interval
 from loop.metrics.objectives import round_score
+from loop.placeholders import as_text
+from loop.tables.duplicates import PlainRow, cluster
 
 Pairs = Sequence[tuple[CaseResult, CaseResult]]
 
@@ -39,29 +43,44 @@ def metric_change(run: EvalRun, metric: str, pairs: Pairs) -> Change | None:
         return None
     definition = run.evidence.request.required_metrics[metric]
     of_labels = run.evidence.label_metrics.get(metric)
-    if of_labels and not (of_labels.is_mean_of_marks or of_labels.is_weighted):
-        return _objective_change(of_labels, pairs, definition.direction)
-    case_ids = [case.case_id for case, _ in pairs]
-    weights = of_labels.weights(case_ids) if of_labels else [1.0] * len(pairs)
-    before, after = (
-        [case.means[metric] * weight for case, weight in zip(side, weights, strict=True)]
-        for side in zip(*pairs, strict=True)
-    )
+    units = _units(run.evidence.request)
+    groups = [units[case.case_id] for case, _ in pairs]
+    if of_labels and not of_labels.is_mean_of_marks:
+        return _objective_change(of_labels, metric, pairs, groups, definition.direction)
+    before, after = ([case.means[metric] for case in side] for side in zip(*pairs, strict=True))
     differences = [new - old for old, new in zip(before, after, strict=True)]
     may_be_share = definition.unit == "ratio" or definition.direction == "higher_is_better"
-    is_share = may_be_share and all(0 <= case.means[metric] <= 1 for pair in pairs for case in pair)
-    interval = _mean_interval(differences, is_share)
+    is_share = may_be_share and all(0 <= mean <= 1 for mean in (*before, *after))
+    interval = mean_interval(differences, groups, is_share=is_share)
     return _change(fmean(before), fmean(after), fmean(differences), interval, definition.direction)
 
 
-def _mean_interval(differences: Sequence[float], is_share: bool) -> tuple[float, float] | None:
+def mean_interval(
+    differences: Sequence[float], groups: Sequence[Hashable], *, is_share: bool
+) -> tuple[float, float] | None:
     """Return a mean's interval. For a share, it allows for kinds of case that the sample missed."""
     if not is_share:
-        return paired_mean_interval(differences) if any(differences) else None
-    low, high = paired_mean_interval(differences)
-    delta, unseen = fmean(differences), UNSEEN_ROWS / len(differences)
+        return paired_mean_interval(differences, groups) if any(differences) else None
+    low, high = paired_mean_interval(differences, groups)
+    delta, unseen = fmean(differences), UNSEEN_ROWS / len(set(groups))
     low, high = min(low, round_score(delta - unseen)), max(high, round_score(delta + unseen))
     return max(-1.0, low), min(1.0, high)
+
+
+def _units(request: RunRequest) -> dict[str, Hashable]:
+    """Return what each case is resampled with: the `group` in its metadata, or else its copies."""
+    inputs = tuple(tuple(map(as_text, case.inputs.values())) for case in request.cases)
+    return {
+        case.case_id: as_text(case.metadata.get("group") or "") or first
+        for case, first in zip(request.cases, _clusters(inputs), strict=True)
+    }
+
+
+@lru_cache(maxsize=1)
+def _clusters(inputs: tuple[tuple[str, ...], ...]) -> list[int]:
+    """Cluster the cases once, for all the metrics and models of a run."""
+    rows = [PlainRow("\n".join(x), [(str(at), text) for at, text in enumerate(x)]) for x in inputs]
+    return cluster(rows)
 
 
 def _change(
@@ -80,17 +99,25 @@ def _change(
     return Change(before, after, delta, interval, verdict_of(gain, margin))
 
 
-def _objective_change(metric: LabelMetric, pairs: Pairs, direction: Direction) -> Change:
+def _objective_change(
+    metric: LabelMetric, name: str, pairs: Pairs, groups: Sequence[Hashable], direction: Direction
+) -> Change:
     """Return the change in a metric of labels. A case's trials are resampled together."""
-    objective, axis = metric.objective, metric.axis.name
+
+    def answer(trial: TrialResult, truth: Value) -> Value | None:
+        if metric.is_recorded_by_trial:  # Another adapter says only whether it was right.
+            return truth if trial.scores[name] else None
+        return trial.labels[metric.axis.name]
+
     trials = [
-        (after.case_id, old.labels[axis], new.labels[axis])
-        for before, after in pairs
+        (group, label, answer(old, label), answer(new, label))
+        for (before, after), group in zip(pairs, groups, strict=True)
+        for label in [metric.truth[after.case_id]]
         for old, new in _matched(before.trials, after.trials)
     ]
-    case_ids, old_answers, new_answers = zip(*trials, strict=True)
-    truth = [metric.truth[case_id] for case_id in case_ids]
-    change = compare(truth, old_answers, new_answers, objective, groups=case_ids)
+    units, truth, old_answers, new_answers = zip(*trials, strict=True)
+    objective = metric.objective
+    change = compare(truth, old_answers, new_answers, objective, units)
     old, new = objective.score(truth, old_answers), objective.score(truth, new_answers)
     return _change(old, new, change.delta, (change.low, change.high), direction)
 

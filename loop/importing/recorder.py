@@ -169,6 +169,7 @@ class GepaRecorder:
         self._written = 0
         self._failure: Exception | None = None
         self._is_finished = False
+        self._sizes = 0, 0
         # A missing key or a taken name is an error now, before GEPA has spent anything.
         check_output(self.log)
         with Session(self._limits) as session:
@@ -183,6 +184,9 @@ class GepaRecorder:
             raise LoopError(redact(f"the search was not recorded: {self._failure!r}"))
         if not self._search.candidates:
             raise LoopError("GEPA has reported no candidate; is this recorder in its callbacks?")
+        # A resumed search whose budget is spent starts no round, and so shows no training row.
+        if len(self._search.examples) - self._named < self._sizes[0]:
+            self._search.fewest_examples = sum(self._sizes)
         if not self._is_finished:
             measure_and_write(self.log, self._search, self._target, self._limits, self._callbacks)
             self._is_finished = True
@@ -234,6 +238,7 @@ class GepaRecorder:
             raise LoopError("a recorder records one search; make another for the next")
         if self._named < event["valset_size"]:
             self._search.knows_examples = False
+        self._sizes = event["trainset_size"], event["valset_size"]
 
     def _end(self, event: Event) -> None:
         self._events.take_candidates(event["final_state"])

@@ -2,29 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from math import isfinite
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from loop.errors import LoopError
-from loop.inference.seen_rows import Exposure, seen_rows
+from loop.inference.seen_rows import Exposure, quoted_rows, seen_rows
+from loop.runlog.fingerprints import exact_hash
 from loop.runlog.prompts import joined
-from loop.runlog.records import Rejection, Row
-from loop.runlog.setup import SeenRow
+from loop.runlog.records import Rejection
+from loop.runlog.setup import SeenRow, TunedOn
 from loop.tables.duplicates import same_as
 from loop.tables.reading import read_table
 from loop.tables.table import column_key
 from loop.task.classifier_setup import row_text
 from loop.task.loading import Task
-from loop.text import count, listing, text_key, words
+from loop.text import count, listing, text_key
 
 GEPA = "GEPA"
 
-# A shorter text may stand inside another by chance.
-_FEWEST_QUOTED_WORDS = 4
 _TABLE_NAME = re.compile(r"\S+\.(csv|tsv|jsonl?|xlsx|parquet|gz)")
 
 # A table, a list of tables, or the examples themselves.
@@ -72,6 +71,8 @@ class ImportedSearch:
     """The proposals that failed after the last candidate."""
     examples: list[Any] = field(default_factory=list)
     """Rows that it is known to have seen, in the optimizer's own form."""
+    logged: TunedOn = field(default_factory=TunedOn)
+    """Where the source is a recorder's log, this says what it saw."""
     knows_examples: bool = False
     """The optimizer saw no rows but `examples`."""
     fewest_examples: int = 0
@@ -97,7 +98,7 @@ def exposure_of_search(search: ImportedSearch, task: Task, notices: list[str]) -
     # Through the task's own rows, since only those say which group a text belongs to.
     matched = [row for row, at in zip(own, same_as(own, shown), strict=True) if at is not None]
     texts = [row.text for row in shown] + [each.prompt for each in search.candidates[1:]]
-    matched += _quoted(task.rows["C"], texts)
+    matched += quoted_rows(task.rows["C"], texts)
     is_complete = search.knows_examples
     if is_complete and len(search.examples) < search.fewest_examples:
         is_complete = False
@@ -108,7 +109,14 @@ def exposure_of_search(search: ImportedSearch, task: Task, notices: list[str]) -
     known = {text_key(row.text) for row in own}
     foreign = [row for row in shown if text_key(row.text) not in known]
     is_public = is_complete and task.spec.data.public and not foreign
-    return Exposure(seen_rows(matched), is_complete, is_public) | Exposure(foreign)
+    exposure = Exposure(seen_rows(matched), is_complete, is_public) | Exposure(foreign)
+    exposure = replace(exposure, held_out=exposure.unseen(task.rows["C"]))
+    logged = search.logged.fingerprints
+    if logged:
+        texts_here = {exact_hash(row.text) for row in own}
+        is_own = all(each.exact in texts_here for each in logged)
+        exposure |= Exposure(is_public=is_own, fingerprints=logged, quotes=search.logged.quotes)
+    return exposure.quoted_by(*(each.prompt for each in search.candidates))
 
 
 def _names_a_file(given: object) -> bool:
@@ -128,7 +136,7 @@ def _table_examples(path: Path, task: Task) -> list[dict[str, str]]:
     else:
         texts = [cell for _, cells in table.rows for cell in cells]
         keys, own = set(map(text_key, texts)), [row for x in task.rows.values() for row in x]
-        has_texts = any(text_key(row.text) in keys for row in own) or bool(_quoted(own, texts))
+        has_texts = any(text_key(row.text) in keys for row in own) or bool(quoted_rows(own, texts))
     if not has_texts:
         raise LoopError(
             f"{path} has no text in a column {listing(spec.texts)}, and no other column holds a "
@@ -169,15 +177,3 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _strings(item)
-
-
-def _quoted(rows: Sequence[Row], texts: Sequence[str]) -> list[Row]:
-    """Return the rows that stand inside these texts, as in a template or a prompt."""
-    haystack = "|".join(f" {' '.join(words(text))} " for text in texts)
-    quoted = []
-    for row in rows:
-        columns = [words(text) for text in row.fields.values() or [row.text]]
-        is_telling = sum(map(len, columns)) >= _FEWEST_QUOTED_WORDS
-        if is_telling and all(f" {' '.join(own)} " in haystack for own in columns if own):
-            quoted.append(row)
-    return quoted

@@ -324,6 +324,7 @@ def _from_log(path: Path) -> ImportedSearch:
         summary.best_iteration if summary else None,
         summary.rejected_proposals if summary else [],
         [*tuned_on.rows],
+        tuned_on,
         tuned_on.is_complete,
     )
 

@@ -91,7 +91,8 @@ class FileSource:
     def exposure(self, near: Iterable[Path] = ()) -> Exposure:
         """Looks up the runs that tuned it. Their logs are sought beside it, and `near`."""
         folders = [self.path.parent, *near]
-        exposure = recall(self.prompt, folders)
+        request = self.request.record if self.request else None
+        exposure = recall(self.prompt, folders) | Exposure.shown_by(self.prompt, request)
         if self.request:  # A run may have tuned only the turns that follow the instructions.
             exposure |= recall("\n".join(x for _, x in texts_in(self.request.body)), folders)
         return exposure

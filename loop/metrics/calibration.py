@@ -37,23 +37,24 @@ class DecisionRule:
 def fit_rule(
     scores: Floats,
     truth: Floats,
+    weights: Floats,
     objective: Objective,
     rank: Callable[[DecisionRule], RankKey],
     *,
     several: bool,
 ) -> DecisionRule:
-    """Fit a decision rule to scores, where `truth` is 1 for each true label.
+    """Fit a decision rule to the scores of weighted rows, where `truth` is 1 for each true label.
 
     The candidates are fitted by likelihood, which overfits far less than a search of the objective
     itself, and `rank` chooses among them. Only the bias of a label that the objective or a floor
     names is then searched.
     """
-    sizes = np.maximum(truth.sum(axis=0), 1)
+    sizes = np.maximum(weights @ truth, 1)
     if several:
-        fitted = _most_likely(scores, truth, np.ones(len(truth)), several)
+        fitted = _most_likely(scores, truth, weights, several)
         rules = [replace(fitted, bias=fitted.bias + shift) for shift in (0, 0.5, 1, 1.5)]
     else:
-        by_rarity = [(truth @ sizes) ** -power for power in (0, 0.5, 1)]
+        by_rarity = [weights * (truth @ sizes) ** -power for power in (0, 0.5, 1)]
         rules = [_most_likely(scores, truth, each / each.mean(), several) for each in by_rarity]
     rule = max(rules, key=rank)
     named = filter(None, [objective.label, *(floor.label for floor in objective.floors)])

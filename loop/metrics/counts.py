@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import lru_cache
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,16 @@ Integers = NDArray[np.int64]
 Value = str | list[str]
 # `None` is no answer, which is wrong and makes no new class.
 Answers = Sequence[Value | None]
+# A row's truth, its answer, and the number of rows that it counts as.
+WeightedAnswer = tuple[Value, Value | None, float]
+
+_Key = str | tuple[str, ...] | None
+T = TypeVar("T")
+
+# The counts that are not by label, from `rows` on.
+_TOTALS = 6
+# Up to this size, one matrix product is quicker than a sparse sum.
+_MOST_DENSE_CELLS = 30_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Countable(Protocol):
 
     def count(self, truth: Value, answer: Value | None) -> RowCount: ...
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -55,8 +68,16 @@ class Counts:
     squared_misses: Floats
 
     @classmethod
-    def of(cls, axis: Countable, truth: Sequence[Value], answers: Answers) -> "Counts":
-        tally = Tally(axis, [zip(truth, answers, strict=True)])
+    def of(
+        cls,
+        axis: Countable,
+        truth: Sequence[Value],
+        answers: Answers,
+        weights: Sequence[float] | None = None,
+    ) -> "Counts":
+        """Count one sample of rows. Those of a stratified sample have `weights`."""
+        rows = distinct_pairs(zip(truth, answers, weights or [1] * len(truth), strict=True))
+        tally = Tally(axis, [[(y, given, weight * times) for (y, given, weight), times in rows]])
         return tally.counts(tally.sums(np.ones((1, 1), dtype=np.int64)))
 
     @property
@@ -81,9 +102,12 @@ def ratio(numerator: Floats, denominator: Floats | NDArray[np.intp]) -> Floats:
     return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator != 0)
 
 
-def distinct_pairs(
-    pairs: Iterable[tuple[Value, Value | None]],
-) -> Iterable[tuple[tuple[Value, Value | None], int]]:
+def key_of(value: Value | None) -> _Key:
+    """Return a label, or a list of them, in a form that can be hashed."""
+    return tuple(value) if isinstance(value, list) else value
+
+
+def distinct_pairs(pairs: Iterable[T]) -> Iterable[tuple[T, int]]:
     """Return each distinct pair of a truth and an answer, with how often it occurs."""
     listed = list(pairs)
     try:
@@ -95,53 +119,61 @@ def distinct_pairs(
 class Tally:
     """A sparse matrix of what each unit of rows adds to the counts, to be summed under weights."""
 
-    _TOTALS = 6
-
-    def __init__(
-        self, axis: Countable, units: Iterable[Iterable[tuple[Value, Value | None]]]
-    ) -> None:
+    def __init__(self, axis: Countable, units: Iterable[Iterable[WeightedAnswer]]) -> None:
         self._labels = len(axis.labels)
-        entries = [
-            (column, at, amount)
-            for at, pairs in enumerate(units)
-            for column, amount in self._amounts(axis, pairs).items()
-            if amount
-        ]
-        columns, self._units, self._values = np.array(sorted(entries), np.int64).reshape(-1, 3).T
-        self._columns, self._starts = np.unique(columns, return_index=True)
+        self.width = 3 * self._labels + _TOTALS
+        columns: list[int] = []
+        amounts: list[int] = []
+        rows: list[tuple[int, float, int]] = []
+        for at, unit in enumerate(units):
+            for truth, answer, weight in unit:
+                own_columns, own_amounts = _row_entries(axis, key_of(truth), key_of(answer))
+                columns += own_columns
+                amounts += own_amounts
+                rows.append((at, weight, len(own_columns)))
+        places, weights, lengths = np.array(rows, np.float64).reshape(-1, 3).T
+        repeats, stride = lengths.astype(np.int64), len(rows) and rows[-1][0] + 1
+        cells = np.array(columns, np.int64) * stride + places.astype(np.int64).repeat(repeats)
+        cells, entries = np.unique(cells, return_inverse=True)
+        self._values = np.bincount(entries, weights.repeat(repeats) * amounts)
+        self._columns, self._units = np.divmod(cells, max(1, stride))
 
     @property
     def size(self) -> int:
         return len(self._units) + 3 * self._labels
 
-    def sums(self, weights: Integers) -> Floats:
+    def sums(self, weights: Integers | Floats) -> Floats:
         """Sum the units under `weights`, which has a row per sample and a column per unit."""
-        sums = np.zeros((3 * self._labels + self._TOTALS, len(weights)))
+        units = weights.shape[1]
+        if units * self.width <= _MOST_DENSE_CELLS:
+            matrix = np.zeros((units, self.width))
+            matrix[self._units, self._columns] = self._values
+            return weights @ matrix
+        sums = np.zeros((self.width, len(weights)))
         if len(self._units) and weights.any():
             by_unit = np.ascontiguousarray(weights.T, dtype=np.float64)
-            amounts, ends = self._values.astype(np.float64), [*self._starts[1:], len(self._units)]
-            for column, start, end in zip(self._columns, self._starts, ends, strict=True):
-                # Whole numbers, so the product is exact in whatever order it is summed.
-                sums[column] = amounts[start:end] @ by_unit[self._units[start:end]]
+            columns, starts = np.unique(self._columns, return_index=True)
+            for column, start, end in zip(columns, starts, [*starts[1:], None], strict=True):
+                sums[column] = self._values[start:end] @ by_unit[self._units[start:end]]
         return np.ascontiguousarray(sums.T)
 
     def counts(self, sums: Floats) -> Counts:
-        by_label, totals = np.hsplit(sums, [3 * self._labels])
-        return Counts(*np.hsplit(by_label, 3), *totals.T)
+        size = self._labels
+        by_label = (sums[:, start : start + size] for start in range(0, 3 * size, size))
+        return Counts(*by_label, *sums[:, 3 * size :].T)
 
-    def _amounts(
-        self, axis: Countable, pairs: Iterable[tuple[Value, Value | None]]
-    ) -> dict[int, int]:
-        amounts: dict[int, int] = {}
-        for pair, times in distinct_pairs(pairs):
-            row = axis.count(*pair)
-            hits = [label for label in row.given if label in row.truth]
-            for block, labels in enumerate((row.truth, row.given, hits)):
-                for label in labels:
-                    column = block * self._labels + label
-                    amounts[column] = amounts.get(column, 0) + times
-            true, given = row.ranks
-            totals = (1, row.right, true, given, true**2 + given**2, (true - given) ** 2)
-            for column, amount in enumerate(totals, 3 * self._labels):
-                amounts[column] = amounts.get(column, 0) + amount * times
-        return amounts
+
+@lru_cache(maxsize=20_000)
+def _row_entries(axis: Countable, truth: _Key, answer: _Key) -> tuple[list[int], list[int]]:
+    """Return the columns of the counts that one row adds to, and what it adds to each."""
+    row = axis.count(
+        list(truth) if isinstance(truth, tuple) else truth or "",
+        list(answer) if isinstance(answer, tuple) else answer,
+    )
+    size, (true, given) = len(axis.labels), row.ranks
+    hits = [label for label in row.given if label in row.truth]
+    blocks = enumerate((row.truth, row.given, hits))
+    entries = [(block * size + label, 1) for block, labels in blocks for label in labels]
+    totals = (1, int(row.right), true, given, true**2 + given**2, (true - given) ** 2)
+    entries += [(column, amount) for column, amount in enumerate(totals, 3 * size) if amount]
+    return [column for column, _ in entries], [amount for _, amount in entries]

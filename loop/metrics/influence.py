@@ -1,19 +1,17 @@
 """How much one row of a pool moves the change from a to b, for each truth that it might have."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from loop.metrics.counts import Countable, Floats, Integers, Tally, Value
+from loop.metrics.counts import Countable, Floats, Integers, Tally, Value, key_of
 from loop.metrics.objectives import Objective
 
 # The pairs of a usual label and a given answer that are worked out.
 _MOST_PAIRS = 30_000
 _FEWEST_USUAL = 5
-# With this many labelled rows for each label, they and the model count alike in the smooth counts.
-_ROWS_PER_LABEL = 10
 _STEP = 1e-5
 
 
@@ -36,24 +34,38 @@ class Influences:
     expected: Floats
     variance: Floats
     judged: Floats
-    """If the judge is right. Where it gave no answer, as expected."""
+    """The influence if the judge is right, or as expected where it gave no answer."""
+    sums: tuple[Floats, Floats]
+    """The smooth counts of a and of b."""
+    slopes: tuple[Floats, Floats]
+    """How the change moves with each of those counts, times the rows of the pool."""
+    labelled: tuple[Tally, Tally]
+    """What each labelled row adds to those counts."""
+    modelled: Floats
+    """The rows of each pattern that the model gave a's answer as their truth, b's, or neither."""
 
 
 class _Pairs(Tally):
     """Each unit is one row: a truth and an answer."""
 
     def __init__(self, axis: Countable, pairs: Sequence[tuple[Value, Value | None]]) -> None:
-        super().__init__(axis, ([pair] for pair in pairs))
+        super().__init__(axis, ([(truth, answer, 1)] for truth, answer in pairs))
         self.length = len(pairs)
-        self.width = 3 * self._labels + self._TOTALS
-        self._column = np.repeat(self._columns, np.diff([*self._starts, len(self._units)]))
 
     def total(self, weights: Floats) -> Floats:
-        sums = np.bincount(self._column, weights[self._units] * self._values, self.width)
+        sums = np.bincount(self._columns, weights[self._units] * self._values, self.width)
         return sums.astype(np.float64)
 
+    def totals_by_truth(self, by_answer: Floats) -> Floats:
+        """Total each truth's pairs apart, where the pairs are every answer with every truth."""
+        truths = self.length // len(by_answer)
+        answer, truth = np.divmod(self._units, truths)
+        cells = truth * self.width + self._columns
+        sums = np.bincount(cells, by_answer[answer] * self._values, truths * self.width)
+        return sums.astype(np.float64).reshape(truths, self.width)
+
     def along(self, slope: Floats) -> Floats:
-        sums = np.bincount(self._units, slope[self._column] * self._values, self.length)
+        sums = np.bincount(self._units, slope[self._columns] * self._values, self.length)
         return sums.astype(np.float64)
 
 
@@ -99,23 +111,33 @@ class PoolModel:
         ]
 
     def influences(
-        self, patterns: Sequence[int], truth: Sequence[Value], weights: Floats, strata: Integers
+        self,
+        patterns: Sequence[int],
+        truth: Sequence[Value],
+        strata: Integers,
+        weights: Floats,
+        modelled: Floats,
     ) -> Influences:
-        """Of the labelled rows: each one's pattern, its truth, and the rows that it stands for."""
+        """Make the change linear around the smooth counts.
+
+        In those, each labelled row, which has one of `patterns`, counts as its weight. The model
+        stands in for the `modelled` rows of each pattern.
+        """
         chances = self._chances(patterns, truth, strata)
-        trust = self._trust(len(truth))
-        is_sampled = np.isin(strata, strata[list(patterns)])
-        modelled = self.rows * (1 - trust * is_sampled)
         change, observed = 0.0, np.zeros(len(truth))
         by_candidate = np.zeros((3, len(self.rows)))
         by_usual = np.zeros((len(self.rows), len(self._usual_shares)))
+        sums, slopes, labelled = [], [], []
         for sign, variant in zip((-1, 1), self._variants, strict=True):
             answers = [variant.answers[at] for at in patterns]
             seen = _Pairs(self._objective.axis, [*zip(truth, answers, strict=True)])
-            smooth = seen.total(trust * weights) + self._expected_sums(variant, chances * modelled)
+            smooth = seen.total(weights) + self._expected_sums(variant, chances * modelled)
             value, slope = self._linear(seen, smooth)
             slope *= sign * self.rows.sum()
             change += sign * value
+            sums.append(smooth)
+            slopes.append(slope)
+            labelled.append(seen)
             observed += seen.along(slope)
             by_candidate += [pairs.along(slope) for pairs in variant.candidates]
             by_usual += variant.usual.along(slope).reshape(-1, by_usual.shape[1])[variant.place]
@@ -124,7 +146,34 @@ class PoolModel:
             for power in (1, 2)
         )
         judged = np.where(self._has_answer[2], by_candidate[2], expected)
-        return Influences(change, observed, expected, np.maximum(squares - expected**2, 0), judged)
+        return Influences(
+            change,
+            observed,
+            expected,
+            np.maximum(squares - expected**2, 0),
+            judged,
+            (sums[0], sums[1]),
+            (slopes[0], slopes[1]),
+            (labelled[0], labelled[1]),
+            chances * modelled,
+        )
+
+    def expected_sums(self, modelled: Floats) -> tuple[Floats, Floats]:
+        """Return a's and b's counts of some of the rows that the model stands in for."""
+        a, b = (self._expected_sums(variant, modelled) for variant in self._variants)
+        return a, b
+
+    def if_labelled(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Return a's and b's counts of some rows of each pattern, for each truth that all may have.
+
+        The first truth is a's own answer, and the others are the usual labels.
+        """
+        sums = []
+        for variant in self._variants:
+            by_place = np.bincount(variant.place, rows).astype(np.float64)
+            as_usual = variant.usual.totals_by_truth(by_place)
+            sums.append(np.vstack([variant.candidates[0].total(rows), as_usual]))
+        return sums[0], sums[1]
 
     def _chances(self, patterns: Sequence[int], truth: Sequence[Value], strata: Integers) -> Floats:
         """By pattern: that the truth is a's answer, b's, or neither. It favours neither variant."""
@@ -135,11 +184,6 @@ class PoolModel:
         neither = (misses + 1) / (np.bincount(own, minlength=length) + 4)
         each = self._has_answer[:2] * (1 - neither[strata]) / 2
         return np.vstack([each, 1 - each.sum(axis=0)])
-
-    def _trust(self, labelled: int) -> float:
-        """The labelled rows' share in the smooth counts. Few of them leave most labels unseen."""
-        needed = _ROWS_PER_LABEL * len(self._objective.axis.labels)
-        return float(1 - max(0, 1 - labelled / self.rows.sum()) * needed / (needed + labelled))
 
     def _expected_sums(self, variant: _VariantModel, rows: Floats) -> Floats:
         by_place = np.bincount(variant.place, rows[2]).astype(np.float64)
@@ -153,7 +197,3 @@ class PoolModel:
         up, down = (self._objective(tally.counts(sums + sign * steps)) for sign in (1, -1))
         slope = np.divide(up - down, 2 * _STEP * sums, out=np.zeros(len(sums)), where=sums > 0)
         return float(self._objective(tally.counts(sums[None]))[0]), slope
-
-
-def key_of(value: Value | None) -> Hashable:
-    return tuple(value) if isinstance(value, list) else value

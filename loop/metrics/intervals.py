@@ -1,6 +1,6 @@
 """Computes 95% intervals and paired tests. docs/methods.md gives their measured error rates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import comb, sqrt
 from statistics import NormalDist
@@ -49,15 +49,21 @@ def mcnemar(fixed: int, broken: int) -> float:
     return min(1.0, 2 * tail / (1 << changed))
 
 
-def paired_mean_interval(differences: Sequence[float], seed: int = 0) -> tuple[float, float]:
+def paired_mean_interval(
+    differences: Sequence[float], groups: Sequence[Hashable] | None = None
+) -> tuple[float, float]:
     """Return the interval of a mean of paired differences, no wider than the largest of them."""
     if len(differences) == 0:
         raise ValueError("an interval needs at least one difference")
-    values, counts = np.unique(np.asarray(differences, dtype=np.float64), return_counts=True)
+    places: dict[Hashable, int] = {}
+    units = [places.setdefault(x, len(places)) for x in groups or range(len(differences))]
+    by_unit = np.stack([np.bincount(units, differences), np.bincount(units)], axis=1)
+    kinds, counts = np.unique(by_unit, axis=0, return_counts=True)
+    totals, sizes = kinds.T
     change = paired_change(
-        counts, lambda kept, swapped: (kept - swapped) @ values / len(differences), seed
+        counts, lambda kept, swapped: (kept - swapped) @ totals / ((kept + swapped) @ sizes), 0
     )
-    largest = float(np.abs(values).max())
+    largest = float(np.abs(differences).max())
     return max(change.low, -largest) + 0.0, min(change.high, largest)
 
 

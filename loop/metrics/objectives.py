@@ -38,6 +38,8 @@ class Measure:
     lowest: float = 0
     kinds: tuple[str, ...] = ("single", "multi", "ordinal")
     """The kinds of axis that it can score."""
+    weighs_rows_alike: bool = False
+    """A row of a rare label moves the score no more than any other row does."""
 
     @property
     def takes_label(self) -> bool:
@@ -56,7 +58,7 @@ def _balanced_accuracy(counts: Counts, _: Focus) -> Floats:
     return counts.mean_over_present(counts.recall)
 
 
-ACCURACY = Measure("accuracy", _accuracy)
+ACCURACY = Measure("accuracy", _accuracy, weighs_rows_alike=True)
 # On several labels a row, answering with all of them would score 1.
 BALANCED_ACCURACY = Measure("balanced accuracy", _balanced_accuracy, kinds=("single", "ordinal"))
 
@@ -93,7 +95,7 @@ def _micro_f1(counts: Counts, _: Focus) -> Floats:
 
 
 MACRO_F1 = Measure("macro-F1", _macro_f1)
-MICRO_F1 = Measure("micro-F1", _micro_f1)
+MICRO_F1 = Measure("micro-F1", _micro_f1, weighs_rows_alike=True)
 
 
 def _precision(counts: Counts, focus: Focus) -> Floats:
@@ -154,6 +156,8 @@ class Objective:
     label: str | None = None
     beta: float | None = None
     floors: tuple[Floor, ...] = ()
+    unused_labels: frozenset[str] = frozenset()
+    """An interval allows for rows of every other label, even where its sample has none."""
 
     @property
     def measure(self) -> Measure:
@@ -174,15 +178,19 @@ class Objective:
         return self.value(Counts.of(self.axis, truth, answers))
 
     def reached(self, counts: Counts) -> dict[Floor, float]:
-        """The rate that each floor is about."""
+        """Return the rate that each floor is about. One whose label has no row is not measured."""
         return {
-            floor: round_score(getattr(counts, floor.rate)[0, self.axis.labels.index(floor.label)])
+            floor: self._rate(floor, counts)
             for floor in self.floors
+            if counts.support[0, self.axis.labels.index(floor.label)]
         }
 
     def rank_key(self, counts: Counts) -> RankKey:
-        margins = (min(0, rate - floor.least) for floor, rate in self.reached(counts).items())
+        margins = (min(0, self._rate(floor, counts) - floor.least) for floor in self.floors)
         return RankKey(round_score(sum(margins)), self.value(counts))
+
+    def _rate(self, floor: Floor, counts: Counts) -> float:
+        return round_score(getattr(counts, floor.rate)[0, self.axis.labels.index(floor.label)])
 
     @property
     def _focus(self) -> Focus:

@@ -183,7 +183,7 @@ class Engine:
         record = record.model_copy(update={"done_signal": signal})
         self.journal.append(record)
         self.iterations.append(record)
-        self.callbacks.scored(record)
+        self.callbacks.scored(record, self.iterations[0])
 
     def _wait(self, request: str, rejections: Sequence[Rejection]) -> None:
         rejected = rejections[-1].reason if rejections else None
@@ -206,6 +206,7 @@ class Engine:
             steps,
             signal,
             on_c,
+            metadata=self.plan.metadata,
             model_changed=self._model_change(with_held_out(winner, on_c)),
             notices=self.session.take_notices(),
             stop_detail=detail,

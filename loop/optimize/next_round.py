@@ -43,8 +43,8 @@ def with_added(
     """Adds a table's rows. Each joins its twin or group, or its own split, or is split as usual."""
     old = [_as_source(row, split) for split, part in rows.items() for row in part]
     spec, new = _read(path, metadata, old, notices)
-    seen = zip(new, same_as(new, exposure.rows), strict=True)
-    new = [row if twin is None else replace(row, split="A") for row, twin in seen]
+    seen = zip(new, exposure.has_seen(new), strict=True)
+    new = [replace(row, split="A") if is_seen else row for row, is_seen in seen]
     seed = metadata.seed or 0
     try:
         places = _places(_beside_twins(new, old), old, spec, seed, notices)

@@ -22,9 +22,10 @@ from loop.optimize.settings import SearchSettings, Settings
 from loop.reports.calibration import no_probabilities
 from loop.runlog.decisions import POLICIES
 from loop.runlog.derived import now, split_hash
-from loop.runlog.records import Calibration, Row, RunMetadata, Split
+from loop.runlog.records import SPLITS, Calibration, Row, RunMetadata, Split
 from loop.runlog.setup import ObjectiveSettings
 from loop.task.loading import Task
+from loop.task.splits import unused_labels, with_sample
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
         **measured_fields(task, model),
         **dict(setup) | dict(budgets) | unless_given | given,
     )
+    sampled = {s: with_sample(task.rows[s], metadata.sample, spec.primary_axis) for s in SPLITS[:2]}
+    metadata = metadata.model_copy(update={"rows": task.rows | sampled})
     gives_none = isinstance(model, LanguageModel) and not (
         model.scores_labels or setup.reply.logprobs
     )
@@ -176,6 +179,7 @@ def measured_fields(task: Task, model: Model) -> dict[str, Any]:
         "columns": spec.source_columns,
         "objective": ObjectiveSettings(**dict(spec.objective)),
         "split_hashes": {split: split_hash(rows) for split, rows in task.rows.items()},
+        "unused_labels": unused_labels(task.rows, task.setup.open_primary_axis()),
         "rows": task.rows,
     }
 

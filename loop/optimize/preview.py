@@ -12,10 +12,8 @@ from loop.axes.axis import labels_in
 from loop.inference.seen_rows import with_start_prompt_recalled
 from loop.inference.sources import model_for
 from loop.metrics.comparison import (
-    CHANGED_SHARE,
     MEASURABLE_ROWS,
     detectable_change,
-    rows_that_count,
 )
 from loop.models.resolution import (
     OTHER_SCRIPT,
@@ -31,6 +29,7 @@ from loop.optimize.proposers.sources import AnyProposer, ProposerSpec, resolve_p
 from loop.optimize.settings import Settings
 from loop.optimize.spending import Forecast, forecast
 from loop.options import AnyPath, Argument, Rows, takes
+from loop.reports.wording import power_sentence
 from loop.results import Result
 from loop.runlog.derived import truth_of
 from loop.runlog.records import Split
@@ -39,7 +38,6 @@ from loop.task.init import as_task
 from loop.task.loading import Task, load_task
 from loop.task.request_file import read_request
 from loop.task.spec import DEFAULT_TASK, find_task, read_spec
-from loop.task.splits import COPIES
 from loop.text import listing, text_table
 
 _FORECAST_SETTINGS = """seed max_iterations token_budget cost_budget batch candidates
@@ -63,7 +61,7 @@ class Preview(Result):
     splits: dict[Split, SplitPreview]
     small_classes: list[str]
     detectable_change: float
-    """C could detect a change of about this size."""
+    """C could detect a change of about this size with 80% power. It is 1 if C could detect none."""
     notices: list[str]
     forecast: Forecast | None
     objective: str
@@ -81,6 +79,8 @@ def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
         by_label = {label: counts[label] for label in labels}
         splits[split] = SplitPreview(len(rows), by_label, plan.metadata.split_hashes[split])
     per_split = {label: [part.labels[label] for part in splits.values()] for label in labels}
+    held_out = plan.rows["C"]
+    groups = [row.group or at for at, row in enumerate(held_out)]
     return Preview(
         task=plan.metadata.task or "",
         axis=plan.axis.name,
@@ -88,21 +88,12 @@ def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
         labels={label: sum(counts) for label, counts in per_split.items()},
         splits=splits,
         small_classes=[label for label in labels if min(per_split[label]) < MEASURABLE_ROWS],
-        detectable_change=round(detectable_change(_independent_rows(plan)), 3),
+        detectable_change=detectable_change(truth_of(held_out, plan.axis), plan.objective, groups),
         notices=plan.metadata.notices,
         forecast=forecast(plan),
         objective=plan.metadata.objective.name,
         text_columns=text_columns,
     )
-
-
-def _independent_rows(plan: RunPlan) -> int:
-    """Counts the rows of C that the objective rests on, with the copies of a text as one."""
-    distinct = {
-        row.group if row.group and row.group.startswith(COPIES) else at: row
-        for at, row in enumerate(plan.rows["C"])
-    }
-    return rows_that_count(truth_of([*distinct.values()], plan.axis), plan.objective)
 
 
 def columns_sentence(preview: Preview) -> str:
@@ -125,10 +116,7 @@ def preview_text(preview: Preview) -> str:
         lines.append(
             f"Too small to measure, with under {MEASURABLE_ROWS} rows in a split: {names}."
         )
-    lines.append(
-        f"C could detect a change of about {preview.detectable_change:.2f} or more "
-        f"(with 80% power, if an edit changes {CHANGED_SHARE:.0%} of its rows)."
-    )
+    lines.append(power_sentence(preview.detectable_change))
     return "\n".join(lines)
 
 

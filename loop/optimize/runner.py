@@ -99,7 +99,7 @@ def open_run(
             _begin_writing(journal, plan, start, callbacks)
             steps = list(start.earlier.iterations) if start.earlier else []
             for step in () if plan.is_blind else steps:
-                run_callbacks.scored(step)
+                run_callbacks.scored(step, steps[0])
             if start.trial:
                 ledger.begin_round(steps)
                 journal.append(run_trial(start.trial, plan, steps, session))

@@ -16,6 +16,7 @@ from loop.reports.follow_ups import FollowUp, follow_ups
 from loop.reports.summary import report
 from loop.reports.wording import cause_in_words, why_it_stopped
 from loop.results import Result
+from loop.runlog.derived import shown_scores
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration
 from loop.text import count, listing
@@ -109,7 +110,8 @@ class RunCallbacks:
                 f"{plan.objective.title} is at most 1, so the target will never be reached"
             )
 
-    def scored(self, step: Iteration) -> None:
+    def scored(self, step: Iteration, baseline: Iteration) -> None:
+        shown = shown_scores(self.plan.metadata, baseline, step)
         is_blind = self.plan.is_blind
         splits = ["A"] if is_blind else list(step.scores)
         guardrails = {} if is_blind else step.guardrails
@@ -119,7 +121,7 @@ class RunCallbacks:
             "baseline" if step.parent is None else step.edit_summary or "",
             iteration=step.iteration,
             parent=step.parent,
-            scores={s: score.objective for s, score in step.scores.items() if s in splits},
+            scores={s: score for s, score in shown.items() if s in splits},
             guardrails={axis: score.macro_f1 for axis, score in guardrails.items()},
             unanswered=[row.model_dump() for row in unanswered],
             tokens=step.tokens_spent,

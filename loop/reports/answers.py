@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from math import comb
 
 from loop.axes.axis import Axis, OrdinalAxis, labels_in
-from loop.metrics.comparison import compare, rows_to_settle
+from loop.metrics.comparison import compare, detectable_change, rows_to_detect
 from loop.metrics.counts import Answers, Counts, Value
 from loop.metrics.intervals import DRAWS, PairedChange, mcnemar, wilson
 from loop.metrics.objectives import Objective, round_score
 from loop.runlog.decisions import compared_with
-from loop.runlog.derived import truth_of
+from loop.runlog.derived import truth_of, weights_of
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Iteration, Row, Split
 
@@ -39,7 +39,7 @@ class AnswerSheet:
         return [row.group or at for at, row in enumerate(self.rows)]
 
     def counts(self, iteration: int) -> Counts:
-        return Counts.of(self.axis, self.truth, self.answers[iteration])
+        return Counts.of(self.axis, self.truth, self.answers[iteration], weights_of(self.rows))
 
     def right(self, iteration: int) -> int:
         return sum(map(self.axis.is_right, self.truth, self.answers[iteration]))
@@ -62,6 +62,7 @@ class AnswerSheet:
             self.objective,
             self.groups,
             draws,
+            weights_of(self.rows),
         )
 
     def without_examples(self, *iterations: int) -> "AnswerSheet":
@@ -134,6 +135,8 @@ class NoiseFloor:
     rarest_label_rows: int
     rarest_row_worth: float
     """About what one row of the rarest label moves a mean over the labels by."""
+    detectable_change: float
+    """C would show a true change of this size with 80% power. `loop check` gives the same."""
     rows_to_settle: int | None
     """The rows that would detect the observed change. It is `None` when nothing changed."""
 
@@ -156,12 +159,17 @@ def compare_split(sheet: AnswerSheet, best: int, *, optimistic: bool) -> SplitCo
 def noise_floor(sheet: AnswerSheet, change: PairedChange) -> NoiseFloor:
     support = Counter(label for value in sheet.truth for label in labels_in(value))
     rarest = min(sorted(support), key=support.__getitem__, default="")
+    detectable, rows = (
+        detectable_change(sheet.truth, sheet.objective, sheet.groups),
+        len(sheet.rows),
+    )
     return NoiseFloor(
         row_worth=1 / len(sheet.rows),
         rarest_label=rarest,
         rarest_label_rows=support[rarest],
         rarest_row_worth=1 / max(1, len(support) * support[rarest]),
-        rows_to_settle=rows_to_settle(change, len(sheet.rows)),
+        detectable_change=detectable,
+        rows_to_settle=rows_to_detect(change.delta, detectable, rows) if change.delta else None,
     )
 
 

@@ -36,7 +36,7 @@ from loop.reports.labels import (
 from loop.reports.leaks import LeakAudit, audit_leaks
 from loop.reports.verification import Verification, verify
 from loop.results import Result
-from loop.runlog.derived import score_changes
+from loop.runlog.derived import score_changes, shown_scores
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Iteration, Split, Trial
 
@@ -233,7 +233,7 @@ def findings_of(log: RunLog, verification: Verification | None = None) -> Findin
         for split, sheet in sheets.items()
         if {0, best} <= sheet.answers.keys()
     }
-    logged = score_changes(steps[0].scores, steps[best].scores)
+    logged = score_changes(log.metadata, steps[0], steps[best])
     guardrails, tracked = side_effects(log, best)
     has_all_answers = all({"A", "B"} <= step.scores.keys() for step in steps)
     findings = replace(
@@ -242,7 +242,7 @@ def findings_of(log: RunLog, verification: Verification | None = None) -> Findin
         interval=dict.fromkeys(SPLITS)
         | {s: (c.change.low, c.change.high) for s, c in splits.items()},
         splits=splits,
-        gaps=[gaps_of(step) for step in steps],
+        gaps=[gaps_of(log, step) for step in steps],
         edits=[edit_of(step, sheets) for step in steps[1:]],
         price=spending_of(log, best),
         guardrails=guardrails,
@@ -262,15 +262,17 @@ def verdict_on(log: RunLog) -> tuple[Verdict, SplitComparison | None]:
     return _verdict(log, comparison.change), comparison
 
 
-def gaps_of(step: Iteration) -> Gaps:
-    a, b, c = map(step.scores.get, SPLITS)
-    memorizing = round_score(a.objective - b.objective) if a and b else None
-    shift = round_score(b.objective - c.objective) if b and c else None
+def gaps_of(log: RunLog, step: Iteration) -> Gaps:
+    a, b, c = map(shown_scores(log.metadata, log.iterations[0], step).get, SPLITS)
+    memorizing = None if a is None or b is None else round_score(a - b)
+    shift = None if b is None or c is None else round_score(b - c)
     return Gaps(step.iteration, memorizing, shift)
 
 
 def _verdict(log: RunLog, change: PairedChange) -> Verdict:
-    return "not_measurable" if log.summary and log.summary.model_changed else verdict_of(change)
+    if log.summary and log.summary.model_changed:
+        return "not_measurable"
+    return verdict_of(change, is_unseen=log.metadata.tuned_on.is_complete)
 
 
 def _held_out_reads(log: RunLog) -> HeldOutReads:

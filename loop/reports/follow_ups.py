@@ -145,7 +145,8 @@ def as_ancestor(log: RunLog, iteration: int) -> Ancestor:
     if is_void or on_c is None or not {0, iteration} <= on_c.answers.keys():
         return ancestor
     change = on_c.change(0, iteration)
-    found = {"verdict": verdict_of(change), "delta": change.delta}
+    verdict = verdict_of(change, is_unseen=log.metadata.tuned_on.is_complete)
+    found = {"verdict": verdict, "delta": change.delta}
     return ancestor.model_copy(
         update=found | {"score": on_c.objective.value(on_c.counts(iteration))}
     )

@@ -9,7 +9,15 @@ from loop.metrics.comparison import Verdict
 from loop.reports.answers import SplitComparison, answer_sheets
 from loop.reports.calibration import floor_promises
 from loop.reports.findings import Findings
-from loop.reports.labels import TELLING_ROWS, FloorResult, LabelResult, floor_results, label_faults
+from loop.reports.labels import (
+    TELLING_ROWS,
+    FloorResult,
+    LabelResult,
+    absent_label_notes,
+    falls,
+    floor_results,
+    label_faults,
+)
 from loop.reports.names import capitalized, classifier_name, floor_name, objective_title
 from loop.runlog.reader import RunLog
 from loop.text import count, listing, signed, span
@@ -99,8 +107,10 @@ def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
     elif verdict == "no_detectable_change":
         cause = " from calibration" if log.metadata.calibrates else ""
         claim = f"no detectable change{cause}{measured_on}: {moved}"
-    elif log.metadata.calibrates:
+    elif log.metadata.calibrates and verdict != "unconfirmed":
         claim = f"calibration {'helped' if verdict == 'improved' else 'hurt'}{measured_on}: {moved}"
+    elif verdict == "unconfirmed":
+        claim = f"on {classifier}, the {subject} may have got better: {moved}"
     else:
         direction = "better" if verdict == "improved" else "worse"
         claim = f"on {classifier}, the {subject} got {direction}: {moved}"
@@ -162,6 +172,7 @@ def cautions(log: RunLog, findings: Findings) -> list[str]:
     return [
         *_of_floors(findings),
         *_of_labels(findings),
+        *(absent_label_notes(answer_sheets(log)["C"], "C has") if findings.labels else ()),
         *_of_majority(log, findings),
         *_of_unanswered(findings),
     ]
@@ -171,25 +182,19 @@ def _of_floors(findings: Findings) -> Iterator[str]:
     for floor in findings.floors:
         name = floor_name(floor.label, floor.rate, floor.least)
         if floor.on_b is not None and floor.on_b < floor.least:
+            on_c = "" if floor.on_c is None else f" and {floor.on_c:.2f} on C"
             yield (
                 f"No prompt met every floor on B. The winner misses {name}, with {floor.on_b:.2f} "
-                f"there and {floor.on_c:.2f} on C."
+                f"there{on_c}."
             )
-        elif floor.on_c < floor.least:
+        elif floor.on_c is not None and floor.on_c < floor.least:
             outcome = f"misses {name}" if floor.on_b is None else f"met {name} on B, but misses it"
             yield f"The winner {outcome} on C, with {floor.on_c:.2f}."
 
 
 def _of_labels(findings: Findings) -> Iterator[str]:
     faults, labels = list(label_faults(findings.labels)), findings.labels
-    for rate in ("recall", "precision"):
-        fallen = [
-            f"{fault.label} ({_percents(getattr(labels[fault.label], rate))})"
-            for fault in faults
-            if fault.kind == rate
-        ]
-        if fallen:
-            yield f"On C, {rate} collapsed for {listing(fallen)}."
+    yield from (f"On C, {fall}." for fall in falls(labels))
     if missed := [f.label for f in faults if f.kind == "rarely_caught"]:
         yield f"The winner rarely catches {listing([_caught(x, labels[x]) for x in missed])} on C."
     if few := [f"{x} ({r.support})" for x, r in labels.items() if r.support < TELLING_ROWS]:
@@ -211,10 +216,6 @@ def _of_unanswered(findings: Findings) -> Iterator[str]:
             f"Unanswered rows could explain this verdict: C had {rows.on_c[0]:,} under the "
             f"baseline and {rows.on_c[1]:,} under the winner, and they count as wrong."
         )
-
-
-def _percents(rate: tuple[float, float]) -> str:
-    return f"from {rate[0]:.0%} to {rate[1]:.0%}"
 
 
 def _caught(label: str, result: LabelResult) -> str:

@@ -1,18 +1,20 @@
 """Finds what an overall score hides: each label's rates, the floors, and labels that look wrong."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from typing import Literal
 
-from loop.axes.axis import shown
+from loop.axes.axis import labels_in, shown
 from loop.metrics.counts import Value
 from loop.metrics.objectives import Floor, Objective, Rate, round_score
 from loop.reports.answers import AnswerSheet
+from loop.reports.names import floor_name
 from loop.runlog.decisions import best_iteration, validation_scores
 from loop.runlog.probabilities import calibrated, confidence, fit_calibration
 from loop.runlog.records import Iteration, Split
 from loop.tables.writing import table_bytes
+from loop.text import listing
 
 # With fewer rows, a label's recall has an interval more than half of its range wide.
 TELLING_ROWS = 10
@@ -47,12 +49,13 @@ class FloorResult:
     least: float
     on_b: float | None
     """The rate that it reached on B, or `None` if B was not scored."""
-    on_c: float
+    on_c: float | None
+    """The rate that it reached on C, or `None` if no row there has the label."""
     baseline_on_b: float | None
 
     @property
     def is_missed(self) -> bool:
-        return self.on_c < self.least or (self.on_b is not None and self.on_b < self.least)
+        return any(rate is not None and rate < self.least for rate in (self.on_b, self.on_c))
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,35 @@ def floor_results(sheets: Mapping[Split, AnswerSheet], best: int) -> list[FloorR
         is_scored = iteration in sheet.answers
         return sheet.objective.reached(sheet.counts(iteration)) if is_scored else {}
 
-    on_b, baseline_on_b = reached("B", best), reached("B", 0)
+    on_b, on_c, baseline_on_b = reached("B", best), reached("C", best), reached("B", 0)
     return [
-        FloorResult(*floor, on_b.get(floor), on_c, baseline_on_b.get(floor))
-        for floor, on_c in reached("C", best).items()
+        FloorResult(*floor, on_b.get(floor), on_c.get(floor), baseline_on_b.get(floor))
+        for floor in sheets["C"].objective.floors
+        if best in sheets["C"].answers
     ]
+
+
+def unmeasured_floors(sheet: AnswerSheet) -> list[Floor]:
+    """Return the floors whose label no row has."""
+    present = {label for value in sheet.truth for label in labels_in(value)}
+    return [floor for floor in sheet.objective.floors if floor.label not in present]
+
+
+def absent_label_notes(sheet: AnswerSheet, subject: str) -> Iterator[str]:
+    """Say what is not measured for lack of a label's rows. `subject` is as in "C has"."""
+    objective = sheet.objective
+    for floor in unmeasured_floors(sheet):
+        yield f"{subject} no example of {floor.label}, so {floor_name(*floor)} is not measured."
+    present = {label for value in sheet.truth for label in labels_in(value)}
+    absent = [x for x in sheet.axis.labels if x not in present and x not in objective.unused_labels]
+    if objective.label in absent:
+        yield f"{subject} no example of {objective.label}, so {objective.title} is not measured."
+    elif absent and not (objective.label or objective.measure.weighs_rows_alike):
+        named = listing(absent if len(absent) <= 5 else [*absent[:4], f"{len(absent) - 4} more"])
+        yield (
+            f"{subject} no example of {named}, which {objective.title} depends on. More rows of "
+            "the rare labels would allow a firmer verdict."
+        )
 
 
 def majority(sheets: Mapping[Split, AnswerSheet]) -> Majority:
@@ -112,16 +139,27 @@ def majority(sheets: Mapping[Split, AnswerSheet]) -> Majority:
 
 def label_faults(labels: Mapping[str, LabelResult]) -> Iterator[LabelFault]:
     for label, result in labels.items():
-        if _collapsed(result.recall, result.support):
+        if _fell_far(result.recall, result.support):
             yield LabelFault("recall", label)
-        elif _collapsed(result.precision, min(result.answered)):
+        elif _fell_far(result.precision, min(result.answered)):
             yield LabelFault("precision", label)
         elif result.support >= TELLING_ROWS / 2 and result.recall[1] < _RARELY_CAUGHT:
             yield LabelFault("rarely_caught", label)
 
 
-def _collapsed(rate: tuple[float, float], rows: int) -> bool:
-    """It fell by a quarter or to a half, and by more than one row's worth."""
+def falls(labels: Mapping[str, LabelResult]) -> Iterator[str]:
+    """Describe each rate that fell far. Only one that fell to half, or less, has collapsed."""
+    found = defaultdict(list)
+    for fault in (fault for fault in label_faults(labels) if fault.kind != "rarely_caught"):
+        before, after = getattr(labels[fault.label], fault.kind)
+        verb = "collapsed" if after <= before / 2 else "fell"
+        found[fault.kind, verb].append(f"{fault.label} (from {before:.0%} to {after:.0%})")
+    for rate, verb in sorted(found, key=lambda key: (key[0] != "recall", key[1])):
+        yield f"{rate} {verb} for {listing(found[rate, verb])}"
+
+
+def _fell_far(rate: tuple[float, float], rows: int) -> bool:
+    """Return whether a rate fell by a quarter or to a half, and by more than one row's worth."""
     before, after = rate
     fall = before - after
     return (fall >= _COLLAPSE or after <= before / 2) and round(fall * rows) > 1

@@ -176,4 +176,4 @@ def _c_lags(findings: Findings) -> bool:
     a, b, on_c = findings.delta["A"], findings.delta["B"], findings.interval["C"]
     if a is None or b is None or on_c is None or findings.model_changed:
         return False
-    return findings.verdict != "improved" and min(a, b) > max(0, on_c[1])
+    return findings.verdict not in ("improved", "unconfirmed") and min(a, b) > max(0, on_c[1])

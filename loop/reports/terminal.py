@@ -11,6 +11,7 @@ from loop.reports.leaks import LeakAudit
 from loop.reports.names import SIDE_MEASURE, objective_title
 from loop.reports.verification import Verification
 from loop.reports.wording import why_it_stopped
+from loop.runlog.derived import shown_scores
 from loop.runlog.reader import AnyLog, RunLog
 from loop.runlog.records import SPLITS, Iteration
 from loop.text import NOT_MEASURED, count, one_line, p_value, score, signed, span, text_table
@@ -83,6 +84,7 @@ def section(title: str, lines: Iterator[str]) -> Iterator[str]:
 
 def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
     before, after = log.iterations[0].scores, log.iterations[best].scores
+    reached = shown_scores(log.metadata, log.iterations[0], log.iterations[best])
     title = objective_title(log)
     scores = [["", "n", title, "change", "95% interval", ""]]
     accuracy = [["", "accuracy before (95%)", "after (95%)", "fixed", "broken", "McNemar"]]
@@ -92,7 +94,7 @@ def _comparison(log: RunLog, report: Findings, best: int) -> Iterator[str]:
             [
                 split,
                 f"{paired.n:,}" if paired else "?",
-                f"{score(before[split].objective)} to {score(after[split].objective)}",
+                f"{score(before[split].objective)} to {score(reached[split])}",
                 signed(report.delta[split] or 0),
                 span(interval) if interval else NOT_MEASURED,
                 _ROLES[split],
@@ -137,7 +139,7 @@ def _labels(log: RunLog, report: Findings) -> Iterator[str]:
     yield from label_table(report.labels)
     yield wording.majority_sentence(report.majority, objective_title(log))
     for floor in report.floors:
-        reached = f"{floor.on_c:.2f} on C"
+        reached = f"{NOT_MEASURED if floor.on_c is None else format(floor.on_c, '.2f')} on C"
         if floor.on_b is not None:
             reached = f"{floor.on_b:.2f} on B, {reached}"
         yield f"Floor of {floor.least:g} for {floor.rate} on {floor.label}: {reached}."
@@ -162,11 +164,12 @@ def _iterations(log: RunLog, report: Findings) -> Iterator[str]:
         return
     rows = [["", "parent", *SPLITS, "A-B (memorizing)", "B-C (domain shift)"]]
     for step, gaps in zip(log.iterations, report.gaps, strict=True):
+        scores = shown_scores(log.metadata, log.iterations[0], step)
         rows.append(
             [
                 f"{step.iteration}{'*' if step.iteration == report.best_iteration else ''}",
                 _parents(step),
-                *(score(step.scores[s].objective) if s in step.scores else "-" for s in SPLITS),
+                *(score(scores[s]) if s in scores else "-" for s in SPLITS),
                 "-" if gaps.a_minus_b is None else signed(gaps.a_minus_b),
                 "-" if gaps.b_minus_c is None else signed(gaps.b_minus_c),
             ]

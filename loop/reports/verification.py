@@ -232,7 +232,9 @@ def _of_summary(
     declared = summary.best_iteration if summary.winner_is_declared else None
     if metadata.calibrates:
         declared = winner_by_promise(metadata, history)
-    rebuilt = build_summary(history, summary.done_signal, declared_winner=declared)
+    rebuilt = build_summary(
+        history, summary.done_signal, metadata=metadata, declared_winner=declared
+    )
     yield Expectation("best_iteration", summary.best_iteration, rebuilt.best_iteration)
     if metadata.policy or metadata.optimizer:
         is_scored = "C" in history[summary.best_iteration].scores

@@ -166,12 +166,19 @@ def noise_sentence(floor: NoiseFloor, on_c: SplitComparison) -> str:
         f"{floor.rarest_label} ({count(floor.rarest_label_rows, 'row')}), one row moves a "
         f"per-label average by about {floor.rarest_row_worth:.2g}."
     )
-    if floor.rows_to_settle is None:
+    worth = f"{worth} {power_sentence(floor.detectable_change)}"
+    if floor.rows_to_settle is None or floor.rows_to_settle <= on_c.n:
         return worth
     return (
-        f"{worth} A true change of {abs(on_c.change.delta):.3f} takes about "
-        f"{floor.rows_to_settle:,} rows to detect with 80% power; C has {on_c.n:,}."
+        f"{worth} One of {abs(on_c.change.delta):.3f} takes about {floor.rows_to_settle:,} rows to "
+        f"detect that often; C has {on_c.n:,}."
     )
+
+
+def power_sentence(detectable: float) -> str:
+    if detectable >= 1:
+        return "C is too small to detect any change with 80% power: add rows, of rare labels first."
+    return f"C could detect a change of about {detectable:.2f} or more, with 80% power."
 
 
 def price_sentence(price: Spending, subject: str) -> str:
@@ -212,13 +219,13 @@ def copy_sentence(audit: LeakAudit) -> str:
 
 
 def examples_sentence(log: RunLog, iteration: int) -> str | None:
-    """Why A's change is not the difference of its two scores, where that is so."""
+    """Say how the change on A is measured, where the two prompts have different examples."""
     before, after = (set(log.iterations[at].examples) for at in (0, iteration))
     if before == after:
         return None
     return (
-        "A prompt's score on A leaves out its own examples. The change on A is measured on the "
-        "rows that neither prompt has as examples, so it is not the difference of those scores."
+        "The change on A is measured on the rows that neither prompt has as examples. A's score is "
+        "shown as the baseline's plus that change."
     )
 
 

@@ -9,7 +9,6 @@ from loop.metrics.counts import Value
 from loop.metrics.objectives import round_score
 from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.records import (
-    FORMAT_VERSION,
     AxisAnswers,
     Budgets,
     Calibration,
@@ -69,7 +68,6 @@ class Variant(Record):
 class Comparison(ScoredSetup):
     """The first records of a comparison and of a settlement share these fields."""
 
-    format_version: int = FORMAT_VERSION
     run_id: str
     timestamp: str
     task: str | None = None
@@ -260,6 +258,8 @@ class InterimAnalysis(Conclusion):
     """This counts the looks at this comparison, in this log or in another beside it."""
     alpha: float
     judge_weight: float | None = None
+    bootstraps: bool = False
+    """The strata are divided by how rare their labels are, and the interval allows for those."""
     flips_groups: bool = False
     """The interval also holds every change that flipping the groups' signs does not reject."""
 

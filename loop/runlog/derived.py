@@ -48,6 +48,10 @@ def truth_of(rows: Sequence[Row], axis: Axis) -> list[Value]:
     return [row.labels[axis.name] for row in rows]
 
 
+def weights_of(rows: Sequence[Row]) -> list[float]:
+    return [row.weight or 1 for row in rows]
+
+
 def without_examples(
     rows: Sequence[Row], answers: AxisAnswers, examples: Collection[str]
 ) -> tuple[list[Row], AxisAnswers]:
@@ -60,7 +64,7 @@ def without_examples(
 def split_score(metadata: ScoredSetup, rows: Sequence[Row], answers: AxisAnswers) -> SplitScore:
     axis = metadata.open_primary_axis()
     given = answers[axis.name]
-    counts = Counts.of(axis, truth_of(rows, axis), given)
+    counts = Counts.of(axis, truth_of(rows, axis), given, weights_of(rows))
     rank_key = metadata.open_objective().rank_key(counts)
     return SplitScore(
         **dict(_score(axis, counts, given)),
@@ -80,18 +84,44 @@ def role_scores(
         if metadata.axes[name].role == role and name in answers and labelled:
             given = [answers[name][at] for at in labelled]
             truth = [rows[at].labels[name] for at in labelled]
-            scores[name] = _score(axis, Counts.of(axis, truth, given), given)
+            weights = weights_of([rows[at] for at in labelled])
+            scores[name] = _score(axis, Counts.of(axis, truth, given, weights), given)
     return scores
 
 
 def score_changes(
-    baseline: Mapping[Split, SplitScore], best: Mapping[Split, SplitScore], field: str = "objective"
+    metadata: RunMetadata | None, before: Iteration, after: Iteration, field: str = "objective"
 ) -> dict[Split, float]:
+    """Returns the change on each split. On A, it is over the rows that neither has as examples.
+
+    Without `metadata`, it is the difference of the two scores, which is what format 3 logged.
+    """
+    scores = [dict(step.scores) for step in (before, after)]
+    if metadata and set(before.examples) != set(after.examples):
+        rows, shown = metadata.scored_rows["A"], {*before.examples, *after.examples}
+        for own, step in zip(scores, (before, after), strict=True):
+            if step.predictions and "A" in step.predictions:
+                own["A"] = split_score(
+                    metadata, *without_examples(rows, step.predictions["A"], shown)
+                )
     return {
-        split: round_score(getattr(best[split], field) - getattr(score, field))
-        for split, score in baseline.items()
-        if split in best
+        split: round_score(getattr(scores[1][split], field) - getattr(score, field))
+        for split, score in scores[0].items()
+        if split in scores[1]
     }
+
+
+def shown_scores(metadata: RunMetadata, baseline: Iteration, step: Iteration) -> dict[Split, float]:
+    """Returns an iteration's objective on each split, as a curve or a table shows it.
+
+    An edit that makes examples of its failures would seem to leap on A by leaving those out. So
+    A's figure is the baseline's, plus the change on the rows that both were scored on.
+    """
+    scores = {split: score.objective for split, score in step.scores.items()}
+    if "A" in scores and "A" in baseline.scores and set(step.examples) != set(baseline.examples):
+        change = score_changes(metadata, baseline, step)["A"]
+        scores["A"] = round_score(baseline.scores["A"].objective + change)
+    return scores
 
 
 def _hashed(row: Row) -> list[object]:
@@ -179,12 +209,14 @@ def build_summary(
     done_signal: str,
     held_out: HeldOutPass | None = None,
     *,
+    metadata: RunMetadata | None = None,
     declared_winner: int | None = None,
     **observed: Any,
 ) -> RunSummary:
     best = best_of(iterations) if declared_winner is None else declared_winner
-    before, after = iterations[0].scores, with_held_out(iterations[best], held_out).scores
-    f1 = score_changes(before, after, "macro_f1")
+    before, after = iterations[0], with_held_out(iterations[best], held_out)
+    paired = metadata if metadata and metadata.format_version >= 4 else None
+    f1 = score_changes(paired, before, after, "macro_f1")
     spent = {
         "total_tokens_spent": iterations[-1].tokens_spent,
         "total_cost": total_cost(iterations),
@@ -194,7 +226,7 @@ def build_summary(
         final_iteration=iterations[-1].iteration,
         done_signal=done_signal,
         delta_macro_f1=f1,
-        delta_objective=score_changes(before, after),
+        delta_objective=score_changes(paired, before, after),
         overfitting_gap_a_vs_c=round_score(f1["A"] - f1["C"]) if {"A", "C"} <= f1.keys() else None,
         winner_is_declared=declared_winner is not None,
         held_out=held_out,

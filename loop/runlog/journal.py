@@ -20,8 +20,7 @@ from pydantic import ValidationError
 from loop.errors import LoopError, explain
 from loop.events import Callbacks
 from loop.outputs import OutputKind, unused_path, write_file
-from loop.runlog.records import FORMAT_VERSION
-from loop.runlog.setup import Record
+from loop.runlog.setup import FORMAT_VERSION, Record
 
 MAX_LOG_BYTES = 2**30
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -89,9 +89,10 @@ def fit_calibration(
 
     def rank(rule: DecisionRule) -> RankKey:
         answers = _decided(axis, rule.probabilities(scores))
-        return objective.rank_key(Counts.of(axis, truth, answers))
+        return objective.rank_key(Counts.of(axis, truth, answers, weights))
 
-    rule = fit_rule(scores, is_true, objective, rank, several=axis.takes_several)
+    weights = [row.weight or 1 for row, _ in usable]
+    rule = fit_rule(scores, is_true, np.array(weights), objective, rank, several=axis.takes_several)
     bias = dict(zip(axis.labels, rule.bias.tolist(), strict=True))
     return Calibration(temperature=rule.temperature, bias=bias)
 

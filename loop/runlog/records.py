@@ -13,8 +13,6 @@ from loop.metrics.comparison import Verdict
 from loop.metrics.counts import Value
 from loop.runlog.setup import Price, Record, ScoredSetup, Usage, is_empty
 
-FORMAT_VERSION = 4
-
 Split = Literal["A", "B", "C"]
 SPLITS: tuple[Split, ...] = ("A", "B", "C")
 ProposerRoute = Literal["model", "agent", "command", "function"]
@@ -39,6 +37,8 @@ class Row(Record):
     notes: str | None = Field(default=None, exclude_if=is_empty)
     """A reviewer's reasons are shown to the proposer. Only rows of A have them."""
     group: str | None = Field(default=None, exclude_if=is_empty)
+    weight: float | None = Field(default=None, gt=0, le=10**9, exclude_if=is_empty)
+    """Only the rows of a split's sample have one. It is less for a label that was oversampled."""
 
 
 class Score(Record):
@@ -167,7 +167,6 @@ class RunMetadata(ScoredSetup, Budgets):
     """The first record holds the rows, and every setting that decides anything."""
 
     type: Literal["run_metadata"] = "run_metadata"
-    format_version: int = FORMAT_VERSION
     run_id: str | None = None
     timestamp: str | None = None
     task: str | None = None
@@ -194,7 +193,7 @@ class RunMetadata(ScoredSetup, Budgets):
     held_out: Literal["each", "end"] = "each"
     """With `end`, C is scored only for the baseline and, in the summary, for the winner."""
     sample: int | None = Field(default=None, ge=1)
-    """Only this many leading rows of A, and of B, are scored."""
+    """Only this many rows of A, and of B, are scored: those that have a `weight`."""
     seed: int | None = None
     target: float | None = None
     target_is_default: bool = False
@@ -244,7 +243,13 @@ class RunMetadata(ScoredSetup, Budgets):
     def scored_rows(self) -> dict[Split, list[Row]]:
         """Returns the rows that the log's predictions answer, in their order."""
         rows = self.rows or {}
-        return {split: rows[split][: None if split == "C" else self.sample] for split in rows}
+        if self.sample is None:
+            return dict(rows)
+        # Up to format 3, a sample was the leading rows.
+        return {
+            split: part if split == "C" else [x for x in part if x.weight] or part[: self.sample]
+            for split, part in rows.items()
+        }
 
     @property
     def accuracy_to_keep(self) -> float | None:

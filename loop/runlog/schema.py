@@ -5,7 +5,8 @@ import json
 from pydantic import TypeAdapter
 
 from loop.runlog.comparisons import ComparisonRecord, SettlementRecord
-from loop.runlog.records import FORMAT_VERSION, AnyRecord
+from loop.runlog.records import AnyRecord
+from loop.runlog.setup import FORMAT_VERSION
 
 
 def schema_text() -> str:

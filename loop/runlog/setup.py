@@ -3,6 +3,7 @@
 A task file sets them, and every kind of log keeps them.
 """
 
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from loop.axes.axis import AXIS_KINDS, Axis, AxisKind
 from loop.metrics.objectives import DEFAULT_MEASURE, MEASURES, Floor, Objective, Rate
+
+FORMAT_VERSION = 4
 
 Role = Literal["primary", "tracked", "guardrail"]
 
@@ -194,31 +197,82 @@ class ClassifierSetup(Record):
 
 
 class SeenRow(Record):
+    """A row that a prompt has seen, without its labels."""
+
     text: str
     fields: dict[str, str] = Field(default={}, exclude_if=is_empty)
     group: str | None = Field(default=None, exclude_if=is_empty)
 
 
+class TextFingerprint(Record):
+    """These hashes of one text find its near-duplicates."""
+
+    whole: str
+    parts: list[str] = Field(default=[], exclude_if=is_empty)
+    """These are of the text without some first or last lines, and of the messages that it holds."""
+    shingles: list[int] = Field(default=[], exclude_if=is_empty)
+    """These are the least 16-bit hashes of its runs of three words, in order."""
+    size: int = Field(default=0, exclude_if=is_empty)
+    """It has this many such runs in all."""
+    sketch: str = Field(default="", pattern="^([0-9a-f]{32})?$", exclude_if=is_empty)
+    """A short text has these 128 bits, of which a typing error changes only a few."""
+    letters: int = Field(default=0, ge=0, le=10**9, exclude_if=is_empty)
+
+
+class Fingerprint(Record):
+    """These hashes stand for a row whose text a log may not hold."""
+
+    exact: str
+    wording: str
+    """Rows that are copies of each other share this."""
+    groups: list[str] = Field(default=[], exclude_if=is_empty)
+    texts: list[TextFingerprint]
+    """There is one for each text column."""
+    unlike: list[str] = Field(default=[], exclude_if=is_empty)
+    """These are the `exact` hashes of held-out rows that the others here would take for copies."""
+
+
 class TunedOn(Record):
     """What a log's prompts were tuned on elsewhere. None of these rows may judge them."""
 
-    rows: list[SeenRow] = []
+    fingerprints: list[Fingerprint] = Field(default=[], exclude_if=is_empty)
+    quotes: list[str] = Field(default=[], exclude_if=is_empty)
+    """These passages of the log's own prompts come from those rows, so a private page
+    masks them.
+    """
+    rows: list[SeenRow] = Field(default=[], exclude_if=is_empty)
+    """Format 3 held the rows themselves."""
     is_complete: bool = True
-    """False where another optimizer saw rows that nobody has named."""
+    """This is false where another optimizer saw rows that nobody has named."""
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.rows or self.fingerprints)
+
+    @property
+    def known_texts(self) -> list[str]:
+        """Returns all that the log knows of those rows' wording."""
+        return [*self.quotes, *(row.text for row in self.rows)]
 
 
 class ScoredSetup(ClassifierSetup):
     """The first record of every kind of log says this about its task."""
 
+    format_version: int = FORMAT_VERSION
     public: bool = False
     """The task says that pages may show its rows."""
     tuned_on: TunedOn = Field(default=TunedOn(), exclude_if=lambda given: given == TunedOn())
     columns: SourceColumns = SourceColumns()
     objective: ObjectiveSettings = ObjectiveSettings()
+    unused_labels: list[str] = Field(default=[], exclude_if=is_empty)
+    """No row of the task has these labels, so an interval need not allow for such rows."""
 
     def open_objective(self) -> Objective:
         """Returns the objective. It needs a primary axis, which every log with rows has."""
-        return self.objective.on(self.open_primary_axis())
+        axis = self.open_primary_axis()
+        # An older log keeps its interval, which made no allowance for the rows of a rare label.
+        unused = self.unused_labels if self.format_version >= 4 else axis.labels
+        return replace(self.objective.on(axis), unused_labels=frozenset(unused))
 
 
 class Usage(Record):

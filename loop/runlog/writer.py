@@ -143,7 +143,8 @@ class LogWriter:
         if len(self._iterations) > 1 and not any("B" in x.scores for x in self._iterations):
             raise LoopError("no iteration was scored on B, so none can be the winner")
         with _as_loop_error():
-            journal.append(build_summary(self._iterations, done_signal, stop_detail=detail))
+            steps, metadata = self._iterations, self._metadata
+            journal.append(build_summary(steps, done_signal, metadata=metadata, stop_detail=detail))
         self.close()
 
     def close(self) -> None:

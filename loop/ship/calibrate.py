@@ -11,6 +11,7 @@ from typing import Annotated
 
 from loop.errors import LoopError
 from loop.inference import logged
+from loop.inference.seen_rows import Exposure
 from loop.inference.sources import LogOrIteration, LogSource, read_log_source
 from loop.metrics.comparison import Verdict
 from loop.options import LogBeside, Option
@@ -44,6 +45,7 @@ from loop.runlog.records import (
     SecondRequest,
 )
 from loop.runlog.setup import Usage
+from loop.task.splits import unused_labels
 
 DONE_SIGNAL = "calibrated"
 _KEPT = "request examples probabilities answers_are_sampled replies unanswered flips served_models"
@@ -137,6 +139,8 @@ def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> Run
             "start_prompt": winner.prompt,
             "start_examples": winner.examples,
             "calibrates": source,
+            "tuned_on": Exposure.logged(own.tuned_on, own.public).quoted_by(winner.prompt).record,
+            "unused_labels": unused_labels(own.rows or {}, axis),
             "promises_floors": bool(own.objective.floors),
             "ancestors": [*own.ancestors, as_ancestor(run, winner.iteration)],
         }

@@ -33,6 +33,7 @@ from loop.metrics.intervals import wilson
 from loop.metrics.objectives import MEASURES, Floor
 from loop.models.model import split_name
 from loop.models.resolution import exact_name, reopen_model
+from loop.runlog.fingerprints import group_hashes
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Item, Iteration, Row, RunMetadata
 from loop.ship.python_module import exported_settings
@@ -277,6 +278,8 @@ def _case(row: Row, inputs: dict[str, str], guards: ExportedGuards) -> dict[str,
         "case_id": row.id,
         "inputs": inputs,
         "expected_outputs": {axis: row.labels[axis] for axis in guards.scored_axes},
+        # The gate's interval resamples the cases of a group together.
+        **({"metadata": {"group": groups[0]}} if (groups := group_hashes(row)) else {}),
     }
 
 

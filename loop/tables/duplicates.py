@@ -9,7 +9,7 @@ and counts neither for nor against a pair.
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import chain
@@ -19,10 +19,9 @@ import numpy as np
 import regex
 
 from loop.tables.text_files import unix_lines
+from loop.tables.typos import Link, Tokens, mistyped
 from loop.tables.writing import unescape_controls
 from loop.text import ASCII_WORD, WORD, is_unspaced, pieces_per_word, text_key
-
-Tokens = tuple[str, ...]
 
 # Words, and the signs that can be a text's whole meaning: emoji, smileys, currencies, operators.
 _SIGN = r"[$]|[:;]-?[()]|(?<=[a-z])[+#]+(?![a-z0-9])"
@@ -62,16 +61,13 @@ _LONG_TEXT_TOKENS = 8
 
 # In a text of under twelve words, one word can be the whole meaning. So all of it must be shared,
 # and it must have eight.
-_LEAST_WHOLE, _LEAST_EDITED = 6, 10
+LEAST_WHOLE, LEAST_EDITED = 6, 10
 _LEAST_SHARE = 2 / 3
 # So few texts may share any wording and be copies. More than that are copies only if they add no
 # more than one word each would: otherwise they share a footer, or a passage.
-FEW_TEXTS, _MOST_ADDED = 8, 3
-_MOST_TOKENS = 2000
+FEW_TEXTS, MOST_ADDED = 8, 3
+MOST_TOKENS = 2000
 _PROBES = 12
-
-# How alike two texts are, and their places.
-Link = tuple[float, int, int]
 
 
 _LEAST_TOKENS = 3
@@ -80,11 +76,11 @@ _MOST_PARTS_ADDED = 8
 _CLAUSE_END = re.compile(r"(?<=[.!?:>\]])\s+|(?<=[。！？：])|\s+(?:--?|—|(?=[(\[]))\s*")
 # A name, a company and a number, under a blank line.
 _ADDRESS_BLOCK = re.compile(r"\n\s*\n(?:[^\n!?]{1,40}\n){1,5}[^\n!?]{1,40}$")
-_MOST_TYPO_TOKENS, _MOST_TYPO_USES = 20, 3
-_TYPO_LETTERS = range(4, 20)
 
 # Between the names of groups that share near-duplicates, and so count as one.
 GROUP_SEPARATOR = "\n"
+# This starts the `group` of near-duplicates that have none of their own.
+COPIES = "copies-"
 
 # Wording that a twentieth of the rows have is boilerplate, and shows no copying.
 _BOILERPLATE_SHARE, _MOST_BOILERPLATE = 0.05, 100
@@ -167,11 +163,11 @@ def overlapping(texts: Sequence[Tokens], boilerplate: int) -> Iterator[Link]:
         for shingle in shingles:
             holders[shingle].append(at)
     for at, shingles in enumerate(shared):
-        if unique[at] > _MOST_ADDED:
+        if unique[at] > MOST_ADDED:
             shingles = [shingle for shingle in shingles if len(holders[shingle]) <= FEW_TEXTS]
-        if len(shingles) < _LEAST_WHOLE:
+        if len(shingles) < LEAST_WHOLE:
             continue
-        size, scale = unique[at] + len(shingles), _scale(texts[at])
+        size, scale = unique[at] + len(shingles), tokens_per_word(texts[at])
         if not _is_enough(len(shingles), size, scale):
             continue
         # They are in the order of their hashes, so the first few are a random sample.
@@ -185,12 +181,12 @@ def overlapping(texts: Sequence[Tokens], boilerplate: int) -> Iterator[Link]:
 
 
 def _is_enough(common: int, size: int, scale: int) -> bool:
-    if size < _LEAST_EDITED * scale:
-        return common == size >= _LEAST_WHOLE * scale
+    if size < LEAST_EDITED * scale:
+        return common == size >= LEAST_WHOLE * scale
     return common / size >= _LEAST_SHARE
 
 
-def _scale(tokens: Tokens) -> int:
+def tokens_per_word(tokens: Tokens) -> int:
     """Return the tokens that make a word, which are several in a script without spaces."""
     sample = list(tokens[:50])
     if "".join(sample).isascii() or sum(map(is_unspaced, sample)) <= len(sample) / 2:
@@ -203,8 +199,8 @@ def _shingles(texts: Sequence[Tokens], boilerplate: int) -> tuple[list[int], lis
     code = cache(lambda token: zlib.crc32(token.encode(errors="replace")))
     hashed = []
     for tokens in texts:
-        if len(tokens) > _MOST_TOKENS:
-            tokens = tokens[: _MOST_TOKENS // 2] + tokens[-_MOST_TOKENS // 2 :]
+        if len(tokens) > MOST_TOKENS:
+            tokens = tokens[: MOST_TOKENS // 2] + tokens[-MOST_TOKENS // 2 :]
         codes = [*map(code, tokens)]
         # Unlike that of a string, the hash of some integers is the same in every process.
         shingles = set(map(hash, zip(codes, codes[1:], codes[2:], strict=False)))
@@ -227,34 +223,22 @@ def enclosing(texts: Mapping[str, Normalized], places: Mapping[Tokens, int]) -> 
     core_of = lru_cache(10_000)(lambda part: normalize(part).core)
     outers: dict[Tokens, set[int]] = defaultdict(set)
     for text, outer in texts.items():
-        if len(text) > _MOST_CHARS:
-            continue
-        ends = _ends([*map(core_of, _parts(text))])
-        messages = map(core_of, _messages(text))
+        ends, messages = inner_texts(text, core_of)
         for inner in chain(filter(places.__contains__, ends), messages):
-            if len(inner) >= _LEAST_TOKENS:
-                outers[inner].add(places[outer.core])
+            outers[inner].add(places[outer.core])
     for inner, found in outers.items():
         if len(found) <= FEW_TEXTS:
             first = places.get(inner, min(found))
             yield from ((1.0, first, other) for other in found)
 
 
-def misspelt(places: Mapping[Tokens, int]) -> Iterator[Link]:
-    """Texts that differ in one slip: a rare word in place of a commoner one like it."""
-    short = [tokens for tokens in places if _LEAST_TOKENS < len(tokens) <= _MOST_TYPO_TOKENS]
-    uses = Counter(chain.from_iterable(map(set, places)))
-    common = defaultdict(list)
-    for word in set(chain.from_iterable(short)):
-        for spelling in _spellings(word) if uses[word] > 1 else ():
-            common[spelling].append(word)
-    for tokens in short:
-        for at, word in enumerate(tokens):
-            spellings = _spellings(word) if uses[word] <= _MOST_TYPO_USES else ()
-            for meant in {each for spelling in spellings for each in common.get(spelling, ())}:
-                other = places.get((*tokens[:at], meant, *tokens[at + 1 :]))
-                if other is not None and uses[meant] > uses[word]:
-                    yield 1 - 1 / len(tokens), places[tokens], other
+def inner_texts(text: str, core_of: Callable[[str], Tokens]) -> tuple[list[Tokens], list[Tokens]]:
+    """Return a text without some of its first or last parts, and the messages that it holds."""
+    if len(text) > _MOST_CHARS:
+        return [], []
+    found = _ends([*map(core_of, _parts(text))]), map(core_of, _messages(text))
+    ends, messages = ([inner for inner in own if len(inner) >= _LEAST_TOKENS] for own in found)
+    return ends, messages
 
 
 def _parts(text: str) -> list[str]:
@@ -278,13 +262,6 @@ def _messages(text: str) -> Iterator[str]:
         yield "\n".join(quoted)
     if block := _ADDRESS_BLOCK.search(text):
         yield text[: block.start()]
-
-
-def _spellings(word: str) -> set[str]:
-    """Return keys that two words share if a letter is added, changed or swapped."""
-    if len(word) not in _TYPO_LETTERS or not word.isalpha():
-        return set()
-    return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
 
 
 class AnyRow(Protocol):
@@ -316,11 +293,10 @@ def cluster(rows: Sequence[AnyRow]) -> list[int]:
     normalized = {text: normalize(text) for text in set(chain.from_iterable(columns))}
     literal = [tuple(sorted(normalized[text].literal for text in row)) for row in columns]
     loose = [tuple(sorted(normalized[text].core for text in row)) for row in columns]
-    forms = _forms(literal, loose)
+    forms = forms_among(literal, loose)
     free = [row for row, key in zip(columns, loose, strict=True) if key not in forms]
     compared = {text: normalized[text] for text in chain.from_iterable(free)}
-    boilerplate = min(_MOST_BOILERPLATE, int(len(rows) * _BOILERPLATE_SHARE))
-    clusters = _text_clusters(compared, max(FEW_TEXTS, boilerplate))
+    clusters = _text_clusters(compared, boilerplate_limit(len(rows)))
     keys: list[Hashable] = []
     for row, as_written, key in zip(columns, literal, loose, strict=True):
         if not any(as_written):  # Only punctuation.
@@ -351,6 +327,11 @@ def same_as(rows: Sequence[AnyRow], known: Sequence[AnyRow]) -> list[int | None]
     return found
 
 
+def boilerplate_limit(rows: int) -> int:
+    """Return the most texts, among so many, that may share a wording and still be copies."""
+    return max(FEW_TEXTS, min(_MOST_BOILERPLATE, int(rows * _BOILERPLATE_SHARE)))
+
+
 def group_names(group: str | None) -> list[str]:
     """Return the names in a logged row's `group`, which may join several."""
     if not group:
@@ -364,7 +345,7 @@ def _columns(rows: Sequence[AnyRow]) -> list[tuple[str, ...]]:
     return columns if len(set(map(len, columns))) < 2 else [(row.text,) for row in rows]
 
 
-def _forms(
+def forms_among(
     literal: Sequence[tuple[Tokens, ...]], loose: Sequence[tuple[Tokens, ...]]
 ) -> set[tuple[Tokens, ...]]:
     """Return the wordings that so many rows fill in that no split could hold all of them."""
@@ -377,7 +358,11 @@ def _text_clusters(texts: Mapping[str, Normalized], boilerplate: int) -> dict[To
     """Cluster texts by the strongest links first, making none that would exceed the cap."""
     distinct = sorted({text.core for text in texts.values()})
     places = {tokens: at for at, tokens in enumerate(distinct)}
-    links = [*overlapping(distinct, boilerplate), *enclosing(texts, places), *misspelt(places)]
+    links = [
+        *overlapping(distinct, boilerplate),
+        *enclosing(texts, places),
+        *mistyped(distinct, boilerplate),
+    ]
     sets = DisjointSets([1] * len(distinct), cap=2 * boilerplate)
     for _, one, other in sorted(links, reverse=True):
         sets.join(one, other)

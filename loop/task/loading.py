@@ -185,7 +185,11 @@ def split_task(folder: Path, spec: TaskSpec, seed: int) -> Task:
     if not all(rows.values()):
         sizes = ", ".join(f"{split} {len(part)}" for split, part in rows.items())
         units = "groups" if spec.group_column else "distinct rows per label"
-        causes = [text for text in notices if "left train" in text or "near-duplicate" in text]
+        causes = [
+            text
+            for text in notices
+            if "left train" in text or "near-duplicate" in text or "loop settle" in text
+        ]
         too_few = f"too few {units} to fill all three splits ({sizes})"
         raise LoopError("; ".join([too_few, *causes[-2:]]))
     notices += _unmeasured_axes(spec, rows) + _absent_labels(spec, rows)

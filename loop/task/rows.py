@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from loop.axes.axis import Axis, UnknownLabel, cell_key, list_items, shown, split_cell
@@ -25,8 +25,9 @@ from loop.tables.labels import (
 )
 from loop.tables.table import Table, column_key
 from loop.task.classifier_setup import row_text
+from loop.task.pool import rows_from_sheets
 from loop.task.spec import TaskSpec
-from loop.text import text_key
+from loop.text import count, text_key
 
 _LISTED = 20
 _COUNTED_AT_A_GLANCE = 3
@@ -212,6 +213,8 @@ class SourceRow:
     split: str
     cluster: str = ""
     """The least key among the row's near-duplicates, which `with_clusters` sets."""
+    is_from_sheet: bool = False
+    """`loop settle` chose it by where two prompts differ, so it may train but never test."""
 
 
 def row_numbers(numbers: Sequence[int]) -> str:
@@ -272,6 +275,12 @@ def labelled_rows(
     if not rows:
         cause = f"{table.path} has no row with both a text and a {spec.primary_axis}"
         raise table.refusal("; ".join([cause, *dropped]), "Give a table that has labelled rows")
+    if chosen := rows_from_sheets(table, {row.number: row.text for row in rows}):
+        rows = [replace(row, is_from_sheet=row.number in chosen) for row in rows]
+        dropped.append(
+            f"`loop settle` chose {count(len(chosen), 'row')} by where two prompts differ, so they "
+            "can train a prompt in A, but never test one"
+        )
     found = [
         *dropped,
         *_status_notices(table, spec),

@@ -8,24 +8,21 @@ import hashlib
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from loop.axes.axis import labels_in
+from loop.axes.axis import Axis, labels_in
 from loop.errors import LoopError
 from loop.runlog.records import SPLITS, Row, Split
-from loop.tables.duplicates import GROUP_SEPARATOR, DisjointSets, cluster, group_names
+from loop.tables.duplicates import COPIES, GROUP_SEPARATOR, DisjointSets, cluster, group_names
 from loop.task.rows import SourceRow, row_numbers
 from loop.task.spec import TaskSpec
 from loop.text import text_key
 
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
-
-# Starts the `group` of near-duplicates that have none of their own.
-COPIES = "copies-"
 
 # Groups are joined up to a tenth of the rows, or one text that many send would join them all.
 _JOINED_SHARE, _LEAST_JOINED, _MOST_JOINED = 0.1, 10, 100
@@ -34,6 +31,8 @@ B_SHARE = 0.3
 C_SHARE = 0.2
 # With fewer groups than this for each label, keeping labels in proportion would starve a split.
 _GROUPS_PER_STRATUM = 10
+# A sample has this many rows of every label that has them, where it is large enough.
+_LEAST_SAMPLED = 10
 
 _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("a", "train", "training"), "A"),
@@ -227,9 +226,49 @@ def shuffled(rows: Sequence[SourceRow], salt: str, *, notes: bool = False) -> li
     return result
 
 
+def with_sample(rows: Sequence[Row], size: int | None, axis: str) -> list[Row]:
+    """Give a weight to the rows of a stratified sample, and take it from all the others.
+
+    Each label has its share of the sample, or enough rows to be measured if that is more. A row
+    with several labels goes with its rarest.
+    """
+    weights: dict[int, float] = {}
+    if size is not None and size < len(rows):
+        sizes = Counter(label for row in rows for label in labels_in(row.labels[axis]))
+        strata = defaultdict(list)
+        for at, row in enumerate(rows):
+            strata[min(labels_in(row.labels[axis]), key=sizes.__getitem__, default="")].append(at)
+        least = min(_LEAST_SAMPLED, max(1, size // (2 * len(strata))))
+        # Sainte-Laguë: after the least of each, every next row goes to the stratum most short.
+        claims = sorted(
+            (nth if nth < least else least, (nth + 0.5) / len(members), at, label)
+            for label, members in strata.items()
+            for nth, at in enumerate(members[:size])
+        )[:size]
+        taken = Counter(label for *_, label in claims)
+        shares = {label: len(strata[label]) * size / len(rows) for label in taken}
+        is_even = all(
+            abs(taken[label] - share) < min(1, share / 2) for label, share in shares.items()
+        )
+        weights = {at: 1 if is_even else round(shares[x] / taken[x], 6) for *_, at, x in claims}
+    return [
+        row if row.weight == weights.get(at) else row.model_copy(update={"weight": weights.get(at)})
+        for at, row in enumerate(rows)
+    ]
+
+
+def unused_labels(rows: Mapping[Split, Sequence[Row]], axis: Axis) -> list[str]:
+    """Return the labels that no row of any split has."""
+    used = {x for part in rows.values() for row in part for x in labels_in(row.labels[axis.name])}
+    return [label for label in axis.labels if label not in used]
+
+
 def _parts(
     train: Rows, test: Rows, spec: TaskSpec, seed: int, notices: list[str]
 ) -> dict[Split, Rows]:
+    # Rows that were chosen by where two prompts differ are no random sample, so they only train.
+    chosen = [row for row in (*train, *test) if row.is_from_sheet]
+    train, test = ([row for row in rows if not row.is_from_sheet] for rows in (train, test))
     parts: dict[Split, Rows] = {"A": train, "B": [], "C": []}
     if spec.split_column:
         parts = _as_named(train, spec)
@@ -242,7 +281,7 @@ def _parts(
             parts["A"], parts[split] = carve(parts["A"], share)
     # Only a split by group, time or column can have parted the copies of a text.
     parts["B"] = without_twins(parts["B"], parts["C"], "C", notices)
-    parts["A"] = without_twins(parts["A"], parts["B"] + parts["C"], "B or C", notices)
+    parts["A"] = without_twins(parts["A"] + chosen, parts["B"] + parts["C"], "B or C", notices)
     return parts
 
 

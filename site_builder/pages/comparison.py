@@ -122,7 +122,7 @@ def _request_fields(spec: ClassifierSpec) -> dict[str, Any]:
 def rows_elsewhere(metadata: Comparison) -> list[str]:
     """List the texts that the prompts were tuned on, or that they show as examples."""
     examples = [row.text for variant in metadata.variants.values() for row in variant.examples]
-    return examples + [row.text for row in metadata.tuned_on.rows]
+    return examples + metadata.tuned_on.known_texts
 
 
 class JudgedRow(NamedTuple):

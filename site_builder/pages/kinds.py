@@ -163,9 +163,10 @@ def settlement_page(name: str, path: Path, site: SiteContext) -> Page:
         strata=strata_table(result),
         looks=_looks(log),
     )
+    sample = "A person labelled a sample." if result.n else "A sample is waiting for its labels."
     details = ComparisonDetails(
         template="comparison/settlement.html",
-        about=f"Both answered {count(result.pile_rows, 'new row')}. A person labelled a sample.",
+        about=f"Both answered {count(result.pile_rows, 'new row')}. {sample}",
         view=view,
         text=_settlement_text(log),
         is_public=log.metadata.public,

@@ -21,9 +21,10 @@ from loop.metrics.intervals import PairedChange
 from loop.reports import headlines
 from loop.reports.follow_ups import FollowUp, follow_ups, latest, other_check_title, other_checks
 from loop.reports.verification import Verification
+from loop.runlog.fingerprints import without_texts
 from loop.runlog.journal import LogFile
 from loop.runlog.reader import ComparisonLog, RunLog, read_as
-from loop.runlog.setup import ClassifierSetup
+from loop.runlog.setup import ClassifierSetup, TunedOn
 from loop.text import NOT_MEASURED, count, listing
 from site_builder.charts.chart import Chart, Scale, Timeline
 from site_builder.charts.picture import Picture
@@ -55,6 +56,21 @@ _TASKS = {
 def compress(content: bytes) -> bytes:
     # Past a megabyte, the last few percent are not worth the time.
     return gzip.compress(content, compresslevel=6 if len(content) < 2**20 else 3, mtime=0)
+
+
+def _without_seen_texts(log: bytes) -> bytes:
+    """Replace the private rows of other tasks, which a log of format 3 may hold, by
+    fingerprints.
+    """
+    first, newline, rest = log.lstrip().partition(b"\n")
+    if b'"tuned_on"' not in first:
+        return log
+    record = json.loads(first)
+    tuned_on = TunedOn.model_validate(record.get("tuned_on", {}))
+    if record.get("public") or not tuned_on.rows:
+        return log
+    record["tuned_on"] = without_texts(tuned_on).model_dump()
+    return json.dumps(record).encode() + newline + rest
 
 
 def pack(content: bytes) -> str:
@@ -97,7 +113,9 @@ class Payloads:
     def add_log(self, log: LogFile) -> None:
         with log.path.open("rb") as file:
             # A growing log may be longer by now than what was read.
-            packed = compress(file.read(-1 if log.torn_line else log.whole_bytes))
+            packed = compress(
+                _without_seen_texts(file.read(-1 if log.torn_line else log.whole_bytes))
+            )
         note = "The log is too large to embed, so it is a file beside the page."
         self.add_if_small("log", base64.b64encode(packed).decode(), _LOG_SHARE, note)
         if "log" not in self.blobs:

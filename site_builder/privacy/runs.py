@@ -43,7 +43,8 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
             objective held_out sample proposer_route text_columns ancestors public run_id
-            target_is_default calibrate calibrates examples swap tuned_on min_accuracy""",
+            target_is_default calibrate calibrates examples swap tuned_on min_accuracy
+            unused_labels""",
         "alias": "start_examples",
         "note": "optimizer task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
@@ -54,7 +55,7 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     },
     setup.AxisSettings: {"shown": "role labels kind values", "prose": "frozen_block"},
     setup.ObjectiveSettings: {"shown": "name label beta floors"},
-    records.Row: {"shown": "labels", "alias": "id group", "blank": "text"},
+    records.Row: {"shown": "labels weight", "alias": "id group", "blank": "text"},
     records.Iteration: {
         "shown": """type iteration parent scores predictions unanswered failures_read guardrails
             confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations
@@ -90,8 +91,7 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "note": "log",
     },
     setup.Swap: {"shown": "columns labels"},
-    setup.TunedOn: {"shown": "rows is_complete"},
-    setup.SeenRow: {"blank": "text"},
+    setup.TunedOn: {"shown": "is_complete"},
     records.RunSummary: {
         "shown": """type best_iteration final_iteration held_out total_tokens_spent total_cost
             proposals_tried rejected_proposals winner_is_declared""",
@@ -185,17 +185,19 @@ def source_text(log: RunLog) -> SourceText:
         x for step in log.iterations for s in step.scores.values() for x in s.per_class_f1
     )
     return SourceText(
-        texts=[*_private_texts(log), *(row.text for row in metadata.tuned_on.rows)],
+        texts=[*_private_texts(log), *metadata.tuned_on.known_texts],
         ids=list(_identifiers(log)),
         labels=[*labels, *metadata.axes],
         start_prompt=metadata.start_prompt,
         is_start_tuned=bool(
             metadata.ancestors
             or metadata.calibrates
-            or (metadata.tuned_on.rows and not metadata.optimizer)
+            or (metadata.tuned_on.has_rows and not metadata.optimizer)
         ),
         proposed=list(filter(None, proposed)),
-        has_tuned_rows=bool(metadata.rows) and metadata.tuned_on.is_complete,
+        has_tuned_rows=bool(metadata.rows)
+        and metadata.tuned_on.is_complete
+        and not metadata.tuned_on.fingerprints,
     )
 
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import loop
+from loop.runlog.fingerprints import exact_hash
 from loop.runlog.reader import read_any_log
 from tests.tickets import TASK, make_task, ticket_rows, write_csv
 
@@ -76,7 +77,9 @@ def test_a_run_from_an_exported_winner_and_its_next_round(task, log, exported, t
     assert not {row.text for row in metadata(second).rows["C"]} & tuned_on(log)
     assert loop.verify(second)
     third = loop.run(from_log=second, out=tmp_path / "third.jsonl", max_iterations=0)
-    assert {row.text for row in metadata(third).tuned_on.rows} == tuned_on(log)
+    assert {x.exact for x in metadata(third).tuned_on.fingerprints} == {
+        *map(exact_hash, tuned_on(log))
+    }
 
 
 def test_a_later_round_whose_baseline_won_has_seen_its_ancestors_rows(task, log, tmp_path):

@@ -1,5 +1,6 @@
 """Intervals where rows come in groups, are repeated, or are not the same rows."""
 
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -7,20 +8,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import traffic
+from benchmarks.populations import Texts, settle
+from loop.axes.axis import SingleAxis
 from loop.metrics.comparison import AnsweredRows, AskedAgain, chance_of_sampling, compare_unpaired
+from loop.metrics.objectives import Objective
 from loop.metrics.stratified import draw_order, reach_over_groups
+
+LABELS = ["0", "1", "2"]
+ACCURACY = Objective(SingleAxis("label", LABELS), "accuracy")
 
 
 def test_one_large_group_cannot_give_a_verdict_alone():
     random = np.random.default_rng(0)
     units = np.r_[np.zeros(600, int), np.arange(400) % 40 + 1]
     outcome = np.where(units == 0, random.random(1000) < 0.4, random.choice([-1, 0, 0, 1], 1000))
-    ones = np.ones(1000, int)
-    grouped, loose = (
-        traffic.settle(traffic.Traffic(outcome, ones, ones, units, has_groups), 200, random)
-        for has_groups in (True, False)
-    )
+    truth, ones = random.integers(3, size=1000), np.ones(1000, int)
+    texts = Texts(truth, (truth + (outcome == 1)) % 3, (truth + (outcome == -1)) % 3, ones, units)
+    usual = [(label, 1) for label in LABELS]
+    (grouped,) = settle(texts, LABELS, ACCURACY, usual, [200], random, has_groups=True)
+    (loose,) = settle(replace(texts, units=np.arange(1000)), LABELS, ACCURACY, usual, [200], random)
     assert grouped.low < 0 < loose.low
 
 
@@ -40,7 +46,7 @@ def rows_with(right, size):
 
 
 def test_an_unpaired_interval_is_that_of_two_proportions():
-    change = compare_unpaired(rows_with(160, 200), rows_with(280, 400), traffic.ACCURACY)
+    change = compare_unpaired(rows_with(160, 200), rows_with(280, 400), ACCURACY)
     reach = 1.96 * (0.8 * 0.2 / 200 + 0.7 * 0.3 / 400) ** 0.5
     assert (change.low, change.high) == pytest.approx((-0.1 - reach, -0.1 + reach), abs=0.01)
 

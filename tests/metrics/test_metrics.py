@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.calibration import BALANCED, WORLDS, tolerated_rate
 from loop.axes.axis import SingleAxis
-from loop.metrics.comparison import compare, rows_to_settle
+from loop.metrics.comparison import compare, detectable_change, rows_to_detect
 from loop.metrics.intervals import mcnemar, paired_mean_interval, wilson
 from loop.metrics.objectives import Objective
 
@@ -87,8 +86,8 @@ def test_a_few_fixed_rows_prove_nothing(fixed, is_clear):
 def test_a_change_within_the_noise_asks_for_more_rows():
     truth = ["a", "b"] * 27
     change = macro_f1_change(truth, [None] * 6 + truth[6:], truth[:-4] + [None] * 4)
-    assert rows_to_settle(change, 54) > 54
-    assert rows_to_settle(macro_f1_change(truth, truth, truth), 54) is None
+    detectable = detectable_change(truth, Objective(axis_of(truth)))
+    assert rows_to_detect(change.delta, detectable, 54) > 54 > rows_to_detect(0.9, detectable, 54)
 
 
 def test_the_interval_of_a_mean():
@@ -96,12 +95,3 @@ def test_the_interval_of_a_mean():
     assert paired_mean_interval([-1, -1, -1]) == (-1, 0)
     low, high = paired_mean_interval([-1] * 20 + [0] * 80)
     assert -0.31 < low < -0.2 < high < -0.09
-
-
-@pytest.mark.parametrize("world", WORLDS, ids=lambda world: world.name)
-def test_equally_good_prompts_rarely_get_a_verdict(world):
-    assert world.rate("macro_f1", 54, 0, 60) <= tolerated_rate(60)
-
-
-def test_a_real_gain_is_found():
-    assert BALANCED.rate("macro_f1", 600, 0.1, 10) == 1

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.settle_trials import Population
+from benchmarks.populations import Texts, answered_pool
 from loop.axes.axis import AXIS_KINDS
 from loop.metrics.objectives import Objective
 from loop.metrics.stratified import DIFFER, Drawn, alpha_of_look, powered_mean
@@ -21,7 +21,7 @@ def population(rows, seed, differing):
     a = np.where(random.random(rows) < 0.5, truth, random.integers(3, size=rows))
     b = np.where(random.random(rows) < differing, (a + random.integers(1, 3, rows)) % 3, a)
     judge = np.where(random.random(rows) < 1 / 3, b, truth)
-    return Population(*([str(x) for x in column] for column in (truth, a, b, judge)))
+    return Texts(truth, a, b, np.ones(rows, int), np.arange(rows)), judge
 
 
 @pytest.mark.parametrize("noise", [0.1, 1, 5])
@@ -43,14 +43,14 @@ def test_the_powered_mean_is_that_of_ppi_python(noise):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_biased_judge_is_corrected_as_ppi_python_corrects_it(seed):
-    rows, objective = population(50_000, seed, differing=1), Objective(AXIS, "accuracy")
-    pool, patterns = rows.pool(objective, np.arange(50_000), USUAL)
+    (rows, judge), objective = population(50_000, seed, differing=1), Objective(AXIS, "accuracy")
+    pool, patterns = answered_pool(rows, AXIS.labels, objective, USUAL, judge)
     assert set(pool.strata) == {DIFFER}
-    labelled = [Drawn(patterns[at], rows.truth[at]) for at in range(600)]
+    labelled = [Drawn(patterns[at], str(rows.truth[at])) for at in range(600)]
 
     ours = pool.estimate(labelled, alpha=0.05).change
 
-    a, b, truth, judge = map(np.array, (rows.a, rows.b, rows.truth, rows.judge))
+    a, b, truth = rows.a, rows.b, rows.truth
     real, judged = (1.0 * (b == said) - (a == said) for said in (truth, judge))
     low, high = ppi.ppi_mean_ci(real[:600], judged[:600], judged[600:], alpha=0.05)
     assert (ours.low, ours.high) == pytest.approx((low.item(), high.item()), abs=0.008)
@@ -59,12 +59,14 @@ def test_a_biased_judge_is_corrected_as_ppi_python_corrects_it(seed):
 
 @pytest.mark.parametrize("name", ["accuracy", "macro_f1", "kappa"])
 def test_a_pool_that_is_all_labelled_gives_the_counted_change(name):
-    rows, objective = population(400, 0, differing=0.3), Objective(AXIS, name)
-    pool, patterns = rows.pool(objective, np.arange(400), USUAL)
+    (rows, judge), objective = population(400, 0, differing=0.3), Objective(AXIS, name)
+    pool, patterns = answered_pool(rows, AXIS.labels, objective, USUAL, judge)
+    truth, a, b = ([*map(str, column)] for column in (rows.truth, rows.a, rows.b))
 
-    change = pool.estimate([*map(Drawn, patterns, rows.truth)], alpha=0.05).change
+    change = pool.estimate([*map(Drawn, patterns, truth)], alpha=0.05).change
 
-    assert change.delta == pytest.approx(rows.change(objective), abs=1e-4)
+    counted = objective.score(truth, b) - objective.score(truth, a)
+    assert change.delta == pytest.approx(counted, abs=1e-4)
     assert change.low < change.delta < change.high
 
 

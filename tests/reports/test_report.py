@@ -7,6 +7,7 @@ from loop.reports.names import model_name
 from loop.reports.summary import report
 from loop.reports.wording import SHARED_FLAW
 from loop.runlog.reader import read_log
+from loop.text import signed
 from tests.runlog.logs import FROZEN_LOG, records_of, rows, save, write_run
 
 
@@ -25,7 +26,7 @@ def test_the_verdict_is_decided_on_c(reported, before, after, verdict):
     result = reported({"A": range(9), "B": range(9), "C": range(before)}, {"C": range(after)})
     low, high = result.interval["C"]
     assert result.verdict == verdict and low < result.delta["C"] < high
-    assert "40 held-out rows" in result.headline and f"{low:+.3f}" in result.headline
+    assert "40 held-out rows" in result.headline and signed(low) in result.headline
     assert (SHARED_FLAW in result.notes) == (verdict != "improved" and high < result.delta["A"])
     assert result.splits["B"].optimistic and not result.splits["C"].optimistic
 

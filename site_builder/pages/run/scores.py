@@ -10,6 +10,7 @@ from loop.metrics.intervals import DRAWS, PairedChange
 from loop.metrics.objectives import DEFAULT_MEASURE, round_score
 from loop.reports.answers import AnswerSheet, answer_sheets
 from loop.reports.names import objective_title
+from loop.runlog.derived import shown_scores
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Split
 
@@ -66,8 +67,12 @@ class Scores:
         return objective_title(self.log)
 
     def at(self, iteration: int, split: Split) -> float | None:
-        score = self.log.iterations[iteration].scores.get(split)
-        return score.objective if score else None
+        return self._shown[iteration].get(split)
+
+    @cached_property
+    def _shown(self) -> list[dict[Split, float]]:
+        steps = self.log.iterations
+        return [shown_scores(self.log.metadata, steps[0], step) for step in steps]
 
     def series(self, split: Split) -> list[float | None]:
         return [self.at(step.iteration, split) for step in self.log.iterations]
@@ -80,7 +85,7 @@ class Scores:
         """Return a change with its interval. A mock, or a log without answers, has none."""
         if split not in self.sheets or self.log.is_mock or self.delta(before, after, split) is None:
             return None
-        sheet = self.sheets[split]
+        sheet = self.sheets[split].without_examples(before, after)
         is_large = len(sheet.rows) * len(self.log.iterations) > _MOST_ROWS_RESAMPLED_IN_FULL
         is_in_report = (before, after) == (0, self.log.best)
         return sheet.change(before, after, _ROUGH_DRAWS if is_large and not is_in_report else DRAWS)

@@ -276,11 +276,11 @@ def goodhart_of(scores: Scores, report: Report) -> Goodhart | None:
 
 
 def _gains(scores: Scores, report: Report, told: int) -> list[Gain]:
-    """List the gains, from the report where it has them, since it leaves out the examples."""
+    """List an edit's gain on each split, with the report's interval if it is the winner."""
     is_best = told == report.best_iteration
     gains = []
     for split in SPLITS:
-        delta = report.delta[split] if is_best else scores.delta(0, told, split)
+        delta = scores.delta(0, told, split)
         if delta is not None:
             interval = report.interval[split] if is_best else None
             gains.append(Gain(split, split.lower(), SPLIT_ROLES[split], delta, interval))
