@@ -22,7 +22,7 @@ from loop.installation import cache_folder
 from loop.reports import calibration, names, wording
 from loop.runlog.records import SPLITS
 from loop.text import NOT_MEASURED, count, dollars, duration, one_line, p_value, score, signed, span
-from site_builder.options import sources as paths
+from site_builder import sources as paths
 from site_builder.pages.card import draw_card
 from site_builder.pages.page import SHOWCASE, SHOWCASE_PAGES, Listing, Page, headline_parts
 from site_builder.privacy import Privacy
