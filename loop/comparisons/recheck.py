@@ -36,7 +36,7 @@ from loop.options import AnyPath, AnyTable, JunitFile, LogBeside, MarkdownFile, 
 from loop.outputs import check_output, unused_path
 from loop.reports.calibration import confidences
 from loop.reports.kinds import require_intact
-from loop.reports.names import floor_name
+from loop.reports.names import floor_name, new_label_command
 from loop.runlog.comparisons import (
     ComparisonMetadata,
     PromisedRow,
@@ -49,6 +49,7 @@ from loop.runlog.journal import write_log
 from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import AxisAnswers, Item, Row
 from loop.tables.frames import accepts_frames
+from loop.task.rows import labels_of_a_log
 from loop.task.spec import logged_spec
 from loop.task.splits import unused_labels
 from loop.text import count
@@ -79,7 +80,10 @@ def plan_recheck(
     planner = Planner(logged_spec(metadata), metadata, notices, metadata.scored_rows["C"])
     planner.unused_labels = unused_labels(metadata.rows or {}, metadata.open_primary_axis())
     if test:
-        planner.test_on(test)
+        with labels_of_a_log(
+            metadata, lambda label: new_label_command(source.as_typed, {"--add": test}, [label])
+        ):
+            planner.test_on(test)
         planner.leave_out(source.exposure(), "the winner", "give newer rows")
     else:
         planner.exposure = source.exposure()

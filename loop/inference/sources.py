@@ -61,6 +61,11 @@ class LogSource:
         return f"{self.log.path.name}:{self.iteration}"
 
     @property
+    def as_typed(self) -> str:
+        """Returns how a command line names it."""
+        return str(self.log.path) if self.is_winner else f"{self.log.path}:{self.iteration}"
+
+    @property
     def step(self) -> Iteration:
         return self.log.iterations[self.iteration]
 

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -59,6 +59,10 @@ def run(
         AnyTable | None, Option("With --from: a table of corrected labels.", "FILE")
     ] = None,
     add: Annotated[AnyTable | None, Option("With --from: new labelled rows.", "FILE")] = None,
+    new_label: Annotated[
+        str | Sequence[str] | None,
+        Option("With --from: a label that the new rows add. Repeatable.", "LABEL"),
+    ] = None,
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
     **options: Any,
@@ -69,15 +73,19 @@ def run(
     """
     settings = Settings.parse(**options)
     if from_log is None:
-        if corrections or add:
-            raise LoopError("--corrections and --add change the rows of a log; name it with --from")
+        if corrections or add or new_label:
+            raise LoopError(
+                "--corrections, --add and --new-label go on from a log; name it with --from"
+            )
         loaded, plan = planned(task, with_precision(model, precision), proposer, settings)
     elif isinstance(task, str) and task == DEFAULT_TASK:
         files = (Path(path) if path else None for path in (corrections, add))
         earlier = read_log_source(from_log)
         require_intact(earlier.log)
         model = with_precision(model, precision) if model else model_anew(earlier.log, precision)
-        loaded, plan = plan_next(earlier, next_round(earlier, *files), model, proposer, settings)
+        names = [new_label] if isinstance(new_label, str) else new_label or ()
+        following = next_round(earlier, *files, new_labels=names)
+        loaded, plan = plan_next(earlier, following, model, proposer, settings)
     else:
         raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")
     path = Path(out) if out else unused_log_path(loaded.spec.name)

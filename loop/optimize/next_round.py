@@ -9,17 +9,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from loop.axes.axis import labels_in
 from loop.comparisons.sheets import cells_key, written_label
 from loop.errors import LoopError
 from loop.inference.logged import require_classifier, resolve_logged_name
 from loop.inference.seen_rows import Exposure, drop_seen_rows, recall, seen_rows, with_exposure
 from loop.inference.sources import LogSource, classifier_of, model_for
 from loop.models.resolution import ModelSpec
+from loop.optimize.new_labels import with_new_labels
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import ProposerSpec, resolve_proposer
 from loop.optimize.settings import Settings
 from loop.reports.follow_ups import as_ancestor
+from loop.reports.names import new_label_command
 from loop.runlog.classifier import short_name
+from loop.runlog.derived import truth_of
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Ancestor, Row, RunMetadata, Split
 from loop.tables.duplicates import group_names, same_as
@@ -28,7 +32,14 @@ from loop.tables.table import Table
 from loop.tables.writing import unguard_formula
 from loop.task.classifier_setup import row_text
 from loop.task.loading import Task
-from loop.task.rows import LabelColumn, SourceRow, duplicate_key, labelled_rows, row_numbers
+from loop.task.rows import (
+    LabelColumn,
+    SourceRow,
+    duplicate_key,
+    labelled_rows,
+    labels_of_a_log,
+    row_numbers,
+)
 from loop.task.spec import TaskSpec, logged_spec
 from loop.task.splits import divide, shuffled
 from loop.text import count
@@ -220,18 +231,30 @@ class NextRound:
     ancestors: list[Ancestor]
     exposure: Exposure
     """The classifier has seen this, besides the rows of A and B."""
+    new_labels: list[str]
 
 
-def next_round(source: LogSource, corrections: Path | None, add: Path | None) -> NextRound:
+def next_round(
+    source: LogSource, corrections: Path | None, add: Path | None, new_labels: Sequence[str] = ()
+) -> NextRound:
     log = source.log
     require_classifier(log)
     metadata, notices = log.metadata, list[str]()
     if metadata.rows is None:
         raise LoopError(f"{log.path} holds no rows, so no round can follow it")
-    spec, before = logged_spec(metadata), metadata.rows
-    mended = corrected(metadata, corrections, notices) if corrections else before
-    exposure = _earlier_exposure(log)
-    rows = with_added(mended, add, metadata, exposure, notices) if add else mended
+    before, exposure = metadata.rows, _earlier_exposure(log)
+    metadata, prompt = with_new_labels(metadata, source.prompt, new_labels)
+    spec, files = logged_spec(metadata), {"--corrections": corrections, "--add": add}
+    with labels_of_a_log(
+        metadata, lambda label: new_label_command(source.as_typed, files, [*new_labels, label])
+    ):
+        mended = corrected(metadata, corrections, notices) if corrections else before
+        rows = with_added(mended, add, metadata, exposure, notices) if add else mended
+    axis = metadata.open_primary_axis()
+    used = {x for part in rows.values() for true in truth_of(part, axis) for x in labels_in(true)}
+    names = list(axis.labels[len(axis.labels) - len(new_labels) :])
+    if unused := [name for name in names if name not in used]:
+        raise LoopError(f"no row has the new label {unused[0]!r}; give some with --add FILE")
     added = {split: len(rows[split]) - len(before[split]) for split in rows}
     changed = {s: sum(x != y for x, y in zip(before[s], mended[s], strict=True)) for s in rows}
     ancestor = as_ancestor(log, source.iteration).model_copy(
@@ -247,9 +270,9 @@ def next_round(source: LogSource, corrections: Path | None, add: Path | None) ->
     rows = rows | {
         "C": drop_seen_rows(rows["C"], tuned, "the winner", "--add gives new rows", notices)
     }
-    files = [path for path in (log.path, corrections, add) if path]
-    task = Task(spec, source.prompt, metadata.without_rows(), rows, notices, files)
-    return NextRound(task, [*metadata.ancestors, ancestor], exposure)
+    read = [log.path, *filter(None, files.values())]
+    task = Task(spec, prompt, metadata.without_rows(), rows, notices, read)
+    return NextRound(task, [*metadata.ancestors, ancestor], exposure, names)
 
 
 def plan_next(
@@ -266,6 +289,7 @@ def plan_next(
     inherited: dict[str, Any] = {
         "ancestors": following.ancestors,
         "start_examples": source.step.examples,
+        "new_labels": following.new_labels,
     }
     if short_name(start.model.name) == short_name(logged.model):
         is_calibrated = logged.calibrate or bool(start.calibration and start.calibration.bias)
@@ -273,11 +297,14 @@ def plan_next(
         settings = settings.model_copy(
             update={k: getattr(settings, k) or v for k, v in kept.items()}
         )
-        inherited["min_accuracy"] = logged.accuracy_to_keep
+        inherited |= {
+            "min_accuracy": logged.accuracy_to_keep,
+            "promises_floors": logged.promises_floors,
+        }
     if proposer is None and logged.proposer not in (None, logged.model, logged.optimizer):
         proposer = resolve_logged_name(logged.run_id, "proposer", logged.proposer or "")
     editor = resolve_proposer(proposer, start.model, examples=settings.examples)
-    task = replace(task, setup=start.template.setup)
+    task = replace(task, setup=task.setup.with_logprobs(start.template.setup.reply.logprobs))
     plan = plan_run(task, start.model, editor, settings)
     metadata = plan.metadata.model_copy(update=inherited)
     return task, replace(plan, metadata=with_exposure(metadata, following.exposure))

@@ -1,10 +1,12 @@
 """Names classifiers, objectives, floors and variants, and spells out the commands to run next."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loop.metrics.comparison import Verdict
 from loop.metrics.objectives import DEFAULT_MEASURE, MEASURES
+from loop.options import AnyPath
 from loop.runlog.comparisons import Comparison, ComparisonMetadata, SettlementMetadata
 from loop.runlog.reader import RunLog
 from loop.text import one_line
@@ -81,6 +83,13 @@ def settle_command(log: Path | str) -> str:
 
 def labels_command(log: Path | str, sheet: Path | str = "SHEET") -> str:
     return f"loop settle {shlex.quote(str(log))} --labels {shlex.quote(str(sheet))}"
+
+
+def new_label_command(log: str, files: Mapping[str, AnyPath | None], labels: Sequence[str]) -> str:
+    """Return the command that adds labels to a run, with each file after its flag."""
+    given = [word for flag, path in files.items() if path for word in (flag, str(path))]
+    added = [word for label in labels for word in ("--new-label", label)]
+    return shlex.join(["loop", "run", "--from", log, *given, *added])
 
 
 def settle_sentence(log: Path | str) -> str:

@@ -74,11 +74,11 @@ def drift_notice(source: LogSource, found: list[Shift]) -> str | None:
     if not found:
         return None
     moves = [f"{x.label or 'no answer'} from {x.on_c:.0%} to {x.in_pile:.0%}" for x in found]
-    log = str(source.log.path) + ("" if source.is_winner else f":{source.iteration}")
+    log = shlex.quote(source.as_typed)
     return (
         f"The traffic may have changed. The shares of the answers differ from those on C by more "
         f"than chance: {listing(moves)}. So the score on C may not hold here. Label a random "
-        f"sample of these rows, and check it: loop recheck {shlex.quote(log)} --test SAMPLE.csv"
+        f"sample of these rows, and check it: loop recheck {log} --test SAMPLE.csv"
     )
 
 
