@@ -250,11 +250,11 @@ def flip_rate(log: RunLog, best: int) -> tuple[float, float] | None:
 
 
 def flips_by_position(log: RunLog, best: int) -> tuple[int, int] | None:
-    """Count the winner's flips on C that favoured the first position, and the second."""
+    """Count the winner's flips, in all splits, that favoured the first position, and the second."""
     if (swap := log.metadata.swap) is None:
         return None
     side = {label: sign for pair in swap.pairs for label, sign in zip(pair, (1, -1), strict=True)}
-    answers = (flip.answers for flip in log.iterations[best].flips if flip.split == "C")
+    answers = (flip.answers for flip in log.iterations[best].flips)
     # Both answers are named as in the row's own order, and a tie favours neither text.
     leans = [side.get(str(own), 0) - side.get(str(other), 0) for own, other in answers]
     return sum(lean > 0 for lean in leans), sum(lean < 0 for lean in leans)

@@ -83,10 +83,10 @@ def flip_sentence(findings: Findings) -> str:
     )
     if not first + second:
         return sentence
-    counts = f"{first:,} of its flips favoured the first position, and {second:,} the second"
+    counts = f"in all splits, {first:,} of its flips favoured the first, and {second:,} the second"
     if position := findings.preferred_position:
         return f"{sentence} The winner prefers the {position} position: {counts}."
-    return f"{sentence} The winner shows no clear preference: {counts}."
+    return f"{sentence} The winner shows no clear preference for a position: {counts}."
 
 
 def ancestry_sentence(findings: Findings) -> str | None:
