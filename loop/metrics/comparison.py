@@ -147,15 +147,13 @@ def batches(draws: int, cells: int) -> list[int]:
     return [min(step, draws - start) for start in range(0, draws, step)]
 
 
-def extreme_rows(
-    objective: Objective, rare: str, common: str, sums: Sequence[Floats], *, several: bool
-) -> Floats:
+def extreme_rows(objective: Objective, rare: str, common: str, sums: Sequence[Floats]) -> Floats:
     """Return what one more row adds to a's and b's `sums`, if it most favours a, and if b.
 
     The candidates are the rows on which one of the two misses a rare label, or wrongly gives it.
     """
-    own: Value = [rare] if several else rare
-    other: Value = [] if several else common
+    own: Value = [rare] if objective.axis.takes_several else rare
+    other: Value = [] if objective.axis.takes_several else common
     rows: list[_Row] = []
     for truth, wrong in ((own, other), (other, own)):
         rows += [(truth, truth, wrong, 1), (truth, wrong, truth, 1)]
@@ -182,13 +180,9 @@ def _with_rare_labels(
     if not rare.rarity:
         return change
     sizes = np.concatenate([sizes for _, sizes in samples]).astype(np.float64)
-    several = isinstance(samples[0][0][0][0][0], list)
     observed = sums_under(sizes[None])
     extremes = np.sum(
-        [
-            extreme_rows(objective, x, rare.commonest, observed, several=several)
-            for x in rare.labels
-        ],
+        [extreme_rows(objective, x, rare.commonest, observed) for x in rare.labels],
         axis=0,
     )
     layout, random = Tally(objective.axis, []), np.random.default_rng(SEED)
@@ -333,12 +327,10 @@ class _SimulatedEdits:
             if len({key_of(truth[at]) for at in rows}) == 1:
                 self._leaders[rows] = rows[0]
         rounds = ceil(_POWER_ROWS / len(truth))
-        guessed = np.random.default_rng(SEED).permutation(len(truth) * rounds) % len(truth)
-        known = (
-            [(y, y, 1.0) for y in truth],
-            [(y, truth[at], 1 / rounds) for y, at in zip([*truth] * rounds, guessed, strict=True)],
-        )
-        self._tally = Tally(objective.axis, known)
+        guesses = np.random.default_rng(SEED).permutation(len(truth) * rounds) % len(truth)
+        known = [(label, label, 1.0) for label in truth]
+        guessed = [(truth[at % len(truth)], truth[x], 1 / rounds) for at, x in enumerate(guesses)]
+        self._tally = Tally(objective.axis, [known, guessed])
 
     def true_change(self, gain: float) -> float:
         known = self._known_to_both(gain) + _FORGOTTEN_SHARE + np.array([0, gain])
@@ -377,17 +369,17 @@ def chance_change(rows: int) -> float:
 
 
 class AskedAgain(NamedTuple):
-    """Rows that were drawn at random from one part of a log."""
+    """Rows that were drawn at random from one part of a log, and asked again."""
 
     weight: float
     """That part's share of the log."""
     rows: int
     differed: int
-    """From the log."""
+    """The number whose answer was not the logged one."""
 
 
 def chance_of_sampling(parts: Sequence[AskedAgain], wavered: int) -> float:
-    """A one-sided p-value. `wavered` rows, of all these, got two different answers just now.
+    """Return a one-sided p-value, where `wavered` rows got two different answers just now.
 
     Each rate is taken at its exact (Clopper-Pearson) bound, against the finding. The parts are
     weighted because rows where two prompts differ are drawn more often, and hold more flukes.

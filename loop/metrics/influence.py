@@ -1,15 +1,22 @@
-"""How much one row of a pool moves the change from a to b, for each truth that it might have."""
+"""Works out how much each row of a pool moves the change from a to b, whatever its truth may be.
+
+A row's influence is the slope of the change at a smooth estimate of the pool's counts. A bootstrap
+of those counts then shows where the change bends away from that slope.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import inf, sqrt
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
+from loop.metrics.comparison import SEED, batches, extreme_rows
 from loop.metrics.counts import Countable, Floats, Integers, Tally, Value, key_of
 from loop.metrics.objectives import Objective
 
-# The pairs of a usual label and a given answer that are worked out.
+# At most this many pairs of a usual label and a given answer are worked out.
 _MOST_PAIRS = 30_000
 _FEWEST_USUAL = 5
 _STEP = 1e-5
@@ -30,7 +37,7 @@ class Influences:
 
     change: float
     observed: Floats
-    """For each labelled row. The others are for each pattern."""
+    """The influence of each labelled row. The next three arrays are by pattern."""
     expected: Floats
     variance: Floats
     judged: Floats
@@ -46,7 +53,7 @@ class Influences:
 
 
 class _Pairs(Tally):
-    """Each unit is one row: a truth and an answer."""
+    """A tally in which each unit is one row, with a truth and an answer."""
 
     def __init__(self, axis: Countable, pairs: Sequence[tuple[Value, Value | None]]) -> None:
         super().__init__(axis, ([(truth, answer, 1)] for truth, answer in pairs))
@@ -70,7 +77,7 @@ class _Pairs(Tally):
 
 
 class _VariantModel:
-    """One variant's answers, against each truth that the model allows."""
+    """The counts of one variant's answers, under each truth that the model allows."""
 
     def __init__(
         self,
@@ -176,7 +183,7 @@ class PoolModel:
         return sums[0], sums[1]
 
     def _chances(self, patterns: Sequence[int], truth: Sequence[Value], strata: Integers) -> Floats:
-        """By pattern: that the truth is a's answer, b's, or neither. It favours neither variant."""
+        """Return each pattern's chances that the truth is a's answer, b's, or neither."""
         own, length = strata[list(patterns)], int(strata.max()) + 1
         answers = (self._patterns[at][:2] for at in patterns)
         missed = [label not in pair for label, pair in zip(truth, answers, strict=True)]
@@ -192,8 +199,106 @@ class PoolModel:
         return as_a.total(rows[0]) + as_b.total(rows[1]) + variant.usual.total(by_usual.ravel())
 
     def _linear(self, tally: Tally, sums: Floats) -> tuple[float, Floats]:
-        """The objective and its slope. A zero stays so, or an absent label would appear."""
+        """Return the objective and its slope. A zero count stays so, or a label would appear."""
         steps = np.diag(sums * _STEP)
         up, down = (self._objective(tally.counts(sums + sign * steps)) for sign in (1, -1))
         slope = np.divide(up - down, 2 * _STEP * sums, out=np.zeros(len(sums)), where=sums > 0)
         return float(self._objective(tally.counts(sums[None]))[0]), slope
+
+
+class UnseenRow(NamedTuple):
+    """A kind of row that a stratum's sample may have missed."""
+
+    effect: Floats
+    """The change in a's and b's counts, if all the stratum's unlabelled rows were of this kind."""
+    labelled: int
+    """The size of the stratum's sample."""
+
+
+@dataclass(frozen=True)
+class PoolBootstrap:
+    """A Bayesian bootstrap of the smooth counts, which resamples within each pattern."""
+
+    objective: Objective
+    found: Influences
+    patterns: Integers
+    weights: Floats
+    """Each labelled row's weight in the counts. One that was sure to be drawn has none here."""
+    slopes: Floats
+    """How the linear estimate moves with each of those weights."""
+
+    def reach(
+        self, mean: float, reach: float, unseen: Sequence[UnseenRow], alpha: float, draws: int
+    ) -> tuple[float, float]:
+        """Return how far the interval reaches below and above the estimate.
+
+        The linear part takes the `mean` and `reach` of the linear estimate, which also knows of
+        the judge, groups and bursts. Each end allows for the two rows that would move it most: one
+        of those `unseen` by the sample, and one of a rare label that the whole pool lacks.
+        """
+        random, found = np.random.default_rng(SEED), self.found
+        missed, (rarity, extremes) = self._most_telling(unseen), self._rarest_rows()
+        linear, changes, stretches = [], [], []
+        for size in batches(draws, len(self.weights) + found.labelled[0].size):
+            moved = self._reweighting(size, random)
+            sums = np.array([tally.sums(moved) for tally in found.labelled])
+            sums += np.array(found.sums)[:, None]
+            ends = [sums + random.gamma(rarity, size=(size, 1)) * x[:, None] for x in extremes]
+            for end, row in zip(ends, missed, strict=False):
+                end += random.beta(1, row.labelled + 1, (size, 1)) * row.effect[:, None]
+            linear.append(moved @ self.slopes)
+            changes.append([self._change(end) for end in ends])
+            stretches.append([self._stretch(end, extremes) for end in ends])
+        straight, wanted = np.concatenate(linear), reach / NormalDist().inv_cdf(1 - alpha / 2)
+        if (spread := straight.std()) > wanted:
+            correction = straight * (wanted / spread - 1)
+        else:
+            correction = random.normal(0, sqrt(wanted**2 - spread**2), draws)
+        replicates = np.hstack(changes) + (mean + correction) * np.hstack(stretches)
+        low, high = replicates - found.change - mean
+        return -float(np.quantile(low, alpha / 2)), float(np.quantile(high, 1 - alpha / 2))
+
+    def _reweighting(self, draws: int, random: np.random.Generator) -> Floats:
+        """Return random changes in the rows' weights that keep each pattern's total."""
+        _, places = np.unique(self.patterns, return_inverse=True)
+        members = np.eye(places.max() + 1)[places] * (self.weights > 0)[:, None]
+        luck = random.standard_exponential((draws, len(places)))
+        scale = members.sum(axis=0) / np.maximum(luck @ members, 1e-300)
+        return np.asarray(self.weights * (luck * scale[:, places] - 1))
+
+    def _most_telling(self, unseen: Sequence[UnseenRow]) -> list[UnseenRow]:
+        """Return the kind of row that would most lower the change, and that which would
+        raise it.
+        """
+        gains = [(row.effect * self.found.slopes).sum() / (row.labelled + 2) for row in unseen]
+        # Rounding makes a tie go the same way on every processor.
+        rounded = np.round(gains, 4)
+        return [unseen[rounded.argmin()], unseen[rounded.argmax()]] if unseen else []
+
+    def _rarest_rows(self) -> tuple[float, Floats]:
+        """Return how rare the rarest label is, from 0 to 1, and its two most extreme rows."""
+        objective, sums = self.objective, self.found.sums
+        counted = self.found.labelled[0].counts(sums[0][None]).support[0].round(6)
+        support = dict(zip(objective.axis.labels, counted.tolist(), strict=True))
+        rarest = objective.label or min(support, key=lambda label: support[label] or inf)
+        common = max((x for x in support if x != rarest), key=support.__getitem__, default=rarest)
+        typical = counted @ counted / max(1, counted.sum())
+        rarity = max(0, 1 - 2 * support[rarest] / max(1, typical))
+        return rarity, extreme_rows(objective, rarest, common, sums)
+
+    def _stretch(self, sums: Floats, extremes: Floats) -> Floats:
+        """Return how much one row moves a score of one label at these counts, against the usual.
+
+        More rows that both variants miss shrink such a change and its error alike.
+        """
+        if self.objective.label is None:
+            return np.ones(sums.shape[1])
+        counts = np.concatenate([np.array(self.found.sums)[:, None], sums], axis=1)
+        low, high = (self._change(counts + row[:, None]) for row in extremes)
+        worth = high - low
+        return np.asarray(worth[1:] / worth[0] if worth[0] > 0 else np.ones(sums.shape[1]))
+
+    def _change(self, sums: Floats) -> Floats:
+        # A count that should be zero may be off by a rounding error, and make a label appear.
+        a, b = (self.found.labelled[0].counts(np.where(own > 1e-9, own, 0)) for own in sums)
+        return self.objective(b) - self.objective(a)

@@ -18,9 +18,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loop.metrics.comparison import SEED, UNSEEN_ROWS, batches, extreme_rows
+from loop.metrics.comparison import SEED, UNSEEN_ROWS, batches
 from loop.metrics.counts import Floats, Integers, Value, ratio
-from loop.metrics.influence import Answered, Influences, PoolModel
+from loop.metrics.influence import Answered, Influences, PoolBootstrap, PoolModel, UnseenRow
 from loop.metrics.intervals import DRAWS, PairedChange
 from loop.metrics.objectives import Objective, round_score
 
@@ -37,14 +37,14 @@ _RARE_RATIO = 3
 Method = Literal["linear", "flipped", "bootstrap"]
 
 _FIRST_LOOK, _LATER_LOOKS = 0.035, 0.015
-# Imagined rows that vary as the model expects, so that a few alike labels prove nothing.
+# So many imagined rows vary as the model expects, so that a few alike labels prove nothing.
 _DOUBTING_ROWS = 3
 _FEWEST_TO_WEIGH_A_JUDGE = 20
 # In the smooth counts, the model counts as so many labelled rows of each pattern.
 _MODEL_ROWS = 2
 # Up to format 3, it counted as so many rows for each label, over the whole pool.
 _ROWS_PER_LABEL = 10
-# Of a sheet, for each stratum that agrees. Without any, nothing would check what both variants say.
+# Each stratum gets some share of a sheet, or nothing would check what both variants say.
 _LEAST_SHARE, _MOST_SHARE_AGREEING = 0.04, 0.45
 _LEAST_SHARE_IF_RARE = 0.12
 # The copies of a text may be one burst, which later traffic will not repeat. With this share of
@@ -53,7 +53,7 @@ _STANDING_SHARE, _LONGEST_BURST = 0.05, 10
 
 
 def shared_squares(values: Floats, groups: Sequence[Hashable | None]) -> float:
-    """What the rows of each group add to a total's variance by moving together."""
+    """Return what the rows of each group add to a total's variance by moving together."""
     totals: Counter[Hashable] = Counter()
     alone = 0.0
     for group, value in zip(groups, values, strict=True):
@@ -64,18 +64,18 @@ def shared_squares(values: Floats, groups: Sequence[Hashable | None]) -> float:
 
 
 def fewest_groups(alpha: float) -> int:
-    """With fewer, even all of them moving one way could be chance."""
+    """Return the fewest groups whose all moving one way could not be chance."""
     return floor(log2(2 / alpha)) + 1
 
 
 def reach_over_groups(
     totals: Floats, sizes: Floats, alpha: float, everywhere: tuple[float, float] = (0, 0)
 ) -> tuple[float, float]:
-    """How far below and above the mean a row's interval reaches, given each group's total.
+    """Return how far below and above the mean an interval reaches, given each group's total.
 
-    These are the means that a test by flipping the groups' signs would not reject. They are
-    quantiles of the mean over a random half of the groups, and hold however unequal the sizes
-    are. `everywhere` is the total and the size of rows that belong to all the groups alike.
+    It holds the means that a test by flipping the groups' signs would not reject. They are
+    quantiles of the mean over a random half of the groups, and hold however unequal the sizes are.
+    `everywhere` is the total and the size of rows that belong to all the groups alike.
     """
     if len(sizes) < fewest_groups(alpha):
         return inf, inf
@@ -97,19 +97,19 @@ class Drawn(NamedTuple):
 
     pattern: int
     truth: Value | None
-    """`None` until it is labelled."""
+    """Its label, or `None` until it has one."""
     group: Hashable | None = None
     repeats: int = 1
     """The rows of the pool that have this text."""
     copies: int = 1
-    """Those that have it or a near-duplicate."""
+    """The rows that have this text or a near-duplicate."""
 
 
 @dataclass(frozen=True)
 class PoolEstimate:
     change: PairedChange
     judge_weight: float
-    """From 0 to 1: how far the judge was relied on, where the two variants differ."""
+    """How far the judge was relied on where the two variants differ, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -120,33 +120,22 @@ class _WeightedSample:
     patterns: Integers
     weights: Floats
     is_certain: NDArray[np.bool_]
-    """So common that it was sure to be drawn. It stands for its own copies and no others."""
+    """The text is so common that it was sure to be drawn, and stands only for its own copies."""
     waiting: list[Drawn]
-    """As common, and not labelled yet."""
+    """The texts that are as common, and not labelled yet."""
     sampled_rows: Floats
-    """By pattern: the rows of the pool that are neither."""
-
-
-class _UnseenRow(NamedTuple):
-    """A kind of row that a stratum's sample may have missed."""
-
-    effect: Floats
-    """How a's and b's counts would change if all the stratum's unlabelled rows were of
-    this kind.
-    """
-    labelled: int
-    """The size of the stratum's sample."""
+    """The number of each pattern's rows that have no such text."""
 
 
 def alpha_of_look(number: int) -> float:
-    """Counted from 1. However many there are, together they spend 5%."""
+    """Return the error rate of the nth interim analysis. All of them together spend 5%."""
     return _FIRST_LOOK if number == 1 else _LATER_LOOKS / (number * (number - 1))
 
 
 def draw_order(luck: Floats, repeats: Integers) -> Integers:
-    """Priority sampling: any leading part has each text with a chance in proportion to its count.
+    """Order texts so that any leading part has each with a chance in proportion to its count.
 
-    `luck` is uniform between 0 and 1.
+    This is priority sampling. `luck` is uniform between 0 and 1.
     """
     return np.argsort(luck / repeats, kind="stable")
 
@@ -188,8 +177,7 @@ class AnsweredPool:
     ) -> None:
         """`usual` is how common each true label is thought to be. It need not be right."""
         self._objective, self._method = objective, method
-        self._takes_several = isinstance(usual[0][0], list)
-        if method == "bootstrap" and not self._takes_several:
+        if method == "bootstrap" and not objective.axis.takes_several:
             known = objective.unused_labels.union(str(label) for label, _ in usual)
             usual = [*usual, *((x, 1) for x in objective.axis.labels if x not in known)]
         self._model = PoolModel(objective, patterns, usual)
@@ -236,25 +224,26 @@ class AnsweredPool:
         mean = sum(self.sizes[at] / total * part.mean for at, part in parts.items())
         of_sample = sum((self.sizes[at] / total) ** 2 * part.variance for at, part in parts.items())
         residuals = found.observed - mean
-        copies = np.array([row.copies for row in sample.rows])
-        is_burst = is_current & (copies < _STANDING_SHARE * total)
-        bursts = np.where(is_burst, copies, np.minimum(copies, _LONGEST_BURST))
-        shared = shared_squares(residuals * sample.weights, [row.group for row in sample.rows])
-        error = sqrt(of_sample + ((sample.weights * bursts) @ residuals**2 + shared) / total**2)
-        freedom = self._freedom(sample)
-        if is_current and bursts.max() > 1:
-            # Satterthwaite's rule: a few large bursts leave the error itself uncertain.
-            squares = (sample.weights * bursts**3) @ residuals**4 / total**4
-            freedom = min(freedom, int(error**4 / max(squares, 1e-30)))
+        error, freedom = self._standard_error(sample, residuals, of_sample)
         reach = _t_quantile(1 - alpha / 2, freedom) * error
         # Each of these says how far the interval must reach below the estimate, and above it.
         reaches = [(UNSEEN_ROWS / total, UNSEEN_ROWS / total)]
         if is_current and not self._objective.measure.weighs_rows_alike:
-            if self._objective.label and AGREE in parts:
-                # These rows only scale a change in one label, so the bootstrap alone covers them.
+            # The rows on which neither gives a label only scale the change in that label's score.
+            only_scales = bool(self._objective.label) and AGREE in parts
+            if only_scales:
                 of_scale = (self.sizes[AGREE] / total) ** 2 * parts[AGREE].variance
                 reach *= sqrt(max(0, 1 - of_scale / max(error**2, 1e-30)))
-            reaches.append(self._bootstrap(found, sample, weights, (mean, reach), alpha, draws))
+            is_linear = ~(only_scales & (self.strata[sample.patterns] == AGREE))
+            bootstrap = PoolBootstrap(
+                self._objective,
+                found,
+                sample.patterns,
+                weights * ~sample.is_certain,
+                found.observed * is_linear / total,
+            )
+            unseen = self._unseen_agreements(found, sample, weights)
+            reaches.append(bootstrap.reach(mean, reach, unseen, alpha, draws))
         else:
             reaches.append((reach, reach))
         if self._method != "linear" and any(row.group is not None for row in sample.rows):
@@ -270,6 +259,23 @@ class AnsweredPool:
         return PoolEstimate(
             PairedChange(*map(round_score, (delta, low, high, error))), round_score(judge_weight)
         )
+
+    def _standard_error(
+        self, sample: _WeightedSample, residuals: Floats, of_sample: float
+    ) -> tuple[float, int]:
+        """Add the pool's own luck to the sample's variance, and give the degrees of freedom."""
+        total, is_current = self.sizes.sum(), self._method == "bootstrap"
+        copies = np.array([row.copies for row in sample.rows])
+        is_burst = is_current & (copies < _STANDING_SHARE * total)
+        bursts = np.where(is_burst, copies, np.minimum(copies, _LONGEST_BURST))
+        shared = shared_squares(residuals * sample.weights, [row.group for row in sample.rows])
+        variance = of_sample + ((sample.weights * bursts) @ residuals**2 + shared) / total**2
+        freedom = self._freedom(sample)
+        if is_current and bursts.max() > 1:
+            # Satterthwaite's rule: a few large bursts leave the error itself uncertain.
+            squares = (sample.weights * bursts**3) @ residuals**4 / total**4
+            freedom = min(freedom, int(variance**2 / max(squares, 1e-30)))
+        return sqrt(variance), freedom
 
     def _by_pattern(self, sample: _WeightedSample) -> tuple[Floats, Floats]:
         """Share each pattern's rows between its labelled rows and the model, for the smooth counts.
@@ -290,108 +296,26 @@ class AnsweredPool:
         filled = ratio(self.sizes, np.bincount(strata, sample.weights, len(STRATA)))[strata]
         needed = _ROWS_PER_LABEL * len(self._objective.axis.labels)
         trust = 1 - max(0, 1 - labelled / self._rows.sum()) * needed / (needed + labelled)
-        return trust * sample.weights * filled, self._rows * (
-            1 - trust * np.isin(self.strata, strata)
-        )
-
-    def _bootstrap(
-        self,
-        found: Influences,
-        sample: _WeightedSample,
-        weights: Floats,
-        linear_estimate: tuple[float, float],
-        alpha: float,
-        draws: int,
-    ) -> tuple[float, float]:
-        """Return how far a Bayesian bootstrap within the patterns reaches below and above.
-
-        Its linear part is given the mean and the reach of the linear estimate, which also knows of
-        the judge, groups and bursts.
-        Each end allows for the two unseen rows that would move it most: one on which the
-        variants agree that the sample lacks, and one of a rare label that the whole pool lacks.
-        """
-        random = np.random.default_rng(SEED)
-        _, places = np.unique(sample.patterns, return_inverse=True)
-        members = np.eye(places.max() + 1)[places] * ~sample.is_certain[:, None]
-        unseen = self._unseen_agreements(found, sample, weights)
-        rarity, extremes = self._unseen_in_pool(found)
-        is_matched = (self.strata[sample.patterns] != AGREE) | (self._objective.label is None)
-        straight, curved, stretched = [], [], []
-        for size in batches(draws, len(weights) + found.labelled[0].size):
-            luck = random.standard_exponential((size, len(weights)))
-            scale = members.sum(axis=0) / np.maximum(luck @ members, 1e-300)
-            moved = weights * np.where(sample.is_certain, 0, luck * scale[:, places] - 1)
-            sums = (
-                np.array([tally.sums(moved) for tally in found.labelled])
-                + np.array(found.sums)[:, None]
-            )
-            straight.append(moved @ (found.observed * is_matched) / self.sizes.sum())
-            ends = [sums + random.gamma(rarity, size=(size, 1)) * x[:, None] for x in extremes]
-            for end, row in zip(ends, unseen, strict=False):
-                end += random.beta(1, row.labelled + 1, (size, 1)) * row.effect[:, None]
-            curved.append([self._change(found, end) for end in ends])
-            stretched.append([self._stretch(found, end, extremes) for end in ends])
-        mean, reach = linear_estimate
-        linear, wanted = np.concatenate(straight), reach / NormalDist().inv_cdf(1 - alpha / 2)
-        if (spread := linear.std()) > wanted:
-            correction = linear * (wanted / spread - 1)
-        else:
-            correction = random.normal(0, sqrt(wanted**2 - spread**2), draws)
-        low, high = (
-            np.hstack(curved) + (mean + correction) * np.hstack(stretched) - found.change - mean
-        )
-        return -float(np.quantile(low, alpha / 2)), float(np.quantile(high, 1 - alpha / 2))
+        is_sampled = np.isin(self.strata, strata)
+        return trust * sample.weights * filled, self._rows * (1 - trust * is_sampled)
 
     def _unseen_agreements(
         self, found: Influences, sample: _WeightedSample, weights: Floats
-    ) -> list[_UnseenRow]:
-        """Return the rows on which the two agree that would most lower the change, and raise it."""
-        candidates, gains = [], []
+    ) -> list[UnseenRow]:
+        """Return each kind of row that the sample of an agreeing stratum may have missed."""
+        candidates = []
         for stratum in np.flatnonzero(_AGREEING & (self.sizes > 0)):
             inside = self.strata == stratum
-            beside = inside[sample.patterns] & ~sample.is_certain
+            chosen = inside[sample.patterns] & ~sample.is_certain
             modelled = found.modelled * inside
-            rows = np.bincount(sample.patterns, weights * beside, len(inside)) + modelled.sum(
-                axis=0
-            )
-            now = np.array([tally.sums((weights * beside)[None])[0] for tally in found.labelled])
+            rows = np.bincount(sample.patterns, weights * chosen, len(inside)) + modelled.sum(0)
+            now = np.array([tally.sums((weights * chosen)[None])[0] for tally in found.labelled])
             now += self._model.expected_sums(modelled)
-            covered = sum(row.repeats for row in compress(sample.rows, beside))
+            covered = sum(row.repeats for row in compress(sample.rows, chosen))
             unlabelled = max(0, 1 - covered / max(1, rows.sum()))
             effects = unlabelled * (np.stack(self._model.if_labelled(rows), axis=1) - now)
-            candidates += [_UnseenRow(effect, int(beside.sum())) for effect in effects]
-            gains += [*(effects * found.slopes).sum(axis=(1, 2)) / (beside.sum() + 2)]
-        # Rounding makes a tie go the same way on every processor.
-        rounded = np.round(np.array(gains) / self.sizes.sum(), 7)
-        return [candidates[rounded.argmin()], candidates[rounded.argmax()]] if candidates else []
-
-    def _unseen_in_pool(self, found: Influences) -> tuple[float, Floats]:
-        """Return how rare the rarest label is, from 0 to 1, and its two most extreme rows."""
-        objective = self._objective
-        counted = found.labelled[0].counts(found.sums[0][None]).support[0].round(6)
-        support = dict(zip(objective.axis.labels, counted.tolist(), strict=True))
-        rarest = objective.label or min(support, key=lambda label: support[label] or inf)
-        common = max((x for x in support if x != rarest), key=support.__getitem__, default=rarest)
-        typical = counted @ counted / max(1, counted.sum())
-        rows = extreme_rows(objective, rarest, common, found.sums, several=self._takes_several)
-        return max(0, 1 - 2 * support[rarest] / max(1, typical)), rows
-
-    def _stretch(self, found: Influences, sums: Floats, extremes: Floats) -> Floats:
-        """Return how much one row moves a score of one label at these counts, against the usual.
-
-        More rows that both variants miss shrink such a change and its error alike.
-        """
-        if self._objective.label is None:
-            return np.ones(sums.shape[1])
-        counts = np.concatenate([np.array(found.sums)[:, None], sums], axis=1)
-        low, high = (self._change(found, counts + row[:, None]) for row in extremes)
-        worth = high - low
-        return np.asarray(worth[1:] / worth[0] if worth[0] > 0 else np.ones(sums.shape[1]))
-
-    def _change(self, found: Influences, sums: Floats) -> Floats:
-        # A count that should be zero may be off by a rounding error, and make a label appear.
-        a, b = (found.labelled[0].counts(np.where(own > 1e-9, own, 0)) for own in sums)
-        return self._objective(b) - self._objective(a)
+            candidates += [UnseenRow(effect, int(chosen.sum())) for effect in effects]
+        return candidates
 
     def _sample(self, drawn: Sequence[Drawn]) -> _WeightedSample:
         texts = np.bincount(self.strata[[row.pattern for row in drawn]], minlength=len(STRATA))
@@ -419,11 +343,11 @@ class AnsweredPool:
         rows = sample.sampled_rows * (self.strata == stratum)
         share, shares = rows.sum() / size, rows / max(1, rows.sum())
         chosen, certain = inside & ~sample.is_certain, inside & sample.is_certain
-        own, hunches = sample.patterns[chosen], found.judged - found.expected
+        own, judge_gains = sample.patterns[chosen], found.judged - found.expected
         sampled = powered_mean(
             found.observed[chosen] - found.expected[own],
-            hunches[own] * self._has_judge,
-            shares @ hunches,
+            judge_gains[own] * self._has_judge,
+            shares @ judge_gains,
         )
         doubt = _DOUBTING_ROWS * (shares @ found.variance) / max(1, len(own) - 1) / max(1, len(own))
         covered = sum(row.repeats for row in compress(sample.rows, chosen))
@@ -438,7 +362,7 @@ class AnsweredPool:
         return PoweredMean(mean, variance, sampled.weight)
 
     def _freedom(self, sample: _WeightedSample) -> int:
-        """Few groups, or few rows where the variants differ, leave the error itself uncertain."""
+        """Return the degrees of freedom, which are few with few groups or few differing rows."""
         bursts = np.array([ceil(row.repeats / _LONGEST_BURST) for row in sample.rows])
         is_alone = [row.group is None for row in sample.rows]
         units = len({row.group for row in sample.rows} - {None}) + int(bursts[is_alone].sum())
@@ -456,7 +380,7 @@ class PoweredMean(NamedTuple):
 
 
 def powered_mean(observed: Floats, predicted: Floats, predicted_mean: float) -> PoweredMean:
-    """Prediction-powered: the predictions' mean, less the bias that the sample shows in them.
+    """Return a prediction-powered mean: the predictions' mean, less their bias in the sample.
 
     They count for as much as they explain, so a useless judge costs almost nothing.
     """
@@ -473,7 +397,7 @@ def powered_mean(observed: Floats, predicted: Floats, predicted_mean: float) -> 
 def _reach_over_groups(
     sample: _WeightedSample, residuals: Floats, alpha: float
 ) -> tuple[float, float]:
-    """A row without a group is one of its own, unless it is a text that many groups repeat."""
+    """Flip the groups' signs. A row without one is its own, unless many groups repeat it."""
     places: dict[Hashable, int] = {None: 0}
     units = []
     for at, row in enumerate(sample.rows):
@@ -499,7 +423,7 @@ def _reach_of_unseen_groups(sample: _WeightedSample, residuals: Floats) -> tuple
 
 
 def _t_quantile(share: float, freedom: int) -> float:
-    """Student's, by the Cornish-Fisher series."""
+    """Return a quantile of Student's t, by the Cornish-Fisher series."""
     z, n = NormalDist().inv_cdf(share), max(1, freedom)
     terms = (
         (z**3 + z) / 4,

@@ -153,3 +153,17 @@ def test_the_library_imports_neither_package():
         "import sys, loop; loop.GepaRecorder; sys.exit(bool({'gepa', 'dspy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_search_that_starts_no_round_is_unconfirmed_everywhere(task, model, tmp_path):
+    given = {"run_dir": str(tmp_path / "gepa"), "max_metric_calls": 60}
+    model.optimize(model.train + model.held_out[:12], **given)
+    recorder = recorder_for(task, model)
+    model.optimize(model.train + model.held_out[:12], callbacks=[recorder], **given)
+    report = loop.report(recorder.finish())
+    assert report.interval["C"][0] > 0 and report.to_dict()["verdict"] == "unconfirmed"
+    versus = loop.versus(task, b=recorder.log, model=model, out=tmp_path / "versus.jsonl")
+    assert versus.verdict == "unconfirmed" and '"improved"' not in versus.log.read_text()
+    assert site_builder.build([recorder.log, versus.log], out=tmp_path / "public").errors == []
+    pages = [page.read_text() for page in (tmp_path / "public").rglob("*.html")]
+    assert not any("status improved" in page for page in pages)

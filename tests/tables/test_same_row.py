@@ -162,3 +162,24 @@ def test_our_own_files_read_back_as_the_same_rows(tmp_path_factory, texts, suffi
     write_table(path, ["text", "label"], [[text, "+1"] for text in texts])
     rows = read_table(path, ["text"]).rows
     assert [cells for _, cells in rows] == [[text.strip(), "+1"] for text in texts]
+
+
+@pytest.mark.parametrize(
+    "copies",
+    [
+        ("cannot reset my password today", "cannto reset my pasword today"),
+        ("cannot reset my password today", "cannot reset mypassword tody"),
+        ("cannot rest my pasword today", "canot reset my password todya"),
+        ("teh card was declnied at teh shop", "the card was declined at the shop"),
+        ("посылка так и не пришла вчера", "посылак так и не пришла вчра"),
+        ("我的包裹显示已经送达但是没有找到", "我的包果显示已经送达但是没有找道"),
+    ],
+)
+def test_copies_of_a_short_text_with_several_slips_are_the_same_row(copies):
+    assert clusters(*copies, "my parcel came today") == [0, 0, 2]
+
+
+def test_a_prefix_or_a_serial_code_is_no_slip():
+    texts = ["please lock my travel card", "please unlock my travel card"]
+    texts += [f"question number {n % 4} about plan aa{chr(97 + n)}" for n in range(12)]
+    assert clusters(*texts) == list(range(len(texts)))
