@@ -390,10 +390,14 @@ def _abstention_notes(result: VersusResult, sheet: AnswerSheet) -> Iterator[str]
     yield (
         f"If {dear} takes the {system.share:.0%} of rows that {cheap} leaves, "
         f"{sheet.objective.title} is {score(system.score)}: {signed(system.delta)} against {dear} "
-        f"alone (95% interval {span(system.interval)}). A thousand rows then cost "
-        f"{dollars(system.cost_per_1000)}, against {dollars(large.cost_per_thousand)} for {dear} "
-        f"alone and {dollars(small.cost_per_thousand)} for {cheap} alone."
+        f"alone (95% interval {span(system.interval)})."
     )
+    if system.cost_per_1000:
+        yield (
+            f"A thousand rows then cost {dollars(system.cost_per_1000)}, against "
+            f"{dollars(large.cost_per_thousand)} for {dear} alone and "
+            f"{dollars(small.cost_per_thousand)} for {cheap} alone."
+        )
 
 
 def _cautions(result: VersusResult, sheet: AnswerSheet) -> Iterator[str]:

@@ -54,7 +54,7 @@ def labels_of_a_log(setup: ClassifierSetup, adding: Callable[[str], str]) -> Ite
         advice = "Correct the row."
         if axis == setup.primary_axis and setup.open_primary_axis().kind != "ordinal":
             advice = f"If it is a typo, correct the row. If it is a new class: {adding(label)}"
-        cause = f"{error.place}: {label[:80]!r} is not one of the run's labels of {axis}"
+        cause = f"{error.place}: {label[:80]!r} is not a label that the run has for {axis!r}"
         raise LoopError(f"{cause}. {advice}") from None
 
 
