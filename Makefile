@@ -5,7 +5,7 @@ TOOLS := .venv/.tools
 PIP := $(BIN)/python -m pip install --quiet --prefer-binary
 # Tests and benchmarks share few cores, where threads of linear algebra only wait for each other.
 ONE_THREAD := OPENBLAS_NUM_THREADS=1
-BENCHMARKS ?= run_time scale labels throughput bill oversized report calibration site admission \
+BENCHMARKS ?= run_time scale labels throughput bill oversized report site admission \
 	verdicts settle_power labelling audit resolve request_log hooks startup splitting recheck \
 	model_changes decision_rule hf_scoring
 

@@ -59,9 +59,7 @@ def compress(content: bytes) -> bytes:
 
 
 def _without_seen_texts(log: bytes) -> bytes:
-    """Replace the private rows of other tasks, which a log of format 3 may hold, by
-    fingerprints.
-    """
+    """Put fingerprints in place of the private rows that format 3 kept in `tuned_on`."""
     first, newline, rest = log.lstrip().partition(b"\n")
     if b'"tuned_on"' not in first:
         return log

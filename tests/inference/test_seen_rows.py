@@ -171,7 +171,9 @@ def test_a_stored_record_loses_its_texts():
 
 
 def test_a_page_publishes_none_of_the_rows_that_a_stored_log_was_tuned_on(tmp_path):
-    log, seen = FORMAT_3 / "versus.jsonl", metadata(FORMAT_3 / "versus.jsonl").tuned_on.rows
+    stored = (FORMAT_3 / "versus.jsonl").read_text()
+    (log := tmp_path / "versus.jsonl").write_text(stored.replace('"public":true', '"public":false'))
+    seen = metadata(log).tuned_on.rows
     assert site_builder.build([log], out=tmp_path / "public", no_rows=False).errors == []
     pages = "".join(page.read_text() for page in (tmp_path / "public").rglob("*.html"))
     blobs = [gzip.decompress(base64.b64decode(x)) for x in re.findall(r"H4sI[\w+/=]+", pages)]
