@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 import loop
+from loop.evals.builtin.plan import exported_change, exported_predictor
+from loop.evals.builtin.prompts import read_sampling
+from loop.evals.inputs.specs import Prompt
 from loop.inference.sources import LogSource
+from loop.models.resolution import resolve_model
 from loop.runlog.reader import read_log
 from loop.ship.eval_suite import export_promptops
 from tests.fake_api import Says
@@ -162,6 +166,9 @@ def test_examples_and_a_calibration_go_with_the_export(empty):
     assert best.examples or best.calibration
     assert [row["id"] for row in stored["predictor"].get("examples", [])] == best.examples
     assert evaluate("run").metrics["macro_f1"] == pytest.approx(best.scores["B"].objective)
+    spec = Prompt(**empty.read("promptops/prompts/t.yaml"))
+    on_another = exported_predictor(spec, read_sampling({}), resolve_model("anthropic"))
+    assert exported_change(spec, on_another) == "drops its calibration"
 
 
 def test_the_users_function_is_shown_what_the_run_showed_it(empty, monkeypatch):

@@ -11,6 +11,7 @@ from loop.evals.assertions import Sample
 from loop.evals.builtin.plan import (
     EvalPlan,
     Labels,
+    exported_change,
     exported_item,
     exported_predictor,
     has_predictor,
@@ -84,6 +85,8 @@ class Execution:
         request = self._plan.request
         if has_predictor(request.prompt):
             predictor = exported_predictor(request.prompt, self._plan.sampling, model)
+            if change := exported_change(request.prompt, predictor):
+                self._session.callbacks.notice(f"on {name}, the exported classifier {change}")
             items = [exported_item(request.prompt, predictor, case) for case in request.cases]
             return self._classify(name, predictor, items)
         if writes_text(model):

@@ -24,10 +24,12 @@ from loop.models.messages import Finish
 from loop.models.model import LanguageModel, Model
 from loop.models.resolution import model_as_named
 from loop.placeholders import as_text, fill, placeholders
+from loop.runlog.classifier import ClassifierSpec
 from loop.runlog.records import Item
 from loop.runlog.setup import AxisSettings, ClassifierSetup, Price, ReplySettings
 from loop.ship.python_module import predictor_of
 from loop.task.classifier_setup import row_text
+from loop.text import listing
 
 Labels = dict[str, Value | None]
 
@@ -163,6 +165,13 @@ def exported_predictor(prompt: Prompt, sampling: Sampling, model: Model) -> Pred
         raise LoopError(f"{where} needs the variable {missing[0]}")
     # A prompt that the model answers badly must get its verdict, and no early stop.
     return replace(predictor, is_candidate=True)
+
+
+def exported_change(prompt: Prompt, predictor: Predictor) -> str | None:
+    """Says what an exported classifier has lost by being put on another model."""
+    stored = ClassifierSpec.model_validate(prompt.metadata[PREDICTOR_KEY] | {"prompt": ""})
+    lost = stored.parts.keys() - predictor.spec.parts.keys()
+    return f"drops its {listing(sorted(lost))}" if lost else None
 
 
 def exported_item(prompt: Prompt, predictor: Predictor, case: Case) -> Item:
