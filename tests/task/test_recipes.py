@@ -1,4 +1,4 @@
-"""Runs the tasks of docs/recipes.md as they are printed there."""
+"""Runs the recipes of docs/tasks.md as they are printed there."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from loop.runlog.reader import read_log
 from tests.fake_api import Says
 from tests.tickets import CUES
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "tasks.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
