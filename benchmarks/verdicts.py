@@ -135,9 +135,7 @@ def tolerated_rate(trials: int, figures: int = 1) -> float:
 
 
 def main(trials: int, methods: list[str]) -> bool:
-    """A cell that comes near the limit is run again with five times the trials, which
-    then count.
-    """
+    """Run the grid. A figure that seems too high is taken anew from five times the trials."""
     cells = [cell for cell in grid() if cell.method in (methods or METHODS)]
     print(f"{len(cells)} cells. The targets are at most 5% false and at least 95% covered.")
     is_met = True

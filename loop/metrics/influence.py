@@ -267,9 +267,7 @@ class PoolBootstrap:
         return np.asarray(self.weights * (luck * scale[:, places] - 1))
 
     def _most_telling(self, unseen: Sequence[UnseenRow]) -> list[UnseenRow]:
-        """Return the kind of row that would most lower the change, and that which would
-        raise it.
-        """
+        """Return the kinds of row that would most lower the change, and most raise it."""
         gains = [(row.effect * self.found.slopes).sum() / (row.labelled + 2) for row in unseen]
         # Rounding makes a tie go the same way on every processor.
         rounded = np.round(gains, 4)

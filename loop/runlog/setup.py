@@ -237,9 +237,7 @@ class TunedOn(Record):
 
     fingerprints: list[Fingerprint] = Field(default=[], exclude_if=is_empty)
     quotes: list[str] = Field(default=[], exclude_if=is_empty)
-    """These passages of the log's own prompts come from those rows, so a private page
-    masks them.
-    """
+    """These passages of the log's own prompts come from those rows. A private page masks them."""
     rows: list[SeenRow] = Field(default=[], exclude_if=is_empty)
     """Format 3 held the rows themselves."""
     is_complete: bool = True
