@@ -10,7 +10,7 @@ import loop
 from fuzz.target import FIXTURES, Target, as_text, saved
 from loop.axes.reply_parser import split_list
 from loop.inference.template import RequestTemplate
-from loop.models.cues import read_cues
+from loop.models.embedders import read_cues
 from loop.optimize.feedback import proposal_in
 from loop.runlog.setup import ClassifierSetup
 

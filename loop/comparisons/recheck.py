@@ -11,8 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
-from loop.comparisons.asking import fresh_sample, variant_answers
-from loop.comparisons.planning import Planner, checked_margin
+from loop.comparisons.asking import Planner, checked_margin, fresh_sample, variant_answers
 from loop.comparisons.versus_result import VersusResult, summarize, variant_table, versus_result
 from loop.errors import LoopError
 from loop.evals.ci_files import CiFiles, junit_case, junit_document

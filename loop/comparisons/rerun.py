@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from loop.axes.axis import shown
-from loop.comparisons.asking import fresh_sample
-from loop.comparisons.planning import checked_rows
+from loop.comparisons.asking import checked_rows, fresh_sample
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent
 from loop.inference import logged

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Annotated, Any
 
-from loop.comparisons.planning import Margin, checked_margin, checked_rows
+from loop.comparisons.asking import Margin, checked_margin, checked_rows
 from loop.comparisons.sampling import SheetRequest, draw_sheet
 from loop.comparisons.settle_result import SettleResult, settle_result
 from loop.comparisons.sheets import (

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from loop.comparisons.asking import start_comparison
-from loop.comparisons.planning import Margin, Planner, checked_margin
+from loop.comparisons.asking import Margin, Planner, checked_margin, start_comparison
 from loop.comparisons.versus_result import VersusResult, versus_result
 from loop.errors import LoopError
 from loop.events import Callbacks, OnEvent

@@ -10,8 +10,7 @@ from loop.inference.classifier import Predictor
 from loop.inference.template import Prediction
 from loop.metrics.counts import Value
 from loop.models.calls import Progress
-from loop.models.cues import Mentions, read_cues
-from loop.models.embedders import SHARPNESS, Embedder, unit
+from loop.models.embedders import SHARPNESS, Embedder, Mentions, read_cues, unit
 from loop.runlog.prompts import with_examples_as_text
 from loop.runlog.records import Item
 

@@ -4,8 +4,7 @@ import pytest
 
 import loop
 from loop.axes.axis import SingleAxis
-from loop.models.cues import read_cues
-from loop.models.embedders import MiniLmEmbedder
+from loop.models.embedders import MiniLmEmbedder, read_cues
 
 
 def cues(prompt, **labels):

@@ -12,8 +12,7 @@ import numpy as np
 
 from loop.axes.axis import labels_in
 from loop.metrics.counts import Floats
-from loop.models.cues import LabelCues, read_cues
-from loop.models.embedders import Embedder
+from loop.models.embedders import Embedder, LabelCues, read_cues
 from loop.optimize.feedback import Brief, Feedback, NoProposal, Proposal
 from loop.optimize.proposers.glossary_terms import (
     MentionFit,

@@ -14,8 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from loop.metrics.counts import Floats, ratio
-from loop.models.cues import Mentions
-from loop.models.embedders import FUNCTION_WORDS, SHARPNESS, Embedder, Vectors, stem, unit
+from loop.models.embedders import FUNCTION_WORDS, SHARPNESS, Embedder, Mentions, Vectors, stem, unit
 from loop.text import WORD, is_unspaced, text_key, words
 
 LONGEST_PHRASE_CHARS = 40
