@@ -151,7 +151,7 @@ def read_log_source(name: AnyPath) -> LogSource:
     """Reads a log or `LOG:N`, for a command that has no task to complete a file with."""
     path, iteration = split_iteration(name)
     if not os.path.exists(path):  # noqa: PTH110
-        raise LoopError(f"there is no log at {path}")
+        raise LoopError(f"cannot read {path}: there is no log at that path")
     if path.is_file() and path.suffix != ".jsonl" and log_kind(path) is None:
         raise LoopError(
             f"{path} is not a run's log. A prompt or a request names no labels, so make it a "
