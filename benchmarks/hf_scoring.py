@@ -1,6 +1,6 @@
 """Measures `hf:` beside the version of commit a342ae6: speed, memory, answers and the forecast.
 
-Each version runs in a process of its own, one after the other. The earlier one needs 18 GB.
+Each version runs in a process of its own, one after the other. The earlier one needs 19 GB.
 """
 
 import io
