@@ -15,7 +15,7 @@ import numpy as np
 
 from loop.metrics.counts import Answers, Floats, Integers, Tally, Value, key_of
 from loop.metrics.intervals import CELLS_AT_ONCE, DRAWS, Z_95, PairedChange, paired_change, spanning
-from loop.metrics.objectives import Objective, round_score
+from loop.metrics.objectives import WEIGHTED_KAPPA, Objective, round_score
 
 Verdict = Literal[
     "improved", "worse", "not_worse", "no_detectable_change", "not_measurable", "unconfirmed"
@@ -157,6 +157,8 @@ def extreme_rows(objective: Objective, rare: str, common: str, sums: Sequence[Fl
     rows: list[_Row] = []
     for truth, wrong in ((own, other), (other, own)):
         rows += [(truth, truth, wrong, 1), (truth, wrong, truth, 1)]
+    if objective.measure is WEIGHTED_KAPPA:  # On a scale, no answer is the farthest miss.
+        rows += [(own, own, None, 1), (own, None, own, 1)]
     a, b = _tallies(objective, [[row] for row in rows])
     added = np.stack([tally.sums(np.eye(len(rows))) for tally in (a, b)], axis=1)
     gains = objective(b.counts(sums[1] + added[:, 1])) - objective(a.counts(sums[0] + added[:, 0]))
@@ -171,7 +173,7 @@ def _with_rare_labels(
     sums_under: Callable[[Floats], tuple[Floats, Floats]],
     draws: int,
 ) -> PairedChange:
-    """Widen an interval for the rows of a rare label that the sample happens to lack.
+    """Widen an interval for a rare label's rows, or a much-copied text, that the sample lacks.
 
     Each end comes from a Bayesian bootstrap with one more row, of the kind that would move that
     end the most. For a proportion, this gives the exact Clopper-Pearson interval.
@@ -205,7 +207,7 @@ class _RareLabels(NamedTuple):
     """The rarest labels that an objective rests on, in one sample."""
 
     rarity: float
-    """It is 0 where chance explains the labels' sizes, and nears 1 as one label vanishes."""
+    """The extra row's weight. It is 0 for even labels and copies, and nears 1 as they skew."""
     labels: Sequence[str] = ()
     """Those that get an extra row."""
     commonest: str = ""
@@ -214,8 +216,6 @@ class _RareLabels(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, kinds: Sequence[_Unit], sizes: Integers) -> "_RareLabels":
-        if objective.measure.weighs_rows_alike:
-            return cls(0)
         rows: dict[str, float] = defaultdict(float)
         units = Counter[str]()
         for unit, size in zip(kinds, sizes.tolist(), strict=True):
@@ -239,12 +239,17 @@ class _RareLabels(NamedTuple):
         at_most = least + 2 * sqrt(least + 1)
         others = (label for label in objective.axis.labels if label != rarest[0])
         commonest = max(others, key=rows.__getitem__, default=rarest[0])
-        rarity = max(0, 1 - at_most / max(1, typical))
+        rarity = 0 if objective.measure.weighs_rows_alike else max(0, 1 - at_most / max(1, typical))
         # The unknown scores of several absent labels partly cancel out.
         absent = sum(not units[label] for label in possible)
-        return cls(
-            rarity, rarest[: max(1, round(min(1, 2 * rarity) * sqrt(absent)))], commonest, together
-        )
+        extra = rarest[: max(1, round(min(1, 2 * rarity) * sqrt(absent)))]
+        # Where a few texts have many copies, a sample can as easily lack one of those.
+        copies = np.array([len(x) if all(row[0] == x[0][0] for row in x) else 1 for x in kinds])
+        typical_copies = float(sizes @ copies**2 / (sizes @ copies))
+        unevenness = round(1 - sizes @ copies / sizes.sum() / typical_copies, 9)
+        if unevenness > rarity:
+            return cls(unevenness, extra, commonest, typical_copies)
+        return cls(rarity, extra, commonest, together)
 
 
 def _with_unseen_rows(change: PairedChange, units: int, objective: Objective) -> PairedChange:

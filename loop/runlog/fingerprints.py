@@ -200,7 +200,7 @@ def _hashed_texts(texts: Iterable[str]) -> dict[str, _Text]:
     shingles = {each.core: _shingles(each.core) for each in normalized.values()}
     holders = Counter(chain.from_iterable(shingles.values()))
     boilerplate = duplicates.boilerplate_limit(len(normalized))
-    serial = serial_words(Counter(word for core in shingles for word in set(core)))
+    serial = serial_words(shingles, Counter(word for core in shingles for word in set(core)))
     core_of = lru_cache(10_000)(lambda part: normalize(part).core)
     found = {}
     for text, (literal, core) in normalized.items():

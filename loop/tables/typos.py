@@ -5,9 +5,9 @@ copies only if the words that differ look like slips, and not like a template's 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _FEWEST_LETTERS = 10
 _MOST_EDITS, _LETTERS_PER_EDIT, _UNSPACED_PER_EDIT = 6, 4, 6
 # A word that more texts have is no slip.
 _MOST_SLIP_USES = 3
-# So many rare words that differ in the same letter are serial codes.
-_FEWEST_IN_A_SERIES = 5
+_FEWEST_IN_A_SERIES, _SHARED_LETTERS = 5, 3
 _GRAM_BYTES, _NEIGHBOURS = 5, 8
 _LETTER_BINS = 32
 _INDEX_BITS = np.uint64(24)
@@ -47,20 +46,27 @@ def is_short(tokens: Tokens) -> bool:
     return 1 < len(tokens) <= MOST_TOKENS and len("".join(tokens)) >= _FEWEST_LETTERS
 
 
-def serial_words(uses: Counter[str]) -> set[str]:
-    """Return the rare words that count through the alphabet, as in aab, aac and aad."""
-    alike = defaultdict(list)
-    for word in (word for word in uses if 1 < len(word) < 20):
-        for at in range(len(word)):
-            alike[word[:at], word[at + 1 :]].append(word)
-    # Words that are all one letter from a common word are that word's slips.
-    series = [
-        words
-        for (start, end), words in alike.items()
-        if words[1:] and max(uses[word] for word in (*words, start + end)) <= _MOST_SLIP_USES
-    ]
-    found = {word for words in series if len(words) >= _FEWEST_IN_A_SERIES for word in words}
-    return found.union(*(words for words in series if not found.isdisjoint(words)))
+def serial_words(texts: Collection[Tokens], uses: Counter[str]) -> set[str]:
+    """Return the rare words that are serial codes, such as aab, aac and aad.
+
+    Several of them have one length, follow the same word, and begin or end alike.
+    """
+    series = defaultdict(list)
+    for tokens in filter(is_short, texts):
+        for before, word in pairwise(("", *tokens)):
+            shared = min(_SHARED_LETTERS, len(word) - 1)
+            for key in (word[:shared], "_" + word[len(word) - shared :]):
+                series[before, key].append(word)
+    found = set()
+    for words in series.values():
+        # Beside a common word, they would be that word's slips.
+        if (
+            len(words) >= _FEWEST_IN_A_SERIES
+            and max(map(uses.__getitem__, words)) <= _MOST_SLIP_USES
+        ):
+            lengths = Counter(map(len, set(words)))
+            found |= {word for word in words if lengths[len(word)] >= _FEWEST_IN_A_SERIES}
+    return found
 
 
 class _Vocabulary:
@@ -101,7 +107,7 @@ class _Vocabulary:
 
     @cached_property
     def _serial(self) -> set[str]:
-        return serial_words(self.uses)
+        return serial_words(self._texts, self.uses)
 
     @cached_property
     def _holders(self) -> dict[str, set[int]]:
