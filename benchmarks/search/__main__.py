@@ -1,7 +1,6 @@
-"""`python -m benchmarks.search defaults` chooses on validation rows; `compare` then reads C."""
+"""`python -m benchmarks.search` measures the search on validation rows. Its contests read C."""
 
 import re
-import tempfile
 from collections import defaultdict
 from math import inf
 from pathlib import Path
@@ -10,12 +9,14 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.search.small_tasks import small_tasks, ten_banking_labels
+from benchmarks.search import parts
+from benchmarks.search.small_tasks import NAMES, ten_banking_labels
 from benchmarks.search.summary import Traces, mean_and_interval, plot, print_table, table_row
 from benchmarks.search.trial import SearchTrial
 from loop.optimize.proposers.command import Command
 
 TASKS = ["defense-news=10", "defense-news-public=10", "banking77=2"]
+EMBEDDING_MODELS = ["local", "local:words"]
 OURS = "loop-replay"
 GEPA, GEPA_ALL_OF_A = "GEPA", "GEPA, proposer reads all of A"
 BUDGETS = (10_000, 15_000, 20_000, 25_000)
@@ -26,21 +27,23 @@ Tasks = Annotated[list[str], typer.Option("--task", metavar="TASK=SEEDS")]
 TokenBudget = Annotated[int, typer.Option(help="For each run, on a paid model.")]
 
 
+@app.callback(invoke_without_command=True)
+def each_part(context: typer.Context, runs: int = 300, seeds: int = 3) -> None:
+    """Without a command, measure each part of the search. No test file is read."""
+    if context.invoked_subcommand is None:
+        parts.reading_and_calls()
+        parts.choosing_and_stopping(runs)
+        parts.examples(list(NAMES), EMBEDDING_MODELS, seeds)
+
+
 @app.command()
-def defaults(seeds: int = 5, model: str = "local", token_budget: TokenBudget = 10**7) -> None:
-    """Search settings on a suite of small tasks. No test file is read."""
-    arms = [("last", 1), ("best", 1), ("last", 4)]
-    gains: dict[str, list[float]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for task in small_tasks(Path(folder)):
-            seeded = [SearchTrial(task, seed, model, True, token_budget) for seed in range(seeds)]
-            gains[Path(task).name] = [
-                fmean(trial.run(policy=policy, candidates=n).gain(inf) for trial in seeded)
-                for policy, n in arms
-            ]
-    gains["Mean"] = [*map(fmean, zip(*gains.values(), strict=True))]
-    rows = [[name, *(f"{gain:+.3f}" for gain in own)] for name, own in gains.items()]
-    print_table("Validation rows", ["Task", *(f"`{policy}`, {n}" for policy, n in arms)], rows)
+def examples(
+    model: str,
+    tasks: Annotated[list[str], typer.Option("--task", help=", ".join(NAMES))] = [*NAMES],  # noqa: B006
+    seeds: int = 1,
+) -> None:
+    """The loop's own choice of examples against a random one, on any model."""
+    parts.examples(tasks, [model], seeds)
 
 
 @app.command()

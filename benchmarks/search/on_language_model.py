@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +20,10 @@ from loop.events import Callbacks
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.command import Command
 from loop.optimize.runner import Start, open_run
-from loop.optimize.settings import Settings
 from loop.runlog.decisions import best_of
 from loop.runlog.reader import read_log
 from loop.runlog.records import Iteration
 
-POLICIES = ("best", "last", "pareto")
 _PROPOSER_SECONDS = 3600
 
 
@@ -43,7 +42,7 @@ class Contest:
     trial: SearchTrial
     proposer: Command
     passes: int
-    """The budget, in passes over A and B. The baseline takes the first of ours."""
+    """The budget is as many row evaluations as this many passes over all of A and B."""
     folder: Path
 
     @cached_property
@@ -52,15 +51,12 @@ class Contest:
 
     @property
     def budget(self) -> int:
-        rows = self._plan.rows
+        rows = self._plan.metadata.rows or {}
         return self.passes * (len(rows["A"]) + len(rows["B"]))
 
     def outcomes(self) -> Iterator[tuple[str, Outcome]]:
-        by_policy = {policy: self._ours(policy, policy=policy) for policy in POLICIES}
-        yield from ((f"loop-replay, `{name}`", own) for name, own in by_policy.items())
-        best = max(POLICIES, key=lambda policy: by_policy[policy].on_b)
-        whole = self._ours("whole", policy=best, examples=10, calibrate=True)
-        yield "loop-replay, with examples and calibration", whole
+        yield "loop-replay", self._ours("defaults")
+        yield "loop-replay, calibrated", self._ours("calibrated", calibrate=True)
         found = reflect_with_gepa(self.trial, self.budget, self._proposer_for("gepa"))
         winners = [_best_within(found, limit) for limit in (self.budget / 4, self.budget)]
         early, late = (read_log(self._calibrated(prompt)) for prompt in winners)
@@ -70,7 +66,7 @@ class Contest:
     def _ours(self, name: str, **settings: Any) -> Outcome:
         trial, path, propose = self.trial, self.folder / f"{name}.jsonl", self._proposer_for(name)
         if not path.exists():
-            # Only the budget ends a run, as it does for GEPA.
+            # No stop rule ends a run early, as none does for GEPA. No edit costs over a pass.
             limits = {"max_iterations": self.passes - 1, "plateau": self.passes, "target": 2}
             settings |= limits | {"seed": trial.seed, "held_out": "end", "candidates": 1}
             settings |= {"token_budget": trial.token_budget}
@@ -78,7 +74,13 @@ class Contest:
         elif not read_log(path).summary:
             loop.resume(path, proposer=propose)
         steps = read_log(path).iterations
-        early, late = steps[best_of(steps[: max(1, self.passes // 4)])], steps[best_of(steps)]
+        # Only the baseline's own count holds rows of C.
+        counts = (step.row_evaluations or 0 for step in steps)
+        spent = [*accumulate(counts, initial=-len(self._plan.rows["C"]))][2:]
+        early, late = (
+            steps[best_of(steps[: 1 + sum(total <= limit for total in spent)])]
+            for limit in (self.budget / 4, self.budget)
+        )
         return self._outcome(early, late)
 
     def _calibrated(self, prompt: str) -> Path:
@@ -87,7 +89,7 @@ class Contest:
         path = scored.with_suffix(".calibrated.jsonl")
         if not path.exists():
             trial = self.trial
-            settings = Settings(seed=trial.seed, max_iterations=0, token_budget=trial.token_budget)
+            settings = trial.settings(max_iterations=0, sample=self.budget)
             plan = trial.plan(settings)
             plan = replace(plan, metadata=plan.metadata.model_copy(update={"start_prompt": prompt}))
             scored.unlink(missing_ok=True)

@@ -61,14 +61,18 @@ class SearchTrial:
         if self.validation:
             spec = spec.model_copy(update={"data": spec.data.model_copy(update={"test": None})})
         model, task = resolve_model(self.model), split_task(folder, spec, self.seed)
-        return plan_run(task, model, resolve_proposer(None, model), settings or self._settings())
+        # Without settings it is the plan of a peer, which may train on all of a small A.
+        whole = len(task.rows["A"]) if model.is_metered else None
+        return plan_run(
+            task, model, resolve_proposer(None, model), settings or self.settings(sample=whole)
+        )
 
     def session(self) -> Session:
         return Session(CallLimits(token_budget=self.token_budget))
 
     def run(self, **options: Any) -> Trace:
         """Every row is counted, the losing candidates' and the passes over C included."""
-        settings = self._settings(**options)
+        settings = self.settings(**options)
         plan = self.plan(settings)
         with tempfile.TemporaryDirectory() as folder:
             open_run(out := Path(folder, "run.jsonl"), plan, settings, Callbacks(), Start())
@@ -86,10 +90,11 @@ class SearchTrial:
         points = [
             Point(total, step.scores["B"].objective, c, len(step.prompt))
             for total, step, c in zip(spent, steps, on_c, strict=True)
+            if not step.dropped
         ]
         return Trace(points, spent[-1])
 
-    def _settings(self, **options: Any) -> Settings:
+    def settings(self, **options: Any) -> Settings:
         return Settings.parse(seed=self.seed, token_budget=self.token_budget, **options)
 
 

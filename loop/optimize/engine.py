@@ -14,7 +14,7 @@ from loop.optimize.feedback import Proposer
 from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.sources import AwaitingProposal
-from loop.optimize.rounds import briefing_on, search_from
+from loop.optimize.rounds import briefing_on, run_probe, search_from
 from loop.optimize.scoring import RoundScorer
 from loop.optimize.search import Search
 from loop.optimize.spending import Ledger
@@ -40,12 +40,14 @@ from loop.runlog.records import (
     HeldOutPass,
     Item,
     Iteration,
+    Probe,
     ProposalRequest,
     Rejection,
     Row,
     RunSummary,
     Split,
 )
+from loop.runlog.schedule import rows_to_probe, tie_break_of
 
 # These change what a call costs, and not what the model reads.
 _CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint", "prompt_cache_options")
@@ -99,6 +101,7 @@ class Engine:
     journal: Journal
     callbacks: RunCallbacks
     iterations: list[Iteration]
+    probes: list[Probe]
 
     def run(self) -> RunSummary | None:
         """Returns the summary, or `None` if the run now waits for an agent's proposal."""
@@ -109,7 +112,12 @@ class Engine:
         while not (signal := done_signal(metadata, steps, self.budgets)):
             self._begin_round()
             parent = steps[next_parent(metadata, steps)]
-            briefing = briefing_on(parent, steps, self.plan, self.budgets.iteration_cap)
+            try:
+                self._find_failures(parent)
+            except BudgetReached as budget:
+                return self._finish(budget.signal, str(budget), (), self.ledger.shortfall(budget))
+            cap = self.budgets.iteration_cap
+            briefing = briefing_on(parent, steps, self.plan, cap, self.probes)
             search = search_from(
                 briefing, parent, steps, self.plan, self.proposer, self._guards, self._scorer
             )
@@ -137,10 +145,18 @@ class Engine:
         self._scorer = RoundScorer(self.plan, self.session)
         self.ledger.begin_round(self.iterations)
 
+    def _find_failures(self, parent: Iteration) -> None:
+        """Has the parent answer more of A, if it has too few failures that are news."""
+        steps = self.iterations
+        self.ledger.keep_room_for_verdict(steps, PromptVersion.of(parent))
+        while rows := rows_to_probe(self.plan.metadata, steps, self.probes):
+            probe = run_probe(rows, parent, len(steps), self.plan, self.session)
+            self.journal.append(probe)
+            self.probes.append(probe)
+
     def _revise(self, parent: Iteration, search: Search) -> bool:
         metadata = self.plan.metadata
         self.session.callbacks.working("proposing")
-        self.ledger.keep_room_for_verdict(self.iterations, PromptVersion.of(parent))
         salt = f"{metadata.seed}:{len(self.iterations)}"
         if winner := search.run(self.plan.candidates, metadata.proposal_attempts or 1, salt):
             self.ledger.keep_room_for_verdict(self.iterations, winner.version)
@@ -148,6 +164,7 @@ class Engine:
                 parent,
                 winner.version,
                 failures_read=winner.failures_read,
+                rows_listed=winner.rows_listed,
                 proposer_request=winner.request,
                 agent_rationale=winner.proposal.rationale,
                 edit_summary=winner.proposal.summary,
@@ -159,8 +176,11 @@ class Engine:
         plan, number = self.plan, len(self.iterations)
         if self.iterations:
             _require_same_reading(plan, self.iterations[0])
-        rows = {split: plan.rows[split] for split in plan.splits_of(number)}
-        scored = self._scorer.score(version, rows, f"scoring {number}")
+        purpose = f"scoring {number}"
+        dropped = self._scorer.drop(version, self.iterations, purpose) if parent else None
+        splits: list[Split] = ["A"] if dropped else plan.splits_of(number)
+        scored = self._scorer.score(version, {split: plan.rows[split] for split in splits}, purpose)
+        probed = sum(len(probe.ids) for probe in self.probes if probe.iteration == number)
         require_same_form(plan, self.session, self.iterations)
         record = build_iteration(
             plan.metadata,
@@ -169,16 +189,18 @@ class Engine:
             version.prompt,
             scored.answers,
             examples=list(version.examples),
+            dropped=dropped,
             request=self.session.request_body(plan.predictor(*version)),
             **scored.fields("probabilities", "calibration", "replies"),
             notices=self.session.take_notices(),
             seconds=round(time.monotonic() - self._started, 3),
-            row_evaluations=self._scorer.row_evaluations,
+            row_evaluations=self._scorer.row_evaluations + probed,
             **dict(self.session.take_provenance(plan.model)),
             **self.ledger.round_fields(),
             **story,
         )
         record = with_abstention(plan.metadata, record)
+        record = record.model_copy(update={"tie_break": tie_break_of(plan.metadata, record)})
         signal = done_signal(plan.metadata, [*self.iterations, record], self.budgets)
         record = record.model_copy(update={"done_signal": signal})
         self.journal.append(record)

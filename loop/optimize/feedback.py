@@ -5,7 +5,7 @@ Feedback is made from A alone, and has no room for B or C.
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import Any, Protocol
 
@@ -15,7 +15,7 @@ from loop.metrics.counts import Answers, Counts, Value
 from loop.metrics.objectives import Objective
 from loop.optimize.guards import Constraints, PromptVersion
 from loop.runlog.probabilities import confidence
-from loop.runlog.records import Failure, Row
+from loop.runlog.records import Failure, Row, SearchRules
 from loop.runlog.setup import ClassifierSetup
 
 SNIPPET_CHARS = 1000
@@ -24,6 +24,7 @@ _KEEPERS_PER_FAILURE = 1 / 3
 
 
 FIELDS = ("revised_prompt", "rationale", "edit_summary")
+TOO_LONG = "the request was too long for the proposer's context"
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ class Brief:
     a_rows: Sequence[Row]
     failures_shown: int
     examples: int | None = None
-    """The loop chooses this many examples."""
+    """The loop chooses this many examples, and with 0 there may be none."""
     may_name_examples: bool = False
     is_calibrated: bool = False
+    rules: SearchRules = field(default_factory=SearchRules)
 
     @property
     def axis(self) -> Axis:
@@ -107,6 +109,8 @@ class Feedback:
     """These say why the round's earlier proposals were turned down."""
     draw: int = 0
     """This number differs between the proposals of a run, and between seeds."""
+    times_too_long: int = 0
+    """So many of the run's requests did not fit the proposer's context."""
 
     @classmethod
     def of(cls, brief: Brief, prompt: str, answers: Answers) -> "Feedback":

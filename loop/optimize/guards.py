@@ -5,14 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loop.optimize.settings import MOST_EXAMPLES
 from loop.placeholders import placeholders
 from loop.runlog.prompts import CopyFinder, keeps_block
 from loop.runlog.records import Iteration, RunMetadata
 
 # A revision shorter than this share of its parent has lost its content.
 COLLAPSE_SHARE = 0.25
-# That a proposer may name, unless the run sets their number.
-MOST_EXAMPLES = 32
 
 
 class PromptVersion(NamedTuple):
@@ -37,11 +36,14 @@ class Constraints:
     def of(cls, metadata: RunMetadata) -> "Constraints":
         axes = metadata.axes
         guardrails = [axis for axis in axes.values() if axis.role == "guardrail"]
+        most = metadata.rules.most_examples
+        if most is None:
+            most = min(MOST_EXAMPLES, len(metadata.scored_rows["A"]) // 2)
         return cls(
             metadata.max_prompt_chars or 0,
             [axis.frozen_block for axis in axes.values() if axis.frozen_block],
             [label for axis in guardrails for label in axis.labels],
-            metadata.examples or min(MOST_EXAMPLES, len(metadata.scored_rows["A"]) // 2),
+            most if metadata.examples is None else metadata.examples,
         )
 
 
@@ -69,7 +71,11 @@ class Guards:
             return "it changes nothing"
         if revised in tried:
             return "this exact prompt has already been tried"
-        return self._bad_examples(revised.examples) or self._bad_text(parent.prompt, revised.prompt)
+        if revised.examples and not self.constraints.most_examples:
+            return "it names examples, and this run allows none"
+        # An earlier run may have left the baseline more examples than this one would choose.
+        named = () if revised.examples == parent.examples else revised.examples
+        return self._bad_examples(named) or self._bad_text(parent.prompt, revised.prompt)
 
     def _bad_examples(self, ids: Sequence[str]) -> str | None:
         # An id of B or C is turned down in the same words as a made-up one, and so tells nothing.

@@ -293,10 +293,9 @@ def plan_next(
     }
     if short_name(start.model.name) == short_name(logged.model):
         is_calibrated = logged.calibrate or bool(start.calibration and start.calibration.bias)
-        kept = {"examples": logged.examples, "calibrate": is_calibrated}
-        settings = settings.model_copy(
-            update={k: getattr(settings, k) or v for k, v in kept.items()}
-        )
+        examples = logged.examples if settings.examples is None else settings.examples
+        kept = {"examples": examples, "calibrate": settings.calibrate or is_calibrated}
+        settings = settings.model_copy(update=kept)
         inherited |= {
             "min_accuracy": logged.accuracy_to_keep,
             "promises_floors": logged.promises_floors,

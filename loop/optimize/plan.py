@@ -4,12 +4,14 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import Any
 
 from loop.axes.axis import Axis
 from loop.errors import LoopError
 from loop.inference.classifier import Predictor
 from loop.inference.template import RequestTemplate
+from loop.metrics.comparison import rows_that_count
 from loop.metrics.objectives import Objective
 from loop.models.client import require_price
 from loop.models.model import LanguageModel, LocalModel, Model
@@ -17,15 +19,21 @@ from loop.models.prices import FREE
 from loop.optimize import settings as defaults
 from loop.optimize.feedback import Brief
 from loop.optimize.guards import Constraints, PromptVersion
+from loop.optimize.proposers.instructions import example_tokens
 from loop.optimize.proposers.sources import EXAMPLES, ProposerSource
 from loop.optimize.settings import SearchSettings, Settings
 from loop.reports.calibration import no_probabilities
 from loop.runlog.decisions import POLICIES
-from loop.runlog.derived import now, split_hash
-from loop.runlog.records import SPLITS, Calibration, Row, RunMetadata, Split
-from loop.runlog.setup import ObjectiveSettings
+from loop.runlog.derived import now, split_hash, truth_of
+from loop.runlog.records import SPLITS, Budgets, Calibration, Row, RunMetadata, SearchRules, Split
+from loop.runlog.schedule import with_sample
+from loop.runlog.setup import ObjectiveSettings, Price
 from loop.task.loading import Task
-from loop.task.splits import unused_labels, with_sample
+from loop.task.splits import unused_labels
+
+# A request's listing of A may reserve this share of a budget, and an edit's examples may take that.
+_LISTING_SHARE, _EXAMPLES_SHARE = 0.2, 0.4
+_FEWEST_FRESH_FAILURES = 8
 
 
 @dataclass(frozen=True)
@@ -59,18 +67,21 @@ class RunPlan:
 
     @cached_property
     def brief(self) -> Brief:
-        metadata = self.metadata
+        metadata, constraints = self.metadata, Constraints.of(self.metadata)
+        is_asked = metadata.examples or metadata.rules.most_examples
         return Brief(
             axes=self.template.axes,
             objective=self.objective,
             classifier=self.model.description,
             setup=self.template.setup.without_rows(),
-            constraints=Constraints.of(metadata),
+            constraints=constraints,
             a_rows=(metadata.rows or {})["A"],
             failures_shown=metadata.feedback_rows or 0,
             examples=metadata.examples,
-            may_name_examples=bool(metadata.examples) or metadata.blindness_is_declared,
+            may_name_examples=bool(constraints.most_examples)
+            and bool(is_asked or metadata.blindness_is_declared),
             is_calibrated=metadata.calibrate,
+            rules=metadata.rules,
         )
 
     @property
@@ -116,11 +127,8 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     search = defaults.LOCAL_SEARCH if is_free else defaults.PAID_SEARCH
     unless_given = search._asdict() | {
         "max_prompt_chars": defaults.default_prompt_cap(task.prompt, labels),
-        "target": defaults.DEFAULT_TARGET,
         "target_is_default": settings.target is None,
-        "examples": defaults.default_examples(labels, task.rows)
-        if proposer.name == EXAMPLES
-        else None,
+        "plateau": defaults.DEFAULT_PLATEAU,
         **defaults.sampling_of_large_task(
             task.rows, task.setup.open_primary_axis(), spec.objective
         ),
@@ -138,7 +146,7 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     ):
         budgets = budgets.model_copy(update={"token_budget": None})  # The default protects a bill.
     given = settings.model_dump(
-        include=set(SearchSettings.model_fields) - {"logprobs"}, exclude_none=True
+        include=set(SearchSettings.model_fields) - {"logprobs", "training_bytes"}, exclude_none=True
     )
     metadata = RunMetadata(
         run_id=uuid.uuid4().hex,
@@ -164,7 +172,80 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     )
     if metadata.calibrate and gives_none:
         raise LoopError(no_probabilities(metadata))
-    return RunPlan(metadata, model, proposer)
+    return _with_schedule(RunPlan(metadata, model, proposer), settings)
+
+
+def _with_schedule(plan: RunPlan, settings: Settings) -> RunPlan:
+    """Decides how few rows a run pays for, what its proposer reads, and how it judges a small B."""
+    metadata, proposer, rows = plan.metadata, plan.proposer, plan.rows
+    is_paid = not isinstance(plan.model, LocalModel)
+    is_free_search = proposer.is_keyless and not is_paid
+    examples, a_sample = metadata.examples, None
+    if examples is None and proposer.name == EXAMPLES:
+        examples = defaults.default_examples(len(plan.axis.labels), rows)
+    # A is scored whole where it decides something, by a race or by a fit.
+    if is_paid and not (settings.sample or settings.calibrate or plan.candidates > 1):
+        a_sample = defaults.sample_of_a(rows["A"], plan.axis, metadata.objective, examples or 0)
+    if a_sample and (whole := metadata.rows):
+        sampled = whole | {"A": with_sample(whole["A"], a_sample, plan.axis.name)}
+        metadata = metadata.model_copy(update={"rows": sampled})
+    scored_of_a = a_sample or len(rows["A"])
+    most_examples = min(defaults.MOST_EXAMPLES, scored_of_a // 2)
+    if examples and metadata.examples is None:
+        examples = max(1, _affordable_examples(plan, scored_of_a, examples))
+    # Other policies may build on a loser, and each stage of a batch could take hours.
+    has_stages = is_paid and metadata.policy == "best" and not (settings.batch or is_free_search)
+    rules = SearchRules(
+        example_choice="coverage" if examples else "random",
+        b_stages=defaults.stages_of_b(len(rows["B"])) if has_stages else [],
+        breaks_ties=not is_free_search,
+        stops_within_noise=not is_free_search and settings.plateau is None,
+    )
+    if a_sample and (proposer.name == EXAMPLES or not proposer.is_keyless):
+        wanted = max(_FEWEST_FRESH_FAILURES, len(plan.axis.labels))
+        rules = rules.model_copy(update={"fresh_failures": wanted})
+    if not proposer.is_keyless:
+        if examples is None:
+            most_examples = _affordable_examples(plan, scored_of_a, most_examples)
+        reading = {
+            "most_examples": most_examples if examples is None else examples,
+            "training_bytes": _affordable_bytes(plan)
+            if settings.training_bytes is None
+            else settings.training_bytes,
+        }
+        rules = rules.model_copy(update=reading)
+    target = settings.target
+    if target is None:
+        b_rows = rows_that_count(truth_of(rows["B"], plan.axis), plan.objective)
+        is_plain = is_free_search and b_rows >= defaults.SMALL_B
+        target = defaults.DEFAULT_TARGET if is_plain else defaults.target_beyond_noise(b_rows)
+    decided = {"a_sample": a_sample, "examples": examples, "rules": rules, "target": target}
+    return replace(plan, metadata=metadata.model_copy(update=decided))
+
+
+def _affordable_examples(plan: RunPlan, scored_of_a: int, wanted: int) -> int:
+    """Returns how many of the wanted examples leave the budgets room to score the edit."""
+    # A model that runs here reads the examples only once for all the rows.
+    if not isinstance(plan.model, LanguageModel) or plan.model.runs_here:
+        return wanted
+    # C counts either way, since the winner is scored on it in the end.
+    calls = (scored_of_a + len(plan.rows["B"]) + len(plan.rows["C"])) * (
+        2 if plan.metadata.swap else 1
+    )
+    room = _EXAMPLES_SHARE * _tokens_within(plan.metadata, plan.model.price)
+    return int(min(wanted, room / (calls * example_tokens(plan.rows["A"]))))
+
+
+def _affordable_bytes(plan: RunPlan) -> int:
+    """Returns how much of A to list. A budget reserves a token for each byte of a request."""
+    room = _LISTING_SHARE * _tokens_within(plan.metadata, plan.proposer.price) / plan.candidates
+    return int(min(plan.proposer.training_bytes, room if plan.proposer.is_metered else inf))
+
+
+def _tokens_within(budgets: Budgets, price: Price | None) -> float:
+    """Returns the input tokens that the budgets would pay for at this price."""
+    by_cost = budgets.cost_budget and price and price.input and budgets.cost_budget / price.input
+    return min(budgets.token_budget or inf, 1e6 * (by_cost or inf))
 
 
 def measured_fields(task: Task, model: Model) -> dict[str, Any]:

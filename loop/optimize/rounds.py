@@ -11,7 +11,7 @@ from typing import Any
 from loop.errors import LoopError
 from loop.inference.session import Session
 from loop.models.model import Model
-from loop.optimize.feedback import AnsweredRow, EarlierEdit, Feedback, Proposal, Proposer
+from loop.optimize.feedback import TOO_LONG, AnsweredRow, EarlierEdit, Feedback, Proposal, Proposer
 from loop.optimize.guards import Guards, PromptVersion
 from loop.optimize.plan import RunPlan
 from loop.optimize.proposers.instructions import render_page, render_trial
@@ -22,7 +22,7 @@ from loop.runlog.decisions import lineage, next_parent
 from loop.runlog.derived import build_iteration
 from loop.runlog.probabilities import calibrated
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Iteration, Trial
+from loop.runlog.records import Iteration, Probe, Row, Trial
 from loop.text import count
 
 ROWS_PER_PAGE = 40
@@ -50,12 +50,18 @@ def search_from(
 
 
 def briefing_on(
-    parent: Iteration, steps: Sequence[Iteration], plan: RunPlan, iteration_cap: int | None
+    parent: Iteration,
+    steps: Sequence[Iteration],
+    plan: RunPlan,
+    iteration_cap: int | None,
+    probes: Sequence[Probe] = (),
 ) -> Feedback:
     ancestors = lineage(steps, parent.iteration)
     edits = [edit_of(step, steps[step.parent or 0], plan) for step in steps[1:]]
+    too_long = sum(x.reason == TOO_LONG for step in steps for x in step.rejected_proposals)
     return replace(
-        Feedback.of_rows(plan.brief, parent.prompt, answered_rows(parent, plan)),
+        Feedback.of_rows(plan.brief, parent.prompt, answered_rows(parent, plan, probes)),
+        times_too_long=ceil(too_long / plan.candidates),
         earlier_edits=[
             replace(
                 edit,
@@ -69,22 +75,48 @@ def briefing_on(
     )
 
 
-def answered_rows(step: Iteration, plan: RunPlan) -> list[AnsweredRow]:
-    """Returns the scored rows of A with an iteration's answers, leaving out its examples."""
+def answered_rows(
+    step: Iteration, plan: RunPlan, probes: Sequence[Probe] = ()
+) -> list[AnsweredRow]:
+    """Returns the rows of A that an iteration has answered, leaving out its examples."""
     assert step.predictions
-    rows, answers = plan.rows["A"], step.predictions["A"][plan.axis.name]
-    nothing: list[Any] = [None] * len(rows)
-    _, chances = calibrated(
-        step.calibration, plan.axis, step.probabilities.get("A", nothing), answers
-    )
-    flips = {flip.id: flip.answers for flip in step.flips if flip.split == "A"}
-    return [
-        AnsweredRow(row, row.labels[plan.axis.name], answer, own, reply, flips.get(row.id))
-        for row, answer, own, reply in zip(
-            rows, answers, chances, step.replies or nothing, strict=True
-        )
-        if row.id not in step.examples
+    axis, own = plan.axis, [probe for probe in probes if probe.parent == step.iteration]
+    on_a = step.predictions["A"][axis.name], step.probabilities.get("A"), step.replies
+    passes = [(plan.rows["A"], *on_a)] + [
+        (plan.metadata.rows_of_a(x.ids), x.predictions, x.probabilities, x.replies) for x in own
     ]
+    flipped = [*step.flips, *(flip for probe in own for flip in probe.flips)]
+    flips = {flip.id: flip.answers for flip in flipped if flip.split == "A"}
+    answered = []
+    for rows, answers, logged, replies in passes:
+        nothing: list[Any] = [None] * len(rows)
+        _, chances = calibrated(step.calibration, axis, logged or nothing, answers)
+        answered += [
+            AnsweredRow(row, row.labels[axis.name], answer, chance, reply, flips.get(row.id))
+            for row, answer, chance, reply in zip(
+                rows, answers, chances, replies or nothing, strict=True
+            )
+            if row.id not in step.examples
+        ]
+    return answered
+
+
+def run_probe(
+    rows: Sequence[Row], parent: Iteration, number: int, plan: RunPlan, session: Session
+) -> Probe:
+    """Has a parent answer more rows of A, in the round that seeks the iteration of this number."""
+    before, version = session.meter.usage, PromptVersion.of(parent)
+    scored = RoundScorer(plan, session).score(version, {"A": rows}, "looking for failures in A")
+    return Probe(
+        iteration=number,
+        parent=parent.iteration,
+        ids=[row.id for row in rows],
+        predictions=scored.answers["A"][plan.axis.name],
+        probabilities=scored.probabilities.get("A", []),
+        replies=scored.replies,
+        flips=scored.flips,
+        usage=session.meter.usage - before,
+    )
 
 
 def edit_of(step: Iteration, source: Iteration, plan: RunPlan) -> EarlierEdit:
@@ -117,8 +149,11 @@ def page_of_a(log: RunLog, page: int) -> str:
     unopened = Model(log.metadata.model, None, "")
     plan = RunPlan(log.metadata, unopened, resolve_proposer(AGENT, unopened))
     parent = log.iterations[next_parent(log.metadata, log.iterations)]
-    feedback = Feedback.of_rows(plan.brief, parent.prompt, answered_rows(parent, plan))
-    rows = [*feedback.wrong, *feedback.right]
+    answered = answered_rows(parent, plan, log.every(Probe))
+    feedback = Feedback.of_rows(plan.brief, parent.prompt, answered)
+    known = {*parent.examples, *(each.row.id for each in answered)}
+    rows: list[AnsweredRow | Row] = [*feedback.wrong, *feedback.right]
+    rows += (row for row in plan.brief.a_rows if row.id not in known)
     pages = ceil(len(rows) / ROWS_PER_PAGE)
     if not 1 <= page <= pages:
         raise LoopError(
@@ -129,11 +164,15 @@ def page_of_a(log: RunLog, page: int) -> str:
 
 
 def run_trial(
-    proposal: Proposal, plan: RunPlan, steps: Sequence[Iteration], session: Session
+    proposal: Proposal,
+    plan: RunPlan,
+    steps: Sequence[Iteration],
+    probes: Sequence[Probe],
+    session: Session,
 ) -> Trial:
     """Scores a proposal on A. One that fails a free check is an error, and costs nothing."""
     parent = steps[next_parent(plan.metadata, steps)]
-    proposal = with_examples(proposal, briefing_on(parent, steps, plan, None))
+    proposal = with_examples(proposal, briefing_on(parent, steps, plan, None, probes))
     version = PromptVersion(proposal.prompt, proposal.examples or ())
     if reason := Guards.of(plan.metadata).violation(PromptVersion.of(parent), version, ()):
         raise LoopError(f"this prompt would be rejected, so it was not tried: {reason}")

@@ -43,6 +43,7 @@ from loop.runlog.records import (
     Item,
     Iteration,
     OutsideProposal,
+    Probe,
     RunMetadata,
     RunResumed,
     RunSummary,
@@ -94,7 +95,8 @@ def open_run(
         journal, told, stops = Journal(path), start.every(OutsideProposal), start.every(RunSummary)
         context = ProposerContext(session, settings.proposer_timeout, told, journal.append)
         proposer = plan.proposer.open(context)
-        ledger = Ledger(plan, session, stops[-1] if stops else None, start.every(Trial))
+        probes = start.every(Probe)
+        ledger = Ledger(plan, session, stops[-1] if stops else None, [*start.every(Trial), *probes])
         with journal:
             _begin_writing(journal, plan, start, callbacks)
             steps = list(start.earlier.iterations) if start.earlier else []
@@ -102,9 +104,11 @@ def open_run(
                 run_callbacks.scored(step, steps[0])
             if start.trial:
                 ledger.begin_round(steps)
-                journal.append(run_trial(start.trial, plan, steps, session))
+                journal.append(run_trial(start.trial, plan, steps, probes, session))
                 return
-            engine = Engine(plan, budgets, session, proposer, ledger, journal, run_callbacks, steps)
+            engine = Engine(
+                plan, budgets, session, proposer, ledger, journal, run_callbacks, steps, probes
+            )
             if engine.run() and plan.is_blind:
                 end_waiting(path)
 

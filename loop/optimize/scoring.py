@@ -15,6 +15,8 @@ from loop.inference.session import Session
 from loop.inference.template import Prediction
 from loop.metrics.counts import Answers, Counts
 from loop.metrics.objectives import Objective, RankKey
+from loop.models.budget import Amount, likely_least
+from loop.models.model import LanguageModel
 from loop.optimize.guards import PromptVersion
 from loop.optimize.plan import RunPlan
 from loop.optimize.settings import first_sample, rungs
@@ -22,10 +24,13 @@ from loop.reports.calibration import fitted_rule, no_probabilities
 from loop.runlog.derived import truth_of, without_examples
 from loop.runlog.records import (
     Calibration,
+    Drop,
     Item,
+    Iteration,
     Row,
     Split,
 )
+from loop.runlog.schedule import drop_of
 
 
 class RoundScorer:
@@ -53,6 +58,30 @@ class RoundScorer:
         if plan.metadata.calibrate and calibration is None:
             calibration = self._fit(version, own)
         return LoggedAnswers.of(plan.predictor(*version, calibration), rows, own)
+
+    def drop(self, version: PromptVersion, steps: Sequence[Iteration], purpose: str) -> Drop | None:
+        """Scores an edit on A and on growing parts of B, and says if it can hardly win there."""
+        plan, on_b = self._plan, self._plan.rows["B"]
+
+        def answer(places: list[int]) -> Answers:
+            rows: dict[Split, list[Row]] = {"A": plan.rows["A"], "B": [on_b[at] for at in places]}
+            return self.score(version, rows, purpose).answers["B"][plan.axis.name]
+
+        if plan.metadata.rules.b_stages:
+            self._refuse_if_hopeless(version, plan.splits_of(len(steps)))
+        return drop_of(plan.metadata, steps, answer)
+
+    def _refuse_if_hopeless(self, version: PromptVersion, splits: Sequence[Split]) -> None:
+        """Pays for no stage of an edit that could not be scored to the end, if it were to win."""
+        model, classifier = self._plan.model, self._plan.predictor(*version)
+        if not isinstance(model, LanguageModel) or model.runs_here:
+            return
+        items = {Item.of(row) for split in splits for row in self._plan.rows[split]}
+        requests = map(classifier.request, classifier.asked_about(items))
+        unpaid = (each for each in requests if not self._session.client(model).is_cached(each))
+        least = sum((likely_least(each, model.price, False) for each in unpaid), Amount())
+        if refusal := self._session.meter.refusal(least):
+            raise refusal
 
     def _predict(
         self, version: PromptVersion, rows: Sequence[Row], purpose: str

@@ -8,10 +8,10 @@ from itertools import combinations
 from math import ceil
 from typing import Literal
 
-from loop.optimize.feedback import Feedback, NoProposal, Proposal, Proposer
+from loop.optimize.feedback import TOO_LONG, Feedback, NoProposal, Proposal, Proposer
 from loop.optimize.guards import Guards, PromptVersion
-from loop.optimize.proposers.examples import first_examples
-from loop.optimize.proposers.instructions import render_request
+from loop.optimize.proposers.examples import own_examples
+from loop.optimize.proposers.instructions import listed_rows, render_request
 from loop.optimize.scoring import SuccessiveHalving
 from loop.optimize.settings import first_sample
 from loop.runlog.records import Failure, Rejection
@@ -45,6 +45,7 @@ class Candidate:
     proposal: Proposal
     failures_read: list[Failure]
     request: str
+    rows_listed: int
 
     @property
     def version(self) -> PromptVersion:
@@ -77,7 +78,7 @@ class Search:
         return self._pending[winner]
 
     def _propose(self, salts: Sequence[str]) -> None:
-        feedbacks = [self._feedback(salt) for salt in salts]
+        feedbacks = [self._feedback(salt, len(salts)) for salt in salts]
         for feedback, outcome in zip(feedbacks, self.proposer.propose(feedbacks), strict=True):
             request = render_request(feedback)
             if isinstance(outcome, NoProposal):
@@ -87,16 +88,23 @@ class Search:
                 self.rejections.append(rejection)
             else:
                 read = [example.as_failure() for example in feedback.failures]
-                self._admit(Candidate(with_examples(outcome, self.briefing), read, request))
+                proposal = with_examples(outcome, self.briefing)
+                self._admit(Candidate(proposal, read, request, len(listed_rows(feedback))))
 
-    def _feedback(self, salt: str) -> Feedback:
+    def _feedback(self, salt: str, candidates: int) -> Feedback:
         draw = int.from_bytes(hashlib.sha256(salt.encode()).digest()[:6])
         limit = self.briefing.brief.failures_shown
         if self.rejections:
             # Where all the failures fit, only leaving some out makes a retry differ.
             limit = min(limit, ceil(len(self.briefing.wrong) * 2 / 3))
         reasons = list(dict.fromkeys(rejection.reason for rejection in self.rejections))
-        return replace(self.briefing.sampled(limit, draw), rejections=reasons)
+        # The requests of one attempt are sent together, and count as one.
+        too_long = sum(each.reason == TOO_LONG for each in self.rejections) / candidates
+        return replace(
+            self.briefing.sampled(limit, draw),
+            rejections=[reason for reason in reasons if reason != TOO_LONG],
+            times_too_long=self.briefing.times_too_long + ceil(too_long),
+        )
 
     def _admit(self, candidate: Candidate) -> None:
         tried = self.tried | self._pending.keys()
@@ -134,9 +142,9 @@ def with_examples(proposal: Proposal, briefing: Feedback) -> Proposal:
     """Gives a proposal that names no examples its parent's, or the loop's if the run wants some."""
     if proposal.examples is not None:
         return proposal
-    examples = briefing.version.examples
+    examples = () if briefing.brief.examples == 0 else briefing.version.examples
     if briefing.brief.examples and not examples:
-        examples = first_examples(briefing.brief, len(briefing.earlier_edits))
+        examples = own_examples(briefing)
     return replace(proposal, examples=examples)
 
 

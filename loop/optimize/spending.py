@@ -5,8 +5,8 @@ The search must leave part of each budget unspent, so that the run can end with 
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice, repeat
+from dataclasses import dataclass, replace
+from itertools import chain, islice, repeat
 from typing import Any, Literal
 
 from loop.errors import LoopError
@@ -22,17 +22,17 @@ from loop.models.budget import (
     likely_input_tokens,
     worst_case,
 )
-from loop.models.messages import Request
 from loop.models.model import LanguageModel
 from loop.models.prices import cost_of, prices_date
-from loop.optimize.feedback import Feedback
+from loop.optimize.feedback import EarlierEdit, Feedback
 from loop.optimize.guards import PromptVersion
 from loop.optimize.plan import RunPlan
-from loop.optimize.proposers.examples import first_examples
+from loop.optimize.proposers.examples import random_examples
 from loop.optimize.proposers.sources import EXAMPLES, proposal_request
-from loop.optimize.settings import rungs
+from loop.optimize.settings import default_examples, rungs
 from loop.runlog.decisions import total_cost
-from loop.runlog.records import Budgets, Item, Iteration, RunSummary, Trial
+from loop.runlog.records import Budgets, Item, Iteration, Probe, RunSummary, Trial
+from loop.runlog.schedule import largest_probe
 from loop.runlog.setup import Usage
 
 # Four characters a token is too few tokens for newer tokenizers.
@@ -76,7 +76,7 @@ class Ledger:
         plan: RunPlan,
         session: Session,
         last_stop: RunSummary | None,
-        trials: Sequence[Trial] = (),
+        trials: Sequence[Trial | Probe] = (),
     ) -> None:
         self._plan = plan
         self._session = session
@@ -153,24 +153,34 @@ class Forecast:
 
     baseline: Estimate
     iteration: Estimate
-    """One iteration takes this, with a prompt as long as the start prompt."""
+    """The first edit takes this, with a prompt as long as the start prompt, and no probe."""
     iterations_fit: int
-    """This many fit as the prompt grows in the usual way, or -1 if the baseline does not."""
+    """This many fit as the prompt gains words and examples in the usual way, if each is probed for
+    and none is dropped. It is -1 if the baseline does not fit."""
     iterations_fit_at_length_cap: int
     iterations_fit_without_growth: int
     binding_limit: Limit
     """This limit ends the run after `iterations_fit`, unless it has stopped before."""
     total: Estimate
     """This covers the baseline and `iterations_fit` iterations."""
+    probe_calls: int = 0
+    """An iteration may make up to this many more calls, to find failures for the proposer."""
+    drops_losers: bool = False
 
     def __str__(self) -> str:
         fit, most = max(0, self.iterations_fit), self.iterations_fit_without_growth
         without_growth = f" ({most} if the prompt does not grow)" if most > fit else ""
+        varies = [
+            self.probe_calls
+            and f"up to {self.probe_calls:,} more calls if it needs fresh failures",
+            self.drops_losers and "fewer if it is dropped on B",
+        ]
         return (
             f"Forecast (an estimate before cache discounts; price table of {prices_date()}):\n"
             f"  baseline        {self.baseline}\n"
             f"  each iteration  {self.iteration}, and more as the prompt grows\n"
-            f"  whole run       {self.total}\n"
+            + "".join(f"                  {line}\n" for line in varies if line)
+            + f"  whole run       {self.total}\n"
             f"  iterations that fit the limits: {fit}{without_growth}; "
             f"--{self.binding_limit.replace('_', '-')} is reached first"
         )
@@ -194,19 +204,46 @@ def forecast(plan: RunPlan) -> Forecast | None:
     cap = len(start) if plan.proposer.name == EXAMPLES else plan.brief.constraints.max_chars
     # A tokenizer would make next to nothing of spaces alone.
     grown = (start + " and" * cap)[: max(cap, len(start))]
-    shortest, longest = (_round(plan, prompt, reply_tokens) for prompt in (start, grown))
-    room = cap - len(start)
-    growing = (_between(shortest, longest, share) for share in _shares_of_room_used(room))
+    fixed, usual = (_examples(plan, x) for x in (plan.brief.examples, _usual_examples(plan)))
+    probed = largest_probe(limits) if limits.rules.fresh_failures else 0
+
+    def rounds(prompt: str, examples: tuple[str, ...], probed: int) -> tuple[_Round, _Round]:
+        return _rounds(plan, PromptVersion(prompt, examples), probed, reply_tokens)
+
+    least = rounds(start, fixed, 0)
+    shortest, longest = (rounds(prompt, usual, probed) for prompt in (start, grown))
+    shares = _shares_of_room_used(cap - len(start))
+    growing = map(_between, _in_turn(shortest), _in_turn(longest), shares)
     fit, binding_limit, total = _fit(limits, baseline, growing)
     return Forecast(
         baseline,
-        shortest.estimate,
+        least[0].estimate,
         iterations_fit=fit,
-        iterations_fit_at_length_cap=_fit(limits, baseline, repeat(longest))[0],
-        iterations_fit_without_growth=_fit(limits, baseline, repeat(shortest))[0],
+        iterations_fit_at_length_cap=_fit(limits, baseline, _in_turn(longest))[0],
+        iterations_fit_without_growth=_fit(limits, baseline, _in_turn(least))[0],
         binding_limit=binding_limit,
         total=total,
+        probe_calls=probed * (2 if limits.swap else 1),
+        drops_losers=bool(limits.rules.b_stages),
     )
+
+
+def _in_turn(rounds: tuple[_Round, _Round]) -> Iterator[_Round]:
+    return chain(rounds[:1], repeat(rounds[1]))
+
+
+def _usual_examples(plan: RunPlan) -> int | None:
+    """Returns how many examples an edit is likely to have."""
+    if plan.brief.examples is not None or not plan.metadata.rules.most_examples:
+        return plan.brief.examples
+    usual = default_examples(len(plan.axis.labels), plan.metadata.rows or {})
+    return min(usual, plan.metadata.rules.most_examples)
+
+
+def _examples(plan: RunPlan, number: int | None) -> tuple[str, ...]:
+    if number is None:
+        return plan.baseline.examples
+    return random_examples(replace(plan.brief, examples=number), 0)
 
 
 def require_room(expected: Forecast | None, budgets: Budgets) -> None:
@@ -247,11 +284,35 @@ def _items(plan: RunPlan, iteration: int) -> set[Item]:
     return {Item.of(row) for split in plan.splits_of(iteration) for row in plan.rows[split]}
 
 
-def _round(plan: RunPlan, prompt: str, reply_tokens: float | None) -> _Round:
-    proposing = Estimate.of(_proposing(plan, prompt), plan.proposer.price)
-    estimate = _scoring(plan, prompt, reply_tokens) + proposing
-    kept = room_for_verdict(plan, plan.predictor(prompt, plan.baseline.examples), reply_tokens)
-    return _Round(estimate, _reserved_to_propose(plan, prompt), kept)
+def _rounds(
+    plan: RunPlan, version: PromptVersion, probed: int, reply_tokens: float | None
+) -> tuple[_Round, _Round]:
+    """Estimates the first round, whose request lists more of A, and a later one."""
+    classifier = plan.predictor(*version)
+    scoring = _scoring(plan, classifier, probed, reply_tokens)
+    kept = room_for_verdict(plan, classifier, reply_tokens)
+    if not plan.proposer.is_metered:
+        return _Round(scoring, Amount(), kept), _Round(scoring, Amount(), kept)
+    all_wrong = Feedback.of(plan.brief, version.prompt, [None] * len(plan.rows["A"]))
+    first = all_wrong.sampled(plan.brief.failures_shown, 0)
+    later = replace(
+        first,
+        earlier_edits=[EarlierEdit("", 0, 0, 0, True)],
+        examples=plan.metadata.rows_of_a(version.examples),
+    )
+
+    def with_proposals(feedback: Feedback) -> _Round:
+        request, price = proposal_request(feedback), plan.proposer.price
+        reply = len(version.prompt) // CHARS_PER_TOKEN + _RATIONALE_TOKENS
+        usage = Usage(
+            calls=plan.candidates,
+            input_tokens=plan.candidates * likely_input_tokens(request),
+            output_tokens=plan.candidates * reply,
+        )
+        reserved = worst_case(request, request.max_tokens, price, False)
+        return _Round(scoring + Estimate.of(usage, price), reserved, kept)
+
+    return with_proposals(first), with_proposals(later)
 
 
 def _between(shortest: _Round, longest: _Round, share: float) -> _Round:
@@ -294,11 +355,11 @@ def _limit_passed(limits: Budgets, tokens: int, dollars: float) -> Limit | None:
     return limit if shares[limit] > 1 else None
 
 
-def _scoring(plan: RunPlan, prompt: str, reply_tokens: float | None) -> Estimate:
+def _scoring(
+    plan: RunPlan, classifier: Predictor, probed: int, reply_tokens: float | None
+) -> Estimate:
     items = _items(plan, 1)
-    examples = first_examples(plan.brief, 0) if plan.brief.examples else plan.baseline.examples
-    classifier = plan.predictor(prompt, examples)
-    asked, share = classifier.asked_about(items), 1 + _halving_rows(plan) / len(items)
+    asked, share = classifier.asked_about(items), 1 + (probed + _halving_rows(plan)) / len(items)
     if _runs_here(plan):
         with Session() as session:
             once = session.forecast_here(classifier, asked)
@@ -313,25 +374,3 @@ def _halving_rows(plan: RunPlan) -> int:
     """Counts the rows that the losers classify, a merged candidate among them."""
     schedule = rungs(plan.candidates + (plan.candidates > 1), len(plan.rows["A"]))
     return sum(rung.rows * (rung.candidates - rung.survivors) for rung in schedule)
-
-
-def _proposal_request(plan: RunPlan, prompt: str) -> Request:
-    all_wrong = Feedback.of(plan.brief, prompt, [None] * len(plan.rows["A"]))
-    return proposal_request(all_wrong.sampled(plan.brief.failures_shown, 0))
-
-
-def _proposing(plan: RunPlan, prompt: str) -> Usage:
-    if not plan.proposer.is_metered:
-        return Usage()
-    return Usage(
-        calls=plan.candidates,
-        input_tokens=plan.candidates * likely_input_tokens(_proposal_request(plan, prompt)),
-        output_tokens=plan.candidates * (len(prompt) // CHARS_PER_TOKEN + _RATIONALE_TOKENS),
-    )
-
-
-def _reserved_to_propose(plan: RunPlan, prompt: str) -> Amount:
-    if not plan.proposer.is_metered:
-        return Amount()
-    request = _proposal_request(plan, prompt)
-    return worst_case(request, request.max_tokens, plan.proposer.price, False)

@@ -126,6 +126,7 @@ class RunCallbacks:
             unanswered=[row.model_dump() for row in unanswered],
             tokens=step.tokens_spent,
             replies_reused=step.replies_reused,
+            dropped_after=len(step.dropped.predictions) if step.dropped and not is_blind else None,
         )
         if unanswered := [row for row in unanswered if row.cause != FLIPPED]:
             named = [f"{row.split} {row.id} ({cause_in_words(row.cause)})" for row in unanswered]

@@ -200,6 +200,8 @@ class Edit:
     """The effect on each split where both the edit and its parent have predictions."""
     failures_read: int
     failures_fixed: int | None
+    failures_not_rescored: int = 0
+    """So many of the failures that were read lie outside A's sample, and may have been fixed."""
 
 
 def edit_of(step: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Edit:
@@ -217,6 +219,7 @@ def edit_of(step: Iteration, sheets: Mapping[Split, AnswerSheet]) -> Edit:
         splits=effects,
         failures_read=len(step.failures_read),
         failures_fixed=len(read.intersection(effects["A"].fixed)) if "A" in effects else None,
+        failures_not_rescored=len(read - {row.id for row in sheets["A"].rows}) if effects else 0,
     )
 
 

@@ -144,7 +144,7 @@ def _validation(metadata: RunMetadata) -> Validation:
 def with_abstention(metadata: RunMetadata, step: Iteration) -> Iteration:
     """Adds to an iteration's rule the threshold that B gives, if there is an accuracy to keep."""
     rule, wanted = step.calibration or Calibration(), metadata.accuracy_to_keep
-    least = threshold_on_b(metadata, step, wanted) if wanted and step.probabilities else None
+    least = threshold_on_b(metadata, step, wanted) if wanted and "B" in step.probabilities else None
     rule = rule.model_copy(update={"min_confidence": least})
     return step.model_copy(update={"calibration": rule if rule.bias or least is not None else None})
 
@@ -235,13 +235,14 @@ def probability_checks(metadata: RunMetadata, step: Iteration) -> Iterator[tuple
 def _rule_checks(
     metadata: RunMetadata, step: Iteration, rule: Calibration
 ) -> Iterator[tuple[str, bool, str]]:
-    is_whole = step.probabilities.keys() == (step.predictions or {}).keys() >= {"A", "B"}
+    needed = {"A"} if step.dropped else {"A", "B"}
+    is_whole = step.probabilities.keys() == (step.predictions or {}).keys() >= needed
     yield "calibration", is_whole, "has no probabilities to apply to"
     if rule.bias:
         fitted = fitted_rule(metadata, step.probabilities, step.examples)
         yield "calibration", fitted is not None and _are_alike(rule, fitted), "is not the fit on A"
     wanted = metadata.accuracy_to_keep
-    least = threshold_on_b(metadata, step, wanted) if wanted else None
+    least = threshold_on_b(metadata, step, wanted) if wanted and not step.dropped else None
     is_chosen = (least is None) == (rule.min_confidence is None) and isclose(
         least or 0, rule.min_confidence or 0, abs_tol=1e-6
     )
@@ -271,12 +272,21 @@ def calibration_notes(log: RunLog) -> list[str]:
             f"{signed(shares.from_edits)} with the edits, and by {signed(shares.from_calibration)} "
             "more with calibration."
         )
-    if log.summary:
-        promises = floor_promises(metadata, log.iterations[log.best])
-        notes += [_promise_sentence(metadata, each) for each in promises]
+    if metadata.calibrates and metadata.a_sample:
+        notes.append(
+            f"The rule is fitted on the {count(metadata.a_sample, 'row')} of A that were scored. "
+            "`loop run --calibrate` scores all of A, and fits on that."
+        )
+    notes += promise_sentences(log)
     if found := abstention(log):
         notes.append(abstention_sentence(log, found))
     return notes
+
+
+def promise_sentences(log: RunLog) -> list[str]:
+    """Says of each floor whether B promises it under a finished calibration's winner."""
+    promises = floor_promises(log.metadata, log.iterations[log.best]) if log.summary else []
+    return [_promise_sentence(log.metadata, each) for each in promises]
 
 
 def _promise_sentence(metadata: RunMetadata, found: FloorPromise) -> str:

@@ -235,7 +235,7 @@ def findings_of(log: RunLog, verification: Verification | None = None) -> Findin
     }
     logged = score_changes(log.metadata, steps[0], steps[best])
     guardrails, tracked = side_effects(log, best)
-    has_all_answers = all({"A", "B"} <= step.scores.keys() for step in steps)
+    has_all_answers = all({"A", "B"} <= step.scores.keys() for step in steps if not step.dropped)
     findings = replace(
         findings,
         delta={s: splits[s].change.delta if s in splits else logged.get(s) for s in SPLITS},

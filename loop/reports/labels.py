@@ -199,7 +199,7 @@ def suspect_labels(
         sheet, row = sheets[split], sheets[split].rows[at]
         votes = sum(answers[at] == answer for answers in sheet.answers.values())
         times_read = read[row.id] if split == "A" else 0
-        figures = votes, len(steps), times_read
+        figures = votes, len(sheet.answers), times_read
         suspects.append(Suspect(split, row.id, sheet.truth[at], answer, *figures, row.text, sure))
     return sorted(suspects, key=lambda x: (-(x.confidence or 0), -x.votes, -x.times_read))
 

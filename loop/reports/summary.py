@@ -94,7 +94,9 @@ def report(
     notes = [*wording.state_notes(log), *follow_up_notes(follow_ups)]
     if _c_lags(findings):
         notes.append(wording.SHARED_FLAW)
-    notes += filter(None, [wording.ancestry_sentence(findings), wording.exposure_sentence(log)])
+    notes += filter(
+        None, [wording.ancestry_sentence(log, findings), wording.exposure_sentence(log)]
+    )
     added = _new_labels(log) if findings.splits.get("C") else None
     notes += added.notes if added else []
     notes += calibration_notes(log) if findings.verification else []

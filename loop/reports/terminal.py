@@ -52,7 +52,7 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
     yield from section("Unanswered rows and the server", _service(log, report))
     yield from section("Iterations", _iterations(log, report))
     if report.splits:
-        yield from section("Edits", (line for edit in report.edits for line in _edit(edit)))
+        yield from section("Edits", (line for edit in report.edits for line in _edit(log, edit)))
     yield from section("Price", _price(log, report))
     yield from section("Suspect labels", _suspects(report))
     if report.audit:
@@ -169,12 +169,17 @@ def _iterations(log: RunLog, report: Findings) -> Iterator[str]:
             [
                 f"{step.iteration}{'*' if step.iteration == report.best_iteration else ''}",
                 _parents(step),
-                *(score(scores[s]) if s in scores else "-" for s in SPLITS),
+                *(score(scores[s]) if s in scores else _unscored(step, s) for s in SPLITS),
                 "-" if gaps.a_minus_b is None else signed(gaps.a_minus_b),
                 "-" if gaps.b_minus_c is None else signed(gaps.b_minus_c),
             ]
         )
     yield from text_table(rows)
+    yield from filter(None, [wording.sample_sentence(log), wording.tie_sentence(log)])
+
+
+def _unscored(step: Iteration, split: str) -> str:
+    return "dropped" if step.dropped and split == "B" else "-"
 
 
 def _imported_iterations(log: RunLog, report: Findings) -> Iterator[str]:
@@ -195,10 +200,14 @@ def _parents(step: Iteration) -> str:
     return "" if step.parent is None else "+".join(map(str, [step.parent, *step.other_parents]))
 
 
-def _edit(edit: Edit) -> Iterator[str]:
+def _edit(log: RunLog, edit: Edit) -> Iterator[str]:
     yield f"{edit.iteration}. {one_line(edit.summary or '(no summary)', 90)}"
     moved = ", ".join(f"{s} {len(e.fixed)}/{len(e.broken)}" for s, e in edit.splits.items())
     read = f"; fixed {edit.failures_fixed} of the {count(edit.failures_read, 'failure')} read"
+    if edit.failures_not_rescored:
+        read += f" ({edit.failures_not_rescored:,} not scored again)"
+    if dropped := wording.drop_sentence(log, edit.iteration):
+        yield f"   {dropped}"
     if moved:
         yield f"   fixed/broken: {moved}{read if edit.failures_read else ''}"
     if "A" in edit.splits and (changes := [*edit.splits["A"].confusion_change.items()][:3]):

@@ -4,6 +4,7 @@ The engine's own functions say what each field must be, given the rest.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import isclose
@@ -12,12 +13,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from loop.metrics.counts import Value
+from loop.metrics.counts import Answers
 from loop.metrics.objectives import DEFAULT_MEASURE
 from loop.placeholders import placeholders
 from loop.reports.calibration import probability_checks, winner_by_promise
 from loop.results import Result
-from loop.runlog import derived
+from loop.runlog import derived, schedule
 from loop.runlog.decisions import POLICIES, done_signal, next_parent
 from loop.runlog.derived import build_held_out, build_iteration, build_summary, with_held_out
 from loop.runlog.dialects import NATIVE
@@ -29,8 +30,8 @@ from loop.runlog.records import (
     HeldOutPass,
     Iteration,
     OutsideProposal,
+    Probe,
     ProposalRequest,
-    Row,
     RunMetadata,
     RunResumed,
     RunSummary,
@@ -58,6 +59,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
     metadata = log.metadata
     budgets: Budgets = metadata
     history: list[Iteration] = []
+    probes: list[Probe] = []
     stopped = None
     for line, record in log.records.items():
         found: Iterator[Expectation] = iter(())
@@ -67,7 +69,7 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
             yield line, holds("type", not stopped, f"an iteration after the stop on {stopped}")
             history.append(record)
             stopped = record.done_signal
-            found = _of_iteration(log, history, budgets)
+            found = _of_iteration(log, history, probes, budgets)
         elif isinstance(record, RunSummary):
             stopped, best = record.done_signal, record.best_iteration
             history[best] = with_held_out(history[best], record.held_out)
@@ -75,6 +77,9 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
         elif isinstance(record, RunResumed):
             budgets = record
             stopped = done_signal(metadata, history, budgets) if history else None
+        elif isinstance(record, Probe):
+            found = _of_probe(metadata, record, history, [*probes])
+            probes.append(record)
         else:
             found = _of_waiting(metadata, record, len(history))
         yield from ((line, expectation) for expectation in found)
@@ -91,6 +96,52 @@ def _of_metadata(metadata: RunMetadata) -> Iterator[Expectation]:
         yield Expectation(f"split_hashes.{split}", logged, derived.split_hash(rows), problem)
     known = metadata.policy is None or metadata.policy in POLICIES
     yield holds("policy", known, "is not a policy that this version knows")
+    if metadata.a_sample and metadata.rows:
+        drawn = schedule.with_sample(
+            metadata.rows["A"], metadata.a_sample, metadata.primary_axis or ""
+        )
+        yield holds("rows.A", drawn == metadata.rows["A"], "do not have the weights of A's sample")
+
+
+def _of_probe(
+    metadata: RunMetadata, probe: Probe, history: Sequence[Iteration], earlier: Sequence[Probe]
+) -> Iterator[Expectation]:
+    yield holds("type", metadata.policy is not None, "is only for a search of the loop's own")
+    yield Expectation("iteration", probe.iteration, len(history))
+    yield Expectation("parent", probe.parent, next_parent(metadata, history))
+    due = [row.id for row in schedule.rows_to_probe(metadata, history, earlier)]
+    yield Expectation("ids", probe.ids, due, "are not the rows that were due for a probe")
+    yield _are_labels("predictions", metadata, probe.predictions)
+
+
+def _are_labels(field: str, metadata: RunMetadata, answers: Answers) -> Expectation:
+    axis = metadata.open_primary_axis()
+    is_known = all(answer is None or axis.holds(answer) for answer in answers)
+    return holds(field, is_known, "holds an answer outside the labels")
+
+
+def _of_schedule(
+    metadata: RunMetadata, history: Sequence[Iteration], probes: Sequence[Probe]
+) -> Iterator[Expectation]:
+    """Repeat the choices of which rows to pay for, and what breaks the iteration's ties."""
+    *earlier, step = history
+    yield Expectation("tie_break", step.tie_break, schedule.tie_break_of(metadata, step))
+    if not (earlier and step.predictions):
+        return
+    is_due = bool(schedule.rows_to_probe(metadata, earlier, probes))
+    yield holds("type", not is_due, "a probe was due before this iteration")
+    if step.dropped:
+        yield holds("scores", [*step.scores] == ["A"], "of a dropped edit are for A alone")
+        yield _are_labels("dropped.predictions", metadata, step.dropped.predictions)
+
+    def answer(places: list[int]) -> Answers:
+        if step.dropped:
+            return step.dropped.predictions[: len(places)]
+        on_b = (step.predictions or {})["B"][metadata.primary_axis or ""]
+        return [on_b[at] for at in places]
+
+    problem = "does not follow from the answers on B"
+    yield Expectation("dropped", step.dropped, schedule.drop_of(metadata, earlier, answer), problem)
 
 
 def _of_waiting(
@@ -104,7 +155,7 @@ def _of_waiting(
 
 
 def _of_iteration(
-    log: RunLog, history: Sequence[Iteration], budgets: Budgets
+    log: RunLog, history: Sequence[Iteration], probes: Sequence[Probe], budgets: Budgets
 ) -> Iterator[Expectation]:
     metadata, step = log.metadata, history[-1]
     parent = None if step.parent is None else history[step.parent]
@@ -132,7 +183,7 @@ def _of_iteration(
     if metadata.held_out == "end" and step.iteration:
         yield holds("scores.C", "C" not in step.scores, "was to be scored only at the end")
     if step.predictions:
-        yield from _of_answers(metadata, step, parent)
+        yield from _of_answers(metadata, step, parent, probes)
     if metadata.rows:
         yield from (holds(*check) for check in probability_checks(metadata, step))
     if metadata.calibrates:
@@ -141,11 +192,12 @@ def _of_iteration(
     if metadata.policy:
         yield from _of_prompt(log, step)
         yield from _of_tokens(history)
+        yield from _of_schedule(metadata, history, probes)
         yield Expectation("done_signal", step.done_signal, done_signal(metadata, history, budgets))
 
 
 def _of_answers(
-    metadata: RunMetadata, step: Iteration, parent: Iteration | None
+    metadata: RunMetadata, step: Iteration, parent: Iteration | None, probes: Sequence[Probe]
 ) -> Iterator[Expectation]:
     assert step.predictions
     yield from _of_predictions(metadata, step.predictions, step.unanswered)
@@ -154,7 +206,9 @@ def _of_answers(
     )
     for field in ("scores", "guardrails", "confusion_stats"):
         yield Expectation(field, getattr(step, field), getattr(rebuilt, field))
-    failures = _failures(metadata, parent)
+    failures = defaultdict(list)
+    for row, answer in schedule.failures_on_a(metadata, parent, probes) if parent else ():
+        failures[row.id].append((row, answer))
     for index, read in enumerate(step.failures_read):
         genuine = any(
             row.text.startswith(read.text_snippet or "")
@@ -184,20 +238,6 @@ def _of_predictions(
     }
     named = {(row.split, row.id) for row in unanswered}
     yield holds("unanswered", named <= blank, "names a row that has an answer")
-
-
-def _failures(
-    metadata: RunMetadata, step: Iteration | None
-) -> dict[str, list[tuple[Row, Value | None]]]:
-    """Return the rows of A that an iteration got wrong, with its answers, by id."""
-    failures: dict[str, list[tuple[Row, Value | None]]] = {}
-    if step and step.predictions and "A" in step.predictions:
-        axis = metadata.open_primary_axis()
-        answers = step.predictions["A"][axis.name]
-        for row, answer in zip(metadata.scored_rows["A"], answers, strict=True):
-            if not (row.id in step.examples or axis.is_right(row.labels[axis.name], answer)):
-                failures.setdefault(row.id, []).append((row, answer))
-    return failures
 
 
 def _of_prompt(log: RunLog, step: Iteration) -> Iterator[Expectation]:
@@ -255,7 +295,7 @@ def _of_summary(
         yield Expectation("done_signal", summary.done_signal, signal)
     elif metadata.policy:
         problem = "does not follow from the scores, the budgets or the rejected proposals"
-        yield holds("done_signal", _stopped_midway(metadata, summary, history, budgets), problem)
+        yield holds("done_signal", _stopped_midway(log, summary, history, budgets), problem)
     yield from _of_totals(summary, rebuilt, may_be_more=not signal)
 
 
@@ -282,11 +322,15 @@ def _of_held_out(metadata: RunMetadata, on_c: HeldOutPass) -> Iterator[Expectati
 
 
 def _stopped_midway(
-    metadata: RunMetadata, summary: RunSummary, history: Sequence[Iteration], budgets: Budgets
+    log: RunLog, summary: RunSummary, history: Sequence[Iteration], budgets: Budgets
 ) -> bool:
+    metadata, probes = log.metadata, log.every(Probe)
     if summary.done_signal == "proposer_failed":
         parent = history[next_parent(metadata, history)]
-        return bool(summary.rejected_proposals) or not _failures(metadata, parent)
+        has_more = schedule.failures_on_a(metadata, parent, probes) or schedule.rows_to_probe(
+            metadata, history, probes
+        )
+        return bool(summary.rejected_proposals) or not has_more
     spent, budget = {
         "budget_tokens": (summary.total_tokens_spent, budgets.token_budget),
         "budget_cost": (summary.total_cost, budgets.cost_budget),
@@ -368,6 +412,12 @@ def _coverage(log: RunLog) -> dict[str, bool]:
         coverage["that C was scored only for the baseline and the winner"] = True
     if log.metadata.sample:
         coverage["the sample of A and B"] = True
+    if own_rules and log.metadata.a_sample:
+        coverage["which rows of A were scored"] = True
+    if own_rules and log.metadata.rules.b_stages:
+        coverage["which edits were dropped on B"] = True
+    if own_rules and log.metadata.rules.breaks_ties:
+        coverage["the tie-breaks"] = True
     if summary := log.summary:
         is_picked = bool(log.metadata.calibrates) or not summary.winner_is_declared
         coverage |= {"the best iteration": is_picked, "the summary": True}

@@ -8,11 +8,11 @@ from loop.reports.labels import LEAST_CONFIDENCE, Majority, Suspect
 from loop.reports.leaks import LeakAudit
 from loop.reports.names import floor_name, is_embedding_model
 from loop.reports.verification import Mismatch
-from loop.runlog.decisions import stop_rules
+from loop.runlog.decisions import QUIET_EDITS, highest, stop_rules, validation_scores
 from loop.runlog.journal import LogFile
 from loop.runlog.reader import AnyLog, RunLog
 from loop.runlog.records import RunMetadata
-from loop.text import NOT_MEASURED, count, dollars, duration, listing, one_line
+from loop.text import NOT_MEASURED, count, dollars, duration, listing, one_line, score
 
 SPLIT_ROLES = {"A": "read by the proposer", "B": "picks the winner", "C": "held out"}
 SHARED_FLAW = (
@@ -89,14 +89,15 @@ def flip_sentence(findings: Findings) -> str:
     return f"{sentence} The winner shows no clear preference for a position: {counts}."
 
 
-def ancestry_sentence(findings: Findings) -> str | None:
+def ancestry_sentence(log: RunLog, findings: Findings) -> str | None:
     if not findings.ancestors:
         return None
-    reads = findings.held_out_reads
+    reads, start = findings.held_out_reads, log.metadata.ancestors[-1].best_iteration
     sentences = [
-        f"This run continues {findings.ancestors[-1]}, whose winner is its baseline. This C has "
-        f"now been read {reads.runs:,} times, once a run, for {count(reads.prompts, 'prompt')} in "
-        "all, and each reading is another chance of a false verdict."
+        f"This run continues {findings.ancestors[-1]}, whose iteration {start} is its baseline. "
+        f"This C has now been read {reads.runs:,} times, once a run, for "
+        f"{count(reads.prompts, 'prompt')} in all, and each reading is another chance of a false "
+        "verdict."
     ]
     if reads.unread_rows:
         sentences.append(f"New to it in this run: {count(reads.unread_rows, 'row')}.")
@@ -229,6 +230,46 @@ def examples_sentence(log: RunLog, iteration: int) -> str | None:
     )
 
 
+def sample_sentence(log: RunLog) -> str | None:
+    """Say how many rows the scores on A and B rest on, where that is not all of them."""
+    whole, scored = log.metadata.rows or {}, log.metadata.scored_rows
+    parts = [
+        f"{split} is scored on {len(scored[split]):,} of its {len(rows):,} rows"
+        for split, rows in whole.items()
+        if len(scored[split]) < len(rows)
+    ]
+    return f"{listing(parts)}, the same for every prompt." if parts else None
+
+
+def drop_sentence(log: RunLog, iteration: int) -> str | None:
+    if (drop := log.iterations[iteration].dropped) is None:
+        return None
+    rival = f"edit {drop.against}" if drop.against else "the baseline"
+    return (
+        f"Dropped after {len(drop.predictions):,} of B's {len(log.metadata.scored_rows['B']):,} "
+        f"rows, on which it scored {drop.score:.3f} and {rival} {drop.score_to_beat:.3f}."
+    )
+
+
+def tie_sentence(log: RunLog) -> str | None:
+    """Say how the winner won a tie with the first prompt that reached the highest score on B."""
+    on_b = validation_scores(log.iterations)
+    if not on_b or (top := highest(on_b)).iteration == log.best:
+        return None
+    own, other = log.iterations[log.best].tie_break, top.tie_break
+    if not (own and other):
+        return None
+    reason = f"its shorter prompt, of {own.chars:,} characters against {other.chars:,}"
+    if own.probability != other.probability:
+        reason = (
+            f"its mean probability of the true label, {score(own.probability)} against "
+            f"{score(other.probability)}"
+        )
+    elif own.chars == other.chars:
+        reason = "coming first"
+    return f"Iteration {log.best} tied with iteration {top.iteration} on B, and won by {reason}."
+
+
 def coincidence_sentence(audit: LeakAudit) -> str:
     return (
         f"{count(len(audit.coincidences), 'row')} of B or C had wording that the proposer saw. "
@@ -246,9 +287,10 @@ def feedback_sentence(log: RunLog) -> str:
     if metadata.optimizer:
         return f"{metadata.optimizer} chose what its proposer read, from its own training rows."
     if metadata.calibrates:
-        return "The decision rule is fitted to the model's probabilities on all of split A."
+        rows = len(metadata.scored_rows["A"])
+        return f"The decision rule is fitted to the model's probabilities on {rows:,} rows of A."
     if metadata.proposer == _EXAMPLES:
-        return "For each edit, the proposer picks examples by all of split A's labels and answers."
+        return "For each edit, the proposer picks examples by A's texts, labels and answers."
     if not read_the_request(log) and metadata.rows:
         rows = len(metadata.rows["A"])
         share = "all" if rows <= MINED_ROWS else f"{MINED_ROWS:,} rows"
@@ -256,13 +298,15 @@ def feedback_sentence(log: RunLog) -> str:
             f"For each edit, the proposer mines terms from {share} of split A "
             f"({count(rows, 'row')}), with the labels."
         )
-    scored = metadata.scored_rows
-    split = f"split A ({count(len(scored['A']), 'row')})" if scored else "split A"
+    rows_of = metadata.rows if metadata.a_sample else metadata.scored_rows
+    split = f"split A ({count(len(rows_of['A']), 'row')})" if rows_of else "split A"
     most = max((len(step.failures_read) for step in log.iterations), default=0)
     if not most:
         return f"Mistakes on {split}. The log records none as read."
     verb = "is sent" if metadata.blindness_is_declared else "reads"
     sentence = f"Before each edit, the proposer {verb} up to {count(most, 'mistake')} on {split}"
+    if listed := max(step.rows_listed for step in log.iterations):
+        sentence += f", with up to {count(listed, 'labelled row')}"
     may_page = metadata.proposer_route == "agent" and metadata.format_version >= 3
     return f"{sentence}, and may ask for the rest." if may_page else f"{sentence}."
 
@@ -277,6 +321,8 @@ def done_condition(log: RunLog) -> str:
         conditions.append("when B reaches a target that the log omits")
     if rules.plateau is not None:
         conditions.append(f"after {count(rules.plateau, 'edit')} with no gain on B")
+    if rules.noise is not None:
+        conditions.append("when B is too small to show more")
     counted = (rules.iteration_cap, "edit"), (rules.token_budget, "token")
     limits = [count(limit, unit) for limit, unit in counted if limit is not None]
     if rules.cost_budget is not None:
@@ -318,16 +364,34 @@ def _reason(log: RunLog, done_signal: str) -> str:
         if is_perfect and log.summary and not log.summary.rejected_proposals:
             return "A had no failures left for the proposer to read."
         return "The proposer gave no usable edit."
+    on_b = validation_scores(log.iterations)
+    top = highest(on_b).iteration if on_b else log.best
+    if done_signal == "within_noise" and rules.noise:
+        return _within_noise(log, top, rules.noise)
     tokens = "" if rules.token_budget is None else f" of {rules.token_budget:,}"
     cost = "" if rules.cost_budget is None else f" of {dollars(rules.cost_budget)}"
-    since = count(last.iteration - log.best, "edit")
+    since = count(last.iteration - top, "edit")
     return {
         "calibrated": "A calibration is fitted once, so there is no search.",
-        "plateau": f"{since} in a row did not beat iteration {log.best} on B.",
+        "plateau": f"{since} in a row did not beat iteration {top} on B.",
         "budget_iterations": f"It reached its limit of {count(last.iteration, 'edit')}.",
         "budget_tokens": f"The token budget{tokens} had no room for more.",
         "budget_cost": f"The cost budget{cost} had no room for more.",
     }.get(done_signal, f"The log gives the reason as {done_signal}.")
+
+
+def _within_noise(log: RunLog, top: int, noise: float) -> str:
+    reached, rows = log.iterations[top].scores["B"].objective, len(log.metadata.scored_rows["B"])
+    state = "which no edit can beat"
+    if reached < 1:
+        state = (
+            f"the last {QUIET_EDITS} edits added little or nothing, and on its "
+            f"{count(rows, 'row')} a change of less than about {noise:.2f} may be luck"
+        )
+    return (
+        f"B stands at {reached:.3f}, {state}. Further edits are unlikely to be detectable without "
+        "more labelled rows."
+    )
 
 
 def _with_floors(log: RunLog) -> str:

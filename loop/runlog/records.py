@@ -5,7 +5,7 @@ A format only adds to the one before it, and an added field's default is what th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -136,6 +136,46 @@ class Rejection(Record):
     proposer_request: str | None = None
 
 
+class Drop(Record):
+    """An edit fell so far behind on a part of B that the rest of B, and C, were not scored."""
+
+    against: int
+    """This iteration was the best so far."""
+    predictions: list[Value | None]
+    """These answer the leading rows of B in its stratified order, on the primary axis."""
+    score: float
+    score_to_beat: float
+    """The best iteration has this objective on the same rows."""
+
+
+class TieBreak(Record):
+    """Of prompts that tie on B, the higher `probability` wins, and then the fewer `chars`."""
+
+    within: float
+    """Scores tie when they are closer than this."""
+    probability: float | None = None
+    """This is the mean probability of the true label on B."""
+    chars: int
+    """This is the length of the prompt with its examples."""
+
+
+class SearchRules(Record):
+    """These say how a run spends its calls. Each default is what earlier logs did."""
+
+    training_bytes: int = Field(default=0, ge=0)
+    """The first request lists up to this many bytes of A's rows, and later ones list fewer."""
+    most_examples: int | None = Field(default=None, ge=0)
+    """The proposer is asked to choose examples, up to this many."""
+    example_choice: Literal["random", "coverage"] = "random"
+    """The loop chooses examples in this way, where the proposer does not."""
+    fresh_failures: int = Field(default=0, ge=0)
+    """With fewer unread failures than this, the parent is tried on rows outside `a_sample`."""
+    b_stages: list[Annotated[int, Field(ge=1)]] = []
+    """An edit may be dropped after each of these numbers of B's rows."""
+    breaks_ties: bool = False
+    stops_within_noise: bool = False
+
+
 class Budgets(Record):
     """A resumed run may change these limits. `None` is no limit."""
 
@@ -194,6 +234,9 @@ class RunMetadata(ScoredSetup, Budgets):
     """With `end`, C is scored only for the baseline and, in the summary, for the winner."""
     sample: int | None = Field(default=None, ge=1)
     """Only this many rows of A, and of B, are scored: those that have a `weight`."""
+    a_sample: int | None = Field(default=None, ge=1, exclude_if=is_empty)
+    """A's sample has this size instead, and its other rows are scored only by a `probe`."""
+    rules: SearchRules = Field(default=SearchRules(), exclude_if=lambda own: own == SearchRules())
     seed: int | None = None
     target: float | None = None
     target_is_default: bool = False
@@ -219,8 +262,8 @@ class RunMetadata(ScoredSetup, Budgets):
     """This run added these labels to the primary axis of the run that it continues."""
     min_accuracy: float | None = Field(default=None, exclude_if=is_empty)
     """Each prompt abstains where B says that it must, to keep this accuracy of an earlier run's."""
-    examples: int | None = Field(default=None, exclude_if=is_empty)
-    """The loop chooses this many rows of A as examples."""
+    examples: int | None = Field(default=None, exclude_if=lambda number: number is None)
+    """The loop chooses this many rows of A as examples. With 0, no edit may have any."""
     start_examples: list[str] = Field(default=[], exclude_if=is_empty)
     """The baseline has these examples, where it comes from an earlier run."""
     optimizer: str | None = Field(default=None, exclude_if=is_empty)
@@ -243,7 +286,7 @@ class RunMetadata(ScoredSetup, Budgets):
     def scored_rows(self) -> dict[Split, list[Row]]:
         """Returns the rows that the log's predictions answer, in their order."""
         rows = self.rows or {}
-        if self.sample is None:
+        if self.sample is None and self.a_sample is None:
             return dict(rows)
         # Up to format 3, a sample was the leading rows.
         return {
@@ -291,6 +334,9 @@ class Iteration(Provenance):
     """A language model was sent this body, with `{{column}}` for each text of a row."""
     scores: dict[Split, SplitScore]
     predictions: dict[Split, AxisAnswers] | None = None
+    dropped: Drop | None = Field(default=None, exclude_if=is_empty)
+    """An edit that was dropped has `scores` and `predictions` for A alone."""
+    tie_break: TieBreak | None = Field(default=None, exclude_if=is_empty)
     probabilities: dict[Split, Probabilities] = Field(default={}, exclude_if=is_empty)
     """These are the model's own, before any calibration."""
     answers_are_sampled: bool = Field(default=False, exclude_if=is_empty)
@@ -305,6 +351,8 @@ class Iteration(Provenance):
     """These say what the classifier's server did or needed in this round, such as a fallback."""
     failures_read: list[Failure] = []
     """The proposer was shown these failures of the parent on A."""
+    rows_listed: int = Field(default=0, exclude_if=is_empty)
+    """The request also listed this many rows of A, with their labels."""
     confusion_stats: dict[str, int] = {}
     """This counts the parent's errors on A, under keys of the form `truth->answer`."""
     proposer_request: str | None = None
@@ -366,6 +414,22 @@ class Trial(Record):
     usage: Usage = Usage()
 
 
+class Probe(Record):
+    """A parent answered these rows outside the sample of A, to find failures for the proposer."""
+
+    type: Literal["probe"] = "probe"
+    iteration: int
+    """This iteration is being sought, and its spending includes the probe's."""
+    parent: int
+    ids: list[str]
+    predictions: list[Value | None]
+    """These are on the primary axis. No score includes them."""
+    probabilities: Probabilities = Field(default=[], exclude_if=is_empty)
+    replies: list[str | None] = Field(default=[], exclude_if=is_empty)
+    flips: list[Flip] = Field(default=[], exclude_if=is_empty)
+    usage: Usage = Usage()
+
+
 class HeldOutPass(Provenance):
     """These are the winner's results on C, in a run that scores C only at its end."""
 
@@ -423,7 +487,14 @@ class RunSummary(Record):
 
 
 AnyRecord = (
-    RunMetadata | Iteration | ProposalRequest | OutsideProposal | Trial | RunResumed | RunSummary
+    RunMetadata
+    | Iteration
+    | ProposalRequest
+    | OutsideProposal
+    | Trial
+    | Probe
+    | RunResumed
+    | RunSummary
 )
 
 

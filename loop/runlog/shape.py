@@ -7,6 +7,7 @@ from loop.runlog.records import (
     AnyRecord,
     AxisAnswers,
     Iteration,
+    Probe,
     RunMetadata,
     RunSummary,
     Split,
@@ -24,6 +25,8 @@ def check_shape(record: AnyRecord, metadata: RunMetadata | None, iterations: int
         _check_summary(record, iterations, metadata)
     elif metadata and isinstance(record, Trial):
         _check_answers("predictions", record.predictions, "A", metadata)
+    elif metadata and isinstance(record, Probe):
+        _check_probe(record, iterations, metadata)
 
 
 def _check_rows(metadata: RunMetadata) -> None:
@@ -40,6 +43,8 @@ def _check_rows(metadata: RunMetadata) -> None:
         for index, row in enumerate(metadata.rows[split]):
             if primary[0] not in row.labels:
                 raise ValueError(f"rows.{split}.{index}.labels: no label for {primary[0]}")
+    if any(size >= len(metadata.scored_rows["B"]) for size in metadata.rules.b_stages):
+        raise ValueError("rules.b_stages: a stage is not smaller than B")
 
 
 def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> None:
@@ -59,7 +64,9 @@ def _check_iteration(step: Iteration, expected: int, metadata: RunMetadata) -> N
         _check_length(f"probabilities.{split}", given, split, metadata)
     if step.replies:
         _check_length("replies", step.replies, "A", metadata)
-    _check_examples(step.examples, metadata)
+    _check_ids("examples", step.examples, metadata)
+    if step.dropped and not (metadata.rules.b_stages and metadata.policy == "best" and expected):
+        raise ValueError("dropped: this run's rules drop no such iteration")
     if step.predictions is not None:
         for split in {**step.scores, **step.predictions}:
             _check_answers(f"predictions.{split}", step.predictions.get(split, {}), split, metadata)
@@ -69,6 +76,8 @@ def _needed_splits(step: Iteration, metadata: RunMetadata) -> tuple[Split, ...]:
     """Returns the splits that it must be scored on. From format 3, an imported one needs none."""
     if metadata.policy is None and metadata.rows and metadata.format_version >= 3:
         return ()
+    if step.dropped:
+        return SPLITS[:1]
     return SPLITS[:2] if metadata.held_out == "end" and step.iteration > 0 else SPLITS
 
 
@@ -81,11 +90,18 @@ def _check_summary(summary: RunSummary, iterations: int, metadata: RunMetadata) 
             _check_length("held_out.probabilities", given, "C", metadata)
 
 
-def _check_examples(examples: list[str], metadata: RunMetadata) -> None:
-    if examples and (
-        unknown := set(examples) - {row.id for row in (metadata.rows or {}).get("A", ())}
-    ):
-        raise ValueError(f"examples: {min(unknown)} is not a row of A")
+def _check_probe(probe: Probe, iterations: int, metadata: RunMetadata) -> None:
+    if not 0 <= probe.parent < iterations:
+        raise ValueError(f"parent: {probe.parent} is not an earlier iteration")
+    _check_ids("ids", probe.ids, metadata)
+    optional = {len(probe.probabilities), len(probe.replies)} - {0}
+    if {len(probe.predictions), *optional} != {len(probe.ids)}:
+        raise ValueError("predictions: there is not one for each id")
+
+
+def _check_ids(field: str, ids: list[str], metadata: RunMetadata) -> None:
+    if ids and (unknown := set(ids) - {row.id for row in (metadata.rows or {}).get("A", ())}):
+        raise ValueError(f"{field}: {min(unknown)} is not a row of A")
 
 
 def _check_answers(field: str, by_axis: AxisAnswers, split: Split, metadata: RunMetadata) -> None:

@@ -52,7 +52,7 @@ _KEPT = "request examples probabilities answers_are_sampled replies unanswered f
 _OF_THE_SEARCH = (
     "proposer proposer_route proposer_note target target_is_default plateau policy candidates "
     "proposal_attempts feedback_rows max_prompt_chars iteration_cap token_budget cost_budget "
-    "held_out examples calibrate min_accuracy new_labels format_version"
+    "held_out rules examples calibrate min_accuracy new_labels format_version"
 )
 
 

@@ -31,8 +31,6 @@ B_SHARE = 0.3
 C_SHARE = 0.2
 # With fewer groups than this for each label, keeping labels in proportion would starve a split.
 _GROUPS_PER_STRATUM = 10
-# A sample has this many rows of every label that has them, where it is large enough.
-_LEAST_SAMPLED = 10
 
 _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("a", "train", "training"), "A"),
@@ -224,37 +222,6 @@ def shuffled(rows: Sequence[SourceRow], salt: str, *, notes: bool = False) -> li
         extras = {"notes": (notes and row.notes) or None, "group": group}
         result.append(Row(id=name, text=row.text, labels=row.labels, fields=row.fields, **extras))
     return result
-
-
-def with_sample(rows: Sequence[Row], size: int | None, axis: str) -> list[Row]:
-    """Give a weight to the rows of a stratified sample, and take it from all the others.
-
-    Each label has its share of the sample, or enough rows to be measured if that is more. A row
-    with several labels goes with its rarest.
-    """
-    weights: dict[int, float] = {}
-    if size is not None and size < len(rows):
-        sizes = Counter(label for row in rows for label in labels_in(row.labels[axis]))
-        strata = defaultdict(list)
-        for at, row in enumerate(rows):
-            strata[min(labels_in(row.labels[axis]), key=sizes.__getitem__, default="")].append(at)
-        least = min(_LEAST_SAMPLED, max(1, size // (2 * len(strata))))
-        # Sainte-Laguë: after the least of each, every next row goes to the stratum most short.
-        claims = sorted(
-            (nth if nth < least else least, (nth + 0.5) / len(members), at, label)
-            for label, members in strata.items()
-            for nth, at in enumerate(members[:size])
-        )[:size]
-        taken = Counter(label for *_, label in claims)
-        shares = {label: len(strata[label]) * size / len(rows) for label in taken}
-        is_even = all(
-            abs(taken[label] - share) < min(1, share / 2) for label, share in shares.items()
-        )
-        weights = {at: 1 if is_even else round(shares[x] / taken[x], 6) for *_, at, x in claims}
-    return [
-        row if row.weight == weights.get(at) else row.model_copy(update={"weight": weights.get(at)})
-        for at, row in enumerate(rows)
-    ]
 
 
 def unused_labels(rows: Mapping[Split, Sequence[Row]], axis: Axis) -> list[str]:

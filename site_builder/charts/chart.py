@@ -119,6 +119,8 @@ class Chart:
     """A line at this level marks no change."""
     target: float | None = None
     plateau: tuple[int, int] | None = None
+    rows: dict[str, str] = field(default_factory=dict)
+    """Each split maps to the number of rows that its curve rests on, in words."""
     watermark: str | None = None
     best_label: str = "best on B"
 

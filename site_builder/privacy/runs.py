@@ -44,13 +44,13 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
             objective held_out sample proposer_route text_columns ancestors public run_id
             target_is_default calibrate calibrates examples swap tuned_on min_accuracy
-            unused_labels""",
+            unused_labels a_sample rules promises_floors new_labels""",
         "alias": "start_examples",
         "note": "optimizer task model proposer proposer_note model_note test_note credit",
         "prose": "start_prompt",
     },
     records.Ancestor: {
-        "shown": "run_id best_iteration prompts_scored_on_c corrected added verdict delta",
+        "shown": "run_id best_iteration prompts_scored_on_c corrected added verdict delta score",
         "note": "log",
     },
     setup.AxisSettings: {"shown": "role labels kind values", "prose": "frozen_block"},
@@ -60,11 +60,18 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "shown": """type iteration parent scores predictions unanswered failures_read guardrails
             confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations
             other_parents calibration probabilities answers_are_sampled flips optimizer_score
-            replies_reused second_requests""",
+            replies_reused second_requests dropped tie_break rows_listed""",
         "note": "served_models",
         "alias": "examples",
         "prose": "prompt parts agent_rationale edit_summary",
     },
+    records.SearchRules: {
+        "shown": """training_bytes most_examples example_choice fresh_failures b_stages breaks_ties
+            stops_within_noise"""
+    },
+    records.Drop: {"shown": "against predictions score score_to_beat"},
+    records.TieBreak: {"shown": "within probability chars"},
+    records.Probe: {"shown": "type iteration parent predictions", "alias": "ids"},
     records.Score: {"shown": _SCORE},
     records.SplitScore: {"shown": f"{_SCORE} objective floor_shortfall tracked"},
     records.Unanswered: {"shown": "split", "alias": "id", "note": "cause"},

@@ -23,6 +23,6 @@ def test_each_method_is_sent_its_own_request_and_a_second_start_asks_for_nothing
     contest = Contest(trial, Command([sys.executable, "-S", str(script)]), 4, tmp_path / "work")
     outcomes, asked = dict(contest.outcomes()), calls.read_text()
     assert set(asked.split()) == {"ours", "gepa"} and contest.budget == 240
-    ours, theirs = outcomes["loop-replay, `best`"], outcomes["GEPA"]
+    ours, theirs = outcomes["loop-replay"], outcomes["GEPA"]
     assert ours.on_c == theirs.on_c > 0 == ours.on_c_at_quarter
     assert dict(contest.outcomes()) == outcomes and calls.read_text() == asked

@@ -43,7 +43,9 @@ def test_a_recorded_run_verifies_and_its_proposals_score_the_same_again(run):
     assert (report.verification.mismatch, report.verification.unchecked) == (None, [])
     assert report.audit.leaks == [] and recorded.metadata.proposer_route == "agent"
     edits = iter(recorded.iterations[1:])
-    again = run("defense-news", "local", proposer=lambda _: (next(edits).prompt, "", ""))
+    again = run(
+        "defense-news", "local", proposer=lambda _: (next(edits).prompt, "", ""), target=0.9
+    )
     assert [s.predictions for s in again.iterations] == [s.predictions for s in recorded.iterations]
 
 

@@ -41,7 +41,7 @@ def outcome(path):
     return decisions(log), [s.scores for s in log.iterations], log.summary.total_tokens_spent
 
 
-@pytest.mark.parametrize("limits", [{"max_iterations": 2}, {"token_budget": 13_500}])
+@pytest.mark.parametrize("limits", [{"max_iterations": 2}, {"token_budget": 15_000}])
 def test_broken_off_at_any_call_a_run_ends_as_an_unbroken_one(api, small, afresh, limits):
     options = {"model": "openai:toy", "concurrency": 1, "retries": 0, "target": 2} | limits
     expected = outcome(loop.run(small, out=afresh("whole"), **options))

@@ -1,14 +1,19 @@
 """This module writes the request that a proposer is sent: its instructions, and the feedback."""
 
 import json
+import random
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
+from loop.axes.axis import labels_in
 from loop.metrics.comparison import chance_change
+from loop.models.budget import CHARS_PER_TOKEN
 from loop.optimize.feedback import SNIPPET_CHARS, AnsweredRow, Brief, Feedback
 from loop.request_forms import with_text
 from loop.runlog.probabilities import confidence
 from loop.runlog.prompts import COPIED_RUN, SHORTEST_COPY
 from loop.runlog.records import Row
+from loop.runlog.schedule import stratified
 from loop.runlog.setup import RequestBody
 from loop.text import count, listing
 
@@ -17,6 +22,8 @@ LEAST_CONFUSIONS = 30
 MOST_BROKEN_ROWS = 8
 # An answer this many times as likely as the truth is confident, and under the other a near tie.
 _CONFIDENT_ODDS, _NEAR_TIE_ODDS = 10, 2
+# A later request lists this share of what the first may, and so does one after a request too long.
+_LATER_SHARE = 1 / 4
 
 _TASK = """\
 You are revising the prompt of a text classifier. It is given the prompt and one text at a time, \
@@ -49,6 +56,22 @@ _EXAMPLES = """\
 You may add "examples": a list of up to {most:,} ids of training rows, in order. The classifier is \
 then shown those rows with their true labels before each text, and they are left out of the \
 training score. Without that key, the current examples stay."""
+_FIRST_USE = """\
+Read them before you write. They show what each label means in this data, which may differ from \
+what its name suggests, and where neighbouring labels part. Make this first edit your complete \
+best prompt: give every label a short definition that fits its rows, and a rule for each pair of \
+labels that is easily confused."""
+_LATER_USE = "Check a new rule against them, and take any new examples from them or the failures."
+_CHOOSE_EXAMPLES = """\
+Also give "examples": a list of up to {most:,} ids of training rows. The classifier is shown those \
+rows with their true labels, in your order, before each text. {advice} Examples cost tokens on \
+every call, about {tokens:,} each here, so leave out any that teaches nothing. They are not in the \
+training score. {current}"""
+_FIRST_EXAMPLES = """\
+Good examples often gain more than any wording, so choose them now. Cover every label and the \
+different ways in which its texts are put, give more to the labels that are confused, and prefer \
+short rows whose label is beyond doubt. Mix the labels in your order."""
+_LATER_EXAMPLES = "Prefer short rows that mark the boundary between labels that are still confused."
 _CERTAINTY = """\
 "certainty" compares the classifier's probability for its answer with that for the true label. A \
 near tie may turn on a small edit. A confident failure needs a rule that is missing, or has a \
@@ -59,40 +82,101 @@ marks a row whose answer followed the order and not the texts. {flipped:,} rows 
 
 
 def render_request(feedback: Feedback) -> str:
-    brief = feedback.brief
+    brief, listed = feedback.brief, listed_rows(feedback)
     sections = [
         _task(feedback),
+        _about_listed_rows(feedback, listed),
         "A revision that breaks one of these rules is rejected unscored:\n" + _rules(feedback),
         _reply_format(brief),
         *_legend(feedback),
         _tagged("current_prompt", [feedback.prompt.removesuffix("\n")]),
-        _tagged(
-            "current_examples",
-            [
-                _json({"id": row.id, "text": _text(row), "true_label": row.labels[brief.axis.name]})
-                for row in feedback.examples
-            ],
-        ),
+        _tagged("current_examples", [_labelled(row, brief) for row in feedback.examples]),
         _tagged("message_template", [brief.setup.template] if brief.setup.template else []),
         _tagged("request", [_own_request(brief.setup.request)] if brief.setup.request else []),
         _tagged("labels", [f"{name}: {_json(axis.labels)}" for name, axis in brief.axes.items()]),
+        _tagged("training_rows", [_labelled(row, brief) for row in listed]),
         *_results(feedback),
         _tagged("right_and_must_stay_so", [_row(each) for each in feedback.keepers]),
         _tagged("earlier_edits", _earlier_edits(feedback)),
         _broken_rows(feedback, "right_until_the_last_edit"),
         _tagged("why_your_last_proposals_were_rejected", list(feedback.rejections)),
         _REPLY,
-        _EXAMPLES.format(most=brief.constraints.most_examples) if brief.may_name_examples else "",
+        _about_examples(feedback),
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def render_page(feedback: Feedback, rows: Sequence[AnsweredRow], page: int, pages: int) -> str:
+def listed_rows(feedback: Feedback) -> list[Row]:
+    """Returns the rows of A that a request lists: all that fit, stratified, and sorted by label."""
+    brief, is_later = feedback.brief, bool(feedback.earlier_edits)
+    if is_later and not brief.may_name_examples:  # A later request lists rows to choose from.
+        return []
+    room = brief.rules.training_bytes * _LATER_SHARE ** (is_later + feedback.times_too_long)
+    if not room or feedback.times_too_long > 1:
+        return []
+    rows, listed = list(brief.a_rows), []
+    if is_later:
+        random.Random(feedback.draw).shuffle(rows)
+    for at in stratified(rows, brief.axis.name):
+        room -= len(_labelled(rows[at], brief).encode(errors="replace")) + 1
+        if room < 0:
+            break
+        listed.append(rows[at])
+    places = {label: at for at, label in enumerate(brief.axis.labels)}
+    return sorted(listed, key=lambda x: [places[y] for y in labels_in(x.labels[brief.axis.name])])
+
+
+def _about_listed_rows(feedback: Feedback, listed: Sequence[Row]) -> str:
+    if not listed:
+        return ""
+    whole, is_later = len(feedback.brief.a_rows), bool(feedback.earlier_edits)
+    which = f"all {whole:,} training rows"
+    if len(listed) < whole:
+        which = f"a sample of {len(listed):,} of the {whole:,} training rows"
+    text = f"The tag training_rows lists {which}, grouped by true label. "
+    text += _LATER_USE if is_later else _FIRST_USE
+    if len(feedback.wrong) + len(feedback.right) + len(feedback.examples) < whole:
+        text += " Not all of them were scored, so a row that is not among the failures may be one."
+    return text
+
+
+def _about_examples(feedback: Feedback) -> str:
+    brief = feedback.brief
+    if not brief.may_name_examples:
+        return "This run allows no examples, so name none." * (brief.rules.most_examples == 0)
+    if brief.rules.most_examples is None:
+        return _EXAMPLES.format(most=brief.constraints.most_examples)
+    is_first = not (feedback.examples or feedback.earlier_edits)
+    return _CHOOSE_EXAMPLES.format(
+        most=brief.constraints.most_examples,
+        advice=_FIRST_EXAMPLES if is_first else _LATER_EXAMPLES,
+        tokens=example_tokens(brief.a_rows),
+        current="Your list replaces the current one, so repeat the ids that should stay."
+        if feedback.examples
+        else "An empty list shows none.",
+    )
+
+
+def example_tokens(rows: Sequence[Row]) -> int:
+    """Estimates the tokens that one of these rows adds to a call, with its labels."""
+    chars = fmean(len(row.text) + len(_json(row.labels)) for row in rows)
+    return round(chars / CHARS_PER_TOKEN)
+
+
+def render_page(
+    feedback: Feedback, rows: Sequence[AnsweredRow | Row], page: int, pages: int
+) -> str:
     opening = (
         f"Page {page:,} of {pages:,} of the training rows, with the current prompt's answers. Its "
         f"{count(len(feedback.wrong), 'failure')} come first."
     )
-    listed = _tagged("rows", [_row(each, with_answer=True) for each in rows])
+    if any(isinstance(each, Row) for each in rows):
+        opening += " A row without an answer was not scored."
+    lines = [
+        _labelled(each, feedback.brief) if isinstance(each, Row) else _row(each, with_answer=True)
+        for each in rows
+    ]
+    listed = _tagged("rows", lines)
     return "\n\n".join(filter(None, [opening, *_legend(feedback), listed]))
 
 
@@ -242,6 +326,10 @@ def _results_by_label(feedback: Feedback) -> list[str]:
             feedback.brief.axis.labels, *(column[0] for column in columns), strict=True
         )
     ]
+
+
+def _labelled(row: Row, brief: Brief) -> str:
+    return _json({"id": row.id, "text": _text(row), "true_label": row.labels[brief.axis.name]})
 
 
 def _row(answered: AnsweredRow, *, with_answer: bool = False) -> str:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from loop.errors import LoopError
 from loop.inference.session import Session
 from loop.models import function
-from loop.models.client import Client
+from loop.models.client import Client, CutPromptDetector
 from loop.models.function import UserCode
 from loop.models.messages import Reply, Request
 from loop.models.model import LOCAL_MODELS, LanguageModel, LocalModel, Model
@@ -19,6 +19,7 @@ from loop.models.prices import FREE
 from loop.models.resolution import resolve_model
 from loop.optimize.feedback import (
     FIELDS,
+    TOO_LONG,
     Feedback,
     NoProposal,
     Proposal,
@@ -29,7 +30,7 @@ from loop.optimize.feedback import (
 from loop.optimize.proposers import command
 from loop.optimize.proposers.examples import ExampleProposer
 from loop.optimize.proposers.glossary import GlossaryProposer
-from loop.optimize.proposers.instructions import render_request
+from loop.optimize.proposers.instructions import listed_rows, render_request
 from loop.options import Option
 from loop.runlog.records import OutsideProposal, ProposerRoute
 from loop.runlog.setup import Price
@@ -47,6 +48,9 @@ _SCHEMA_WITH_EXAMPLES = _SCHEMA | {
 }
 _RATIONALE_TOKENS = 600
 _MOST_OUTPUT_TOKENS = 32_000
+# A first request lists this many bytes of A: about 30,000 tokens, or less for a model that runs on
+# this machine, or for Ollama's command, which silently cuts what is over its context.
+TRAINING_BYTES, _TRAINING_BYTES_HERE, _TRAINING_BYTES_FOR_OLLAMA = 120_000, 30_000, 4000
 
 
 # From a request's text to its answer.
@@ -76,20 +80,23 @@ class LanguageModelProposer:
         self._client = client
 
     def propose(self, feedbacks: Sequence[Feedback]) -> list[Proposal | NoProposal]:
-        return [
-            _read(reply) for reply in self._client.complete([*map(proposal_request, feedbacks)])
-        ]
+        requests = [*map(proposal_request, feedbacks)]
+        return [*map(_read, feedbacks, requests, self._client.complete(requests))]
 
 
 def proposal_request(feedback: Feedback) -> Request:
     bytes_per_char = len(feedback.prompt.encode()) / len(feedback.prompt)
     room = int(feedback.brief.constraints.max_chars * bytes_per_char / 3) + _RATIONALE_TOKENS
     limit = min(room, _MOST_OUTPUT_TOKENS)
-    schema = _SCHEMA_WITH_EXAMPLES if feedback.brief.examples else _SCHEMA
+    schema = _SCHEMA_WITH_EXAMPLES if feedback.brief.may_name_examples else _SCHEMA
     return Request("", render_request(feedback), limit, schema, sample=feedback.draw)
 
 
-def _read(reply: Reply) -> Proposal | NoProposal:
+def _read(feedback: Feedback, request: Request, reply: Reply) -> Proposal | NoProposal:
+    # A server that cuts a request to fit has dropped the instructions or the prompt.
+    is_too_long = reply.finish == "too_long" or CutPromptDetector().warning(request, reply)
+    if is_too_long and listed_rows(feedback):
+        return NoProposal(TOO_LONG)
     if reply.finish == "refused":
         return NoProposal("the model refused")
     if reply.finish == "truncated":
@@ -174,6 +181,8 @@ class ProposerSource:
     is_metered: bool = False
     program: str | None = None
     """This starts it again, where it is the user's own program."""
+    training_bytes: int = TRAINING_BYTES
+    """Its context is taken to hold this much of A."""
 
 
 def resolve_proposer(
@@ -188,6 +197,11 @@ def resolve_proposer(
     """
     scores_labels = isinstance(classifier, LanguageModel) and classifier.scores_labels
     if spec == EXAMPLES or (not spec and (examples or scores_labels)):
+        if examples == 0:
+            raise LoopError(
+                f"the proposer `{EXAMPLES}` only chooses examples, and --examples 0 forbids them. "
+                "Name one that edits the instructions, such as --proposer agent"
+            )
         return ProposerSource(
             EXAMPLES, "model", lambda _: ExampleProposer(), note=_EXAMPLES_NOTE, is_keyless=True
         )
@@ -216,7 +230,10 @@ def _language_model(model: LanguageModel) -> ProposerSource:
     def open_proposer(context: ProposerContext) -> Proposer:
         return LanguageModelProposer(context.session.client(model, live=True))
 
-    return ProposerSource(model.name, "model", open_proposer, model.price, is_metered=True)
+    room = _TRAINING_BYTES_HERE if model.runs_here else TRAINING_BYTES
+    return ProposerSource(
+        model.name, "model", open_proposer, model.price, is_metered=True, training_bytes=room
+    )
 
 
 def _outside(
@@ -232,7 +249,9 @@ def _command(program: command.Command) -> ProposerSource:
     def responder(context: ProposerContext) -> Respond:
         return lambda request: program.answer(request, context.timeout, context.session.callbacks)
 
-    return replace(_outside(program.name, "command", responder), program=program.spec)
+    source = replace(_outside(program.name, "command", responder), program=program.spec)
+    is_ollama = "--nowordwrap" in program.name
+    return replace(source, training_bytes=_TRAINING_BYTES_FOR_OLLAMA) if is_ollama else source
 
 
 def _function(name: str, propose: Callable[..., Any]) -> ProposerSource:

@@ -1,6 +1,6 @@
 """Prepares a card for each edit: what the proposer saw, what it changed, why, and the effect."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -9,7 +9,8 @@ from loop.reports.answers import Edit, edit_of
 from loop.reports.findings import causes_of
 from loop.runlog.decisions import lineage
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Failure, Iteration, Trial
+from loop.runlog.records import Failure, Iteration, Probe, Trial
+from loop.runlog.schedule import failures_on_a
 from site_builder.charts.chart import Timeline
 from site_builder.diffs.history import ExampleChange, Revert, example_changes, reverts
 from site_builder.diffs.layout import Diff, prompt_diff
@@ -38,7 +39,9 @@ class Card:
     parent: int | None = None
     edit: Edit | None = None
     wrong_before: int | None = None
-    """The parent got this many rows of A wrong."""
+    """The parent was known to get this many rows of A wrong."""
+    probed: Collection[str] = ()
+    """The parent answered these rows outside A's sample, and the edit did not."""
     on_b: PairedChange | None = None
     replies: dict[str, str] = field(default_factory=dict)
     """Each row that the proposer read maps to the model's reply under the parent."""
@@ -118,7 +121,9 @@ def _card(scores: Scores, timeline: Timeline, record: Iteration, edit: Edit | No
     if not number:
         return Card(record, fate, label_tables(scores, 0, None), spent, examples_between(log, 0, 0))
     parent, before = timeline.parents[number], log.iterations[number - 1].tokens_spent
-    rights = scores.rights(parent, "A")
+    probes = [x for x in log.every(Probe) if x.parent == parent and x.iteration <= number]
+    has_answers = "A" in (log.iterations[parent].predictions or {})
+    wrong = failures_on_a(log.metadata, log.iterations[parent], probes)
     return Card(
         record,
         fate,
@@ -127,17 +132,23 @@ def _card(scores: Scores, timeline: Timeline, record: Iteration, edit: Edit | No
         examples=examples_between(log, parent, number),
         parent=parent,
         edit=edit or edit_of(record, scores.sheets),
-        wrong_before=rights.count(False) if rights else None,
+        wrong_before=len(wrong) if has_answers else None,
+        probed={name for probe in probes for name in probe.ids},
         on_b=scores.change(parent, number, "B"),
-        replies=_replies(log, log.iterations[parent], record),
+        replies=_replies(log, log.iterations[parent], probes, record),
         trials=[trial for trial in log.every(Trial) if trial.iteration == number],
     )
 
 
-def _replies(log: RunLog, parent: Iteration, record: Iteration) -> dict[str, str]:
+def _replies(
+    log: RunLog, parent: Iteration, probes: Sequence[Probe], record: Iteration
+) -> dict[str, str]:
     read = {failure.id for failure in record.failures_read}
     by_row = zip(log.metadata.scored_rows.get("A", ()), parent.replies, strict=False)
-    return {row.id: reply for row, reply in by_row if reply and row.id in read}
+    replies = {row.id: reply for row, reply in by_row}
+    for probe in probes:
+        replies.update(zip(probe.ids, probe.replies, strict=False))
+    return {name: reply for name, reply in replies.items() if reply and name in read}
 
 
 def _with_diffs(card: Card, log: RunLog, timeline: Timeline) -> Card:

@@ -19,9 +19,10 @@ from loop.reports.calibration import (
 )
 from loop.reports.names import SIDE_MEASURE, capitalized
 from loop.reports.wording import SPLIT_ROLES
-from loop.runlog.decisions import compared_with, lineage
+from loop.runlog.decisions import compared_with, highest, lineage, validation_scores
 from loop.runlog.reader import RunLog
-from loop.runlog.records import SPLITS
+from loop.runlog.records import SPLITS, Split
+from loop.text import count
 from site_builder.charts.chart import (
     Chart,
     Scale,
@@ -71,10 +72,16 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None
         band=band,
         reference=scores.at(0, "C") if band else None,
         target=target,
-        plateau=(timeline.best, timeline.last) if is_plateau else None,
+        plateau=(_last_gain(log), timeline.last) if is_plateau else None,
+        rows={split: _rows_behind(log, split) for split in scores.sheets},
         watermark="MOCK: NOT MEASURED" if log.is_mock else None,
         best_label="best on B" if scores.is_picked_on_b else "best",
     )
+
+
+def _last_gain(log: RunLog) -> int:
+    on_b = validation_scores(log.iterations)
+    return highest(on_b).iteration if on_b else log.best
 
 
 def _main_series(scores: Scores) -> list[Series]:
@@ -84,6 +91,11 @@ def _main_series(scores: Scores) -> list[Series]:
     own = [step.optimizer_score for step in scores.log.iterations]
     picking = Series(scores.log.metadata.optimizer or "Own", "b", own, "by its own score")
     return [picking, *series] if _measured([picking]) else series
+
+
+def _rows_behind(log: RunLog, split: Split) -> str:
+    scored, whole = len(log.metadata.scored_rows[split]), len((log.metadata.rows or {})[split])
+    return f"{scored:,} of {count(whole, 'row')}" if scored < whole else count(whole, "row")
 
 
 def _band(
@@ -97,7 +109,8 @@ def _band(
     def ends(change: PairedChange) -> tuple[float, float]:
         return start + change.low, min(1, start + change.high)
 
-    if None in scores.series("C") or on_c.n * len(timeline.kept) > _MOST_ROWS_RESAMPLED:
+    has_gaps = any(scores.at(at, "C") is None for at in timeline.kept)
+    if has_gaps or on_c.n * len(timeline.kept) > _MOST_ROWS_RESAMPLED:
         half_width = timeline.last / 50
         return dict.fromkeys([best - half_width, best + half_width], ends(on_c.change))
     band: dict[float, tuple[float, float]] = {0: (start, start)}

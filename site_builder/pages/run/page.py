@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loop.errors import LoopError
+from loop.reports.calibration import promise_sentences
 from loop.reports.headlines import earlier_loss
 from loop.reports.summary import Report, report
 from loop.reports.verification import Verification, verify
@@ -120,8 +121,14 @@ class RunView:
 
     @property
     def cautions(self) -> list[str]:
-        others = [SHARED_FLAW, ancestry_sentence(self.report), exposure_sentence(self.log)]
+        others = [
+            SHARED_FLAW,
+            ancestry_sentence(self.log, self.report),
+            exposure_sentence(self.log),
+        ]
         others += self.log.summary.notices if self.log.summary else []
+        others += self.report.new_labels.notes if self.report.new_labels else []
+        others += promise_sentences(self.log) if self.verification else []
         return [*self.report.cautions, *(note for note in self.report.notes if note in others)]
 
     @cached_property

@@ -11,6 +11,7 @@ from loop.reports.wording import (
     done_condition,
     feedback_sentence,
     read_the_request,
+    tie_sentence,
     why_it_stopped,
 )
 from loop.runlog.reader import RunLog
@@ -176,6 +177,8 @@ def _why_it_won(scores: Scores, best: int) -> str:
         return f"{won}, as no prompt has a score to pick by."
     if not scores.is_picked_on_b:
         return f"{won} {scores.picked_by}, with {score(reached)}."
+    if tie := tie_sentence(scores.log):
+        return f"{won} with {scores.name} {score(reached)} on B. {tie}"
     if scores.misses_a_floor(best):
         return f"{won} by coming nearest to the floors on B, which none met."
     among = ", among those that met every floor" if scores.log.metadata.objective.floors else ""
@@ -186,11 +189,15 @@ def _why_not_the_last(scores: Scores, best: int) -> str | None:
     last = len(scores.log.iterations) - 1
     if best == last:
         return "It is also the last edit."
+    if scores.log.iterations[last].dropped:
+        return f"The last, edit {last}, was dropped part way through B."
     if (behind := scores.picking_delta(last, best)) is None:
         return None
     scored = f"The last, edit {last}, scored {score(scores.picking(last))}"
     if scores.misses_a_floor(last):
         return f"{scored} and missed a floor."
+    if (tie := scores.log.iterations[last].tie_break) and behind < tie.within:
+        return f"{scored}, which is a tie, and did not win the tie-break."
     if not behind:
         return f"{scored} too, and a tie goes to the earlier."
     if score(scores.picking(last)) == score(scores.picking(best)):
