@@ -123,7 +123,7 @@ def test_the_proposer_reads_fresh_failures_and_verify_repeats_the_probe(run):
     at = [record["type"] for record in records].index("probe")
     for forged in (
         [records[at] | {"ids": probe.ids[::-1]}],
-        [records[at + 1] | {"failures_read": []}],
+        [records[at + 1], records[at + 2] | {"failures_read": []}],
     ):
         assert "probe" in loop.verify(save(log.path, records[:at] + forged)).mismatch.problem
 
