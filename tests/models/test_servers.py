@@ -1,4 +1,4 @@
-"""Each way in which a server of the Chat Completions API differs, as docs/models.md lists them."""
+"""Each way in which a server of the Chat Completions API differs from the others."""
 
 import json
 from dataclasses import replace

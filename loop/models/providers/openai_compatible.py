@@ -1,4 +1,4 @@
-"""Calls OpenAI, or any other server of its APIs. docs/models.md lists how they differ.
+"""Calls OpenAI, or any other server of its APIs. test_servers.py shows how they differ.
 
 Requests go to Chat Completions. Only a task's own request can go to the Responses API.
 """
