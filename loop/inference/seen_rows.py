@@ -227,8 +227,9 @@ def _nearest(prompt: str, entries: list[_TunedRun]) -> list[_TunedRun]:
 def _add(log: RunLog, at_hand: dict[str, Exposure]) -> _TunedRun:
     """Store a run's entry. Its rows also go `at_hand`, in case the cache cannot be written."""
     entry = _TunedRun()
-    prompts = {step.prompt for step in log.iterations} | {x.prompt for x in log.every(Trial)}
-    if (log.iterations[1:] or log.every(Trial)) and not log.is_mock:
+    trials = log.every(Trial)
+    prompts = {step.prompt for step in log.iterations} | {trial.prompt for trial in trials}
+    if (log.iterations[1:] or trials) and not log.is_mock:
         start, exposure = log.metadata.start_prompt, logged_exposure(log, 1)
         winner = log.iterations[log.best]
         shown = [row.text for row in log.metadata.rows_of_a(winner.examples)]

@@ -271,7 +271,7 @@ class PoolBootstrap:
         gains = [(row.effect * self.found.slopes).sum() / (row.labelled + 2) for row in unseen]
         # Rounding makes a tie go the same way on every processor.
         rounded = np.round(gains, 4)
-        return [unseen[rounded.argmin()], unseen[rounded.argmax()]] if unseen else []
+        return [unseen[int(at)] for at in (rounded.argmin(), rounded.argmax())] if unseen else []
 
     def _rarest_rows(self) -> tuple[float, Floats]:
         """Return how rare the rarest label is, from 0 to 1, and its two most extreme rows."""

@@ -79,12 +79,12 @@ def run(
             )
         loaded, plan = planned(task, with_precision(model, precision), proposer, settings)
     elif isinstance(task, str) and task == DEFAULT_TASK:
-        files = (Path(path) if path else None for path in (corrections, add))
+        corrected, added = (Path(path) if path else None for path in (corrections, add))
         earlier = read_log_source(from_log)
         require_intact(earlier.log)
         model = with_precision(model, precision) if model else model_anew(earlier.log, precision)
         names = [new_label] if isinstance(new_label, str) else new_label or ()
-        following = next_round(earlier, *files, new_labels=names)
+        following = next_round(earlier, corrected, added, names)
         loaded, plan = plan_next(earlier, following, model, proposer, settings)
     else:
         raise LoopError("--from takes the rows from its log, so give no task; --add gives new rows")
