@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.populations import TRAFFIC, Edit, Population, Traffic, settle
-from loop.evals.regression import mean_interval
+from loop.evals.gate import mean_interval
 from loop.metrics.comparison import AnsweredRows, compare, compare_unpaired
 from loop.metrics.intervals import PairedChange
 

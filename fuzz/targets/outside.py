@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fuzz.target import Target, saved
 from loop.axes.axis import AXIS_KINDS
-from loop.importing.sources import read_search
+from loop.importing.search import read_search
 from loop.task.request_file import read_request
 
 _AXIS = AXIS_KINDS["single"]("topic", ["billing", "login"])

@@ -20,17 +20,19 @@ from loop.evals.baselines import (
 )
 from loop.evals.evidence.results import RuleResult, Status
 from loop.evals.evidence.stored import EvalRun, admit_run
-from loop.evals.gate import Gate, keep_record, load_run
-from loop.evals.inputs.project import Project, load_adapter
-from loop.evals.inputs.resolve import Overrides
-from loop.evals.inputs.syntax import shown_path
-from loop.evals.regression import (
+from loop.evals.gate import (
     ChangedTrial,
     ComparedModel,
+    Gate,
     changed_trials,
+    keep_record,
+    load_run,
     side_by_side,
     strictest_policy,
 )
+from loop.evals.inputs.project import Project, load_adapter
+from loop.evals.inputs.resolve import Overrides
+from loop.evals.inputs.syntax import shown_path
 from loop.evals.results import Adapter, EvalResult, Suite, reporting_to, starting_at
 from loop.evals.runner import prepare_eval, refuse_hopeless, run_eval
 from loop.evals.summary import comparison_table, table_as_text

@@ -17,8 +17,8 @@ from loop.evals.evidence.results import (
     misses,
 )
 from loop.evals.evidence.stored import EvalRun
+from loop.evals.gate import ComparedModel
 from loop.evals.inputs.syntax import shown_path
-from loop.evals.regression import ComparedModel
 from loop.placeholders import as_text
 from loop.text import (
     NOT_MEASURED,

@@ -16,8 +16,8 @@ from loop.importing.search import (
     Seen,
     examples_in,
     exposure_of_search,
+    read_search,
 )
-from loop.importing.sources import read_search
 from loop.inference import logged
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits

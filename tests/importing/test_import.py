@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.importing.sources import read_search
+from loop.importing.search import read_search
 from loop.runlog.reader import read_log
 from tests.tickets import PROMPT, PROMPT_WITH_EVERY_CUE, write_csv
 
