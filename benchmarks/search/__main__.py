@@ -28,7 +28,7 @@ TokenBudget = Annotated[int, typer.Option(help="For each run, on a paid model.")
 
 
 @app.callback(invoke_without_command=True)
-def each_part(context: typer.Context, runs: int = 300, seeds: int = 3) -> None:
+def each_part(context: typer.Context, runs: int = 200, seeds: int = 5) -> None:
     """Without a command, measure each part of the search. No test file is read."""
     if context.invoked_subcommand is None:
         parts.reading_and_calls()

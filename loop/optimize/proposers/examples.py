@@ -33,7 +33,7 @@ _MOST_ROWS = 1500
 # An example's pull on a row grows e-fold with this many standard deviations of similarity.
 _REACH = 0.7
 # The classifier's probabilities are mixed with this share of even ones, since it is overconfident.
-_DOUBT = 0.15
+_DOUBT = 0.5
 # Without any example, a label has the pull of so many examples of average similarity.
 _OWN_PULL = 2.0
 
@@ -77,7 +77,7 @@ class _Coverage:
             self._weights *= np.random.default_rng(draw).exponential(size=len(self._rows))
 
     def chosen(self, kept: Sequence[Row], barred: Sequence[Row] = ()) -> list[Row]:
-        """Adds rows to those that are kept, one at a time, and first of labels that have none."""
+        """Adds rows to those that are kept, one at a time, of the labels that have fewest."""
         wanted = self._brief.examples or 0
         allowed = {row.id for row in _affordable(self._brief)} - {row.id for row in barred}
         is_free = np.array([row.id in allowed for row in self._rows])
@@ -87,9 +87,8 @@ class _Coverage:
                 if not is_free.any():
                     break
                 uses = np.bincount(self._truth[places], minlength=len(self._labels))[self._truth]
-                # A model leans to a label that has many more examples than the others.
-                least = uses[is_free].min()
-                is_open = is_free & (uses <= (least + 2 if least else 0))
+                # A model leans to a label that has more examples than the others.
+                is_open = is_free & (uses == uses[is_free].min())
                 places.append(int(np.where(is_open, self._gains(odds), -np.inf).argmax()))
             at, label = places[turn], self._truth[places[turn]]
             odds[:, label] += self._prior[:, label] * self._pull[:, at]
