@@ -19,7 +19,7 @@ from loop.models.prices import FREE
 from loop.optimize import settings as defaults
 from loop.optimize.feedback import Brief
 from loop.optimize.guards import Constraints, PromptVersion
-from loop.optimize.proposers.instructions import example_tokens
+from loop.optimize.proposers.instructions import LEAST_LISTING_BYTES, example_tokens
 from loop.optimize.proposers.sources import EXAMPLES, ProposerSource
 from loop.optimize.settings import SearchSettings, Settings
 from loop.reports.calibration import no_probabilities
@@ -33,6 +33,8 @@ from loop.task.splits import unused_labels
 
 # A request's listing of A may reserve this share of a budget, and an edit's examples may take that.
 _LISTING_SHARE, _EXAMPLES_SHARE = 0.2, 0.4
+# Examples may always take this much, so a small task's requests are the same under any budget.
+_LEAST_EXAMPLES_TOKENS = 20_000
 _FEWEST_FRESH_FAILURES = 8
 
 
@@ -233,13 +235,15 @@ def _affordable_examples(plan: RunPlan, scored_of_a: int, wanted: int) -> int:
         2 if plan.metadata.swap else 1
     )
     room = _EXAMPLES_SHARE * _tokens_within(plan.metadata, plan.model.price)
+    room = max(room, _LEAST_EXAMPLES_TOKENS)
     return int(min(wanted, room / (calls * example_tokens(plan.rows["A"]))))
 
 
 def _affordable_bytes(plan: RunPlan) -> int:
     """Returns how much of A to list. A budget reserves a token for each byte of a request."""
     room = _LISTING_SHARE * _tokens_within(plan.metadata, plan.proposer.price) / plan.candidates
-    return int(min(plan.proposer.training_bytes, room if plan.proposer.is_metered else inf))
+    room = max(room, LEAST_LISTING_BYTES) if plan.proposer.is_metered else inf
+    return int(min(plan.proposer.training_bytes, room))
 
 
 def _tokens_within(budgets: Budgets, price: Price | None) -> float:

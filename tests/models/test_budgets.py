@@ -14,6 +14,8 @@ def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
     api, tickets, tmp_path, monkeypatch, kind, batch
 ):
     options = {"model": "anthropic", "max_iterations": 3, "batch": batch, "max_prompt_chars": 400}
+    # The proposer is paid in full while the rows are batched, so its request must stay small.
+    options |= {"training_bytes": 0, "examples": 0} if kind == "cost" else {}
     whole = read_log(loop.run(tickets, out=tmp_path / "whole.jsonl", **options))
     spent = [step.usage.tokens if kind == "token" else step.cost for step in whole.iterations]
     budget = sum(spent[:2]) + 1.3 * spent[2]  # Too little for that edit and the verdict.
@@ -39,7 +41,14 @@ def test_a_budget_is_a_hard_cap_and_a_larger_one_continues(
 def test_the_cap_holds_when_answers_are_far_longer_than_forecast(api, tickets, tmp_path):
     api.script = lambda call: Says("x" * 4 * (call.body["max_tokens"] - 1), "max_tokens")
     with pytest.raises(loop.LoopError, match="token budget"):
-        loop.run(tickets, model="openai:toy", token_budget=24_000, out=tmp_path / "run.jsonl")
+        loop.run(
+            tickets,
+            model="openai:toy",
+            token_budget=24_000,
+            examples=0,
+            training_bytes=0,
+            out=tmp_path / "run.jsonl",
+        )
     assert 19_000 < api.billed_tokens <= 24_000
     assert read_log(tmp_path / "run.jsonl").iterations == []
 
@@ -92,6 +101,7 @@ def test_the_forecast_allows_for_growth_and_names_the_cap_that_binds(
 
     api.script = lambda call: fill_half_the_room(call) if call.is_proposal else None
     options = {"model": "anthropic", "max_prompt_chars": 3600, "policy": "last", "plateau": 9}
+    options["examples"] = 0  # This proposer names none.
     forecast = loop.check(tickets, **options, **limits).forecast
     log = read_log(loop.run(tickets, out=tmp_path / "run.jsonl", **options, **limits))
     assert (forecast.binding_limit, log.summary.done_signal) == (binding, signal)

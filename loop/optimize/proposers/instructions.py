@@ -24,6 +24,8 @@ MOST_BROKEN_ROWS = 8
 _CONFIDENT_ODDS, _NEAR_TIE_ODDS = 10, 2
 # A later request lists this share of what the first may, and so does one after a request too long.
 _LATER_SHARE = 1 / 4
+# Neither a budget nor a later round cuts a listing below this.
+LEAST_LISTING_BYTES = 4000
 
 _TASK = """\
 You are revising the prompt of a text classifier. It is given the prompt and one text at a time, \
@@ -111,7 +113,10 @@ def listed_rows(feedback: Feedback) -> list[Row]:
     brief, is_later = feedback.brief, bool(feedback.earlier_edits)
     if is_later and not brief.may_name_examples:  # A later request lists rows to choose from.
         return []
-    room = brief.rules.training_bytes * _LATER_SHARE ** (is_later + feedback.times_too_long)
+    room: float = brief.rules.training_bytes
+    if is_later:
+        room = min(room, max(LEAST_LISTING_BYTES, room * _LATER_SHARE))
+    room *= _LATER_SHARE**feedback.times_too_long
     if not room or feedback.times_too_long > 1:
         return []
     rows, listed = list(brief.a_rows), []
