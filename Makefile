@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --prefer-binary
 ONE_THREAD := OPENBLAS_NUM_THREADS=1
 BENCHMARKS ?= run_time scale labels throughput bill oversized report site admission \
 	verdicts settle_power labelling audit resolve request_log hooks startup splitting recheck \
-	model_changes decision_rule hf_scoring
+	model_changes decision_rule trim hf_scoring
 
 # Their newest releases have no wheels for Intel Macs or macOS 13, so on a Mac pip picks the newest
 # that has one.

@@ -30,6 +30,7 @@ _NAMES = {
     "loop.optimize.commands": "ask resume run tell",
     "loop.optimize.preview": "Preview check",
     "loop.optimize.status": "RunStatus",
+    "loop.optimize.trimming": "TrimResult trim",
     "loop.pins.packages": "PackageResult package",
     "loop.pins.resolver": "ResolvedPrompt resolve",
     "loop.reports.kinds": "report verify",

@@ -36,7 +36,8 @@ STAGES: dict[str, list[tuple[str, str | None, str]]] = {
             "optimize",
             "Revise the task's prompt until it stops improving, and log every step.",
         ),
-        ("resume", "optimize", "Continue a run or a comparison that was interrupted."),
+        ("trim", "optimize", "Cut the clauses and examples that do not earn their tokens."),
+        ("resume", "optimize", "Continue a run, a trim or a comparison that was interrupted."),
         ("ask", "optimize", "Print the request that a run with `--proposer agent` is waiting on."),
         ("tell", "optimize", "Give a waiting run a revised prompt to score."),
         (

@@ -13,6 +13,7 @@ from loop.errors import LoopError
 from loop.optimize.commands import calibrate_hint, outcome
 from loop.optimize.preview import Preview, columns_sentence, preview_text, request_model
 from loop.optimize.status import RunStatus
+from loop.optimize.trimming import TrimResult
 from loop.options import Argument
 from loop.task.classifier_setup import task_request
 from loop.task.spec import read_spec
@@ -78,6 +79,17 @@ def resume(call: Call[Path], as_json: AsJson = False) -> None:
         _print_status(result, as_json)
     else:
         print_logged(result, as_json)
+
+
+@commands.add("trim", "trim")
+def trim(call: Call[TrimResult], as_json: AsJson = False) -> None:
+    with watched(aside=True) as display:
+        result = call(on_event=display)
+    print_logged(result, as_json)
+    if not as_json:
+        log = quoted(result.log)
+        say(f"Next: {program()} report {log}")
+        say(f"      {program()} export {log}{':0' * (result.verdict == 'worse')}")
 
 
 @commands.add("ask", "ask")

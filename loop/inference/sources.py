@@ -212,7 +212,7 @@ def _is_whole(log: RunLog, base: TaskFolder | LogSource) -> bool:
     metadata = log.metadata
     if log.dialect.subject != "prompt":
         raise LoopError(f"{log.path} tuned a {log.dialect.subject}, and holds no prompt")
-    is_ours = metadata.policy or metadata.optimizer or metadata.calibrates
+    is_ours = metadata.policy or metadata.optimizer or metadata.calibrates or metadata.trims
     if isinstance(base, LogSource) and base.log.id == log.id:
         return True
     if not (metadata.primary_axis and is_ours):

@@ -24,6 +24,7 @@ from loop.optimize.rounds import page_of_a
 from loop.optimize.runner import Resumption, Start, open_run, resume_run
 from loop.optimize.settings import Changeable, Settings
 from loop.optimize.status import RunStatus, status_of
+from loop.optimize.trimming import TrimResult, resume_trim, trim_result
 from loop.options import AnyPath, AnyTable, Argument, LogPath, Option, Rows, takes
 from loop.reports.calibration import calibrate_command
 from loop.reports.kinds import intact_log, require_intact
@@ -107,16 +108,17 @@ def resume(
     cancel: threading.Event | None = None,
     **limits: Any,
 ) -> Path:
-    """Continue a run or a comparison, without paying again for any reply."""
+    """Continue a run, a trim or a comparison, without paying again for any reply."""
     callbacks = Callbacks(on_event, cancel)
     if SettlementLog.is_in(Path(log)):
         raise LoopError(f"{log} is a settlement: `loop settle` continues it")
     if ComparisonLog.is_in(Path(log)):
         comparison = require_intact(read_as(ComparisonLog, Path(log)))
         resume_comparison(comparison, model, same_classifier, limits, callbacks)
+    elif (earlier := intact_log(Path(log))).metadata.trims:
+        resume_trim(earlier, model, same_classifier, limits, callbacks)
     else:
-        given = Resumption(model, proposer, same_classifier, limits)
-        resume_run(intact_log(Path(log)), given, callbacks)
+        resume_run(earlier, Resumption(model, proposer, same_classifier, limits), callbacks)
         remember(read_log(Path(log)))
     return Path(log)
 
@@ -125,9 +127,12 @@ def calibrate_hint(log: Path) -> str | None:
     return calibrate_command(read_log(log))
 
 
-def outcome(log: Path) -> RunStatus | VersusResult:
-    """Returns where a run or a comparison stands after it was resumed."""
-    return versus_result(read_as(ComparisonLog, log)) if ComparisonLog.is_in(log) else ask(log)
+def outcome(log: Path) -> RunStatus | VersusResult | TrimResult:
+    """Returns where a run, a trim or a comparison stands after it was resumed."""
+    if ComparisonLog.is_in(log):
+        return versus_result(read_as(ComparisonLog, log))
+    opened = read_log(log)
+    return trim_result(opened) if opened.metadata.trims else status_of(opened)
 
 
 def ask(

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from loop.errors import LoopError
+from loop.inference.classifier import Predictor
 from loop.inference.session import Session
 from loop.models.budget import BudgetReached
 from loop.models.messages import Finish
@@ -53,14 +54,14 @@ from loop.runlog.schedule import rows_to_probe, tie_break_of
 _CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint", "prompt_cache_options")
 
 
-def require_same_form(plan: RunPlan, session: Session, steps: Sequence[Iteration]) -> None:
+def require_same_form(baseline: Predictor, session: Session, steps: Sequence[Iteration]) -> None:
     """Keeps two forms of request out of one verdict, as when a server begins to need a fallback."""
     if not (steps and steps[0].request):
         return
-    today = session.request_body(plan.predictor(*plan.baseline))
+    today = session.request_body(baseline)
     if _without_hints(today) != _without_hints(steps[0].request):
         raise LoopError(
-            f"{plan.model.name} is now sent another form of request than the baseline was, so "
+            f"{baseline.model.name} is now sent another form of request than the baseline was, so "
             "their scores could not be compared. Go on from the best prompt so far, with "
             "`loop run --from LOG`"
         )
@@ -181,7 +182,7 @@ class Engine:
         splits: list[Split] = ["A"] if dropped else plan.splits_of(number)
         scored = self._scorer.score(version, {split: plan.rows[split] for split in splits}, purpose)
         probed = sum(len(probe.ids) for probe in self.probes if probe.iteration == number)
-        require_same_form(plan, self.session, self.iterations)
+        require_same_form(plan.predictor(*plan.baseline), self.session, self.iterations)
         record = build_iteration(
             plan.metadata,
             number,

@@ -169,7 +169,8 @@ def gain_shares(log: RunLog) -> GainShares | None:
     score on C.
     """
     metadata = log.metadata
-    if not (metadata.calibrate or metadata.calibrates) or not has_probabilities(log):
+    is_fitted = metadata.calibrate or metadata.calibrates
+    if metadata.trims or not (is_fitted and has_probabilities(log)):
         return None
     baseline, winner = log.iterations[0], log.iterations[log.best]
     if "C" not in winner.probabilities or "C" not in baseline.probabilities:
@@ -344,7 +345,7 @@ def abstention_sentence(log: RunLog, found: Abstention) -> str:
 def no_probabilities(metadata: RunMetadata) -> str:
     """Says why there is nothing to calibrate, and what would give something."""
     model = metadata.model
-    if metadata.policy is None and metadata.calibrates is None:
+    if not (metadata.policy or metadata.calibrates or metadata.trims):
         remedy = "Another program made this run; `loop run --from LOG` measures its winner here"
     elif model.startswith("openai:") and not metadata.reply.logprobs:
         remedy = "Run with --logprobs, to ask the server for them"

@@ -272,7 +272,8 @@ def gaps_of(log: RunLog, step: Iteration) -> Gaps:
 def _verdict(log: RunLog, change: PairedChange) -> Verdict:
     if log.summary and log.summary.model_changed:
         return "not_measurable"
-    return verdict_of(change, is_unseen=log.metadata.tuned_on.is_complete)
+    margin = log.margin if log.best else None
+    return verdict_of(change, margin, is_unseen=log.metadata.tuned_on.is_complete)
 
 
 def _held_out_reads(log: RunLog) -> HeldOutReads:

@@ -19,6 +19,7 @@ from loop.reports.labels import (
     label_faults,
 )
 from loop.reports.names import capitalized, classifier_name, floor_name, objective_title
+from loop.reports.trims import savings_of
 from loop.runlog.reader import RunLog
 from loop.text import count, listing, signed, span
 
@@ -90,6 +91,8 @@ def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
     if log.best == 0:
         rows = count(on_c.n, "held-out row") if on_c else "the held-out rows"
         standing = f"stands at {title} {before.objective:.3f} on {rows}"
+        if log.metadata.trims:
+            return f"nothing was cut{measured_on}, so the untrimmed prompt {standing}."
         if log.metadata.calibrates:
             cause = "the calibration did not help on B"
             return f"no change{measured_on}: {cause}, so the model's own rule {standing}."
@@ -101,7 +104,10 @@ def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
             "noise."
         )
     moved = movement(title, verdict, on_c.change.delta)
-    if floors := _about_floors(log):
+    if log.metadata.trims:
+        share = f"{savings_of(log).share:.0%}"
+        claim = f"cutting {share} of the prompt {_cost_of_cuts(log, verdict)}{measured_on}: {moved}"
+    elif floors := _about_floors(log):
         moved = moved.replace("moved by", "did not clearly change, moving by")
         claim = f"on {classifier}, {floors}; {moved}"
     elif verdict == "no_detectable_change":
@@ -116,6 +122,15 @@ def _result(log: RunLog, verdict: Verdict, on_c: SplitComparison | None) -> str:
         claim = f"on {classifier}, the {subject} got {direction}: {moved}"
     interval = span((on_c.change.low, on_c.change.high))
     return f"{claim} on {count(on_c.n, 'held-out row')} (95% interval {interval})."
+
+
+def _cost_of_cuts(log: RunLog, verdict: Verdict) -> str:
+    return {
+        "improved": "made it better",
+        "unconfirmed": "may have made it better",
+        "worse": "made it worse",
+        "not_worse": f"lost less than the margin of {log.margin:g}",
+    }.get(verdict, "made no detectable change")
 
 
 def _no_winner(log: RunLog) -> str:

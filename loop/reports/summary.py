@@ -15,6 +15,7 @@ from loop.reports.follow_ups import FollowUp, follow_up_notes, latest
 from loop.reports.headlines import ALTERED, cautions, headline
 from loop.reports.names import labels_command, next_command
 from loop.reports.terminal import report_lines
+from loop.reports.trims import trim_notes
 from loop.reports.verification import Verification
 from loop.results import RowList
 from loop.runlog.probabilities import calibrated, confidence
@@ -92,6 +93,7 @@ def report(
     findings = findings_of(log, verification)
     warnings = cautions(log, findings)
     notes = [*wording.state_notes(log), *follow_up_notes(follow_ups)]
+    notes += trim_notes(log) if findings.verification else []
     if _c_lags(findings):
         notes.append(wording.SHARED_FLAW)
     notes += filter(

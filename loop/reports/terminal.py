@@ -9,6 +9,7 @@ from loop.reports.findings import Findings
 from loop.reports.labels import LabelResult
 from loop.reports.leaks import LeakAudit
 from loop.reports.names import SIDE_MEASURE, objective_title
+from loop.reports.trims import part_lines
 from loop.reports.verification import Verification
 from loop.reports.wording import why_it_stopped
 from loop.runlog.derived import shown_scores
@@ -44,6 +45,7 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
     if report.trials:
         yield f"The proposer also tried {count(report.trials, 'prompt')} on A alone."
     choice = f"{metadata.optimizer}'s choice" if metadata.optimizer else "the best on B"
+    choice = "the shortest that B allowed" if metadata.trims else choice
     yield from section(
         f"Baseline against iteration {report.best_iteration}, {choice}",
         _comparison(log, report, report.best_iteration),
@@ -51,7 +53,9 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
     yield from section("Labels on C", _labels(log, report))
     yield from section("Unanswered rows and the server", _service(log, report))
     yield from section("Iterations", _iterations(log, report))
-    if report.splits:
+    if metadata.trims:
+        yield from section("Parts", part_lines(log))
+    elif report.splits:
         yield from section("Edits", (line for edit in report.edits for line in _edit(log, edit)))
     yield from section("Price", _price(log, report))
     yield from section("Suspect labels", _suspects(report))

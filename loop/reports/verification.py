@@ -17,6 +17,7 @@ from loop.metrics.counts import Answers
 from loop.metrics.objectives import DEFAULT_MEASURE
 from loop.placeholders import placeholders
 from loop.reports.calibration import probability_checks, winner_by_promise
+from loop.reports.trims import stop_follows, trim_checks
 from loop.results import Result
 from loop.runlog import derived, schedule
 from loop.runlog.decisions import POLICIES, done_signal, next_parent
@@ -76,7 +77,9 @@ def expectations(log: RunLog) -> Iterator[tuple[int, Expectation]]:
             found = _of_summary(log, record, history, budgets)
         elif isinstance(record, RunResumed):
             budgets = record
-            stopped = done_signal(metadata, history, budgets) if history else None
+            stopped = (
+                done_signal(metadata, history, budgets) if history and not metadata.trims else None
+            )
         elif isinstance(record, Probe):
             found = _of_probe(metadata, record, history, [*probes])
             probes.append(record)
@@ -189,9 +192,12 @@ def _of_iteration(
     if metadata.calibrates:
         is_same = (step.prompt, step.examples) == (metadata.start_prompt, metadata.start_examples)
         yield holds("prompt", is_same, "is not the prompt that was calibrated")
-    if metadata.policy:
+    if metadata.trims:
+        yield from (holds(*check) for check in trim_checks(metadata, history, budgets))
+    if metadata.policy or metadata.trims:
         yield from _of_prompt(log, step)
         yield from _of_tokens(history)
+    if metadata.policy:
         yield from _of_schedule(metadata, history, probes)
         yield Expectation("done_signal", step.done_signal, done_signal(metadata, history, budgets))
 
@@ -276,7 +282,7 @@ def _of_summary(
         history, summary.done_signal, metadata=metadata, declared_winner=declared
     )
     yield Expectation("best_iteration", summary.best_iteration, rebuilt.best_iteration)
-    if metadata.policy or metadata.optimizer:
+    if metadata.policy or metadata.optimizer or metadata.trims:
         is_scored = "C" in history[summary.best_iteration].scores
         yield holds("held_out", is_scored, "the winner has no score on C")
     if summary.held_out:
@@ -296,6 +302,9 @@ def _of_summary(
     elif metadata.policy:
         problem = "does not follow from the scores, the budgets or the rejected proposals"
         yield holds("done_signal", _stopped_midway(log, summary, history, budgets), problem)
+    elif metadata.trims:
+        problem = "does not follow from the trials and the budgets"
+        yield holds("done_signal", stop_follows(metadata, history, summary, budgets), problem)
     yield from _of_totals(summary, rebuilt, may_be_more=not signal)
 
 
@@ -400,7 +409,12 @@ def _coverage(log: RunLog) -> dict[str, bool]:
         "scores": log.has_predictions or not log.iterations,
         "diffs": log.dialect is NATIVE,
     }
-    if not log.metadata.calibrates:  # A fit has no search.
+    if log.metadata.trims:
+        coverage |= {
+            "each group that was tried, and whether it was cut": True,
+            "the stop decision": True,
+        }
+    elif not log.metadata.calibrates:  # A fit has no search.
         coverage |= {"parent choices": own_rules, "the stop decision": own_rules}
     if any(step.probabilities for step in log.iterations):
         coverage["that the answers follow from the probabilities"] = True

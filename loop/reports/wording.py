@@ -7,6 +7,7 @@ from loop.reports.findings import NOT_LOGGED, Findings, Spending, UnansweredRows
 from loop.reports.labels import LEAST_CONFIDENCE, Majority, Suspect
 from loop.reports.leaks import LeakAudit
 from loop.reports.names import floor_name, is_embedding_model
+from loop.reports.trims import why_the_trim_stopped
 from loop.reports.verification import Mismatch
 from loop.runlog.decisions import QUIET_EDITS, highest, stop_rules, validation_scores
 from loop.runlog.journal import LogFile
@@ -286,6 +287,8 @@ def feedback_sentence(log: RunLog) -> str:
     metadata = log.metadata
     if metadata.optimizer:
         return f"{metadata.optimizer} chose what its proposer read, from its own training rows."
+    if metadata.trims:
+        return "Each trial removes one more group of parts, and is scored on split B."
     if metadata.calibrates:
         rows = len(metadata.scored_rows["A"])
         return f"The decision rule is fitted to the model's probabilities on {rows:,} rows of A."
@@ -312,6 +315,11 @@ def feedback_sentence(log: RunLog) -> str:
 
 
 def done_condition(log: RunLog) -> str:
+    if log.metadata.trims:
+        return (
+            f"A cut stays if B is within {log.margin:g} of the untrimmed prompt. Otherwise its "
+            "group is halved, and each half is tried."
+        )
     if log.metadata.calibrates:
         return "The rule is fitted once, and kept only if it helps on B."
     rules, conditions = stop_rules(log.metadata, log.iterations, log.budgets), []
@@ -345,6 +353,8 @@ def why_it_stopped(log: RunLog) -> str:
         return "The run is unfinished: it is still going, was paused, or was cut short."
     if log.metadata.optimizer:
         return f"{log.metadata.optimizer} stopped by its own rules."
+    if log.metadata.trims and (own_reason := why_the_trim_stopped(log)):
+        return own_reason
     reason = _reason(log, summary.done_signal)
     winner = log.iterations[log.best].scores.get("B")
     if winner and winner.floor_shortfall:

@@ -168,6 +168,8 @@ def validation_scores(iterations: Sequence[Iteration]) -> list[ValidationScore]:
 
 def best_of(iterations: Sequence[Iteration]) -> int:
     """Returns the best on B, or else by another optimizer's own score, or else the baseline."""
+    if accepted := [step.iteration for step in iterations if step.cut and step.cut.accepted]:
+        return accepted[-1]  # A trim seeks the shortest prompt, and not the highest score.
     if on_b := validation_scores(iterations):
         return best_iteration(on_b)
     own = {s.iteration: s.optimizer_score for s in iterations if s.optimizer_score is not None}

@@ -47,8 +47,8 @@ from loop.runlog.records import (
     SecondRequest,
     Trial,
 )
+from loop.runlog.schema import check_shape
 from loop.runlog.setup import Record
-from loop.runlog.shape import check_shape
 
 # An unversioned log of settings calls the key `record`.
 _FIRST_RECORD = re.compile(rb'"(?:type|record)"\s*:\s*"([a-z]+)_metadata"')

@@ -18,6 +18,8 @@ SPLITS: tuple[Split, ...] = ("A", "B", "C")
 ProposerRoute = Literal["model", "agent", "command", "function"]
 # A reply that was cut off is asked for with more room, and one in prose with the schema in words.
 SecondRequest = Literal["more_room", "schema_in_words"]
+# A trim never cuts a part for one of these reasons.
+Fixed = Literal["frozen", "placeholder", "labels", "format", "markup", "unmeasured"]
 # Axis name -> one answer per row, in row order.
 AxisAnswers = dict[str, list[Value | None]]
 # For each row, its likeliest labels on the primary axis. `None` where the model gave none.
@@ -104,6 +106,40 @@ class CalibratedRun(Record):
     start_score: float
     """This is the objective of that run's start prompt on C, uncalibrated."""
     min_accuracy: float | None = None
+
+
+class Part(Record):
+    """A trim may cut this clause of its start prompt, or this example, as a whole."""
+
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+    """These are offsets in characters, into the prompt or into the example's text."""
+    example: str | None = Field(default=None, exclude_if=is_empty)
+    breaks: int = Field(default=0, exclude_if=is_empty)
+    """This many line ends come between the part before and this one."""
+    fixed: Fixed | None = Field(default=None, exclude_if=is_empty)
+
+
+class Trim(Record):
+    """A trim's log begins with a classifier of its last ancestor, which it splits into parts."""
+
+    digest: str
+    margin: float = Field(ge=0, lt=1)
+    """All the cuts together may lose this much on B."""
+    parts: list[Part]
+
+
+class Cut(Record):
+    """An iteration of a trim lacks what its parent lacks, and these `parts` too."""
+
+    parts: list[int]
+    """These are places in `trims.parts`. The untrimmed and the trimmed classifier have none."""
+    accepted: bool
+    chars: int
+    """This is the length of the prompt with its examples."""
+    tokens_per_row: float | None = Field(default=None, exclude_if=lambda tokens: tokens is None)
+    cost_per_thousand: float | None = Field(default=None, exclude_if=lambda cost: cost is None)
+    """The replies on C took this when they were made, whether or not they came from the cache."""
 
 
 class Provenance(Record):
@@ -256,6 +292,8 @@ class RunMetadata(ScoredSetup, Budgets):
     """Each prompt is scored with a decision rule of its own, fitted on A."""
     calibrates: CalibratedRun | None = Field(default=None, exclude_if=is_empty)
     """Only `loop calibrate` sets this. Its iterations are one prompt without and with a rule."""
+    trims: Trim | None = Field(default=None, exclude_if=is_empty)
+    """Only `loop trim` sets this. Its winner is the last iteration whose `cut` was accepted."""
     promises_floors: bool = Field(default=False, exclude_if=is_empty)
     """Each rule that is fitted on A is then moved until B can promise the objective's floors."""
     new_labels: list[str] = Field(default=[], exclude_if=is_empty)
@@ -295,6 +333,10 @@ class RunMetadata(ScoredSetup, Budgets):
         }
 
     @property
+    def margin(self) -> float | None:
+        return self.trims.margin if self.trims else None
+
+    @property
     def accuracy_to_keep(self) -> float | None:
         """Returns the accuracy that the classifier abstains to keep, if one was asked for."""
         return self.calibrates.min_accuracy if self.calibrates else self.min_accuracy
@@ -324,6 +366,7 @@ class Iteration(Provenance):
     """These rows of A are shown before each row, in this order. A's score omits them."""
     calibration: Calibration | None = Field(default=None, exclude_if=is_empty)
     """This rule made `predictions` of `probabilities`."""
+    cut: Cut | None = Field(default=None, exclude_if=is_empty)
     optimizer_score: float | None = Field(default=None, exclude_if=lambda score: score is None)
     """Another optimizer gave this score on its own validation rows. It picks the winner."""
     optimizer_row_scores: dict[str, float] = Field(default={}, exclude_if=is_empty)

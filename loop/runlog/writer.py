@@ -16,8 +16,8 @@ from loop.runlog.derived import build_iteration, build_summary, now, split_hash
 from loop.runlog.journal import Journal
 from loop.runlog.prompts import joined
 from loop.runlog.records import SPLITS, AxisAnswers, Failure, Iteration, Row, RunMetadata, Split
+from loop.runlog.schema import check_shape
 from loop.runlog.setup import AxisSettings, ObjectiveSettings
-from loop.runlog.shape import check_shape
 
 _SNIPPET_CHARS = 300
 

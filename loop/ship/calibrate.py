@@ -110,7 +110,7 @@ def _with_probabilities(source: LogSource) -> Iteration:
         raise LoopError(f"{run.path} is unfinished; `loop resume` continues it")
     if run.summary.model_changed:
         raise LoopError(f"the model changed during {run.path}, so its probabilities do not agree")
-    if step.probabilities and "C" not in step.scores:
+    if (step.probabilities or step.cut) and "C" not in step.scores:
         raise LoopError(f"{source.name} was not scored on C; `loop run --from` it does that")
     if step.probabilities.keys() != set(SPLITS):
         raise LoopError(no_probabilities(run.metadata))
@@ -129,6 +129,13 @@ def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> Run
         start_score=own.calibrates.start_score if own.calibrates else start,
         min_accuracy=min_accuracy,
     )
+    changes = {"calibrates": source, "promises_floors": bool(own.objective.floors)}
+    return continued_metadata(LogSource(run, winner.iteration)).model_copy(update=changes)
+
+
+def continued_metadata(source: LogSource) -> RunMetadata:
+    """Returns the first record of a log that goes on from a classifier without a search."""
+    run, own, winner = source.log, source.log.metadata, source.step
     fields = {name: value for name, value in own if name not in _OF_THE_SEARCH.split()}
     return RunMetadata(
         **fields
@@ -138,10 +145,11 @@ def _metadata(run: RunLog, winner: Iteration, min_accuracy: float | None) -> Run
             "fingerprint": run.fingerprint,
             "start_prompt": winner.prompt,
             "start_examples": winner.examples,
-            "calibrates": source,
+            "calibrates": None,
+            "trims": None,
+            "optimizer": None,
             "tuned_on": Exposure.logged(own.tuned_on, own.public).quoted_by(winner.prompt).record,
-            "unused_labels": unused_labels(own.rows or {}, axis),
-            "promises_floors": bool(own.objective.floors),
+            "unused_labels": unused_labels(own.rows or {}, own.open_primary_axis()),
             "ancestors": [*own.ancestors, as_ancestor(run, winner.iteration)],
         }
     )

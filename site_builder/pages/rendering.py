@@ -19,7 +19,7 @@ from markupsafe import Markup, escape
 
 from loop.axes.axis import shown
 from loop.installation import cache_folder
-from loop.reports import calibration, names, wording
+from loop.reports import calibration, names, trims, wording
 from loop.runlog.records import SPLITS
 from loop.text import NOT_MEASURED, count, dollars, duration, one_line, p_value, score, signed, span
 from site_builder import sources as paths
@@ -261,6 +261,7 @@ def _environment() -> Environment:
         "wording": wording,
         "names": names,
         "calibration": calibration,
+        "trims": trims,
         "paths": paths,
         "SHOWCASE": SHOWCASE,
         "asset": lambda name: Markup(asset(name)),

@@ -43,7 +43,8 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "shown": f"""{_BUDGETS} type format_version timestamp mock seed target plateau policy
             candidates proposal_attempts feedback_rows max_prompt_chars split_hashes axes rows
             objective held_out sample proposer_route text_columns ancestors public run_id
-            target_is_default calibrate calibrates examples swap tuned_on min_accuracy
+            target_is_default calibrate calibrates trims
+            examples swap tuned_on min_accuracy
             unused_labels a_sample rules promises_floors new_labels""",
         "alias": "start_examples",
         "note": "optimizer task model proposer proposer_note model_note test_note credit",
@@ -57,7 +58,7 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
     setup.ObjectiveSettings: {"shown": "name label beta floors"},
     records.Row: {"shown": "labels weight", "alias": "id group", "blank": "text"},
     records.Iteration: {
-        "shown": """type iteration parent scores predictions unanswered failures_read guardrails
+        "shown": """cut type iteration parent scores predictions unanswered failures_read guardrails
             confusion_stats rejected_proposals tokens_spent cost seconds row_evaluations
             other_parents calibration probabilities answers_are_sampled flips optimizer_score
             replies_reused second_requests dropped tie_break rows_listed""",
@@ -97,6 +98,9 @@ ALLOWED: dict[type[Record], dict[str, str]] = {
         "shown": "run_id iteration digest start_score min_accuracy",
         "note": "log",
     },
+    records.Trim: {"shown": "digest margin parts"},
+    records.Part: {"shown": "start end breaks fixed", "alias": "example"},
+    records.Cut: {"shown": "parts accepted chars tokens_per_row cost_per_thousand"},
     setup.Swap: {"shown": "columns labels"},
     setup.TunedOn: {"shown": "is_complete"},
     records.RunSummary: {

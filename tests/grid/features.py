@@ -99,12 +99,14 @@ FEATURES = {
     "raised limit": (lambda r: None, lambda log, c: "more_room" in log.second_requests),
     "prose": (lambda r: None, lambda log, c: "schema_in_words" in log.second_requests),
     "imported": (lambda r: None, lambda log, c: log.metadata.optimizer),
+    "trimmed": (lambda r: None, lambda log, c: len(c.prompt) < len(log.metadata.start_prompt)),
 }
 _NEED_PROBABILITIES = {"probabilities", "calibration", "abstention"}
 # No classifier has a feature from each side of one of these.
 CONFLICTS = [
     ({"tool", "multi-label", "prose"}, _NEED_PROBABILITIES),
     ({"imported"}, {"examples", *_NEED_PROBABILITIES}),
+    ({"trimmed"}, {"examples", "imported"}),
     ({"raised limit", "prose"}, {"turns", "tool"}),
     ({"pattern"}, {"tool", "axes", "multi-label", "prose"}),
     ({"multi-label"}, {"swap", "tool", "turns"}),
@@ -172,9 +174,9 @@ def measure(recipe, task):
         return read_log(loop.import_run(saved, task, model=MODEL, seen=task / "train.csv", out=out))
     options = {"max_iterations": 1, "target": 2, "proposer": lambda _: (edited, "", "")}
     loop.run(task, model=MODEL, out=out, **options, **recipe.options)
-    if recipe.calibrate is None:
-        return read_log(out)
-    return read_log(loop.calibrate(out, **recipe.calibrate).log)
+    if recipe.calibrate is not None:
+        out = loop.calibrate(out, **recipe.calibrate).log
+    return read_log(loop.trim(out).log if "trimmed" in recipe.names else out)
 
 
 class Model:

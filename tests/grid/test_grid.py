@@ -10,7 +10,7 @@ import loop
 from tests.conftest import ROOT
 from tests.evals.workspace import run_builtin_here
 from tests.grid.features import FEATURES, Model, go_together, measure, recipe_for, write_task
-from tests.grid.uses import REFUSALS, USES, Measured, key, next_round
+from tests.grid.uses import REFUSALS, USES, Measured, key, next_round, trim
 
 PAIRS = [pair for pair in combinations(FEATURES, 2) if go_together(*pair)]
 
@@ -44,7 +44,8 @@ def check_every_use(names, api, folder):
             continue
         use(run)
         # An import has scored only C, so the next round asks about A and B for the first time.
-        if not (use is next_round and "imported" in names):
+        # A trim's work is to send shorter requests.
+        if use is not trim and not (use is next_round and "imported" in names):
             assert {*map(key, model.bodies)} <= run.sent, use.__name__
 
 
@@ -58,7 +59,11 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*is not the winner")
-@pytest.mark.parametrize("names", [(name,) for name in FEATURES] + covering_pairs(), ids=" + ".join)
+@pytest.mark.parametrize(
+    "names",
+    [(name,) for name in FEATURES] + covering_pairs() + [("abstention", "trimmed")],
+    ids=" + ".join,
+)
 def test_every_use_is_of_the_classifier_that_was_measured(names, api, folder):
     check_every_use(names, api, folder)
 

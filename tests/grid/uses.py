@@ -12,7 +12,7 @@ from loop.evals.gate import load_run
 from loop.placeholders import fill_all
 from loop.reports.calibration import confidences
 from loop.runlog.reader import ComparisonLog, RunLog, SettlementLog, read_as, read_log
-from tests.grid.features import MODEL, Recipe
+from tests.grid.features import HELP, MODEL, Recipe
 from tests.tickets import write_csv
 
 
@@ -174,6 +174,16 @@ def next_round(run):
     assert loop.verify(log.path)
 
 
+def trim(run):
+    """The baseline is the run's winner, and what is left differs in nothing but its parts."""
+    log = read_log(loop.trim(run.log.path, max_iterations=2, out="trimmed.jsonl").log)
+    winner, left = run.log.classifier(run.log.best), log.classifier(log.best)
+    assert log.classifier(0).digest == winner.digest and loop.verify(log.path)
+    assert log.iterations[0].predictions["C"]["topic"] == [*run.answers().values()]
+    assert HELP in left.prompt and left.parts.keys() >= winner.parts.keys() - {"examples"}
+    assert log.best or "trimmed" in run.recipe.names
+
+
 def resume(run):
     lines = run.log.path.read_text().splitlines(keepends=True)
     Path("cut.jsonl").write_text("".join(lines[:-2]))
@@ -191,7 +201,7 @@ def page(run):
 
 USES = [
     *(export_text, export_request, export_python, exported_eval, label, classify, versus),
-    *(versus_the_task, recheck, rerun, settle, calibrate, next_round, resume, page),
+    *(versus_the_task, recheck, rerun, settle, calibrate, next_round, trim, resume, page),
 ]
 _WITH_PROBABILITIES = {"probabilities", "calibration", "abstention"}
 # Only these refusals are right: the use, its cause, and the features that it follows from.
@@ -199,5 +209,9 @@ REFUSALS = [
     (calibrate, "no probabilities", lambda names: not names & _WITH_PROBABILITIES),
     (exported_eval, "not scored on B", lambda names: "imported" in names),
     (resume, "only a log that `loop run` wrote", lambda names: "imported" in names),
-    (resume, "only a log that `loop run` wrote", lambda x: x & {"calibration", "abstention"}),
+    (
+        resume,
+        "only a log that `loop run` wrote",
+        lambda x: x & {"calibration", "abstention"} and "trimmed" not in x,
+    ),
 ]

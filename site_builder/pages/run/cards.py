@@ -1,12 +1,18 @@
-"""Prepares a card for each edit: what the proposer saw, what it changed, why, and the effect."""
+"""Prepares a card for each edit: what the proposer saw, what it changed, why, and the effect.
+
+For a trim, it also marks each part of the prompt as kept or cut.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from difflib import SequenceMatcher
+from itertools import accumulate, groupby
+from typing import Literal, NamedTuple
 
 from loop.metrics.intervals import PairedChange
 from loop.reports.answers import Edit, edit_of
 from loop.reports.findings import causes_of
+from loop.reports.trims import PartResult, part_results
 from loop.runlog.decisions import lineage
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Failure, Iteration, Probe, Trial
@@ -16,6 +22,7 @@ from site_builder.diffs.history import ExampleChange, Revert, example_changes, r
 from site_builder.diffs.layout import Diff, prompt_diff
 from site_builder.pages.page import every_label
 from site_builder.pages.run.scores import LabelTables, Scores, label_tables
+from site_builder.privacy.rows import MARK
 
 # All the cards' diffs together may take this many bytes of the page.
 _DIFFS_SHARE = 1_600_000
@@ -169,6 +176,72 @@ def _with_diffs(card: Card, log: RunLog, timeline: Timeline) -> Card:
         reverts=reverts({at: steps[at].prompt for at in lineage(steps, card.number)}),
         same_prompt_as=first_with_it if first_with_it not in (card.number, card.parent) else None,
     )
+
+
+class Outcome(NamedTuple):
+    part: PartResult
+    number: int
+
+
+@dataclass(frozen=True)
+class MarkedLine:
+    """Whole lines of the untrimmed prompt, or one example, with the parts that are in them."""
+
+    pieces: list[tuple[str, PartResult | None]]
+    """Each text is a part, or lies between two. A private page's parts may have no text."""
+    example: ExampleChange | None = None
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        """List what became of the parts. Neighbours that share a result have one entry."""
+        parts = (part for _, part in self.pieces if part)
+        runs = [[*run] for _, run in groupby(parts, lambda x: (x.outcome, x.iteration, x.effect))]
+        numbers = accumulate(not run[0].fixed for run in runs)
+        return [Outcome(run[-1], int(number)) for run, number in zip(runs, numbers, strict=True)]
+
+    @property
+    def numbered(self) -> list[tuple[str, PartResult | None, int | None]]:
+        """List the pieces, with an outcome's number after the last part that has that outcome."""
+        numbers = {id(each.part): each.number for each in self.outcomes}
+        return [(text, part, numbers.get(id(part))) for text, part in self.pieces]
+
+
+def marked_lines(log: RunLog, original: str) -> list[MarkedLine]:
+    """Mark a trim's parts in the prompt as the page may show it. `original` only places them."""
+    assert log.metadata.trims
+    shown, lines, pieces = log.metadata.start_prompt, [], list[tuple[str, PartResult | None]]()
+    places, taken = _places_in(shown, original), 0
+    examples = {each.id: each for each in examples_between(log, 0, 0)}
+    results = part_results(log)
+    for part, result in zip(log.metadata.trims.parts, results, strict=True):
+        if part.example:
+            break
+        start, end = (places[min(at, len(original))] for at in (part.start, part.end))
+        closing, line_end, opening = shown[taken:start].partition("\n")
+        if pieces and part.breaks:
+            lines.append(MarkedLine([*pieces, (closing, None)]))
+            pieces, closing, line_end = [], "", ""
+        pieces += (closing + line_end + opening, None), (shown[start:end], result)
+        taken = end
+    lines += [MarkedLine([*pieces, (shown[taken:].rstrip(), None)])] if pieces else []
+    return lines + [MarkedLine([(x.text, x)], examples.get(x.id)) for x in results if x.id]
+
+
+def _places_in(shown: str, original: str) -> list[int]:
+    """Map each offset of a prompt to one in its masked copy, which has the same lines or none."""
+    places, start = list[int](), 0
+    for line, masked in zip(original.split("\n"), shown.split("\n"), strict=False):
+        # No letter of a mark may pass for one of the line's.
+        matcher = SequenceMatcher(
+            None, line, masked.replace(MARK, "\0" * len(MARK)), autojunk=False
+        )
+        edits = [("equal", 0, len(line), 0, 0)] if line == masked else matcher.get_opcodes()
+        for kind, first, last, low, high in edits:
+            own = range(last - first)
+            places += (start + (low + at if kind == "equal" or not at else high) for at in own)
+        start += len(masked) + 1
+        places.append(start - 1)
+    return places + [len(shown)] * (len(original) + 1 - len(places))
 
 
 def _within_share(cards: list[Card]) -> list[Card]:

@@ -75,7 +75,11 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None
         plateau=(_last_gain(log), timeline.last) if is_plateau else None,
         rows={split: _rows_behind(log, split) for split in scores.sheets},
         watermark="MOCK: NOT MEASURED" if log.is_mock else None,
-        best_label="best on B" if scores.is_picked_on_b else "best",
+        best_label="trimmed"
+        if log.metadata.trims
+        else "best on B"
+        if scores.is_picked_on_b
+        else "best",
     )
 
 

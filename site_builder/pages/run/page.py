@@ -10,6 +10,7 @@ from loop.errors import LoopError
 from loop.reports.calibration import promise_sentences
 from loop.reports.headlines import earlier_loss
 from loop.reports.summary import Report, report
+from loop.reports.trims import Savings, savings_of
 from loop.reports.verification import Verification, verify
 from loop.reports.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
 from loop.runlog.prompts import with_examples_as_text
@@ -46,7 +47,7 @@ from site_builder.pages.page import (
     pack_json,
 )
 from site_builder.pages.run import curves
-from site_builder.pages.run.cards import Card, cards_of, examples_between
+from site_builder.pages.run.cards import Card, MarkedLine, cards_of, examples_between, marked_lines
 from site_builder.pages.run.curves import Confidence, confidence_of
 from site_builder.pages.run.rows import (
     ListedRow,
@@ -93,6 +94,8 @@ class RunView:
     later: list[LaterResult]
     other_checks: list[LaterResult]
     """These were of other classifiers than the winner, so only the ending lists them."""
+    marked: list[MarkedLine]
+    """A trim's page shows the untrimmed prompt and examples, with the fate of each part."""
 
     @property
     def log(self) -> RunLog:
@@ -144,6 +147,10 @@ class RunView:
             return None
         before, after = (self.scores.at(at, "C") for at in (0, self.timeline.best))
         return None if before is None or after is None else (before, after)
+
+    @cached_property
+    def savings(self) -> Savings | None:
+        return savings_of(self.log) if self.marked and self.on_c else None
 
     @cached_property
     def rows(self) -> list[ListedRow]:
@@ -221,7 +228,7 @@ class RunView:
 
     @cached_property
     def tree(self) -> Tree | None:
-        return tree_of(self.timeline)
+        return None if self.log.metadata.trims else tree_of(self.timeline)
 
     @cached_property
     def winner(self) -> list[list[Passage]]:
@@ -273,9 +280,10 @@ def run_page(name: str, path: Path, site: SiteContext) -> Page:
         shown, result = log, report(log, verification)
     requests = request_texts(list(map(_request_settings, log.iterations)), privacy.hides_rows)
     lacks = _text_lacks(log, privacy) if log.iterations else []
-    view = RunView(
-        Scores(shown), result, privacy, lengths, requests, lacks, later, other_results(log, site)
-    )
+    is_trim = log.metadata.trims and log.iterations and verification.ok
+    marked = marked_lines(shown, log.metadata.start_prompt) if is_trim else []
+    others = other_results(log, site)
+    view = RunView(Scores(shown), result, privacy, lengths, requests, lacks, later, others, marked)
     listing = _listing(name, view)
     summary = PageSummary(
         listing,

@@ -6,6 +6,7 @@ from itertools import pairwise
 from loop.reports.answers import Interval
 from loop.reports.names import classifier_name
 from loop.reports.summary import Report
+from loop.reports.trims import trim_notes
 from loop.reports.wording import (
     SPLIT_ROLES,
     done_condition,
@@ -143,7 +144,7 @@ def _guard(scores: Scores) -> str:
 def _not_measured(scores: Scores) -> str | None:
     """Say which scores another optimizer's run lacks. Our own runs score every prompt."""
     log = scores.log
-    if log.metadata.policy or not log.iterations:
+    if log.metadata.policy or log.metadata.trims or not log.iterations:
         return None
     gaps = [f"anything on {listing(never)}"] if (never := scores.unscored_splits) else []
     for split in scores.splits:
@@ -155,6 +156,8 @@ def _not_measured(scores: Scores) -> str | None:
 
 
 def _ending(scores: Scores, best: int) -> list[str]:
+    if scores.log.metadata.trims:
+        return trim_notes(scores.log)
     if scores.log.metadata.calibrates:
         return []
     sentences = [_why_it_won(scores, best), *filter(None, [_why_not_the_last(scores, best)])]
@@ -267,6 +270,8 @@ def goodhart_of(scores: Scores, report: Report) -> Goodhart | None:
     """Compare an edit's gains on the splits, or return `None` if no edit was measured."""
     edits = range(1, len(scores.log.iterations))
     if not edits or report.mock or report.model_changed or not report.verification.ok:
+        return None
+    if scores.log.metadata.trims:  # Nothing was fitted to A, and no gain was sought.
         return None
     best = report.best_iteration or 0
     told = best or max(edits, key=lambda at: scores.at(at, "A") or scores.picking(at) or 0)
