@@ -23,6 +23,7 @@ from loop.inference.template import Prediction
 from loop.optimize.commands import ask, resume, run, tell
 from loop.optimize.preview import Preview, check
 from loop.optimize.status import RunStatus
+from loop.optimize.trimming import TrimResult, trim
 from loop.pins.packages import PackageResult, package
 from loop.pins.resolver import ResolvedPrompt, resolve
 from loop.reports.kinds import report, verify
@@ -79,6 +80,7 @@ __all__ = [
     "Scaffolded",
     "SettleResult",
     "SideBySide",
+    "TrimResult",
     "Validation",
     "Verification",
     "VersusResult",
@@ -124,6 +126,7 @@ __all__ = [
     "score",
     "settle",
     "tell",
+    "trim",
     "validate",
     "verify",
     "versus",

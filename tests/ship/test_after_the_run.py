@@ -11,7 +11,7 @@ import pytest
 import loop
 from loop.metrics.floors import Validation
 from loop.metrics.objectives import Floor
-from loop.optimize.new_labels import with_new_labels
+from loop.optimize.next_round import with_new_labels
 from loop.runlog.reader import read_log
 from loop.runlog.records import RunMetadata
 from loop.runlog.setup import AxisSettings
