@@ -79,6 +79,8 @@ def failures_on_a(
     metadata: RunMetadata, step: Iteration, probes: Sequence[Probe]
 ) -> list[tuple[Row, Value | None]]:
     """Returns every row of A that an iteration is known to get wrong, with its answer."""
+    if not metadata.primary_axis:  # Another program's log may have scores alone.
+        return []
     axis = metadata.open_primary_axis()
     return [
         (row, answer)
