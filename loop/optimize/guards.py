@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from loop.optimize.settings import MOST_EXAMPLES
 from loop.placeholders import placeholders
+from loop.request_forms import reply_format, texts_in, turns_of
 from loop.runlog.prompts import CopyFinder, keeps_block
 from loop.runlog.records import Iteration, RunMetadata
+from loop.runlog.setup import RequestBody
 
 # A revision shorter than this share of its parent has lost its content.
 COLLAPSE_SHARE = 0.25
@@ -31,6 +33,8 @@ class Constraints:
     frozen_headings: Sequence[str] = ()
     guarded_labels: Sequence[str] = ()
     most_examples: int = 0
+    must_say_json: bool = False
+    """OpenAI rejects a request for a JSON object in which no message has that word."""
 
     @classmethod
     def of(cls, metadata: RunMetadata) -> "Constraints":
@@ -44,6 +48,7 @@ class Constraints:
             [axis.frozen_block for axis in axes.values() if axis.frozen_block],
             [label for axis in guardrails for label in axis.labels],
             most if metadata.examples is None else metadata.examples,
+            _must_say_json(metadata.request),
         )
 
 
@@ -92,6 +97,7 @@ class Guards:
             _unusable(parent, revised, self.constraints.max_chars)
             or _frozen_block_changed(parent, revised, self.constraints.frozen_headings)
             or _guarded_label_dropped(parent, revised, self.constraints.guarded_labels)
+            or _json_dropped(parent, revised, self.constraints.must_say_json)
             or _placeholders_changed(parent, revised)
             or self._row_copied(revised)
         )
@@ -129,6 +135,18 @@ def _guarded_label_dropped(parent: str, revised: str, labels: Sequence[str]) -> 
         before, after = len(mention.findall(parent)), len(mention.findall(revised))
         if after < before:
             return f'it mentions the guardrail label "{label}" {after} times, down from {before}'
+    return None
+
+
+def _must_say_json(request: RequestBody | None) -> bool:
+    if request is None or (reply_format(request.body) or {}).get("type") != "json_object":
+        return False
+    return not any("json" in text.lower() for _, text in texts_in(turns_of(request.body)))
+
+
+def _json_dropped(parent: str, revised: str, must_say_json: bool) -> str | None:
+    if must_say_json and "json" in parent.lower() and "json" not in revised.lower():
+        return 'it drops the word "JSON", without which the server rejects this request'
     return None
 
 

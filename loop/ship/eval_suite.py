@@ -67,7 +67,11 @@ class ExportedGuards:
         answers = (best.predictions or {}).get("B", {}).get(self._axis.name)
         self._counts = Counts.of(self._axis, self._truth, answers) if answers else None
         self._guards: dict[str, _Guard] = {}
-        lowest, _ = wilson(round((best.scores["B"].accuracy or 0) * len(rows)), len(rows))
+        # An eval weighs its cases alike, while the logged score of a sample of B is weighted.
+        right = round((best.scores["B"].accuracy or 0) * len(rows))
+        if answers:
+            right = sum(map(self._axis.is_right, self._truth, answers))
+        lowest, _ = wilson(right, len(rows))
         self.thresholds = {"accuracy": math.floor(lowest * 100) / 100}
         self.cautions: list[str] = []
         self.scored_axes = [self._axis.name, *_fully_tracked(metadata, best, rows)]

@@ -7,6 +7,7 @@ import pytest
 
 import loop
 from loop.runlog.reader import read_log
+from tests.fake_api import Says
 from tests.tickets import CUES, PROMPT, ticket_rows, write_csv
 
 TOPICS = {cue: topic for topic, cues in CUES.items() for cue in cues}
@@ -217,3 +218,15 @@ def test_another_providers_form_is_refused_before_any_call(init, bodies, tmp_pat
     with pytest.raises(loop.LoopError, match="use --model anthropic:ID"):
         loop.run(init(REQUESTS["messages"]), model="openai:toy", out=tmp_path / "r")
     assert bodies == [] and not (tmp_path / "r").exists()
+
+
+def test_an_edit_keeps_the_word_that_a_request_for_json_needs(init, api, tmp_path):
+    request = plain('Reply in JSON, as {"to": "login"}.', response_format={"type": "json_object"})
+    api.script = lambda _: Says('{"to": "login"}')
+    edits = iter(
+        ['Reply with {"to": "login"} or the like.', 'Reply in json, as {"to": "billing"}.']
+    )
+    options = {"proposer": lambda _: (next(edits), "", ""), "max_iterations": 1}
+    log = read_log(loop.run(init(request), model="openai", out=tmp_path / "run.jsonl", **options))
+    (rejected,) = log.iterations[1].rejected_proposals
+    assert 'drops the word "JSON"' in rejected.reason
