@@ -138,7 +138,7 @@ def test_suspects_are_the_confident_disagreements_and_not_the_models_own_errors(
     rows = ticket_rows(600)
     for row in rows[1::60]:
         row["topic"] = "shipping"
-    report = loop.report(run_on(tmp_path, train=rows))
+    report = loop.report(run_on(tmp_path, train=rows, sample=600))
     planted = {row["id"] for row in rows[1::60]}
     assert len(planted & {x.id for x in report.suspects}) >= 4 and len(report.suspects) <= 25
 
