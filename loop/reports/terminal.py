@@ -58,7 +58,7 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
     elif report.splits:
         yield from section("Edits", (line for edit in report.edits for line in _edit(log, edit)))
     yield from section("Price", _price(log, report))
-    yield from section("Suspect labels", _suspects(report))
+    yield from section("Suspect labels", _suspects(log, report))
     if report.audit:
         yield from section("Leak audit", _audit(report.audit))
 
@@ -227,10 +227,12 @@ def _price(log: RunLog, report: Findings) -> Iterator[str]:
             yield f"{role} {axis}, {SIDE_MEASURE} on C: {scores}"
 
 
-def _suspects(report: Findings) -> Iterator[str]:
+def _suspects(log: RunLog, report: Findings) -> Iterator[str]:
     if not report.suspects:
         return
     yield wording.suspects_sentence(report.suspects)
+    if log.metadata.a_sample or log.metadata.sample:
+        yield "Only the rows that were scored are judged. A larger --sample would cover more."
     yield "Either the label or the classifier is wrong. --suspects FILE.csv writes them all."
     yield "Correct its column `label`, and give it to `loop run --from LOG --corrections FILE.csv`."
     yield from text_table(
