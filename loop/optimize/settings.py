@@ -1,7 +1,7 @@
 """A user may set these for a run. Each setting is declared once, for Python and for its flag.
 
 The defaults that depend on the task, and the schedule of successive halving, are here too.
-docs/search.md gives the measurements and the reasons behind them.
+docs/benchmarks.md gives the measurements behind them.
 """
 
 from collections import Counter

@@ -27,7 +27,7 @@ def test_the_showcase_is_what_the_docs_say():
     assert all("C" in step.scores and step.guardrails["region"] for step in log.iterations)
     assert "rows that neither prompt has as examples" in report.text
     figures = [signed(value) for value in (report.delta["C"], *report.interval["C"])]
-    for page in ("README.md", "docs/showcase.md"):
+    for page in ("README.md", "docs/benchmarks.md"):
         assert all(figure in (ROOT / page).read_text(encoding="utf-8") for figure in figures)
 
 
