@@ -221,6 +221,8 @@ def marked_lines(log: RunLog, original: str) -> list[MarkedLine]:
         if pieces and part.breaks:
             lines.append(MarkedLine([*pieces, (closing, None)]))
             pieces, closing, line_end = [], "", ""
+            heading, _, opening = opening.rpartition("\n")
+            lines += [MarkedLine([(heading, None)])] if heading.strip() else []
         pieces += (closing + line_end + opening, None), (shown[start:end], result)
         taken = end
     lines += [MarkedLine([*pieces, (shown[taken:].rstrip(), None)])] if pieces else []
