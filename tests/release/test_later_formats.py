@@ -1,4 +1,4 @@
-"""Files as formats 2 and 3 first wrote them. A later release must open them unedited."""
+"""Files as formats 2 to 4 first wrote them. A later release must open them unedited."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def rounded(value):
     return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 6))
 
 
-@pytest.fixture(params=["format-2", "format-3"])
+@pytest.fixture(params=["format-2", "format-3", "format-4"])
 def stored(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
 
@@ -62,8 +62,9 @@ def test_a_half_read_sheet_is_read_to_its_end(stored):
     assert loop.verify(stored / "run.settle.jsonl")
 
 
-def test_the_record_of_tuned_prompts_still_knows_a_winner(tmp_path, monkeypatch):
-    stored, cache = FIXTURES / "format-3", Path(os.environ["LOOP_CACHE_DIR"])
+@pytest.mark.parametrize("name", ["format-3", "format-4"])
+def test_the_record_of_tuned_prompts_still_knows_a_winner(name, tmp_path, monkeypatch):
+    stored, cache = FIXTURES / name, Path(os.environ["LOOP_CACHE_DIR"])
     winner = loop.export(stored / "run.jsonl")
     shutil.rmtree(cache / "tuned-prompts", ignore_errors=True)
     shutil.copytree(stored / "tuned-prompts", cache / "tuned-prompts")
