@@ -9,9 +9,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, isclose
 
-from loop.metrics.calibration import abstention_threshold, rows_to_promise
+from loop.metrics.calibration import Validation, abstention_threshold, rows_to_promise
 from loop.metrics.counts import Answers, Value
-from loop.metrics.floors import Validation
 from loop.metrics.objectives import Floor
 from loop.reports.names import floor_name
 from loop.runlog.decisions import best_of

@@ -9,9 +9,8 @@ from itertools import compress
 import numpy as np
 
 from loop.axes.axis import Axis, labels_in
-from loop.metrics.calibration import DecisionRule, fit_rule
+from loop.metrics.calibration import DecisionRule, Flags, Validation, fit_rule, meeting_floors
 from loop.metrics.counts import Answers, Counts, Floats, Value
-from loop.metrics.floors import Flags, Validation, meeting_floors
 from loop.metrics.objectives import Objective, RankKey
 from loop.runlog.records import Calibration, Probabilities, Row
 

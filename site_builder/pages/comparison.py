@@ -216,6 +216,7 @@ def comparison_page(
         is_finished=result.verdict is not None,
         is_users_own=listing.is_users_own,
         is_showcase=False,
+        supersedes=True,
         recency=listing.recency,
     )
     summary = PageSummary(

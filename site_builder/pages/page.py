@@ -208,6 +208,8 @@ class Claim(NamedTuple):
     is_finished: bool
     is_users_own: bool
     is_showcase: bool
+    supersedes: bool
+    """A trim or a calibration that made things worse does not take the place of its run."""
     recency: tuple[datetime, str]
 
 

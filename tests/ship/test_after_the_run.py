@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import loop
-from loop.metrics.floors import Validation
+from loop.metrics.calibration import Validation
 from loop.metrics.objectives import Floor
 from loop.optimize.next_round import with_new_labels
 from loop.runlog.reader import read_log

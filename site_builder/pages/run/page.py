@@ -403,12 +403,14 @@ def _share(listing: Listing, view: RunView) -> Share:
 
 
 def _claim(listing: Listing, view: RunView) -> Claim:
+    is_derived = view.log.metadata.trims or view.log.metadata.calibrates
     return Claim(
         is_real=not view.report.mock,
         is_run=True,
         is_finished=view.report.finished,
         is_users_own=listing.is_users_own,
         is_showcase=listing.is_showcase,
+        supersedes=not (is_derived and view.report.verdict == "worse"),
         recency=listing.recency,
     )
 
