@@ -132,8 +132,9 @@ def test_a_loss_on_c_alone_changes_no_cut_and_is_reported(tmp_path):
     def model(prompt, text):
         return None if " h" in text and FILLER[0] not in prompt else classify(prompt, text)
 
-    result = loop.trim(finished(tmp_path, model), model=model)
+    result = loop.trim(run := finished(tmp_path, model), model=model)
     assert result.verdict == "worse" and f"{result.log}:0" in result.text
+    assert site_builder.build([run, result.log], out=tmp_path / "site").featured == run.stem
     with pytest.warns(match="keep the untrimmed prompt"):
         assert loop.export(result.log) == TRIMMED
     assert loop.export(f"{result.log}:0", on_event=lambda _: None) == PROMPT
