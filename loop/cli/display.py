@@ -83,7 +83,7 @@ class Display:
             self._print_row("iter", [*"ABC"], "guardrail", "tokens", "edit")
         if parent not in (None, iteration - 1):
             edit = f"(from {parent}) {edit}"
-        if rows := data["dropped_after"]:
+        if rows := data.get("dropped_after"):
             edit = f"(dropped after {rows:,} rows of B) {edit}"
         if reused := data["replies_reused"]:
             edit = f"({reused:,} {'reply' if reused == 1 else 'replies'} reused) {edit}"

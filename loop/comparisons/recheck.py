@@ -34,6 +34,8 @@ from loop.models.resolution import AnyPrecision, ModelSpec
 from loop.options import AnyPath, AnyTable, JunitFile, LogBeside, MarkdownFile, Option, takes
 from loop.outputs import check_output, unused_path
 from loop.reports.calibration import confidences
+from loop.reports.findings import verdict_on
+from loop.reports.headlines import won_by_a_floor
 from loop.reports.kinds import require_intact
 from loop.reports.names import floor_name, new_label_command
 from loop.runlog.comparisons import (
@@ -76,6 +78,11 @@ def plan_recheck(
     predictor = classifier_of(checked, model, source, notices)
     if predictor.model.name == metadata.model:
         logged.require_known_request(log, predictor.model)
+    if source.is_winner and verdict_on(log)[0] == "worse" and not won_by_a_floor(log):
+        notices.append(
+            f"{source.name} scored worse than its own baseline, and a recheck only says whether "
+            "it still scores as it did"
+        )
     planner = Planner(logged_spec(metadata), metadata, notices, metadata.scored_rows["C"])
     planner.unused_labels = unused_labels(metadata.rows or {}, metadata.open_primary_axis())
     if test:

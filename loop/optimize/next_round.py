@@ -295,10 +295,14 @@ def plan_next(
         "start_examples": source.step.examples,
         "new_labels": following.new_labels,
     }
+    a_sample = None
     if short_name(start.model.name) == short_name(logged.model):
         is_calibrated = logged.calibrate or bool(start.calibration and start.calibration.bias)
         examples = logged.examples if settings.examples is None else settings.examples
         kept = {"examples": examples, "calibrate": settings.calibrate or is_calibrated}
+        # The baseline's rule is fitted again, and comes out the same only on the same rows.
+        if start.calibration and settings.sample is None:
+            kept["sample"], a_sample = logged.sample, logged.a_sample
         settings = settings.model_copy(update=kept)
         inherited |= {
             "min_accuracy": logged.accuracy_to_keep,
@@ -308,7 +312,7 @@ def plan_next(
         proposer = resolve_logged_name(logged.run_id, "proposer", logged.proposer or "")
     editor = resolve_proposer(proposer, start.model, examples=settings.examples)
     task = replace(task, setup=task.setup.with_logprobs(start.template.setup.reply.logprobs))
-    plan = plan_run(task, start.model, editor, settings)
+    plan = plan_run(task, start.model, editor, settings, a_sample)
     metadata = plan.metadata.model_copy(update=inherited)
     return task, replace(plan, metadata=with_exposure(metadata, following.exposure))
 

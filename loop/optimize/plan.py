@@ -117,7 +117,14 @@ class RunPlan:
         return [split for split in self.rows if not (skips_c and split == "C")]
 
 
-def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Settings) -> RunPlan:
+def plan_run(
+    task: Task,
+    model: Model,
+    proposer: ProposerSource,
+    settings: Settings,
+    a_sample: int | None = None,
+) -> RunPlan:
+    """Plans a new run. `a_sample` is the size of an earlier run's sample of A, to keep it."""
     prices = {model.name: model.price, proposer.name: proposer.price}
     if settings.cost_budget is not None:
         for name, price in prices.items():
@@ -174,19 +181,19 @@ def plan_run(task: Task, model: Model, proposer: ProposerSource, settings: Setti
     )
     if metadata.calibrate and gives_none:
         raise LoopError(no_probabilities(metadata))
-    return _with_schedule(RunPlan(metadata, model, proposer), settings)
+    return _with_schedule(RunPlan(metadata, model, proposer), settings, a_sample)
 
 
-def _with_schedule(plan: RunPlan, settings: Settings) -> RunPlan:
+def _with_schedule(plan: RunPlan, settings: Settings, a_sample: int | None) -> RunPlan:
     """Decides how few rows a run pays for, what its proposer reads, and how it judges a small B."""
     metadata, proposer, rows = plan.metadata, plan.proposer, plan.rows
     is_paid = not isinstance(plan.model, LocalModel)
     is_free_search = proposer.is_keyless and not is_paid
-    examples, a_sample = metadata.examples, None
+    examples = metadata.examples
     if examples is None and proposer.name == EXAMPLES:
         examples = defaults.default_examples(len(plan.axis.labels), rows)
     # A is scored whole where it decides something, by a race or by a fit.
-    if is_paid and not (settings.sample or settings.calibrate or plan.candidates > 1):
+    if is_paid and not (a_sample or settings.sample or settings.calibrate or plan.candidates > 1):
         a_sample = defaults.sample_of_a(rows["A"], plan.axis, metadata.objective, examples or 0)
     if a_sample and (whole := metadata.rows):
         sampled = whole | {"A": with_sample(whole["A"], a_sample, plan.axis.name)}

@@ -513,7 +513,10 @@ def trim_result(log: RunLog) -> TrimResult:
         larger = flag.get(stop.done_signal, "--max-iterations N")
         notes.append(f"{why_it_stopped(log)} To go on: loop resume {name} {larger}")
     if verdict == "worse":
-        notes.append(f"Keep the untrimmed classifier, which is {name}:0.")
+        notes.append(
+            f"B was too small to show that loss, so keep the untrimmed classifier: {name}:0 names "
+            "it, as this log's iteration 0. --margin 0 cuts less, and more rows in B help most."
+        )
     return TrimResult(
         verdict=verdict,
         delta=on_c.change.delta,

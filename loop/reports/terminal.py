@@ -41,7 +41,8 @@ def report_lines(log: RunLog, report: Findings) -> Iterator[str]:
     if report.best_iteration is None or report.price is None:
         return
     if report.done_signal and not (metadata.optimizer or metadata.calibrates):
-        yield f"Stopped on {report.done_signal}. {why_it_stopped(log)}"
+        signal = "" if report.done_signal == "trimmed" else f"Stopped on {report.done_signal}. "
+        yield f"{signal}{why_it_stopped(log)}"
     if report.trials:
         yield f"The proposer also tried {count(report.trials, 'prompt')} on A alone."
     choice = f"{metadata.optimizer}'s choice" if metadata.optimizer else "the best on B"

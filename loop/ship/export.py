@@ -139,8 +139,6 @@ def _warnings(source: LogSource) -> list[str]:
         other = f"{source.name} is not the winner: the run's verdict is about iteration {log.best}."
         return [" ".join(filter(None, [other, loss]))]
     if verdict == "worse" and log.summary and not won_by_a_floor(log):
-        start = (
-            f"the untrimmed prompt, {log.path.name}:0" if log.metadata.trims else "the start prompt"
-        )
+        start = f"the untrimmed prompt, {log.path}:0" if log.metadata.trims else "the start prompt"
         return [f"{headline(log, verdict, on_c)} Its verdict is `worse`: keep {start}."]
     return [headline(log, verdict, on_c)] if loss else []

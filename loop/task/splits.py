@@ -192,7 +192,7 @@ def divide(
     rows = with_clusters([*train, *test])
     train, test = rows[: len(train)], rows[len(train) :]
     has_swap = spec.swap is not None
-    found = twin_notices(train, "train", has_swap=has_swap)
+    found = twin_notices(train, "the table", has_swap=has_swap)
     found += twin_notices(test, "the test file", has_swap=has_swap)
     parts = _parts(train, test, spec, seed, found)
     if not all(parts.values()) and _is_few_wordings(train, spec):

@@ -176,7 +176,8 @@ def test_a_second_run_pays_only_to_check_the_model(api, tickets, tmp_path):
     first = read_log(loop.run(tickets, model="anthropic", out=tmp_path / "first.jsonl"))
     calls = len(api.calls)
     second = read_log(loop.run(tickets, model="anthropic", out=tmp_path / "second.jsonl"))
-    assert len(api.calls) - calls == sum(step.usage.calls for step in second.iterations) == 12
+    assert sum(step.usage.calls for step in second.iterations) == 12
+    assert len(api.calls) - calls == 12 + second.summary.unfinished_usage.calls <= 20
     assert [s.scores for s in second.iterations] == [s.scores for s in first.iterations]
 
 

@@ -70,7 +70,11 @@ def comparisons(tmp_path_factory):
     )
     (better := folder / "better.md").write_text(PROMPT_WITH_EVERY_CUE)
     task, sheet = make_task(folder / "tickets", test=held_out), folder / "sheet.csv"
-    log = loop.versus(task, b=better, model="local:words", margin=0.05, out=folder / "v.jsonl").log
+    with pytest.MonkeyPatch.context() as patch:
+        # Other fixtures import this prompt, and the session's cache would remember that.
+        patch.setenv("LOOP_CACHE_DIR", str(folder / "cache"))
+        options = {"model": "local:words", "margin": 0.05, "out": folder / "v.jsonl"}
+        log = loop.versus(task, b=better, **options).log
     loop.settle(log, pile=write_csv(folder / "pile.csv", pile), rows=40, out=sheet)
     truth = {row["text"]: row["topic"] for row in pile}
     with sheet.open(encoding="utf-8-sig") as file:

@@ -355,12 +355,15 @@ def _listing(name: str, view: RunView) -> Listing:
     )
     if not view.verification.ok:
         return listing
+    is_trim = view.log.metadata.trims is not None
+    # A finished trim's last iteration only scores what its trials left.
+    closing = is_trim and view.log.summary is not None
     changes = [f"{signed(d)} on {s}" for s in ("A", "B") if (d := result.delta[s]) is not None]
     facts = (
         later_facts(view.later)
         | view.story.models
         | {
-            "Edits": f"{max(0, len(view.log.iterations) - 1):,}",
+            "Trials" if is_trim else "Edits": f"{max(0, len(view.log.iterations) - 1 - closing):,}",
             "Change": ", ".join(changes),
             "Cost": view.story.cost,
             "Verify": "passes in part" if view.verification.unchecked else "passes",
