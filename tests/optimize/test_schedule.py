@@ -355,7 +355,7 @@ def test_the_page_shows_the_sample_the_probe_the_drop_and_the_tie(run, tmp_path,
     (plotly := tmp_path / "idle.js").write_text("window.Plotly = {};")
     site = site_builder.build([log.path], out=tmp_path / "site", plotly_js=plotly, no_rows=no_rows)
     page = site.pages[0]
-    assert text_of(page, "#rows-scored") == "A: 64 of 210 rows · B: 90 rows · C: 12 rows"
+    assert text_of(page, "#rows-scored") == "A: 64 of 210 · B: 90 · C: 12 rows"
     assert "Dropped after 23 of B's 90 rows" in text_of(page, "#iteration-2")
     assert "not scored again" in text_of(page, "#edits") and "210 labelled rows" in text_of(page)
     assert "Edit 3 won" in text_of(page, "#ending") and "shorter prompt" in text_of(page, "#ending")
