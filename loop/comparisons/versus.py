@@ -30,7 +30,7 @@ from loop.models.resolution import (
 )
 from loop.optimize.settings import SearchSettings
 from loop.options import AnyPath, AnyTable, NewLog, Option, TaskName, takes
-from loop.runlog.comparisons import VARIANT_IDS, VariantId
+from loop.runlog.comparisons import VARIANT_IDS
 from loop.runlog.journal import unused_log_path
 from loop.runlog.reader import ComparisonLog, read_as
 from loop.runlog.records import Row
@@ -122,9 +122,9 @@ def _classifiers(
     """Makes both variants. One that has no model of its own takes that of the other."""
     first, second = sources
     texts = (text for row in rows for text in row.fields.values() or [row.text])
-    model = models[0] or _logged_model(first, "a") or _logged_model(second, "a")
+    model = models[0] or _logged_model(first, "model_a") or _logged_model(second, "model")
     a = classifier_of(first, model or resolve_model(default_model(texts)), task, notices)
-    model = models[1] or (_logged_model(second, "b") if second is not first else None)
+    model = models[1] or (_logged_model(second, "model_b") if second is not first else None)
     b = classifier_of(second, model or a.model, task, notices)
     both = [a, b]
     # A task does not know of its run's --logprobs, which decide how a pair's two orders combine.
@@ -139,11 +139,12 @@ def _classifiers(
     return both
 
 
-def _logged_model(source: Source, variant: VariantId) -> Model | None:
+def _logged_model(source: Source, option: str) -> Model | None:
+    """Opens a log's own model. If it cannot, the user may name one with this option."""
     try:
         return run_model(source.log) if isinstance(source, LogSource) else None
     except LoopError as error:
         cause = str(error).partition(": name it again")[0]
         raise LoopError(
-            f"{cause}; name the model with --model-{variant} (model_{variant}=)"
+            f"{cause}; name the model with --{option.replace('_', '-')} ({option}=)"
         ) from None
