@@ -20,11 +20,12 @@ from loop.events import Callbacks
 from loop.models.client import DEFAULT_CONCURRENCY
 from loop.models.model import Model
 from loop.redaction import redact
+from loop.runlog.records import FUNCTION_PREFIX
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
-PREFIX = "python:"
+PREFIX = FUNCTION_PREFIX
 
 # It returns a label, a list of them, `{axis: label}`, a model's reply as text, or `None`.
 UserFunction = Callable[[str, str], Any]

@@ -32,7 +32,7 @@ from loop.options import AnyPath, Argument, Rows, takes
 from loop.reports.wording import power_sentence
 from loop.results import Result
 from loop.runlog.derived import truth_of
-from loop.runlog.records import Split
+from loop.runlog.records import Split, units_of
 from loop.tables.frames import accepts_frames
 from loop.task.init import as_task
 from loop.task.loading import Task, load_task
@@ -80,7 +80,7 @@ def preview(plan: RunPlan, text_columns: list[str]) -> Preview:
         splits[split] = SplitPreview(len(rows), by_label, plan.metadata.split_hashes[split])
     per_split = {label: [part.labels[label] for part in splits.values()] for label in labels}
     held_out = plan.rows["C"]
-    groups = [row.group or at for at, row in enumerate(held_out)]
+    groups = units_of(held_out)
     return Preview(
         task=plan.metadata.task or "",
         axis=plan.axis.name,

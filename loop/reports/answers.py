@@ -16,7 +16,7 @@ from loop.metrics.objectives import Objective, round_score
 from loop.runlog.decisions import compared_with
 from loop.runlog.derived import truth_of, weights_of
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Iteration, Row, Split
+from loop.runlog.records import Iteration, Row, Split, units_of
 
 Interval = tuple[float, float]
 
@@ -36,7 +36,7 @@ class AnswerSheet:
     @property
     def groups(self) -> list[str | int]:
         """Return each row's unit of resampling: its group, or else its own index."""
-        return [row.group or at for at, row in enumerate(self.rows)]
+        return units_of(self.rows)
 
     def counts(self, iteration: int) -> Counts:
         return Counts.of(self.axis, self.truth, self.answers[iteration], weights_of(self.rows))

@@ -27,7 +27,15 @@ from loop.runlog.probabilities import (
     with_floors_promised,
 )
 from loop.runlog.reader import RunLog
-from loop.runlog.records import Calibration, Iteration, Probabilities, RunMetadata, Split
+from loop.runlog.records import (
+    FUNCTION_PREFIX,
+    Calibration,
+    Iteration,
+    Probabilities,
+    RunMetadata,
+    Split,
+    units_of,
+)
 from loop.text import count, score, signed
 
 # A fit's last digits depend on the processor.
@@ -92,7 +100,7 @@ def threshold_on_b(metadata: RunMetadata, step: Iteration, min_accuracy: float) 
     """Chooses the threshold on B, with a group's rows as one. Of C it knows only the size."""
     rows = metadata.scored_rows
     sure, is_right = zip(*confidences(metadata, step, "B"), strict=True)
-    units = len({row.group or at for at, row in enumerate(rows["B"])})
+    units = len(set(units_of(rows["B"])))
     return abstention_threshold(sure, is_right, min_accuracy, len(rows["C"]), len(sure) / units)
 
 
@@ -348,7 +356,7 @@ def no_probabilities(metadata: RunMetadata) -> str:
         remedy = "Another program made this run; `loop run --from LOG` measures its winner here"
     elif model.startswith("openai:") and not metadata.reply.logprobs:
         remedy = "Run with --logprobs, to ask the server for them"
-    elif model.startswith("python:"):
+    elif model.startswith(FUNCTION_PREFIX):
         remedy = "Have it return loop.Prediction(probabilities={label: p, ...})"
     elif model.startswith("anthropic"):
         remedy = "Claude gives none. hf:, systemone: and openai: with --logprobs do"

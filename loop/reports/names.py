@@ -9,6 +9,7 @@ from loop.metrics.objectives import DEFAULT_MEASURE, MEASURES
 from loop.options import AnyPath
 from loop.runlog.comparisons import Comparison, ComparisonMetadata, SettlementMetadata
 from loop.runlog.reader import RunLog
+from loop.runlog.records import FUNCTION_PREFIX
 from loop.text import one_line
 
 # Tracked and guardrail axes are always scored by this, whatever the objective.
@@ -38,7 +39,7 @@ def model_name(model: str, beside: str | None = None) -> str:
 
 def _own_name(model: str) -> str:
     _, slash, name = model.rstrip("/").rpartition("/")
-    return name.partition("@")[0] if slash and not model.startswith("python:") else model
+    return name.partition("@")[0] if slash and not model.startswith(FUNCTION_PREFIX) else model
 
 
 def classifier_name(log: RunLog) -> str | None:

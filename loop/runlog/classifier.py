@@ -8,11 +8,9 @@ import hashlib
 import json
 from typing import Any
 
-from loop.runlog.records import Calibration, Row
+from loop.runlog.records import FUNCTION_PREFIX, Calibration, Row
 from loop.runlog.setup import ClassifierSetup
 from loop.text import listing
-
-FUNCTION_PREFIX = "python:"
 
 
 class ClassifierSpec(ClassifierSetup):

@@ -12,7 +12,7 @@ from loop.axes.axis import Axis, labels_in
 from loop.metrics.calibration import DecisionRule, Flags, Validation, fit_rule, meeting_floors
 from loop.metrics.counts import Answers, Counts, Floats, Value
 from loop.metrics.objectives import Objective, RankKey
-from loop.runlog.records import Calibration, Probabilities, Row
+from loop.runlog.records import Calibration, Probabilities, Row, units_of
 
 LOGGED_LABELS = 10
 _LEAST = 1e-12
@@ -99,7 +99,7 @@ def fit_calibration(
 def validation_of(axis: Axis, rows: Sequence[Row], new_rows: int) -> Validation:
     """Returns the rows of B as those that must promise a floor to this many new rows."""
     truth = as_flags(axis, [row.labels[axis.name] for row in rows])
-    units = len({row.group or at for at, row in enumerate(rows)})
+    units = len(set(units_of(rows)))
     return Validation(list(axis.labels), truth, new_rows / len(rows), len(rows) / units)
 
 

@@ -13,6 +13,9 @@ from loop.metrics.comparison import Verdict
 from loop.metrics.counts import Value
 from loop.runlog.setup import Price, Record, ScoredSetup, Usage, is_empty
 
+# The name of a model starts with this where it is the user's own function.
+FUNCTION_PREFIX = "python:"
+
 Split = Literal["A", "B", "C"]
 SPLITS: tuple[Split, ...] = ("A", "B", "C")
 ProposerRoute = Literal["model", "agent", "command", "function"]
@@ -41,6 +44,11 @@ class Row(Record):
     group: str | None = Field(default=None, exclude_if=is_empty)
     weight: float | None = Field(default=None, gt=0, le=10**9, exclude_if=is_empty)
     """Only the rows of a split's sample have one. It is less for a label that was oversampled."""
+
+
+def units_of(rows: Sequence[Row]) -> list[str | int]:
+    """Returns each row's independent unit: its group, or else its own index."""
+    return [row.group or at for at, row in enumerate(rows)]
 
 
 class Score(Record):
@@ -317,7 +325,7 @@ class RunMetadata(ScoredSetup, Budgets):
     def _from_format_1(cls, fields: Any) -> Any:
         """Format 1 logged a concurrency of 8 even for a function, which it called on one thread."""
         is_older = isinstance(fields, dict) and fields.get("format_version") == 1
-        is_function = is_older and str(fields.get("model")).startswith("python:")
+        is_function = is_older and str(fields.get("model")).startswith(FUNCTION_PREFIX)
         return fields | {"concurrency": None} if is_function else fields
 
     @property

@@ -17,7 +17,7 @@ from loop.metrics.objectives import Objective
 from loop.runlog.decisions import best_of, next_parent
 from loop.runlog.derived import truth_of, weights_of
 from loop.runlog.probabilities import calibrated, confidence
-from loop.runlog.records import Drop, Iteration, Probe, Row, RunMetadata, TieBreak
+from loop.runlog.records import Drop, Iteration, Probe, Row, RunMetadata, TieBreak, units_of
 
 # A sample has this many rows of every label that has them, where it is large enough.
 _LEAST_SAMPLED = 10
@@ -153,7 +153,7 @@ def drop_of(
     rows = [rows[at] for at in order]
     truth, weights = truth_of(rows, axis), weights_of(rows)
     rival = [best.predictions["B"][axis.name][at] for at in order]
-    groups = [row.group or at for at, row in enumerate(rows)]
+    groups = units_of(rows)
     for size in metadata.rules.b_stages:
         own = answer(order[:size])
         if len(own) < size:  # Only a log that claims an earlier drop has too few.
