@@ -17,7 +17,7 @@ from loop.optimize.settings import Settings
 from loop.runlog.derived import truth_of
 
 # A paid run knows the baseline's answers to so many rows of A, and so a free one is held to that.
-_KNOWN_ROWS = 64
+_KNOWN_ROWS = 60
 
 
 def first_edit_gains(task: Path, model: str, seed: int) -> tuple[float, list[PairedChange]]:

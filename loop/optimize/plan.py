@@ -203,7 +203,8 @@ def _with_schedule(plan: RunPlan, settings: Settings, a_sample: int | None) -> R
     if examples and metadata.examples is None:
         examples = max(1, _affordable_examples(plan, scored_of_a, examples))
     # Other policies may build on a loser, and each stage of a batch could take hours.
-    has_stages = is_paid and metadata.policy == "best" and not (settings.batch or is_free_search)
+    may_drop = metadata.policy == "best" and not settings.batch and settings.held_out != "each"
+    has_stages = may_drop and is_paid and not is_free_search
     rules = SearchRules(
         example_choice="coverage" if examples else "random",
         b_stages=defaults.stages_of_b(len(rows["B"])) if has_stages else [],

@@ -26,7 +26,7 @@ _SAMPLE = 750
 # What a sample of B should hold of each label, and of one that the objective or a floor names.
 _ROWS_PER_LABEL, _ROWS_PER_NAMED_LABEL = 5, 50
 # A sample of A has at least this many rows, and should hold so many of each label and a named one.
-_A_SAMPLE, _A_ROWS_PER_LABEL, _A_ROWS_PER_NAMED_LABEL = 64, 3, 12
+_A_SAMPLE, _A_ROWS_PER_LABEL, _A_ROWS_PER_NAMED_LABEL = 60, 3, 12
 # A proposer may name this many examples, unless the run sets their number.
 MOST_EXAMPLES = 32
 # No stage of B is smaller than this, nor leaves fewer than half as many rows to save.
@@ -65,8 +65,8 @@ class SearchSettings(SettingsGroup):
     max_prompt_chars: int | None = Field(default=None, ge=1, title="N")
     """The longest prompt allowed. The default grows with the number of labels."""
     held_out: Literal["each", "end"] | None = None
-    """Score C at each iteration, or only for the baseline and the winner. Default: each, but end
-    on a large task."""
+    """Score C at every iteration, even a losing one, or only for the baseline and the winner.
+    Default: at each iteration that is not dropped, but end on a large task."""
     sample: int | None = Field(default=None, ge=1, title="N")
     """Score only this many rows of A, and of B. C stays whole. Default: about a third of A
     unless the model is local, and at most about 750 of each on a large task."""

@@ -111,8 +111,9 @@ def rows_to_probe(
 ) -> list[Row]:
     """Returns the rows outside the sample of A that the next parent should answer now.
 
-    There are none while it has enough failures that no proposer has read. A round probes once, and
-    goes on only while it knows of no failure at all, up to the size of a large task's sample.
+    There are none while it has enough failures that no proposer has read, and one is enough for a
+    first request that lists A. A round probes once, and goes on only while it knows of no failure
+    at all, up to the size of a large task's sample.
     """
     if not (metadata.a_sample and metadata.rows):
         return []
@@ -125,7 +126,8 @@ def rows_to_probe(
     missing = metadata.rules.fresh_failures - sum(row.id not in read for row, _ in failures)
     size = largest_probe(metadata)
     if failures:
-        if missing <= 0 or any(probe.iteration == len(steps) for probe in probes):
+        lists_a = len(steps) == 1 and metadata.rules.training_bytes
+        if missing <= 0 or lists_a or any(probe.iteration == len(steps) for probe in probes):
             return []
         size = min(size, max(_SMALLEST_PROBE, ceil(missing * len(answered) / len(failures))))
     elif metadata.sample and len(answered) >= metadata.sample:

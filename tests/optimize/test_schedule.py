@@ -87,23 +87,29 @@ def test_the_first_request_lists_all_of_a_by_label_and_a_later_one_a_part(run):
     assert "Examples cost tokens on every call" in log.iterations[1].proposer_request
 
 
-def test_the_baseline_and_one_edit_cost_at_most_380_calls_on_a_and_b(run):
-    for start in (70, 96):
-        calls = []
+@pytest.mark.parametrize("start", [70, 96])
+def test_the_baseline_and_one_edit_cost_300_calls_on_a_and_b(run, start):
+    calls = []
 
-        def model(prompt, text, start=start, calls=calls):
-            calls.append(text)
-            return classify(f"{prompt} Skill {start}", text)
+    def model(prompt, text):
+        calls.append(text)
+        return classify(f"{prompt} Skill {start}", text)
 
-        log = run(97, model=model)
-        assert sum("reference t" in text for text in calls) <= 380
-        assert bool(log.every(Probe)) == (start == 96)
-    assert sorted(Counter(x.labels["topic"] for x in log.metadata.scored_rows["A"]).values()) == [
-        21,
-        21,
-        22,
-    ]
-    assert "64 of its 210 rows" in loop.report(log.path).text
+    log = run(97, model=model)
+    assert sum(step.row_evaluations for step in log.iterations) == 300 + 2 * 12
+    assert sum("reference t" in text for text in calls) <= 300 and not log.every(Probe)
+    assert set(Counter(x.labels["topic"] for x in log.metadata.scored_rows["A"]).values()) == {20}
+    assert "60 of its 210 rows" in loop.report(log.path).text
+
+
+def test_a_first_request_that_lists_no_rows_is_given_more_failures(run):
+    log = run(97, model=lambda prompt, text: classify(f"{prompt} Skill 96", text), training_bytes=0)
+    assert [probe.iteration for probe in log.every(Probe)] == [1]
+
+
+def test_no_edit_is_dropped_if_c_is_asked_for_at_each_iteration(run):
+    log = run(82, 40, target=2, held_out="each")
+    assert [[*step.scores] for step in log.iterations] == [["A", "B", "C"]] * 3
 
 
 @pytest.mark.parametrize("options", [{"sample": 210}, {"candidates": 2}, {"model": "local:words"}])
@@ -259,7 +265,7 @@ def test_a_hosted_model_chooses_examples_within_its_forecast(run, api, hosted, t
     log = run(model="anthropic", proposer=None, max_iterations=3, target=2)
     assert log.iterations[1].examples == ids and log.iterations[2].dropped and log.every(Probe)
     assert "examples" in next(x for x in api.calls if x.is_proposal).schema["required"]
-    assert log.iterations[0].usage.calls == expected.baseline.calls == 64 + 90 + 12
+    assert log.iterations[0].usage.calls == expected.baseline.calls == 60 + 90 + 12
     assert log.iterations[1].usage.calls == expected.iteration.calls
     assert len(api.calls) <= expected.total.calls
     assert len({json.dumps(call.body) for call in api.calls}) == 3 + sum(
@@ -288,7 +294,7 @@ def test_an_agent_pays_for_a_probe_once_and_learns_nothing_of_a_drop(task, api, 
     loop.run(task, model="openai:toy", proposer="agent", max_iterations=3, target=2, out=path)
     asked = loop.tell(path, edit(92)).request
     pages = [row for n in range(1, 7) for row in listed(loop.ask(path, page=n).request, "rows")]
-    answered = 64 + len(read_log(path).every(Probe)[-1].ids)
+    answered = 60 + len(read_log(path).every(Probe)[-1].ids)
     assert len(pages) == 210 and sum("answer" in row for row in pages) == answered
     assert loop.tell(path, edit(30), trial=True).request == asked
     (proposal := task.parent / "edit.json").write_text(json.dumps(edit(30)))
@@ -331,7 +337,7 @@ def test_calibration_works_on_a_sample_of_a_and_with_a_dropped_edit(run):
         return loop.Prediction(probabilities={x: 0.8 if x == answer else 0.1 for x in CUES})
 
     calibrated = loop.calibrate(run(85, 30, model=model).path)
-    assert loop.verify(calibrated.log) and "64 rows of A" in calibrated.text
+    assert loop.verify(calibrated.log) and "60 rows of A" in calibrated.text
     log = run(85, 45, model=model, calibrate=True)
     assert log.iterations[2].dropped and len(log.metadata.scored_rows["A"]) == 210
 
@@ -355,7 +361,7 @@ def test_the_page_shows_the_sample_the_probe_the_drop_and_the_tie(run, tmp_path,
     (plotly := tmp_path / "idle.js").write_text("window.Plotly = {};")
     site = site_builder.build([log.path], out=tmp_path / "site", plotly_js=plotly, no_rows=no_rows)
     page = site.pages[0]
-    assert text_of(page, "#rows-scored") == "A: 64 of 210 · B: 90 · C: 12 rows"
+    assert text_of(page, "#rows-scored") == "A: 60 of 210 · B: 90 · C: 12 rows"
     assert "Dropped after 23 of B's 90 rows" in text_of(page, "#iteration-2")
     assert "not scored again" in text_of(page, "#edits") and "210 labelled rows" in text_of(page)
     assert "Edit 3 won" in text_of(page, "#ending") and "shorter prompt" in text_of(page, "#ending")
