@@ -1,7 +1,5 @@
 """`python -m benchmarks.search` measures the search on validation rows. Its contests read C."""
 
-import re
-from collections import defaultdict
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +8,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.search import parts
-from benchmarks.search.small_tasks import NAMES, ten_banking_labels
+from benchmarks.search.small_tasks import CONTEST_SEED, CONTEST_TASKS, NAMES, contest_task
 from benchmarks.search.summary import Traces, mean_and_interval, plot, print_table, table_row
 from benchmarks.search.trial import SearchTrial
 from loop.optimize.proposers.command import Command
@@ -77,32 +75,21 @@ def compare(
 
 
 @app.command()
-def language(
+def contest(
     proposer: Annotated[str, typer.Option(help="A program, such as 'command:claude -p'.")],
-    model: str = "hf:HuggingFaceTB/SmolLM3-3B",
-    seeds: int = 2,
-    passes: Annotated[int, typer.Option(min=4, help="The budget, in passes over A and B.")] = 8,
-    folder: Annotated[Path, typer.Option(help="Keeps the work.")] = Path("build/against-gepa"),
+    tasks: Annotated[list[str], typer.Option("--task")] = [*CONTEST_TASKS],  # noqa: B006
+    model: str = "hf:HuggingFaceTB/SmolLM3-3B+int8",
+    folder: Annotated[Path, typer.Option(help="Keeps the work.")] = Path("build/contest"),
     token_budget: TokenBudget = 10**8,
 ) -> None:
-    """Against GEPA with its own reflection prompt, with one language model writing for both."""
-    from benchmarks.search.on_language_model import Contest, Outcome
+    """Against GEPA on a language model, with another one writing the edits for both."""
+    from benchmarks.search.contest import Contest
 
-    command = Command.parse(proposer)
-    folder = folder / re.sub(r"[^\w.-]+", "-", f"{model} {command.name} {passes}")[:200]
-    for task in ("defense-news", ten_banking_labels(folder / "tasks" / "banking-10")):
-        name, outcomes = Path(task).name, defaultdict[str, list[Outcome]](list)
-        for seed in range(seeds):
-            trial = SearchTrial(task, seed, model, False, token_budget)
-            contest = Contest(trial, command, passes, folder / f"{name}-{seed}")
-            for method, outcome in contest.outcomes():
-                outcomes[method].append(outcome)
-        rows = [
-            [method, *(", ".join(f"{x:+.3f}" for x in each) for each in zip(*own, strict=True))]
-            for method, own in outcomes.items()
-        ]
-        header = ["Method", "Gain on B", "On C, at a quarter of the budget", "On C"]
-        print_table(f"{name}, {contest.budget:,} row evaluations, by seed", header, rows)
+    for name in tasks:
+        task = contest_task(name, folder / "tasks" / name)
+        trial = SearchTrial(task, CONTEST_SEED, model, False, token_budget)
+        outcome = Contest(trial, Command.parse(proposer), folder / name).outcome()
+        (folder / f"{name}.json").write_text(outcome.model_dump_json(), encoding="utf-8")
 
 
 def _print_comparison(title: str, traces: Traces) -> None:

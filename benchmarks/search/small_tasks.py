@@ -24,6 +24,21 @@ _ACTS = (
 )
 NAMES = ("cards", "transfers", "speech-acts", "news")
 
+CONTEST_TASKS, CONTEST_SEED = ("top-ups", "random-1", "random-2"), 2026
+_TOP_UPS = [
+    "automatic_top_up",
+    "balance_not_updated_after_cheque_or_cash_deposit",
+    "pending_top_up",
+    "supported_cards_and_currencies",
+    "top_up_by_cash_or_cheque",
+    "top_up_failed",
+    "top_up_limits",
+    "top_up_reverted",
+    "topping_up_by_card",
+    "verify_top_up",
+]
+_ROWS_PER_LABEL = 30
+
 
 def small_task(name: str, folder: Path) -> Path:
     """Makes a task from a train file alone, of which up to 200 rows stand in for C.
@@ -52,15 +67,43 @@ def ten_banking_labels(folder: Path) -> Path:
     return loop.init(rows, folder, test=held_out, text="text", label="label")
 
 
+def contest_labels(banking: Rows) -> dict[str, list[str]]:
+    """Gives each task of the contest ten labels that no other task, and no tuning, has used."""
+    taken = {*_TOP_UPS, *_labels_with(banking, "card"), *_labels_with(banking, "transfer")}
+    drawn = random.Random(CONTEST_SEED).sample(sorted({r["category"] for r in banking} - taken), 20)
+    return dict(zip(CONTEST_TASKS, (_TOP_UPS, drawn[:10], drawn[10:]), strict=True))
+
+
+def contest_task(name: str, folder: Path) -> Path:
+    """Makes a task with 30 rows of each label from the train file, and 30 from the test file."""
+    if folder.exists():
+        return folder
+    files = [_read(public_data() / "banking77" / file) for file in ("train.csv", "test.csv")]
+    labels, draw = contest_labels(files[0])[name], random.Random(CONTEST_SEED)
+    train, test = (
+        [
+            {"text": row["text"], "label": label}
+            for label in labels
+            for row in draw.sample([r for r in rows if r["category"] == label], _ROWS_PER_LABEL)
+        ]
+        for rows in files
+    )
+    return loop.init(train, folder, test=test, text="text", label="label")
+
+
 def _read(path: Path) -> Rows:
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
+def _labels_with(banking: Rows, word: str, draw: random.Random | None = None) -> list[str]:
+    """Draws ten labels that have this word in their names, and so are easily confused."""
+    labels = sorted({row["category"] for row in banking if word in row["category"]})
+    return (draw or random.Random(10)).sample(labels, 10)
+
+
 def _ten_labels(banking: Rows, word: str, size: int) -> Rows:
-    """Draws rows of ten labels that have this word in their names, and so are easily confused."""
-    draw = random.Random(10)
-    chosen = draw.sample(sorted({r["category"] for r in banking if word in r["category"]}), 10)
+    chosen = _labels_with(banking, word, draw := random.Random(10))
     rows = [{"text": r["text"], "label": r["category"]} for r in banking if r["category"] in chosen]
     return draw.sample(rows, size)
 

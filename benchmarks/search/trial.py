@@ -10,6 +10,7 @@ from loop.events import Callbacks
 from loop.inference.classifier import Predictor
 from loop.inference.limits import CallLimits
 from loop.inference.session import Session
+from loop.metrics.counts import Answers
 from loop.models.resolution import resolve_model
 from loop.optimize.plan import RunPlan, plan_run
 from loop.optimize.proposers.sources import resolve_proposer
@@ -98,9 +99,12 @@ class SearchTrial:
         return Settings.parse(seed=self.seed, token_budget=self.token_budget, **options)
 
 
+def answers_on(plan: RunPlan, session: Session, predictor: Predictor, split: Split) -> Answers:
+    """Classifies a split for the comparison alone, at no charge to either method's budget."""
+    answers = session.predict(predictor, [Item.of(row) for row in plan.rows[split]])
+    return [answer.labels[plan.axis.name] for answer in answers]
+
+
 def score(plan: RunPlan, session: Session, predictor: Predictor, split: Split) -> float:
-    """For the comparison alone, at no charge to either method's budget."""
-    rows = plan.rows[split]
-    answers = session.predict(predictor, [Item.of(row) for row in rows])
-    given = [answer.labels[plan.axis.name] for answer in answers]
-    return plan.objective.score(truth_of(rows, plan.axis), given)
+    given = answers_on(plan, session, predictor, split)
+    return plan.objective.score(truth_of(plan.rows[split], plan.axis), given)

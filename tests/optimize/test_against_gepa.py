@@ -1,6 +1,7 @@
 import sys
+from collections import Counter
 
-from benchmarks.search.on_language_model import Contest
+from benchmarks.search.contest import Contest
 from benchmarks.search.trial import SearchTrial
 from loop.optimize.proposers.command import Command
 from tests.tickets import PROMPT_WITH_EVERY_CUE, make_task, ticket_rows
@@ -20,9 +21,13 @@ def test_each_method_is_sent_its_own_request_and_a_second_start_asks_for_nothing
     script, calls = tmp_path / "propose.py", tmp_path / "calls.txt"
     script.write_text(PROPOSER.format(prompt=PROMPT_WITH_EVERY_CUE, calls=str(calls)))
     trial = SearchTrial(task, 0, "local:words", False, 10**6)
-    contest = Contest(trial, Command([sys.executable, "-S", str(script)]), 4, tmp_path / "work")
-    outcomes, asked = dict(contest.outcomes()), calls.read_text()
-    assert set(asked.split()) == {"ours", "gepa"} and contest.budget == 240
-    ours, theirs = outcomes["loop-replay"], outcomes["GEPA"]
-    assert ours.on_c == theirs.on_c > 0 == ours.on_c_at_quarter
-    assert dict(contest.outcomes()) == outcomes and calls.read_text() == asked
+    command = Command([sys.executable, "-S", str(script)])
+    contest = Contest(trial, command, tmp_path / "work", early=60, budget=240)
+    outcome, asked = contest.outcome(), calls.read_text()
+    assert Counter(asked.split()) == {"ours": outcome.ours.requests, "gepa": outcome.gepa.requests}
+    assert outcome.ours.final.answers == outcome.gepa.final.answers != outcome.start.answers
+    assert outcome.ours.early == outcome.gepa.early == outcome.start
+    assert [spent for spent, _ in outcome.ours.curve][:2] == [60, 120]
+    reflection = next((tmp_path / "work" / "gepa").glob("*.request")).read_text()
+    assert "% probability" in reflection and reflection.count("## Feedback") == 35
+    assert contest.outcome() == outcome and calls.read_text() == asked
