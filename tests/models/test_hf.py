@@ -162,6 +162,16 @@ def test_a_prefix_is_encoded_again_only_from_where_it_changed(tmp_path, architec
     assert paid[2] < paid[0] * 0.6
 
 
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_a_search_that_returns_to_its_best_prompt_does_not_encode_it_again(tmp_path, architecture):
+    folder, paid = tiny_model(tmp_path, architecture), []
+    for turn, opening in enumerate(("Best. ", "Edit. ", "Best. ", "Other. ", "Best. ", "Edit. ")):
+        texts = [f"{text} {turn}" for text in TEXTS[:2]]
+        assert_as_the_oracle(folder, TOPIC, texts, prompt=opening + PROMPT * 3)
+        paid.append(paid_tokens() - sum(paid))
+    assert [tokens < paid[0] * 0.6 for tokens in paid] == [False, False, True, False, True, False]
+
+
 @pytest.mark.parametrize("architecture", ["llama", "lfm2"])
 def test_a_pack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch, architecture):
     folder, most = tiny_model(tmp_path, architecture), [100]

@@ -5,7 +5,7 @@ without a model, so a forecast counts the very work that will be done.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import reduce
 from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ from loop.models.providers.hf.label_tree import LabelTree, Tokens, shared_length
 _NO_PARENT = -1
 # Each branch in a batch has a copy of the prefix's cache, so it counts as so many tokens of a pack.
 _TOKENS_PER_BRANCH = 32
+# A prefix that loses more tokens than this to the next one is another prompt, and is kept.
+_WORTH_KEEPING = 32
 
 
 class Scorer:
@@ -177,6 +179,8 @@ class PackedScorer(Scorer):
         self._prefix: Tokens = ()
         # Without the model's settings, a layer with a sliding window keeps every key too.
         self._cache = DynamicCache()
+        self._earlier: tuple[Tokens, Any] = ((), None)
+        """The prefix before this one, with its cache, since a search returns to its best prompt."""
         settings = model.config.get_text_config()
         self._layer_types = set(getattr(settings, "layer_types", None) or ())
         self._window = getattr(settings, "sliding_window", None)
@@ -194,10 +198,17 @@ class PackedScorer(Scorer):
         return 1
 
     def reusable(self, prefix: Tokens) -> int:
-        return shared_length([self._prefix, prefix])
+        return max(shared_length([known, prefix]) for known in (self._prefix, self._earlier[0]))
 
     def set_prefix(self, prefix: Tokens, room: int) -> None:
-        self._prefix = prefix[: self.reusable(prefix)]
+        reusable, shared = self.reusable(prefix), shared_length([self._prefix, prefix])
+        if reusable > shared:
+            self._earlier, (_, self._cache) = (self._prefix, self._cache), self._earlier
+        elif len(self._prefix) - shared > _WORTH_KEEPING:
+            # A layer's tensors are replaced and never written to, so the two caches may share them.
+            self._earlier = self._prefix, copy(self._cache)
+            self._earlier[1].layers = [*map(copy, self._cache.layers)]
+        self._prefix = prefix[:reusable]
         for start in range(len(self._prefix), len(prefix), room):
             pack = _Pack()
             pack.add(prefix[start : start + room])
