@@ -78,8 +78,8 @@ def speed(task: Task, least: float, provider: HuggingFace, rows: int, earlier: P
 
 
 def agreement(provider: HuggingFace) -> bool:
-    """Asks about the showcase's rows again, whose logged answers were computed in float32."""
-    log = read_log(ROOT / "runs" / "showcase.jsonl")
+    """Asks again about the rows of a run that version 0.2 made in float32."""
+    log = read_log(ROOT / "tests" / "fixtures" / "format-3-hf" / "showcase.jsonl")
     step, axis = log.iterations[0], log.metadata.open_primary_axis()
     assert step.request and step.predictions
     rows = [row for own in log.metadata.scored_rows.values() for row in own]
@@ -127,7 +127,7 @@ def main(model: str = SMOLLM3, rows: int = 60, server: str | None = None) -> Non
             if server:
                 on_server(task, server, rows)
         if model.startswith(SMOLLM3):
-            print("The showcase's rows")
+            print("The rows of version 0.2's showcase")
             met.append(agreement(provider))
     sys.exit(not all(met))
 

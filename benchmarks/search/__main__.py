@@ -1,5 +1,6 @@
 """`python -m benchmarks.search` measures the search on validation rows. Its contests read C."""
 
+import json
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -84,12 +85,16 @@ def contest(
 ) -> None:
     """Against GEPA on a language model, with another one writing the edits for both."""
     from benchmarks.search.contest import Contest
+    from benchmarks.search.standings import draw_chart, figures_of, print_figures
 
+    outcomes = {}
     for name in tasks:
         task = contest_task(name, folder / "tasks" / name)
         trial = SearchTrial(task, CONTEST_SEED, model, False, token_budget)
-        outcome = Contest(trial, Command.parse(proposer), folder / name).outcome()
-        (folder / f"{name}.json").write_text(outcome.model_dump_json(), encoding="utf-8")
+        outcomes[name] = Contest(trial, Command.parse(proposer), folder / name).outcome()
+    print_figures(figures := figures_of(outcomes))
+    (folder / "contest.json").write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
+    draw_chart(figures, folder / "contest.png")
 
 
 def _print_comparison(title: str, traces: Traces) -> None:

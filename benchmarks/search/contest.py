@@ -27,6 +27,7 @@ from loop.runlog.decisions import best_of
 from loop.runlog.derived import truth_of
 from loop.runlog.prompts import with_examples_as_text
 from loop.runlog.reader import read_log
+from loop.runlog.records import units_of
 
 EARLY, BUDGET = 300, 1200
 _PROPOSER_SECONDS = 3600
@@ -59,6 +60,8 @@ class Outcome(BaseModel):
     labels: list[str]
     rows: dict[str, int]
     truth: list[str]
+    units: list[str | int]
+    """Rows of C that are copies of each other share a unit, and count as one in an interval."""
     start: Entry
     ours: Search
     gepa: Search
@@ -114,6 +117,7 @@ class Contest:
                 "labels": plan.axis.labels,
                 "rows": {split: len(rows) for split, rows in plan.rows.items()},
                 "truth": truth_of(plan.rows["C"], plan.axis),
+                "units": units_of(plan.rows["C"]),
                 "start": self._entry(plan.baseline),
                 "ours": self._search(own_leaders, own_spent, ours),
                 "gepa": self._search(their_leaders, their_spent, theirs),

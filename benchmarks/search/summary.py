@@ -10,6 +10,8 @@ from benchmarks.search.trial import Trace
 # Student's t at 97.5%, by degrees of freedom. Between entries, the wider one is used.
 _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 6: 2.447, 9: 2.262, 19: 2.093, 39: 2.023}
 
+COLOURS = ("#1f5fa8", "#b8541a", "#7a4b9c")
+
 # Method -> a trace per seed.
 Traces = Mapping[str, Sequence[Trace]]
 
@@ -44,11 +46,7 @@ def plot(results: Mapping[str, Traces], out: Path) -> None:
     from plotly.subplots import make_subplots
 
     figure = make_subplots(cols=len(results), subplot_titles=list(results))
-    styles = [
-        ("#1f5fa8", "solid"),
-        ("#b8541a", "dash"),
-        ("#7a4b9c", "dashdot"),
-    ]
+    styles = [*zip(COLOURS, ("solid", "dash", "dashdot"), strict=True)]
     for column, by_method in enumerate(results.values(), 1):
         most = max(trace.evaluations for traces in by_method.values() for trace in traces)
         budgets = [most * step / 60 for step in range(61)]

@@ -19,7 +19,8 @@ transformers = pytest.importorskip("transformers", reason="the hf extra is not i
 from loop.models.providers.hf import HuggingFace, arithmetic, loading  # noqa: E402
 from tests.models.tiny_models import TOPIC, TOPICS, Oracle, predicted, tiny_model  # noqa: E402
 
-RUNS, SHAPE = Path(__file__).parents[2] / "runs", arithmetic.Shape(64, 128, 4, 2, 16)
+VERSION_0_2 = Path(__file__).parents[1] / "fixtures" / "format-3-hf"
+SHAPE = arithmetic.Shape(64, 128, 4, 2, 16)
 
 
 @pytest.fixture(scope="module")
@@ -225,9 +226,9 @@ def test_an_old_log_goes_on_with_its_own_scoring(run, folder, tmp_path):
     assert read_log(following).fingerprint.endswith("+constrained")
 
 
-def test_the_showcase_is_reopened_as_it_was_made():
-    log = read_log(RUNS / "showcase.jsonl")
-    variants = of_comparison(read_any_log(RUNS / "showcase.versus.jsonl"), None)
+def test_a_log_of_version_0_2_is_reopened_as_it_was_made():
+    log = read_log(VERSION_0_2 / "showcase.jsonl")
+    variants = of_comparison(read_any_log(VERSION_0_2 / "showcase.versus.jsonl"), None)
     for model in (run_model(log), variants["b"].model):
         assert model.pinned_name == f"hf:{log.served_models[0]}+float32+whole"
         assert model.fingerprint == log.fingerprint

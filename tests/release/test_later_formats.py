@@ -42,6 +42,22 @@ def test_each_log_has_its_page(stored, reports, tmp_path):
     assert len(site.pages) == 2 + len(reports)
 
 
+@pytest.mark.parametrize(
+    ("name", "verdict", "delta"),
+    [
+        ("showcase", "improved", 0.189),
+        ("showcase.calibrated", "no_detectable_change", 0),
+        ("showcase.versus", "no_detectable_change", -0.015),
+    ],
+)
+def test_the_logs_of_a_language_model_keep_their_verdicts_and_pages(name, verdict, delta, tmp_path):
+    log = FIXTURES / "format-3-hf" / f"{name}.jsonl"
+    checked, report = loop.verify(log), loop.report(log)
+    assert (checked.mismatch, checked.unchecked, report.verdict) == (None, [], verdict)
+    assert round(report.delta if "versus" in name else report.delta["C"], 3) == delta
+    assert site_builder.build(log, out=tmp_path / "public").errors == []
+
+
 def test_the_task_splits_as_it_did(stored):
     logged = json.loads((stored / "run.jsonl").read_bytes().splitlines()[0])["split_hashes"]
     assert {
