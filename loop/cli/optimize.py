@@ -12,8 +12,7 @@ from loop.cli.display import program, quoted, watched
 from loop.errors import LoopError
 from loop.optimize.commands import calibrate_hint, outcome
 from loop.optimize.preview import Preview, columns_sentence, preview_text, request_model
-from loop.optimize.status import RunStatus
-from loop.optimize.trimming import TrimResult
+from loop.optimize.status import RunStatus, TrimResult
 from loop.options import Argument
 from loop.task.classifier_setup import task_request
 from loop.task.spec import read_spec

@@ -270,7 +270,7 @@ def _threshold_for_precision(
 
 def _binomial_cdf(most: int, trials: int, chance: float) -> float:
     hits = np.arange(most + 1)
-    logs = _log_choose(trials, hits) + hits * np.log(chance) + (trials - hits) * np.log1p(-chance)
+    logs = log_choose(trials, hits) + hits * np.log(chance) + (trials - hits) * np.log1p(-chance)
     return float(np.exp(logs).sum())
 
 
@@ -280,13 +280,14 @@ def _chance_of_a_miss(least: float, rows: int, wrong: int, new_rows: int) -> flo
     """
     misses = np.arange(floor(round((1 - least) * new_rows, 9)) + 1)
     logs = (
-        _log_choose(misses + wrong, misses)
-        + _log_choose(new_rows - misses + rows - wrong - 1, new_rows - misses)
-        - _log_choose(new_rows + rows, np.array(rows))
+        log_choose(misses + wrong, misses)
+        + log_choose(new_rows - misses + rows - wrong - 1, new_rows - misses)
+        - log_choose(new_rows + rows, np.array(rows))
     )
     return float(1 - np.exp(logs).sum())
 
 
-def _log_choose(total: int | NDArray[np.int_], chosen: NDArray[np.int_]) -> Floats:
+def log_choose(total: int | NDArray[np.int_], chosen: NDArray[np.int_]) -> Floats:
+    """Returns the logarithm of each binomial coefficient."""
     log_factorial = np.vectorize(lambda number: lgamma(number + 1))
     return np.asarray(log_factorial(total) - log_factorial(chosen) - log_factorial(total - chosen))

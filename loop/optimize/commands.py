@@ -23,8 +23,8 @@ from loop.optimize.proposers.sources import AnyProposer, ProposerSpec, record_of
 from loop.optimize.rounds import page_of_a
 from loop.optimize.runner import Resumption, Start, open_run, resume_run
 from loop.optimize.settings import Changeable, Settings
-from loop.optimize.status import RunStatus, status_of
-from loop.optimize.trimming import TrimResult, resume_trim, trim_result
+from loop.optimize.status import RunStatus, TrimResult, status_of, trim_result
+from loop.optimize.trimming import resume_trim
 from loop.options import AnyPath, AnyTable, Argument, LogPath, Option, Rows, takes
 from loop.reports.calibration import calibrate_command
 from loop.reports.kinds import intact_log, require_intact

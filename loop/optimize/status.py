@@ -1,19 +1,25 @@
-"""This module says where a run stands, both while it goes on and when it has stopped or waits.
+"""This module says where a run stands while it goes on, and what came of a run or a trim.
 
 An agent that is also the run's proposer hears only of A.
 """
 
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from loop.events import Callbacks
 from loop.inference.classifier import FLIPPED
+from loop.metrics.comparison import Verdict
 from loop.optimize.plan import RunPlan
 from loop.optimize.spending import Forecast
 from loop.reports import wording
+from loop.reports.calibration import calibration_notes
+from loop.reports.findings import verdict_on
 from loop.reports.follow_ups import FollowUp, follow_ups
+from loop.reports.headlines import headline
 from loop.reports.summary import report
+from loop.reports.trims import DONE_SIGNAL, PartResult, part_results, savings_of, trim_notes
 from loop.reports.wording import cause_in_words, why_it_stopped
 from loop.results import Result
 from loop.runlog.derived import shown_scores
@@ -131,3 +137,62 @@ class RunCallbacks:
         if unanswered := [row for row in unanswered if row.cause != FLIPPED]:
             named = [f"{row.split} {row.id} ({cause_in_words(row.cause)})" for row in unanswered]
             self.caller.notice(f"no answer for {count(len(named), 'row')}: {listing(named)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrimResult(Result):
+    verdict: Verdict
+    """This is on C, against the untrimmed classifier."""
+    delta: float
+    interval: tuple[float, float]
+    objective: str
+    margin: float
+    chars_before: int
+    """This is the length of the instructions with their examples."""
+    chars_after: int
+    tokens_saved_per_1000: int
+    dollars_saved_per_1000: float | None
+    """This is `None` if the model's price is unknown."""
+    tokens_are_estimated: bool
+    """The model bills no tokens, so they are taken to be four characters each."""
+    parts: list[PartResult]
+    trials: int
+    done_signal: str
+    headline: str
+    notes: list[str]
+    log: Path
+    text: str = field(repr=False)
+
+
+def trim_result(log: RunLog) -> TrimResult:
+    (verdict, on_c), saved, stop = verdict_on(log), savings_of(log), log.summary
+    assert on_c and stop
+    claim = headline(log, verdict, on_c)
+    notes = [*trim_notes(log), *calibration_notes(log), *stop.notices]
+    name = shlex.quote(str(log.path))
+    if stop.model_changed:
+        notes.append(f"The evidence of the change: {stop.model_changed}.")
+    elif stop.done_signal != DONE_SIGNAL:
+        flag = {"budget_tokens": "--token-budget N", "budget_cost": "--cost-budget USD"}
+        larger = flag.get(stop.done_signal, "--max-iterations N")
+        notes.append(f"{why_it_stopped(log)} To go on: loop resume {name} {larger}")
+    if verdict == "worse":
+        notes.append(
+            f"B was too small to show that loss, so keep the untrimmed classifier: {name}:0 names "
+            "it, as this log's iteration 0. --margin 0 cuts less, and more rows in B help most."
+        )
+    return TrimResult(
+        verdict=verdict,
+        delta=on_c.change.delta,
+        interval=(on_c.change.low, on_c.change.high),
+        objective=log.metadata.objective.name,
+        margin=log.margin or 0,
+        **{name: value for name, value in vars(saved).items() if name != "sentence"},
+        parts=part_results(log),
+        trials=stop.proposals_tried or 0,
+        done_signal=stop.done_signal,
+        headline=claim,
+        notes=notes,
+        log=log.path,
+        text="\n".join([claim, f"Verdict: {verdict}", *notes]),
+    )

@@ -4,11 +4,10 @@ Its log is a run whose baseline is the untrimmed classifier, and whose edits onl
 command that takes a run's log takes this one. `loop.reports.trims` makes its decisions.
 """
 
-import shlex
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import count as numbers
 from math import ceil, log2
 from pathlib import Path
@@ -26,33 +25,26 @@ from loop.inference.scoring import LoggedAnswers, judged_by, logged_probabilitie
 from loop.inference.seen_rows import remember
 from loop.inference.session import Session
 from loop.inference.sources import LogOrIteration, LogSource, read_log_source
-from loop.metrics.comparison import Verdict
 from loop.metrics.objectives import round_score
 from loop.models.budget import Amount, BudgetReached, worst_case
 from loop.models.model import LanguageModel, Model
 from loop.models.resolution import ModelSpec, OwnModel
 from loop.optimize.clauses import Outline
 from loop.optimize.engine import require_same_form
+from loop.optimize.status import TrimResult, trim_result
 from loop.options import LogBeside, Option, takes
 from loop.outputs import check_output
-from loop.reports.calibration import calibration_notes, fitted_rule, with_abstention
-from loop.reports.findings import verdict_on
-from loop.reports.headlines import earlier_loss, headline
+from loop.reports.calibration import fitted_rule, with_abstention
+from loop.reports.headlines import earlier_loss
 from loop.reports.kinds import require_intact
 from loop.reports.trims import (
     DONE_SIGNAL,
     Bisection,
     Group,
-    PartResult,
     chars_of,
     cut_of,
     loss_of,
-    part_results,
-    savings_of,
-    trim_notes,
 )
-from loop.reports.wording import why_it_stopped
-from loop.results import Result
 from loop.runlog.decisions import total_cost
 from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.journal import Journal
@@ -77,31 +69,6 @@ _TRIALS_PER_DOUBLING = 10
 # A pass may take more than its share of the baseline's bill, as when a prompt cache has expired.
 _HEADROOM = 1.25
 _BUDGETS = {"token_budget", "cost_budget"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrimResult(Result):
-    verdict: Verdict
-    """This is on C, against the untrimmed classifier."""
-    delta: float
-    interval: tuple[float, float]
-    objective: str
-    margin: float
-    chars_before: int
-    """This is the length of the instructions with their examples."""
-    chars_after: int
-    tokens_saved_per_1000: int
-    dollars_saved_per_1000: float | None
-    """This is `None` if the model's price is unknown."""
-    tokens_are_estimated: bool
-    """The model bills no tokens, so they are taken to be four characters each."""
-    parts: list[PartResult]
-    trials: int
-    done_signal: str
-    headline: str
-    notes: list[str]
-    log: Path
-    text: str = field(repr=False)
 
 
 @takes(CallLimits)
@@ -498,37 +465,3 @@ def _budgets_of(log: RunLog) -> Budgets:
 
 def _summary(group: Group) -> str:
     return f"Without {count(len(group), 'part')}" if group else "The trimmed classifier"
-
-
-def trim_result(log: RunLog) -> TrimResult:
-    (verdict, on_c), saved, stop = verdict_on(log), savings_of(log), log.summary
-    assert on_c and stop
-    claim = headline(log, verdict, on_c)
-    notes = [*trim_notes(log), *calibration_notes(log), *stop.notices]
-    name = shlex.quote(str(log.path))
-    if stop.model_changed:
-        notes.append(f"The evidence of the change: {stop.model_changed}.")
-    elif stop.done_signal != DONE_SIGNAL:
-        flag = {"budget_tokens": "--token-budget N", "budget_cost": "--cost-budget USD"}
-        larger = flag.get(stop.done_signal, "--max-iterations N")
-        notes.append(f"{why_it_stopped(log)} To go on: loop resume {name} {larger}")
-    if verdict == "worse":
-        notes.append(
-            f"B was too small to show that loss, so keep the untrimmed classifier: {name}:0 names "
-            "it, as this log's iteration 0. --margin 0 cuts less, and more rows in B help most."
-        )
-    return TrimResult(
-        verdict=verdict,
-        delta=on_c.change.delta,
-        interval=(on_c.change.low, on_c.change.high),
-        objective=log.metadata.objective.name,
-        margin=log.margin or 0,
-        **{name: value for name, value in vars(saved).items() if name != "sentence"},
-        parts=part_results(log),
-        trials=stop.proposals_tried or 0,
-        done_signal=stop.done_signal,
-        headline=claim,
-        notes=notes,
-        log=log.path,
-        text="\n".join([claim, f"Verdict: {verdict}", *notes]),
-    )

@@ -8,10 +8,12 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import exp, lgamma
+
+import numpy as np
 
 from loop.axes.axis import labels_in
 from loop.inference.sources import LogSource
+from loop.metrics.calibration import log_choose
 from loop.metrics.counts import Value
 from loop.reports.calibration import confidences
 from loop.runlog.records import Item
@@ -96,15 +98,8 @@ def shares_on_c(source: LogSource) -> AnswerShares | None:
 
 def _fisher(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
     """Returns the two-sided p-value of Fisher's exact test, as twice the smaller tail."""
-
-    def log_choose(total: int, chosen: int) -> float:
-        return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
-
     all_hits = hits + other_hits
-    whole = log_choose(rows + other_rows, all_hits)
-    chances = {
-        own: exp(log_choose(rows, own) + log_choose(other_rows, all_hits - own) - whole)
-        for own in range(max(0, all_hits - other_rows), min(rows, all_hits) + 1)
-    }
-    below = sum(chance for own, chance in chances.items() if own <= hits)
-    return 2 * min(below, 1 - below + chances[hits])
+    own = np.arange(max(0, all_hits - other_rows), min(rows, all_hits) + 1)
+    ways = log_choose(rows, own) + log_choose(other_rows, all_hits - own)
+    chances = np.exp(ways - np.logaddexp.reduce(ways))
+    return 2 * float(min(chances[own <= hits].sum(), chances[own >= hits].sum()))
