@@ -5,13 +5,15 @@ contest that is interrupted goes on when it is started again.
 """
 
 import hashlib
+import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -27,7 +29,7 @@ from loop.runlog.decisions import best_of
 from loop.runlog.derived import truth_of
 from loop.runlog.prompts import with_examples_as_text
 from loop.runlog.reader import read_log
-from loop.runlog.records import units_of
+from loop.runlog.records import Iteration, units_of
 
 EARLY, BUDGET = 300, 1200
 _PROPOSER_SECONDS = 3600
@@ -133,34 +135,42 @@ class Contest:
 
     def _run_ours(self, proposer: _Proposer) -> tuple[list[_Leader], int]:
         """Runs with the defaults, but no rule ends it early, as none does for GEPA."""
-        trial, path = self.trial, self.folder / "run.jsonl"
-        if not path.exists():
-            scored = trial.plan(trial.settings()).rows
-            edits = self.budget // (len(scored["A"]) + len(scored["B"])) - 1
-            loop.run(
-                trial.task,
-                model=trial.model,
-                proposer=proposer.propose,
-                seed=trial.seed,
-                token_budget=trial.token_budget,
-                held_out="end",
-                max_iterations=edits,
-                plateau=edits,
-                target=2,
-                out=path,
-            )
-        elif not read_log(path).summary:
-            loop.resume(path, proposer=proposer.propose)
+        trial, path, is_spent = self.trial, self.folder / "run.jsonl", threading.Event()
+        scored = trial.plan(trial.settings()).rows
+        each_edit = len(scored["A"]) + len(scored["B"])
+
+        def watch(event: loop.Event | None = None) -> None:
+            if event is None or event.kind == "scored":
+                totals = self._totals(read_log(path).iterations)
+                if totals and totals[-1] + each_edit > self.budget:
+                    is_spent.set()
+
+        hooks: dict[str, Any] = {
+            "proposer": proposer.propose,
+            "on_event": watch,
+            "cancel": is_spent,
+        }
+        with suppress(loop.Cancelled):
+            if not path.exists():
+                edits = self.budget // each_edit - 1
+                limits = {"max_iterations": edits, "plateau": edits, "target": 2, "held_out": "end"}
+                hooks |= limits | {"seed": trial.seed, "token_budget": trial.token_budget}
+                loop.run(trial.task, model=trial.model, out=path, **hooks)
+            watch()
+            if not (is_spent.is_set() or read_log(path).summary):
+                loop.resume(path, **hooks)
         steps = read_log(path).iterations
-        # Only the baseline's own count holds rows of C.
-        counts = (step.row_evaluations or 0 for step in steps)
-        totals = [*accumulate(counts, initial=-len(self._plan.rows["C"]))][1:]
         leaders = [
             _Leader(total, PromptVersion.of(steps[best_of(steps[: at + 1])]))
-            for at, total in enumerate(totals)
+            for at, total in enumerate(self._totals(steps))
             if total <= self.budget
         ]
         return leaders, leaders[-1].evaluations
+
+    def _totals(self, steps: Sequence[Iteration]) -> list[int]:
+        """Returns the evaluations so far at each step. Only the baseline's count has rows of C."""
+        counts = (step.row_evaluations or 0 for step in steps)
+        return [*accumulate(counts, initial=-len(self._plan.rows["C"]))][1:]
 
     def _run_gepa(self, proposer: _Proposer) -> tuple[list[_Leader], int]:
         """GEPA chooses by its own score, and may finish the round in which its budget ends."""
