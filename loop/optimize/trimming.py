@@ -41,13 +41,13 @@ from loop.reports.trims import (
     DONE_SIGNAL,
     Bisection,
     Group,
-    chars_of,
     cut_of,
     loss_of,
 )
 from loop.runlog.decisions import total_cost
 from loop.runlog.derived import build_iteration, build_summary, now
 from loop.runlog.journal import Journal
+from loop.runlog.prompts import prompt_length
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import (
     SPLITS,
@@ -336,7 +336,9 @@ class _Trimmer:
         )
         step = with_abstention(metadata, step)
         loss = loss_of(metadata, self._steps[0], step) if group else None
-        record = Cut(parts=list(group), accepted=not loss, chars=chars_of(metadata, step), **bill)
+        record = Cut(
+            parts=list(group), accepted=not loss, chars=prompt_length(metadata, step), **bill
+        )
         step = step.model_copy(update={"cut": record})
         self._journal.append(step)
         self._steps.append(step)

@@ -37,6 +37,7 @@ from loop.reports.leaks import LeakAudit, audit_leaks
 from loop.reports.verification import Verification, verify
 from loop.results import Result
 from loop.runlog.derived import score_changes, shown_scores
+from loop.runlog.prompts import prompt_length
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Iteration, Split, Trial
 
@@ -52,6 +53,8 @@ class Spending:
     seconds: float | None
     baseline_prompt_chars: int
     best_prompt_chars: int
+    """Both lengths include the examples."""
+    best_examples: int
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,9 @@ def spending_of(log: RunLog, best: int) -> Spending:
         tokens=steps[-1].tokens_spent if tokens is None else tokens,
         cost=total(step.cost for step in steps) if cost is None else cost,
         seconds=total(step.seconds for step in steps),
-        baseline_prompt_chars=len(steps[0].prompt),
-        best_prompt_chars=len(steps[best].prompt),
+        baseline_prompt_chars=prompt_length(log.metadata, steps[0]),
+        best_prompt_chars=prompt_length(log.metadata, steps[best]),
+        best_examples=len(steps[best].examples),
     )
 
 

@@ -16,7 +16,7 @@ from loop.metrics.objectives import round_score
 from loop.reports.answers import Interval, answer_sheets
 from loop.reports.calibration import confidences, floor_promises
 from loop.runlog.derived import role_scores
-from loop.runlog.prompts import with_examples_as_text
+from loop.runlog.prompts import prompt_length
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Budgets, Cut, Fixed, Iteration, RunMetadata, RunSummary
 from loop.text import count, dollars, one_line, signed, span, text_table
@@ -162,7 +162,7 @@ def trim_checks(
     """Yields for `verify` a field of the last iteration, whether it holds, and what is wrong."""
     step, search = history[-1], Bisection(metadata, history[:-1])
     cut = cut_of(step)
-    yield "cut.chars", cut.chars == chars_of(metadata, step), "is not the length of the prompt"
+    yield "cut.chars", cut.chars == prompt_length(metadata, step), "is not the length of the prompt"
     if cut.parts:
         is_next = step.iteration > 0 and tuple(cut.parts) == search.next_group
         yield "cut.parts", is_next, "are not the group that was to be tried next"
@@ -215,11 +215,6 @@ def stop_follows(
 def cut_of(step: Iteration) -> Cut:
     assert step.cut, "the reader lets no iteration of a trim be without one"
     return step.cut
-
-
-def chars_of(metadata: RunMetadata, step: Iteration) -> int:
-    """Returns the length of the instructions with their examples, as `export` writes them."""
-    return len(with_examples_as_text(metadata, step.prompt, metadata.rows_of_a(step.examples)))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from loop.runlog.decisions import QUIET_EDITS, highest, stop_rules, validation_s
 from loop.runlog.journal import LogFile
 from loop.runlog.reader import AnyLog, RunLog
 from loop.runlog.records import RunMetadata
+from loop.runlog.schedule import failures_on_a
 from loop.text import NOT_MEASURED, count, dollars, duration, listing, one_line, score
 
 SPLIT_ROLES = {"A": "read by the proposer", "B": "picks the winner", "C": "held out"}
@@ -61,7 +62,7 @@ def state_notes(log: RunLog) -> list[str]:
 def provenance_sentence(served_models: Sequence[str], replies_reused: int | None) -> str | None:
     sentences = []
     if served_models:
-        sentences.append(f"The server named {listing([*map(one_line, served_models)])}.")
+        sentences.append(f"The replies came from {listing([*map(one_line, served_models)])}.")
     if replies_reused:
         replies = count(replies_reused, "reply was", "replies were")
         sentences.append(f"{replies} reused from the cache.")
@@ -188,9 +189,10 @@ def price_sentence(price: Spending, subject: str) -> str:
     before, after = price.baseline_prompt_chars, price.best_prompt_chars
     length = f"stayed at {after:,}" if before == after else f"went from {before:,} to {after:,}"
     growth = f" ({after / before - 1:+.0%})" if before and before != after else ""
+    examples = f", with its {count(price.best_examples, 'example')}" * bool(price.best_examples)
     return (
         f"Tokens: {tokens}. Cost: {dollars(price.cost)}. Time: {duration(price.seconds)}. "
-        f"The {subject} {length} characters{growth}."
+        f"The {subject} {length} characters{growth}{examples}."
     )
 
 
@@ -225,10 +227,22 @@ def examples_sentence(log: RunLog, iteration: int) -> str | None:
     before, after = (set(log.iterations[at].examples) for at in (0, iteration))
     if before == after:
         return None
-    return (
+    sentence = (
         "The change on A is measured on the rows that neither prompt has as examples. A's score is "
         "shown as the baseline's plus that change."
     )
+    hidden = uncredited_sentence(log, iteration)
+    return f"{sentence} {hidden}." if hidden else sentence
+
+
+def uncredited_sentence(log: RunLog, iteration: int) -> str | None:
+    """Say why A's score stays low for a prompt that has the baseline's mistakes as its examples."""
+    examples = log.iterations[iteration].examples
+    failures = failures_on_a(log.metadata, log.iterations[0], ()) if examples else []
+    if not (taken := sum(row.id in examples for row, _ in failures)):
+        return None
+    which = count(taken, "mistake that became an example", "mistakes that became examples")
+    return f"A gets no credit for {which}"
 
 
 def sample_sentence(log: RunLog) -> str | None:
@@ -307,11 +321,13 @@ def feedback_sentence(log: RunLog) -> str:
     if not most:
         return f"Mistakes on {split}. The log records none as read."
     verb = "is sent" if metadata.blindness_is_declared else "reads"
-    sentence = f"Before each edit, the proposer {verb} up to {count(most, 'mistake')} on {split}"
+    what = f"{count(most, 'mistake')} on {split}"
     if listed := max(step.rows_listed for step in log.iterations):
-        sentence += f", with up to {count(listed, 'labelled row')}"
+        what = f"{count(listed, 'labelled row')} of A and {count(most, 'mistake')}"
+    sentence = f"Before each edit, the proposer {verb} up to {what}"
+    saw_all = metadata.rows and listed == len(metadata.rows["A"])
     may_page = metadata.proposer_route == "agent" and metadata.format_version >= 3
-    return f"{sentence}, and may ask for the rest." if may_page else f"{sentence}."
+    return f"{sentence}, and may ask for the rest." if may_page and not saw_all else f"{sentence}."
 
 
 def done_condition(log: RunLog) -> str:
@@ -362,6 +378,14 @@ def why_it_stopped(log: RunLog) -> str:
     return reason
 
 
+def ran_out_of_failures(log: RunLog) -> bool:
+    """Tell a run whose proposer had nothing to read from one whose proposer failed."""
+    summary, on_a = log.summary, (step.scores.get("A") for step in log.iterations)
+    if not summary or summary.done_signal != "proposer_failed" or summary.rejected_proposals:
+        return False
+    return any(score and score.accuracy == 1 for score in on_a)
+
+
 def _reason(log: RunLog, done_signal: str) -> str:
     rules, last = stop_rules(log.metadata, log.iterations, log.budgets), log.iterations[-1]
     if done_signal == "threshold" and "B" in last.scores:
@@ -369,10 +393,8 @@ def _reason(log: RunLog, done_signal: str) -> str:
         target = "" if rules.target is None else f" of {rules.target:g}"
         return f"{reached}, which met the target{target}{_with_floors(log)}."
     if done_signal == "proposer_failed":
-        on_a = (step.scores.get("A") for step in log.iterations)
-        is_perfect = any(score and score.accuracy == 1 for score in on_a)
-        if is_perfect and log.summary and not log.summary.rejected_proposals:
-            return "A had no failures left for the proposer to read."
+        if ran_out_of_failures(log):
+            return "A had no mistakes left to learn from."
         return "The proposer gave no usable edit."
     on_b = validation_scores(log.iterations)
     top = highest(on_b).iteration if on_b else log.best

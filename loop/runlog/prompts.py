@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from loop.axes.axis import shown
-from loop.runlog.records import Row
+from loop.runlog.records import Iteration, Row, RunMetadata
 from loop.runlog.setup import ClassifierSetup
 from loop.text import pieces_per_word, words
 
@@ -31,6 +31,11 @@ def with_examples_as_text(setup: ClassifierSetup, prompt: str, examples: Sequenc
         )
     block = "\n".join(lines)
     return f"{block}\n\n{prompt}" if setup.prompt_is_message else f"{prompt}\n\n{block}\n"
+
+
+def prompt_length(metadata: RunMetadata, step: Iteration) -> int:
+    """Counts the characters that every call carries: the instructions, and the examples as text."""
+    return len(with_examples_as_text(metadata, step.prompt, metadata.rows_of_a(step.examples)))
 
 
 def without_placeholders(text: str) -> str:

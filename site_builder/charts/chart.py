@@ -121,6 +121,7 @@ class Chart:
     plateau: tuple[int, int] | None = None
     rows: dict[str, str] = field(default_factory=dict)
     """Each split maps to the number of rows that its curve rests on, in words."""
+    note: str | None = None
     watermark: str | None = None
     best_label: str = "best on B"
 

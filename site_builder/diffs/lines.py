@@ -4,10 +4,12 @@ The work is bounded by size and not by a timeout, so the same texts always give 
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Literal
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 import regex
 from diff_match_patch import diff_match_patch
@@ -34,6 +36,16 @@ _REACH = 40
 _TWIN_LIKENESS, _MOST_PAIRS = 0.6, 40_000
 _NAME = re.compile(r"(?!\s)(?:\d+[.)])?([^:：(\"“]{1,60})[:：(]")
 _Twins = set[tuple[str, str]]
+_NEW, _LIKENESS = attrgetter("new"), attrgetter("likeness")
+
+
+class _Chain(NamedTuple):
+    """This is the last of some pairs of an old and a new line, with the likeness of them all."""
+
+    new: int
+    likeness: float
+    old: int
+    before: "_Chain | None"
 
 
 def word_diff(before: str, after: str) -> list[Piece]:
@@ -190,22 +202,29 @@ def _changed(removed: Sequence[str], added: Sequence[str], twins: _Twins) -> Ite
 def _counterparts(
     removed: Sequence[str], added: Sequence[str], twins: _Twins
 ) -> list[tuple[int, int]]:
-    """Pair each reworded line with its old form, the most alike first, keeping both orders."""
+    """Pair reworded lines with their old forms, for the most likeness that keeps both orders."""
     old_words, new_words = ([words(line) for line in side] for side in (removed, added))
     has_twin = {line for pair in twins for line in pair}
-    candidates = []
+    # The best chain of pairs that ends at each new line. A later one is always more alike.
+    chains = [_Chain(-1, 0, -1, None)]
     for old, one in enumerate(old_words):
-        middle = old * len(added) // len(removed)
+        middle, longer = old * len(added) // len(removed), []
         for new in range(max(0, middle - _REACH), min(len(added), middle + _REACH)):
             pair = removed[old], added[new]
             is_free = pair in twins or has_twin.isdisjoint(pair)
             if is_free and (likeness := _likeness(one, new_words[new])):
-                candidates.append((-likeness, old, new))
-    pairs: list[tuple[int, int]] = []
-    for _, old, new in sorted(candidates):
-        if all((old - other_old) * (new - other_new) > 0 for other_old, other_new in pairs):
-            pairs.append((old, new))
-    return sorted(pairs)
+                start = chains[bisect_left(chains, new, key=_NEW) - 1]
+                longer.append(_Chain(new, start.likeness + likeness, old, start))
+        for chain in longer:
+            at = bisect_left(chains, chain.new, key=_NEW)
+            rival = chains[bisect_right(chains, chain.new, key=_NEW) - 1]
+            if chain.likeness > rival.likeness:
+                chains[at : bisect_right(chains, chain.likeness, key=_LIKENESS)] = [chain]
+    pairs, last = [], chains[-1]
+    while last.before:
+        pairs.append((last.old, last.new))
+        last = last.before
+    return pairs[::-1]
 
 
 def _likeness(one: Sequence[str], other: Sequence[str]) -> float:

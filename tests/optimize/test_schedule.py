@@ -248,6 +248,21 @@ def test_within_noise_needs_a_gain_a_lull_and_little_room(scores, noise, stops):
     assert signal == ("within_noise" if stops else None)
 
 
+@pytest.mark.parametrize("no_rows", [False, True])
+def test_examples_count_in_the_prompts_length_and_earn_nothing_on_a(run, tmp_path, no_rows):
+    rows = run().metadata.scored_rows["A"]
+    wrong = [row for row in rows if classify("", row.text) != row.labels["topic"]][:5]
+    log = run(edit(85, examples=[row.id for row in wrong]))
+    report = loop.report(log.path)
+    assert report.price.best_prompt_chars == len(loop.export(log.path))
+    (plotly := tmp_path / "idle.js").write_text("window.Plotly = {};")
+    site = site_builder.build([log.path], out=tmp_path / "site", plotly_js=plotly, no_rows=no_rows)
+    for text in (report.text, text_of(site.pages[0])):
+        assert f"to {report.price.best_prompt_chars:,} characters" in text
+        assert "with its 5 examples" in text
+    assert "no credit for 5 mistakes" in text_of(site.pages[0], "#chart-note")
+
+
 def test_no_examples_are_allowed_or_asked_for_with_zero(run, task):
     named = run().metadata.rows["A"][0].id
     log = run(edit(80, examples=[named]), 80, examples=0, max_iterations=1)

@@ -46,6 +46,18 @@ def test_reordering_adds_and_removes_no_word_and_earns_no_credit(order):
     assert {p.iteration for line in credited_lines({0: before, 1: after}) for p in line} == {0}
 
 
+def test_two_lines_that_change_places_in_a_rewritten_list_are_the_only_ones_that_move():
+    before = [
+        "- cat: purrs all day long",
+        "- dog: barks",
+        "- hen: clucks",
+        "- ox: low",
+        "- cow: moos",
+    ]
+    after = [f"{line} at dawn and at dusk" for line in (before[-1], *before[1:-1])]
+    assert prompt_diff("\n".join(before), "\n".join([*after, f"{before[0]} too"])).lines_moved == 2
+
+
 def test_a_line_that_moved_and_was_reworded_shows_only_its_rewording():
     after = [*DEFINITIONS[1:], "- cat: purrs all night"]
     away, *_, moved = prompt_diff("\n".join(DEFINITIONS), "\n".join(after)).blocks

@@ -18,7 +18,7 @@ from loop.reports.calibration import (
     gain_shares,
 )
 from loop.reports.names import SIDE_MEASURE, capitalized
-from loop.reports.wording import SPLIT_ROLES
+from loop.reports.wording import SPLIT_ROLES, uncredited_sentence
 from loop.runlog.decisions import compared_with, highest, lineage, validation_scores
 from loop.runlog.reader import RunLog
 from loop.runlog.records import SPLITS, Split
@@ -74,6 +74,7 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None
         target=target,
         plateau=(_last_gain(log), timeline.last) if is_plateau else None,
         rows={split: _rows_behind(log, split) for split in scores.sheets},
+        note=uncredited_sentence(log, log.best),
         watermark="MOCK: NOT MEASURED" if log.is_mock else None,
         best_label="trimmed"
         if log.metadata.trims
@@ -138,10 +139,9 @@ def small_charts(scores: Scores, timeline: Timeline, lengths: Sequence[int]) -> 
         charts.append(
             Chart("guardrail", f"Guardrail {SIDE_MEASURE} on C", timeline, guardrails, scale)
         )
-    title, length = (
-        f"Length of the {scores.log.dialect.subject}",
-        Series("characters", "a", lengths),
-    )
+    has_examples = any(step.examples for step in scores.log.iterations)
+    title = f"Length of the {scores.log.dialect.subject}{', with its examples' * has_examples}"
+    length = Series("characters", "a", lengths)
     return [*charts, Chart("length", title, timeline, [length], fitted_scale(lengths, 3, 20), ",")]
 
 

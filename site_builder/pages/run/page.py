@@ -13,7 +13,7 @@ from loop.reports.summary import Report, report
 from loop.reports.trims import Savings, savings_of
 from loop.reports.verification import Verification, verify
 from loop.reports.wording import SHARED_FLAW, ancestry_sentence, exposure_sentence
-from loop.runlog.prompts import with_examples_as_text
+from loop.runlog.prompts import prompt_length, with_examples_as_text
 from loop.runlog.reader import RunLog, read_log
 from loop.runlog.records import Iteration, Trial
 from loop.text import score, signed
@@ -271,7 +271,7 @@ def run_page(name: str, path: Path, site: SiteContext) -> Page:
     rows = [row for split in (log.metadata.rows or {}).values() for row in split]
     public = is_public(log.metadata, rows)
     words = site.words(source_text(log), public)
-    privacy, lengths = words.privacy, [len(step.prompt) for step in log.iterations]
+    privacy, lengths = words.privacy, [prompt_length(log.metadata, x) for x in log.iterations]
     verification, later = verify(log), later_results(log, site)
     if privacy.hides_rows:
         private = PrivateRun(log, words)
