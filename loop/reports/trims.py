@@ -6,6 +6,7 @@ last one cuts nothing more, and scores the trimmed classifier on every split.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,7 +20,7 @@ from loop.runlog.derived import role_scores
 from loop.runlog.prompts import prompt_length
 from loop.runlog.reader import RunLog
 from loop.runlog.records import Budgets, Cut, Fixed, Iteration, RunMetadata, RunSummary
-from loop.text import count, dollars, one_line, signed, span, text_table
+from loop.text import count, dollars, listing, one_line, signed, span, text_table
 
 DONE_SIGNAL = "trimmed"
 CAVEAT = (
@@ -332,7 +333,18 @@ def trim_notes(log: RunLog) -> list[str]:
         f"Of {count(len(parts), 'part')}, {len(search.cut):,} went in "
         f"{count(search.trials, 'trial')} on B, and {fixed:,} may never be cut."
     )
-    return [savings_of(log).sentence, tally] if log.best else [tally]
+    notes = [savings_of(log).sentence if log.best else None, tally, _other_causes(log)]
+    return [*filter(None, notes)]
+
+
+def _other_causes(log: RunLog) -> str | None:
+    """Says how often a cut was put back although the objective could spare it."""
+    trials = (step for step in log.iterations if cut_of(step).parts)
+    causes = Counter(loss_of(log.metadata, log.iterations[0], step) for step in trials)
+    others = [f"{n:,} for {x}" for x, n in causes.most_common() if x and x != _OBJECTIVE]
+    if not others:
+        return None
+    return f"Some cuts were put back although the objective held: {listing(others)}."
 
 
 def why_the_trim_stopped(log: RunLog) -> str | None:

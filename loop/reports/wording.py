@@ -333,7 +333,8 @@ def feedback_sentence(log: RunLog) -> str:
 def done_condition(log: RunLog) -> str:
     if log.metadata.trims:
         return (
-            f"A cut stays if B is within {log.margin:g} of the untrimmed prompt. Otherwise its "
+            f"A cut stays if B is within {log.margin:g} of the untrimmed prompt"
+            f"{' on every axis' * (len(log.metadata.axes) > 1)}. Otherwise its "
             "group is halved, and each half is tried."
         )
     if log.metadata.calibrates:

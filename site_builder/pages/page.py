@@ -34,7 +34,7 @@ from site_builder.sources import comparison_logs, page_path
 
 SHOWCASE = "showcase"
 """This run comes with a checkout."""
-SHOWCASE_PAGES = (SHOWCASE, f"{SHOWCASE}.calibrated", f"{SHOWCASE}.versus")
+SHOWCASE_PAGES = (SHOWCASE, *(f"{SHOWCASE}.{x}" for x in ("trimmed", "calibrated", "versus")))
 """The showcase has these logs, which are listed in the order in which to read them."""
 
 # The log may take this many bytes of the page.

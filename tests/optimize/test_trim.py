@@ -89,8 +89,9 @@ def test_a_part_stays_for_another_axis(tmp_path):
         tone = "calm" if "please" in text or FILLER[0] not in prompt else "angry"
         return {"topic": classify(prompt, text), "tone": tone}
 
-    parts = loop.trim(finished(tmp_path, model), model=model).parts
-    assert [part.lost_on for part in parts[:2]] == ["the axis tone", None]
+    trimmed = loop.trim(finished(tmp_path, model), model=model)
+    assert [part.lost_on for part in trimmed.parts[:2]] == ["the axis tone", None]
+    assert re.search(r"although the objective held: \d+ for the axis tone\.", trimmed.text)
 
 
 def test_examples_are_parts_and_the_instructions_are_never_emptied(tmp_path):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import loop
-from loop.reports.calibration import confidences
+from loop.reports.calibration import abstention, confidences
 from loop.runlog.reader import read_log
 from loop.text import signed
 from site_builder.pages.page import SHOWCASE_PAGES
@@ -26,9 +26,17 @@ def test_the_showcase_is_what_the_docs_say():
     assert report.audit.leaks == [] and log.metadata.proposer_route == "agent"
     assert all("C" in step.scores and step.guardrails["region"] for step in log.iterations)
     assert "rows that neither prompt has as examples" in report.text
+    assert log.metadata.sample is None and not log.summary.done_signal.startswith("budget")
     figures = [signed(value) for value in (report.delta["C"], *report.interval["C"])]
     for page in ("README.md", "docs/benchmarks.md"):
         assert all(figure in (ROOT / page).read_text(encoding="utf-8") for figure in figures)
+
+
+def test_the_later_logs_go_on_from_the_showcases_winner_and_its_calibration_abstains():
+    showcase, trimmed, calibrated = map(read_log, LOGS[:3])
+    winner = showcase.classifier(showcase.best).digest
+    assert trimmed.metadata.trims.digest == calibrated.metadata.calibrates.digest == winner
+    assert 0 < abstention(calibrated).coverage < 1
 
 
 def test_the_index_says_what_each_page_of_the_showcase_shows(build):

@@ -76,7 +76,7 @@ def score_chart(scores: Scores, timeline: Timeline, on_c: SplitComparison | None
         rows={split: _rows_behind(log, split) for split in scores.sheets},
         note=uncredited_sentence(log, log.best),
         watermark="MOCK: NOT MEASURED" if log.is_mock else None,
-        best_label="trimmed"
+        best_label=("trimmed" if log.best else "untrimmed")
         if log.metadata.trims
         else "best on B"
         if scores.is_picked_on_b
