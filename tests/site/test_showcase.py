@@ -43,6 +43,7 @@ def test_the_index_says_what_each_page_of_the_showcase_shows(build):
     site = build(*LOGS, no_rows=None)
     assert site.featured == "showcase" and not site.errors and not site.warnings
     assert site.pages[1].read_text(encoding="utf-8").count('class="about"') == len(LOGS)
+    assert f"Trials {read_log(LOGS[1]).summary.proposals_tried} " in text_of(site.pages[1])
     assert "neither prompt has as examples" in text_of(site.pages[0], "#goodhart")
 
 

@@ -356,14 +356,14 @@ def _listing(name: str, view: RunView) -> Listing:
     if not view.verification.ok:
         return listing
     is_trim = view.log.metadata.trims is not None
-    # A finished trim's last iteration only scores what its trials left.
-    closing = is_trim and view.log.summary is not None
+    # An iteration of a trim that removes no part only scores what the trials left.
+    edits = sum(not step.cut or bool(step.cut.parts) for step in view.log.iterations[1:])
     changes = [f"{signed(d)} on {s}" for s in ("A", "B") if (d := result.delta[s]) is not None]
     facts = (
         later_facts(view.later)
         | view.story.models
         | {
-            "Trials" if is_trim else "Edits": f"{max(0, len(view.log.iterations) - 1 - closing):,}",
+            "Trials" if is_trim else "Edits": f"{edits:,}",
             "Change": ", ".join(changes),
             "Cost": view.story.cost,
             "Verify": "passes in part" if view.verification.unchecked else "passes",
