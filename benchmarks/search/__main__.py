@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.search import parts
-from benchmarks.search.small_tasks import CONTEST_SEED, CONTEST_TASKS, NAMES, contest_task
+from benchmarks.search.small_tasks import CONTEST_SEED, CONTESTS, NAMES, contest_task
 from benchmarks.search.summary import Traces, mean_and_interval, plot, print_table, table_row
 from benchmarks.search.trial import SearchTrial
 from loop.optimize.proposers.command import Command
@@ -78,7 +78,7 @@ def compare(
 @app.command()
 def contest(
     proposer: Annotated[str, typer.Option(help="A program, such as 'command:claude -p'.")],
-    tasks: Annotated[list[str], typer.Option("--task")] = [*CONTEST_TASKS],  # noqa: B006
+    number: Annotated[int, typer.Option(min=1, max=len(CONTESTS), help="Chooses the tasks.")] = 1,
     model: str = "hf:HuggingFaceTB/SmolLM3-3B+int8",
     folder: Annotated[Path, typer.Option(help="Keeps the work.")] = Path("build/contest"),
     token_budget: TokenBudget = 10**8,
@@ -88,13 +88,15 @@ def contest(
     from benchmarks.search.standings import draw_chart, figures_of, print_figures
 
     outcomes = {}
-    for name in tasks:
+    for name in CONTESTS[number]:
         task = contest_task(name, folder / "tasks" / name)
         trial = SearchTrial(task, CONTEST_SEED, model, False, token_budget)
         outcomes[name] = Contest(trial, Command.parse(proposer), folder / name).outcome()
     print_figures(figures := figures_of(outcomes))
-    (folder / "contest.json").write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
-    draw_chart(figures, folder / "contest.png")
+    (folder / f"contest-{number}.json").write_text(
+        json.dumps(figures, indent=1) + "\n", encoding="utf-8"
+    )
+    draw_chart(figures, folder / f"contest-{number}.png")
 
 
 def _print_comparison(title: str, traces: Traces) -> None:

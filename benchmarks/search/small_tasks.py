@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+from itertools import chain
 from pathlib import Path
 
 import loop
@@ -24,7 +25,8 @@ _ACTS = (
 )
 NAMES = ("cards", "transfers", "speech-acts", "news")
 
-CONTEST_TASKS, CONTEST_SEED = ("top-ups", "random-1", "random-2"), 2026
+CONTESTS = {1: ("top-ups", "random-1", "random-2"), 2: ("exchange", "random-3")}
+CONTEST_SEED = 2026
 _TOP_UPS = [
     "automatic_top_up",
     "balance_not_updated_after_cheque_or_cash_deposit",
@@ -36,6 +38,18 @@ _TOP_UPS = [
     "top_up_reverted",
     "topping_up_by_card",
     "verify_top_up",
+]
+_EXCHANGE = [
+    "card_payment_wrong_exchange_rate",
+    "cash_withdrawal_charge",
+    "cash_withdrawal_not_recognised",
+    "exchange_charge",
+    "exchange_rate",
+    "exchange_via_app",
+    "extra_charge_on_statement",
+    "pending_cash_withdrawal",
+    "wrong_amount_of_cash_received",
+    "wrong_exchange_rate_for_cash_withdrawal",
 ]
 _ROWS_PER_LABEL = 30
 
@@ -68,10 +82,13 @@ def ten_banking_labels(folder: Path) -> Path:
 
 
 def contest_labels(banking: Rows) -> dict[str, list[str]]:
-    """Gives each task of the contest ten labels that no other task, and no tuning, has used."""
-    taken = {*_TOP_UPS, *_labels_with(banking, "card"), *_labels_with(banking, "transfer")}
-    drawn = random.Random(CONTEST_SEED).sample(sorted({r["category"] for r in banking} - taken), 20)
-    return dict(zip(CONTEST_TASKS, (_TOP_UPS, drawn[:10], drawn[10:]), strict=True))
+    """Gives each task of the contests ten labels that no other task, and no tuning, has used."""
+    left = {row["category"] for row in banking}
+    left -= {*_TOP_UPS, *_labels_with(banking, "card"), *_labels_with(banking, "transfer")}
+    first = random.Random(CONTEST_SEED).sample(sorted(left), 20)
+    second = random.Random(CONTEST_SEED).sample(sorted(left - {*first, *_EXCHANGE}), 10)
+    labels = _TOP_UPS, first[:10], first[10:], _EXCHANGE, second
+    return dict(zip(chain(*CONTESTS.values()), labels, strict=True))
 
 
 def contest_task(name: str, folder: Path) -> Path:

@@ -72,7 +72,7 @@ def test_the_pooled_lead_is_the_mean_of_the_tasks_and_is_surer_than_each():
     assert "answers" not in str(figures) and "truth" not in str(figures)
 
 
-def test_no_two_tasks_of_the_contest_share_a_label():
-    names = [f"{word} {number}" for word in ("card", "transfer", "other") for number in range(20)]
+def test_no_two_tasks_of_the_contests_share_a_label():
+    names = [f"{word} {number}" for word in ("card", "transfer", "other") for number in range(25)]
     tasks = contest_labels([{"category": name} for name in names])
-    assert len({label for labels in tasks.values() for label in labels}) == 30
+    assert len({label for labels in tasks.values() for label in labels}) == 50
