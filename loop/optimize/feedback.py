@@ -21,6 +21,8 @@ from loop.runlog.setup import ClassifierSetup
 SNIPPET_CHARS = 1000
 # Rows that are right, shown for every three failures.
 _KEEPERS_PER_FAILURE = 1 / 3
+# A right answer with less confidence than this is a near miss.
+_SURE = 0.9
 
 
 FIELDS = ("revised_prompt", "rationale", "edit_summary")
@@ -67,6 +69,14 @@ class AnsweredRow:
     def confidence(self) -> float | None:
         return confidence(self.probabilities, self.answer)
 
+    @property
+    def runner_up(self) -> str | None:
+        """This is the likeliest other label, where the answer is a single one."""
+        if not (self.probabilities and isinstance(self.answer, str)):
+            return None
+        others = {label: p for label, p in self.probabilities.items() if label != self.answer}
+        return max(others, key=others.__getitem__, default=None)
+
     def as_failure(self) -> Failure:
         return Failure(
             id=self.row.id,
@@ -103,8 +113,10 @@ class Feedback:
     """At most this many rounds are left, this one included. B may end the run sooner."""
     failures: Sequence[AnsweredRow] = ()
     """A request quotes this sample of `wrong`."""
+    near_misses: Sequence[AnsweredRow] = ()
+    """These least certain rows of `right` take the places that the failures leave."""
     keepers: Sequence[AnsweredRow] = ()
-    """It quotes this sample of `right`."""
+    """It quotes this sample of the rest of `right`."""
     rejections: Sequence[str] = ()
     """These say why the round's earlier proposals were turned down."""
     draw: int = 0
@@ -138,9 +150,14 @@ class Feedback:
 
     def sampled(self, failures: int, draw: int) -> "Feedback":
         shown_wrong = sample_failures(self.wrong, self.brief.axis, failures, draw)
+        # An edit written from all of A fails on little of it, but is unsure where new rows fail.
+        unsure = [each for each in self.right if (each.confidence or 1) < _SURE]
+        near = sorted(unsure, key=lambda each: each.confidence or 1)[: failures - len(shown_wrong)]
+        taken = {each.row.id for each in near}
+        rest = [each for each in self.right if each.row.id not in taken]
         count = max(3, round(len(shown_wrong) * _KEEPERS_PER_FAILURE))
-        keepers = _sample_keepers(self.right, shown_wrong, count, draw)
-        return replace(self, failures=shown_wrong, keepers=keepers, draw=draw)
+        keepers = _sample_keepers(rest, shown_wrong, count, draw)
+        return replace(self, failures=shown_wrong, near_misses=near, keepers=keepers, draw=draw)
 
 
 def sample_failures(

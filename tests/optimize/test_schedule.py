@@ -216,6 +216,27 @@ def test_a_run_breaks_a_tie_by_probability_and_says_so(run):
     assert log.best == 2 and "probability of the true label" in loop.report(log.path).text
 
 
+def test_near_misses_take_the_places_that_the_failures_leave_with_the_least_sure_first(run):
+    def model(prompt, text):
+        answer, sure = (
+            classify(f"{prompt} Skill 92", text),
+            random.Random(text[::-1]).uniform(0.5, 1),
+        )
+        other = [*CUES][[*CUES].index(answer) - 1]
+        return loop.Prediction(
+            probabilities=dict.fromkeys(CUES, 0) | {answer: sure, other: 1 - sure}
+        )
+
+    log = run(95, model=model)
+    request = log.iterations[1].proposer_request
+    near, failures = listed(request, "near_misses"), listed(request, "failures")
+    assert near and len(near) + len(failures) == log.metadata.feedback_rows
+    assert [row["certainty"] for row in near] == sorted(row["certainty"] for row in near)
+    assert all(x["runner_up"] == [*CUES][[*CUES].index(x["true_label"]) - 1] for x in near)
+    assert {row["id"] for row in near} <= {row.id for row in log.metadata.rows["A"]}
+    assert "near_misses" not in run(95).iterations[1].proposer_request
+
+
 def test_the_default_target_allows_for_the_size_of_b_and_a_given_one_does_not(run):
     log = run(90, 91)
     assert 0.9 < log.iterations[1].scores["B"].objective < log.metadata.target == 0.952

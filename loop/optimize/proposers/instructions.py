@@ -78,6 +78,9 @@ _CERTAINTY = """\
 "certainty" compares the classifier's probability for its answer with that for the true label. A \
 near tie may turn on a small edit. A confident failure needs a rule that is missing, or has a \
 wrong label."""
+_NEAR_MISSES = """\
+The rows under near_misses are right, but only just. New texts like them are the likeliest to \
+fail, so treat each as a weak spot between its label and the runner-up."""
 _FLIPS = """\
 Each row is asked twice, with {first} and {second} in each other's place. "answers_in_both_orders" \
 marks a row whose answer followed the order and not the texts. {flipped:,} rows flip now."""
@@ -208,6 +211,8 @@ def render_trial(feedback: Feedback) -> str:
 def _legend(feedback: Feedback) -> Iterator[str]:
     if any(each.probabilities for each in feedback.wrong):
         yield _CERTAINTY
+    if feedback.near_misses:
+        yield _NEAR_MISSES
     if swap := feedback.brief.setup.swap:
         flipped = sum(bool(each.flip) for each in (*feedback.wrong, *feedback.right))
         first, second = map(_json, swap.columns)
@@ -221,6 +226,7 @@ def _results(feedback: Feedback) -> list[str]:
         _tagged("results_by_label", _results_by_label(feedback)),
         _tagged("confusion_counts", confusions[: max(LEAST_CONFUSIONS, len(feedback.failures))]),
         _tagged("failures", [_row(each, with_answer=True) for each in feedback.failures]),
+        _tagged("near_misses", [*map(_near_miss, feedback.near_misses)]),
     ]
 
 
@@ -349,6 +355,13 @@ def _row(answered: AnsweredRow, *, with_answer: bool = False) -> str:
         }
         fields |= {"answer": answered.answer} | {key: x for key, x in evidence.items() if x}
     return _json(fields)
+
+
+def _near_miss(answered: AnsweredRow) -> str:
+    row = answered.row
+    fields = {"id": row.id, "text": _text(row), "true_label": answered.truth}
+    evidence = {"certainty": _certainty(answered), "runner_up": answered.runner_up}
+    return _json(fields | {key: x for key, x in evidence.items() if x})
 
 
 def _text(row: Row) -> str:
