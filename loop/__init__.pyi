@@ -22,8 +22,8 @@ from loop.importing.recorder import GepaRecorder
 from loop.inference.template import Prediction
 from loop.optimize.commands import ask, resume, run, tell
 from loop.optimize.preview import Preview, check
-from loop.optimize.status import RunStatus
-from loop.optimize.trimming import TrimResult, trim
+from loop.optimize.status import RunStatus, TrimResult
+from loop.optimize.trimming import trim
 from loop.pins.packages import PackageResult, package
 from loop.pins.resolver import ResolvedPrompt, resolve
 from loop.reports.kinds import report, verify

@@ -175,7 +175,7 @@ class Contest:
     def _run_gepa(self, proposer: _Proposer) -> tuple[list[_Leader], int]:
         """GEPA chooses by its own score, and may finish the round in which its budget ends."""
         found, spent = reflect_with_gepa(self.trial, self.budget, proposer.propose)
-        best = accumulate(found, lambda old, new: new if new.score > old.score else old)
+        best = (max(found[: at + 1], key=lambda each: each.score) for at in range(len(found)))
         return [
             _Leader(last.evaluations, PromptVersion(leader.prompt))
             for last, leader in zip(found, best, strict=True)
