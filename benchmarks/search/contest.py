@@ -134,7 +134,7 @@ class Contest:
         return self.trial.plan()
 
     def _run_ours(self, proposer: _Proposer) -> tuple[list[_Leader], int]:
-        """Runs with the defaults, but no rule ends it early, as none does for GEPA."""
+        """Runs with the defaults, but with no target and no plateau, since GEPA has neither."""
         trial, path, is_spent = self.trial, self.folder / "run.jsonl", threading.Event()
         scored = trial.plan(trial.settings()).rows
         each_edit = len(scored["A"]) + len(scored["B"])

@@ -343,25 +343,22 @@ def _labelled(row: Row, brief: Brief) -> str:
     return _json({"id": row.id, "text": _text(row), "true_label": row.labels[brief.axis.name]})
 
 
-def _row(answered: AnsweredRow, *, with_answer: bool = False) -> str:
+def _row(answered: AnsweredRow, *, with_answer: bool = False, **evidence: object) -> str:
     row = answered.row
     fields: dict[str, object] = {"id": row.id, "text": _text(row), "true_label": answered.truth}
     if with_answer:
-        evidence = {
+        fields["answer"] = answered.answer
+        evidence |= {
             "certainty": _certainty(answered),
             "answers_in_both_orders": answered.flip,
             "classifier_reply": answered.reply,
             "reviewer_notes": row.notes and _cut(row.notes),
         }
-        fields |= {"answer": answered.answer} | {key: x for key, x in evidence.items() if x}
-    return _json(fields)
+    return _json(fields | {key: x for key, x in evidence.items() if x})
 
 
 def _near_miss(answered: AnsweredRow) -> str:
-    row = answered.row
-    fields = {"id": row.id, "text": _text(row), "true_label": answered.truth}
-    evidence = {"certainty": _certainty(answered), "runner_up": answered.runner_up}
-    return _json(fields | {key: x for key, x in evidence.items() if x})
+    return _row(answered, certainty=_certainty(answered), runner_up=answered.runner_up)
 
 
 def _text(row: Row) -> str:
